@@ -1,0 +1,33 @@
+"""Finds the sites in a file. libcst is imported only when a file needs it."""
+
+import ast
+import warnings
+
+from freezelint.scan.triggers import has_comment_trigger, has_site_trigger
+from freezelint.sites import FileScan
+from freezelint.source import Source
+
+
+def scan_source(source: Source, whole: bool = False) -> FileScan:
+    """Raises UnreadableError. `whole` skips the pre-filters; it exists to test them."""
+    data = source.text.encode(errors="replace")
+    scan = FileScan()
+    if whole or has_site_trigger(data):
+        from freezelint.scan.scanner import find_sites
+
+        scan = find_sites(source, whole)
+    if whole or has_comment_trigger(data):
+        from freezelint.scan.comments import read_comments
+
+        scan.ignores, scan.hints = read_comments(source)
+    return scan
+
+
+def check_syntax(source: Source) -> None:
+    """Raises UnreadableError."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            ast.parse(source.text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        scan_source(source, whole=True)

@@ -1,0 +1,61 @@
+"""Sources and scans, read at most once per check and kept between checks."""
+
+from freezelint.scan import check_syntax, scan_source
+from freezelint.scan.triggers import has_comment_trigger, has_site_trigger
+from freezelint.sites import FileScan
+from freezelint.source import PYTHON_SUFFIXES, Source, UnreadableError, read_bytes, read_source
+from freezelint.store import Store, digest
+
+
+class Scans:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._scans: dict[str, FileScan] = {}
+        self._sources: dict[str, Source] = {}
+        self.unreadable: dict[str, UnreadableError] = {}
+
+    def source(self, path: str) -> Source:
+        if path not in self._sources:
+            try:
+                self._sources[path] = read_source(path)
+            except UnreadableError:
+                self._sources[path] = Source(path, "")
+        return self._sources[path]
+
+    def is_ready(self, path: str) -> bool:
+        """Whether `of` would answer without parsing."""
+        return self._load(path, parse=False) is not None
+
+    def of(self, path: str) -> FileScan:
+        return self._load(path, parse=True) or FileScan()
+
+    def require_readable(self, path: str) -> None:
+        """A file that the user names is parsed even without a trigger, so that a broken one does not pass."""
+        if path.endswith(PYTHON_SUFFIXES) and not self.of(path).sites and path not in self.unreadable:
+            try:
+                check_syntax(read_source(path))
+            except UnreadableError as error:
+                self.unreadable[path] = error
+
+    def _load(self, path: str, parse: bool) -> FileScan | None:
+        if path not in self._scans:
+            try:
+                data = read_bytes(path)
+                stored = (
+                    self._store.load("scans", path) if _may_hold_anything(path, data) else [digest(data), FileScan()]
+                )
+                if not stored or stored[0] != digest(data):
+                    if not parse:
+                        return None
+                    stored = [digest(data), scan_source(read_source(path, data))]
+                    self._store.save("scans", path, stored)
+                self._scans[path] = stored[1]
+            except UnreadableError as error:
+                self.unreadable[path] = error
+                self._scans[path] = FileScan()
+        return self._scans[path]
+
+
+def _may_hold_anything(path: str, data: bytes) -> bool:
+    is_opaque = path.endswith(".ipynb") or b"\0" in data[:4]
+    return is_opaque or has_site_trigger(data) or has_comment_trigger(data)

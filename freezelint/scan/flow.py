@@ -1,0 +1,314 @@
+"""Follows a model's names through a file: which expressions hold a name, or a collection of them."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import libcst as cst
+
+from freezelint.scan.syntax import (
+    COMPREHENSIONS,
+    NOT_CONSTANT,
+    Node,
+    Syntax,
+    arguments_by_parameter,
+    constant,
+    dotted,
+    last_name,
+    loops_of,
+    parameters_of,
+    targets_of,
+)
+from freezelint.scan.triggers import NAME_METHODS
+
+Steps = tuple[tuple[Any, ...], ...]
+_STRING_METHODS = frozenset(
+    "lower upper casefold strip lstrip rstrip split rsplit partition rpartition replace removeprefix removesuffix".split()
+)
+_SAME_ITEMS = frozenset("list tuple sorted reversed iter set frozenset tqdm deepcopy copy islice".split())
+_TABLES = frozenset(("dict", "OrderedDict"))
+_MOST_PASSES = 5
+_HANDED_OVER = re.compile(r"named_param(eter)?s")
+
+
+@dataclass(frozen=True)
+class Flow:
+    shape: str
+    """name; pair for (name, value); indexed for (index, item); many for an iterable; table for a dict by name."""
+    sources: frozenset[Node]
+    """The callees that offered the names, or a parameter through which another file hands them over."""
+    steps: Steps | None = ()
+    item: "Flow | None" = None
+
+    def element(self) -> "Flow | None":
+        """What iterating over it gives."""
+        if self.shape == "table":
+            return Flow("name", self.sources, self.steps)
+        if self.shape == "name":
+            return Flow("name", self.sources, None)
+        return self.item if self.shape == "many" else None
+
+    def then(self, *step: Any) -> "Flow":
+        known = self.steps is not None and NOT_CONSTANT not in step
+        return replace(self, steps=(*(self.steps or ()), step) if known else None)
+
+
+Scope = dict[str, Flow]
+
+
+def many(item: Flow | None) -> Flow | None:
+    return Flow("many", item.sources, item=item) if item else None
+
+
+def merge(left: Flow | None, right: Flow | None) -> Flow | None:
+    if left is None or right is None or left.shape != right.shape:
+        return left or right
+    steps = left.steps if left.steps == right.steps else None
+    return Flow(left.shape, left.sources | right.sources, steps, merge(left.item, right.item))
+
+
+class NameFlow:
+    def __init__(self, syntax: Syntax) -> None:
+        self.syntax = syntax
+        self.of: dict[Node, Flow] = {}
+        self._shared: dict[Node | str, Flow] = {}
+        """What reaches a parameter, what a function returns and what `self.x` holds: known across functions."""
+        for _ in range(_MOST_PASSES):
+            before = dict(self._shared)
+            self.of.clear()
+            self._body(syntax.module, {})
+            if self._shared == before:
+                break
+
+    def _body(self, owner: Node, scope: Scope) -> None:
+        """Inner functions come last, since they see the variables as they finally are."""
+        outer_deferred, self._deferred = getattr(self, "_deferred", []), []
+        self._children(owner.body if isinstance(owner, cst.FunctionDef) else owner, scope)
+        functions: list[cst.FunctionDef] = self._deferred
+        self._deferred = outer_deferred
+        for function in functions:
+            inner = dict(scope)
+            for parameter in parameters_of(function):
+                self._bind(parameter.name, self._shared.get(parameter) or self._handed_over(parameter), inner)
+            self._body(function, inner)
+
+    def _handed_over(self, parameter: cst.Param) -> Flow | None:
+        return many(Flow("pair", frozenset([parameter]))) if _HANDED_OVER.fullmatch(parameter.name.value) else None
+
+    def _share(self, key: Node | str, flow: Flow | None) -> None:
+        if merged := merge(self._shared.get(key), flow):
+            self._shared[key] = merged
+
+    def _children(self, node: Node, scope: Scope) -> None:
+        for child in self.syntax.children.get(node, ()):
+            self._visit(child, scope)
+
+    def _visit(self, node: Node, scope: Scope) -> Flow | None:
+        flow = self._evaluate(node, scope)
+        if flow:
+            self.of[node] = flow
+        return flow
+
+    def _evaluate(self, node: Node, scope: Scope) -> Flow | None:
+        match node:
+            case cst.Name():
+                return scope.get(node.value)
+            case cst.Attribute():
+                self._visit(node.value, scope)
+                name = dotted(node) or ""
+                return scope.get(name) or self._shared.get(name)
+            case cst.Call():
+                return self._call(node, scope)
+            case cst.Subscript():
+                return self._subscript(node, scope)
+            case cst.FunctionDef():
+                self._deferred.append(node)
+            case cst.Lambda():
+                return self._lambda(node, [], scope)
+            case cst.For():
+                self._loop(node, scope)
+                self._visit(node.body, scope)
+                if node.orelse:
+                    self._visit(node.orelse, scope)
+            case cst.If():
+                self._branches(node, scope)
+            case cst.Assign() | cst.AnnAssign() if node.value:
+                value = self._visit(node.value, scope)
+                for target in targets_of(node):
+                    self._bind(target, value, scope)
+            case cst.NamedExpr():
+                value = self._visit(node.value, scope)
+                self._bind(node.target, value, scope)
+                return value
+            case cst.Return() | cst.Yield() if node.value:
+                value = self._visit(node.value, scope)
+                if function := self.syntax.function_of(node):
+                    self._share(function, many(value) if isinstance(node, cst.Yield) else value)
+            case _ if isinstance(node, COMPREHENSIONS):
+                return self._comprehension(node, dict(scope))
+            case _:
+                self._children(node, scope)
+                return self._combined(node)
+        return None
+
+    def _combined(self, node: Node) -> Flow | None:
+        """An expression that is made of others, which have been visited."""
+        match node:
+            case cst.Tuple(elements=[first, _]) if (name := self.of.get(first.value)) and name.shape == "name":
+                return replace(name, shape="pair")
+            case cst.IfExp():
+                return merge(self.of.get(node.body), self.of.get(node.orelse))
+            case cst.BinaryOperation(operator=cst.Add() | cst.Modulo()):
+                flow = merge(self.of.get(node.left), self.of.get(node.right))
+                if flow and flow.shape in ("name", "pair"):
+                    return Flow("name", flow.sources, None)
+                return flow
+            case cst.FormattedString():
+                parts = [
+                    self.of.get(part.expression)
+                    for part in node.parts
+                    if isinstance(part, cst.FormattedStringExpression)
+                ]
+                sources = frozenset(
+                    source for part in parts if part and part.shape == "name" for source in part.sources
+                )
+                return Flow("name", sources, None) if sources else None
+        return None
+
+    def _branches(self, node: cst.If, scope: Scope) -> None:
+        self._visit(node.test, scope)
+        taken = dict(scope)
+        self._visit(node.body, taken)
+        if node.orelse:
+            self._visit(node.orelse, scope)
+        for name, flow in taken.items():
+            scope[name] = merge(flow, scope.get(name)) or flow
+
+    def _loop(self, loop: cst.For | cst.CompFor, scope: Scope) -> None:
+        iterable = self._visit(loop.iter, scope)
+        self._bind(loop.target, iterable.element() if iterable else None, scope)
+
+    def _bind(self, target: Node, flow: Flow | None, scope: Scope) -> None:
+        if isinstance(target, cst.Tuple | cst.List):
+            for position, element in enumerate(target.elements):
+                exact = not any(isinstance(other, cst.StarredElement) for other in target.elements[: position + 1])
+                self._bind(element.value, _part(flow, position if exact else NOT_CONSTANT), scope)
+        elif name := dotted(target):
+            if flow:
+                scope[name] = flow
+            else:
+                scope.pop(name, None)
+            if name.startswith("self.") and flow and flow.shape != "name":
+                self._share(name, flow)
+        else:
+            self._children(target, scope)
+
+    def _comprehension(self, node: Any, scope: Scope) -> Flow | None:
+        for loop in loops_of(node):
+            self._loop(loop, scope)
+            for condition in getattr(loop, "ifs", ()):
+                self._visit(condition.test, scope)
+        if not isinstance(node, cst.DictComp):
+            return many(self._visit(node.elt, scope))
+        key = self._visit(node.key, scope)
+        self._visit(node.value, scope)
+        return replace(key, shape="table") if key and key.shape == "name" else None
+
+    def _lambda(self, node: cst.Lambda, arguments: list[Flow | None], scope: Scope) -> Flow | None:
+        inner = dict(scope)
+        for position, parameter in enumerate(parameters_of(node)):
+            given = arguments[position] if position < len(arguments) else self._shared.get(parameter)
+            self._bind(parameter.name, given, inner)
+        result = self._visit(node.body, inner)
+        return result if arguments else None
+
+    def _subscript(self, node: cst.Subscript, scope: Scope) -> Flow | None:
+        self._children(node, scope)
+        flow, index = self.of.get(node.value), node.slice[0].slice
+        if flow is None or flow.shape == "table":
+            return None
+        if isinstance(index, cst.Index):
+            return flow.item if flow.shape == "many" else _part(flow, constant(index.value))
+        assert isinstance(index, cst.Slice)
+        if flow.shape == "name":
+            return flow.then("slice", constant(index.lower), constant(index.upper), constant(index.step))
+        return flow
+
+    def _call(self, node: cst.Call, scope: Scope) -> Flow | None:
+        name = last_name(node.func)
+        self._visit(node.func, scope)
+        if name in ("filter", "filterfalse", "map") and len(node.args) == 2:
+            return self._filter_or_map(node, scope)
+        arguments = [self._visit(argument.value, scope) for argument in node.args]
+        if isinstance(node.func, cst.Attribute) and (result := self._method(node, node.func, arguments, scope)):
+            return result
+        first = arguments[0] if arguments else None
+        if first and name in _SAME_ITEMS:
+            return first if first.shape != "table" or "copy" in name else many(first.element())
+        if first and name in _TABLES:
+            item = first.element()
+            return first if first.shape == "table" else Flow("table", item.sources, item.steps) if item else None
+        if first and name == "enumerate" and (item := first.element()):
+            return many(Flow("indexed", item.sources, item=item))
+        if name == "chain":
+            result = None
+            for argument in arguments:
+                result = merge(result, argument)
+            return result
+        if name == "str" or self.syntax.qualified(node.func) == "re.sub":
+            return next((Flow("name", flow.sources, None) for flow in arguments if flow and flow.shape == "name"), None)
+        return self._own_function(node)
+
+    def _method(self, node: cst.Call, func: cst.Attribute, arguments: list[Flow | None], scope: Scope) -> Flow | None:
+        method, receiver = func.attr.value, self.of.get(func.value)
+        if method == "state_dict":
+            owner = last_name(func.value).lower()
+            is_model = not re.search("optim|sched|scaler|loader|sampler|^opt$", owner)
+            return Flow("table", frozenset([func])) if is_model else None
+        if method in NAME_METHODS:
+            return many(Flow("pair", frozenset([func])))
+        first = arguments[0] if arguments else None
+        if method in ("append", "add") and first and first.shape in ("name", "pair") and (held := dotted(func.value)):
+            scope[held] = merge(scope.get(held), many(first)) or first
+        if method in ("join", "format") and first and first.shape == "name":
+            return first.then("join", constant(func.value) if method == "join" else NOT_CONSTANT)
+        if receiver and receiver.shape == "name" and method in _STRING_METHODS:
+            return receiver.then(method, *(constant(argument.value) for argument in node.args))
+        if receiver and receiver.shape == "table" and method in ("items", "keys"):
+            return many(Flow("pair" if method == "items" else "name", receiver.sources, receiver.steps))
+        return receiver if method == "copy" else None
+
+    def _filter_or_map(self, node: cst.Call, scope: Scope) -> Flow | None:
+        function, iterable = node.args[0].value, self._visit(node.args[1].value, scope)
+        item = iterable.element() if iterable else None
+        result = None
+        if isinstance(function, cst.Lambda):
+            result = self._lambda(function, [item], scope)
+        for callee in self.syntax.functions_named(function):
+            for parameter in [param for param in parameters_of(callee) if param.name.value != "self"][:1]:
+                self._share(parameter, item)
+        return many(result if last_name(node.func) == "map" else item)
+
+    def _own_function(self, node: cst.Call) -> Flow | None:
+        result = None
+        for function in self.syntax.callees(node):
+            for parameter, argument in arguments_by_parameter(node, function):
+                self._share(parameter, self.of.get(argument))
+            result = merge(result, self._shared.get(function))
+        if isinstance(node.func, cst.Name) and any(argument.value in self.of for argument in node.args):
+            for binding in self.syntax.bindings(node.func):
+                if isinstance(held := getattr(binding, "value", None), cst.Lambda):
+                    for parameter, given in zip(parameters_of(held), node.args, strict=False):
+                        self._share(parameter, self.of.get(given.value))
+        return result
+
+
+def _part(flow: Flow | None, position: Any) -> Flow | None:
+    """What indexing or unpacking gives."""
+    if flow is None:
+        return None
+    if flow.shape == "name":
+        return flow.then("index", position)
+    if flow.shape == "pair":
+        return replace(flow, shape="name") if position == 0 else None
+    return flow.item if flow.shape == "indexed" and position == 1 else None

@@ -1,0 +1,171 @@
+"""Finds string tests on a model's names."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import libcst as cst
+
+from freezelint.scan.flow import NameFlow
+from freezelint.scan.purpose import context_of
+from freezelint.scan.syntax import NOT_CONSTANT, Node, Syntax, argument_of, constant, last_name
+from freezelint.sites import NameSource, NameTest
+
+_STRING_METHODS = {
+    "startswith": "prefix",
+    "endswith": "suffix",
+    "find": "substring",
+    "rfind": "substring",
+    "count": "substring",
+}
+_REGEX_METHODS = {
+    "match": "regex-match",
+    "search": "regex-search",
+    "fullmatch": "regex-fullmatch",
+    "findall": "regex-search",
+    "finditer": "regex-search",
+}
+_GLOB_FUNCTIONS = {
+    "fnmatch.fnmatch": "fnmatch",
+    "fnmatch.fnmatchcase": "fnmatch",
+    "fnmatch.filter": "fnmatch",
+    "wcmatch.fnmatch.fnmatch": "wcmatch",
+    "wcmatch.fnmatch.filter": "wcmatch",
+    "wcmatch.glob.globmatch": "wcmatch-glob",
+    "wcmatch.glob.globfilter": "wcmatch-glob",
+}
+
+
+class Found(NamedTuple):
+    test: Node
+    dialect: str
+    subject: Node
+    pattern: Node
+    flags: Node | None = None
+
+
+def find_name_tests(syntax: Syntax, flow: NameFlow) -> tuple[list[NameTest], list[NameSource]]:
+    tests = []
+    sources: dict[Node, None] = {}
+    for found in (*_comparisons(syntax, flow), *_calls(syntax, flow), *_lookups(syntax, flow)):
+        if _is_pattern(found.pattern, flow) and not _in_f_string(syntax, found.test):
+            sources.update(dict.fromkeys(flow.of[found.subject].sources))
+            tests.append(_site(syntax, flow, found))
+    sources.update(dict.fromkeys(_handed_over(syntax)))
+    calls = [NameSource(syntax.span(node), last_name(node)) for node in sources if isinstance(node, cst.Attribute)]
+    return tests, sorted(calls, key=lambda source: source.span)
+
+
+def _handed_over(syntax: Syntax) -> Iterator[Node]:
+    """`build_groups(model.named_parameters())`: the tests are in another file."""
+    for call in syntax.all(cst.Call):
+        if last_name(call.func) == "named_parameters" and isinstance(argument := syntax.parent[call], cst.Arg):
+            outer = syntax.parent[argument]
+            if isinstance(outer, cst.Call) and syntax.qualified(outer.func) not in (
+                "dict",
+                "list",
+                "enumerate",
+                "zip",
+                "len",
+            ):
+                yield call.func
+
+
+def _site(syntax: Syntax, flow: NameFlow, found: Found) -> NameTest:
+    subject = flow.of[found.subject]
+    steps = (subject.item or subject).steps
+    pool = _pool(syntax, found.pattern)
+    context = context_of(syntax, flow, found.test, subject)
+    return NameTest(
+        span=syntax.span(found.test),
+        scope=syntax.scope(found.test),
+        written=syntax.written(found.pattern),
+        dialect=found.dialect,
+        pattern=syntax.span(found.pattern),
+        sources=sorted(syntax.span(source) for source in subject.sources if isinstance(source, cst.Attribute)),
+        group=context.group,
+        steps=None if steps is None else [list(step) for step in steps],
+        subject=syntax.span(found.subject),
+        pool=syntax.span(pool) if pool else None,
+        flags=syntax.span(found.flags) if found.flags else None,
+        purpose=context.purpose,
+        negated=context.negated,
+        covers_vectors=context.covers_vectors,
+    )
+
+
+def _is_name(node: Node | None, flow: NameFlow) -> bool:
+    return node in flow.of and flow.of[node].shape == "name"
+
+
+def _comparisons(syntax: Syntax, flow: NameFlow) -> Iterator[Found]:
+    for node in syntax.all(cst.Comparison):
+        if len(node.comparisons) != 1:
+            continue
+        left, operator, right = node.left, node.comparisons[0].operator, node.comparisons[0].comparator
+        if isinstance(operator, cst.In | cst.NotIn):
+            if _is_name(right, flow):
+                yield Found(node, "substring", right, left)
+            elif _is_name(left, flow):
+                yield Found(node, "member", left, right)
+        elif isinstance(operator, cst.Equal | cst.NotEqual):
+            for subject, pattern in ((left, right), (right, left)):
+                if _is_name(subject, flow) and not isinstance(pattern, cst.List | cst.Tuple):
+                    yield Found(node, "equals", subject, pattern)
+
+
+def _calls(syntax: Syntax, flow: NameFlow) -> Iterator[Found]:
+    for node in syntax.all(cst.Call):
+        if not node.args:
+            continue
+        function, method, first = syntax.qualified(node.func), last_name(node.func), node.args[0].value
+        receiver = node.func.value if isinstance(node.func, cst.Attribute) else None
+        if function in _GLOB_FUNCTIONS:
+            pattern = argument_of(node, 1, "pat", "patterns")
+            if first in flow.of and pattern:
+                yield Found(node, _GLOB_FUNCTIONS[function], first, pattern, argument_of(node, -1, "flags"))
+        elif function.rpartition(".")[0] in ("re", "regex") and function.rpartition(".")[2] in _REGEX_METHODS:
+            subject, pattern = argument_of(node, 1, "string"), argument_of(node, 0, "pattern")
+            if subject and pattern and _is_name(subject, flow):
+                dialect = _REGEX_METHODS[function.rpartition(".")[2]]
+                yield Found(node, dialect, subject, pattern, argument_of(node, 2, "flags"))
+        elif receiver and method in _REGEX_METHODS and _is_name(first, flow) and len(node.args) == 1:
+            yield Found(node, _REGEX_METHODS[method], first, receiver)
+        elif receiver and method in _STRING_METHODS and _is_name(receiver, flow) and len(node.args) == 1:
+            yield Found(node, _STRING_METHODS[method], receiver, first)
+
+
+def _lookups(syntax: Syntax, flow: NameFlow) -> Iterator[Found]:
+    """`dict(model.named_parameters())["fc.weight"]`."""
+    for node in syntax.all(cst.Subscript):
+        table, index = flow.of.get(node.value), node.slice[0].slice
+        is_stored = isinstance(syntax.parent[node], cst.AssignTarget | cst.Del)
+        if table and table.shape == "table" and table.steps == () and isinstance(index, cst.Index) and not is_stored:
+            of_state = any(last_name(source) == "state_dict" for source in table.sources)
+            if not of_state or isinstance(constant(index.value), str):
+                yield Found(node, "equals", node.value, index.value)
+
+
+def _is_pattern(node: Node, flow: NameFlow) -> bool:
+    """Names compared with names, and tests of punctuation such as `"." in name`, select nothing by spelling."""
+    value = constant(node)
+    if value is not NOT_CONSTANT:
+        return isinstance(value, str) and any(char.isalnum() for char in value)
+    return node not in flow.of
+
+
+def _in_f_string(syntax: Syntax, node: Node) -> bool:
+    return any(isinstance(outer, cst.FormattedString) for outer in syntax.ancestors(node))
+
+
+def _pool(syntax: Syntax, pattern: Node) -> Node | None:
+    if not isinstance(pattern, cst.Name):
+        return None
+    match syntax.bindings(pattern):
+        case [cst.For() | cst.CompFor() as loop] if isinstance(loop.target, cst.Name):
+            is_filtered = isinstance(loop, cst.CompFor) and loop.ifs and not _is_within(syntax, pattern, loop.ifs[0])
+            return None if is_filtered or isinstance(loop.iter, cst.GeneratorExp) else loop.iter
+    return None
+
+
+def _is_within(syntax: Syntax, node: Node, outer: Node) -> bool:
+    return outer in syntax.ancestors(node)

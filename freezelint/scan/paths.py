@@ -1,0 +1,133 @@
+"""Finds the attribute and index paths that lead to something being frozen or unfrozen."""
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from freezelint.scan.syntax import (
+    COMPREHENSIONS,
+    SEQUENCES,
+    Node,
+    Syntax,
+    arguments_by_parameter,
+    constant,
+    dotted,
+    last_name,
+    loops_of,
+    targets_of,
+)
+from freezelint.scan.triggers import FREEZE_HELPER
+from freezelint.sites import PathSite, Written
+
+_PARTS_OF = re.compile(r"(named_)?(parameters|children|modules|buffers)|values|items|eval|train|cuda|to|float|half")
+_CONTAINERS = ("list", "tuple", "enumerate", "reversed", "chain", "zip", "sorted", "iter")
+_SETTINGS = re.compile(r"(\w+_)?(args|opts?|cfg|config|hparams|conf|FLAGS)")
+
+
+def find_paths(syntax: Syntax) -> list[PathSite]:
+    finder = _Finder(syntax)
+    for target in _frozen_expressions(syntax):
+        finder.follow(target)
+    return list(finder.sites.values())
+
+
+def _frozen_expressions(syntax: Syntax) -> Iterator[Node]:
+    for assign in syntax.all(cst.Assign):
+        for target in targets_of(assign):
+            if isinstance(target, cst.Attribute) and target.attr.value == "requires_grad":
+                yield target.value
+    for call in syntax.all(cst.Call):
+        if isinstance(call.func, cst.Attribute) and call.func.attr.value == "requires_grad_":
+            yield call.func.value
+        elif call.args and re.fullmatch(FREEZE_HELPER, last_name(call.func)) and not syntax.callees(call):
+            yield call.args[0].value
+
+
+class _Finder:
+    def __init__(self, syntax: Syntax) -> None:
+        self.syntax = syntax
+        self.sites: dict[Node, PathSite] = {}
+        self._followed: set[Node] = set()
+
+    def follow(self, node: Node) -> None:
+        if node in self._followed:
+            return
+        self._followed.add(node)
+        if isinstance(node, cst.Name):
+            for binding in self.syntax.bindings(node):
+                self._follow_binding(binding)
+        elif isinstance(node, SEQUENCES):
+            for element in node.elements:
+                self.follow(element.value)
+        elif isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Add):
+            self._follow_each(node.left, node.right)
+        elif isinstance(node, cst.IfExp):
+            self._follow_each(node.body, node.orelse)
+        elif isinstance(node, COMPREHENSIONS):
+            self._follow_each(*(loop.iter for loop in loops_of(node)))
+        elif isinstance(node, cst.Attribute) and node.attr.value in ("data", "grad"):
+            self.follow(node.value)
+        elif _receiver(node):
+            self._add(node)
+        elif isinstance(node, cst.Call):
+            if isinstance(node.func, cst.Attribute) and _PARTS_OF.fullmatch(node.func.attr.value):
+                self.follow(node.func.value)
+            elif last_name(node.func) in _CONTAINERS:
+                self._follow_each(*(argument.value for argument in node.args))
+
+    def _follow_each(self, *nodes: Node) -> None:
+        for node in nodes:
+            self.follow(node)
+
+    def _follow_binding(self, binding: Node) -> None:
+        if isinstance(binding, cst.For | cst.CompFor):
+            self.follow(binding.iter)
+        elif isinstance(binding, cst.Assign | cst.AnnAssign | cst.AugAssign) and binding.value:
+            self.follow(binding.value)
+        elif isinstance(binding, cst.Param) and (function := self.syntax.function_of(binding)):
+            for call in self.syntax.all(cst.Call):
+                if function in self.syntax.callees(call):
+                    self._follow_each(
+                        *(given for param, given in arguments_by_parameter(call, function) if param is binding)
+                    )
+
+    def _add(self, path: Node) -> None:
+        steps = []
+        root = path
+        while receiver := _receiver(root):
+            steps.append(root)
+            root = receiver
+        names = [last_name(step) for step in (*steps, root)]
+        only_indexes = all(isinstance(step, cst.Subscript) for step in steps)
+        if dotted(path) in ("self.model", "self.net", "self.network", "self.module"):
+            return
+        if any(_SETTINGS.fullmatch(name) for name in names) or (only_indexes and self._is_plain_data(path, root)):
+            self.follow(root)
+            return
+        span = self.syntax.span(path)
+        text = " ".join(self.syntax.text(path).split())
+        spans = [self.syntax.span(step) for step in reversed(steps)]
+        self.sites[path] = PathSite(span, self.syntax.scope(path), [Written(text, span)], spans)
+        # In `for block in model.blocks[:6]: block.attn.requires_grad_(False)` the slice is a path too.
+        for binding in self.syntax.bindings(root) if isinstance(root, cst.Name) else ():
+            if not isinstance(binding, cst.Param):
+                self._follow_binding(binding)
+
+    def _is_plain_data(self, path: Node, root: Node) -> bool:
+        """`batch["x"]` and `list(model.children())[:6]` index ordinary containers."""
+        index = path.slice[0].slice if isinstance(path, cst.Subscript) else None
+        by_key = isinstance(index, cst.Index) and isinstance(constant(index.value), str)
+        holder = self.syntax.parent[path]
+        return not isinstance(root, cst.Name) or (by_key and not last_name(holder).endswith("parameters"))
+
+
+def _receiver(node: Node) -> Node | None:
+    """What one step of a path is taken from."""
+    if isinstance(node, cst.Attribute):
+        return None if node.attr.value.startswith("__") else node.value
+    if isinstance(node, cst.Subscript):
+        return node.value if len(node.slice) == 1 else None
+    if isinstance(node, cst.Call) and last_name(node.func) == "getattr" and len(node.args) == 2:
+        return node.args[0].value
+    return None

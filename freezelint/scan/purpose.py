@@ -1,0 +1,128 @@
+"""Reads what a name test is for from the code that it guards."""
+
+import re
+from typing import NamedTuple
+
+import libcst as cst
+
+from freezelint.scan.flow import Flow, NameFlow
+from freezelint.scan.syntax import COMPREHENSIONS, Node, Syntax, last_name, loops_of
+
+_LOGGING = re.compile(r"\w*print\w*|log|log_\w+|info|debug|warn|warning|error|write|echo|add_(scalar|histogram|text)s?")
+_COUNTING = ("sum", "len")
+_VECTORS = re.compile(
+    r"(ndim|dim\(\)|ndimension\(\)|len\(\w+\.(shape|size\(\))\))\s*(==\s*1|<=\s*1|<\s*2|>=\s*2|>\s*1|!=\s*1)"
+)
+
+
+class Context(NamedTuple):
+    group: int
+    purpose: str
+    negated: bool
+    covers_vectors: bool
+
+
+def context_of(syntax: Syntax, flow: NameFlow, test: Node, subject: Flow) -> Context:
+    group = _group(syntax, flow, test)
+    text = syntax.text(group)
+    negated = _is_negated(syntax, test)
+    guard = _guard(syntax, test)
+    if _only_logs(syntax, test, guard):
+        purpose = "log"
+    elif all(last_name(source) == "state_dict" for source in subject.sources) and not _keeps(
+        syntax, test, guard, negated
+    ):
+        purpose = "discard"
+    elif re.search(r"requires_grad(_\(|\s*=(?!=))", text):
+        purpose = "freeze"
+    elif re.search(r"decay|\bwd\b|_wd\b", text, re.IGNORECASE) and "lr" not in re.findall(r"[a-z]+", text):
+        purpose = "decay"
+    else:
+        purpose = (
+            "decay"
+            if re.search(r"no_?(weight_)?decay|no_wd", syntax.text(syntax.statement_of(test))[:400])
+            else "select"
+        )
+    return Context(syntax.span(group).line, purpose, negated, bool(_VECTORS.search(text)))
+
+
+def _group(syntax: Syntax, flow: NameFlow, test: Node) -> Node:
+    """The outermost loop over names, else the statement, else the helper function that was handed a name."""
+    group: Node | None = None
+    for outer in syntax.ancestors(test):
+        if isinstance(outer, cst.FunctionDef):
+            return group or outer
+        if any(loop.iter in flow.of for loop in loops_of(outer)):
+            group = outer if isinstance(outer, cst.For) else syntax.statement_of(outer)
+    return group or syntax.statement_of(test)
+
+
+def _is_negated(syntax: Syntax, test: Node) -> bool:
+    negated = isinstance(test, cst.Comparison) and isinstance(test.comparisons[0].operator, cst.NotIn | cst.NotEqual)
+    for outer in syntax.ancestors(test):
+        if isinstance(outer, cst.BaseStatement):
+            break
+        negated ^= isinstance(outer, cst.UnaryOperation) and isinstance(outer.operator, cst.Not)
+    return negated
+
+
+def _guard(syntax: Syntax, test: Node) -> cst.If | None:
+    statement = syntax.statement_of(test)
+    return statement if isinstance(statement, cst.If) else None
+
+
+def _simple_statements(syntax: Syntax, block: Node) -> list[Node]:
+    return [node for node in syntax.descendants(block) if isinstance(node, cst.BaseSmallStatement)]
+
+
+def _only_logs(syntax: Syntax, test: Node, guard: cst.If | None) -> bool:
+    if guard is not None:
+        return (
+            all(_is_report(statement) for statement in _simple_statements(syntax, guard.body))
+            and (
+                guard.orelse is None
+                or all(_is_report(statement) for statement in _simple_statements(syntax, guard.orelse))
+            )
+            and not all(isinstance(statement, cst.Pass) for statement in _simple_statements(syntax, guard))
+        )
+    iterates = False
+    for outer in syntax.ancestors(test):
+        if isinstance(outer, cst.Assert):
+            return True
+        if isinstance(outer, cst.Call):
+            name = last_name(outer.func)
+            counts = name in _COUNTING and iterates and "named_" in syntax.text(outer)
+            if counts or _LOGGING.fullmatch(name):
+                return True
+        iterates |= isinstance(outer, COMPREHENSIONS)
+    return False
+
+
+def _is_report(statement: Node) -> bool:
+    if isinstance(statement, cst.Expr) and isinstance(statement.value, cst.Call):
+        return bool(_LOGGING.fullmatch(last_name(statement.value.func)))
+    if isinstance(statement, cst.AugAssign):
+        counted = statement.value
+        return isinstance(counted, cst.Integer) or (
+            isinstance(counted, cst.Call) and last_name(counted.func) in ("numel", "nelement")
+        )
+    return isinstance(statement, cst.Pass | cst.Assert | cst.Raise)
+
+
+def _keeps(syntax: Syntax, test: Node, guard: cst.If | None, negated: bool) -> bool:
+    """Whether a state-dict test picks the keys to keep, rather than keys to drop or rename."""
+    if guard is None:
+        in_choice = any(isinstance(outer, cst.IfExp) for outer in syntax.ancestors(test))
+        return (
+            not negated
+            and not in_choice
+            and not re.search(
+                "del|drop|remove|pop|skip|ignore",
+                syntax.text(syntax.statement_of(test)).split("=")[0].replace("model", ""),
+            )
+        )
+    body = syntax.text(guard.body)
+    if re.search(r"\bcontinue\b", body) and len(_simple_statements(syntax, guard.body)) == 1:
+        return negated
+    drops = re.search(r"\b(del|pop|continue|replace|removeprefix|remove)\b|\[len\(|\[\d+:", body)
+    return not negated and not drops and guard.orelse is None

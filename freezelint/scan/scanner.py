@@ -1,0 +1,59 @@
+"""Parses a file with libcst and runs the finders over it."""
+
+import sys
+import warnings
+
+import libcst as cst
+
+from freezelint.scan.calls import find_calls
+from freezelint.scan.excerpt import excerpt
+from freezelint.scan.flow import NameFlow
+from freezelint.scan.name_tests import find_name_tests
+from freezelint.scan.paths import find_paths
+from freezelint.scan.syntax import Syntax
+from freezelint.sites import FileScan, Site
+from freezelint.source import Source, UnreadableError
+
+_RECURSION_LIMIT = 5000  # libcst takes several frames for each level of a long `a + b + ...`.
+
+
+def find_sites(source: Source, whole: bool = False) -> FileScan:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return _find(Syntax(source, _parse(source, whole)))
+    except (RecursionError, MemoryError) as error:
+        raise UnreadableError("nested too deeply to read") from error
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _parse(source: Source, whole: bool) -> cst.Module:
+    try:
+        trimmed = excerpt(source)
+    except ValueError as error:
+        raise UnreadableError(str(error)) from error
+    except SyntaxError as error:
+        refusal = UnreadableError(f"syntax error: {error.msg}", error.lineno or 1, error.offset or 1)
+        if "too many" in error.msg:
+            raise refusal from error
+        try:
+            # libcst knows syntax that is newer than this interpreter.
+            return cst.parse_module(source.text)
+        except (cst.ParserSyntaxError, cst.CSTValidationError):
+            raise refusal from error
+    try:
+        return cst.parse_module(source.text if whole else trimmed)
+    except cst.ParserSyntaxError as error:
+        raise UnreadableError(f"libcst cannot parse it: {error.message.splitlines()[0]}", error.raw_line) from error
+    except cst.CSTValidationError as error:
+        raise UnreadableError(f"libcst cannot parse it: {error}") from error
+
+
+def _find(syntax: Syntax) -> FileScan:
+    flow = NameFlow(syntax)
+    tests, sources = find_name_tests(syntax, flow)
+    sites: list[Site] = [*tests, *find_paths(syntax), *find_calls(syntax, flow)]
+    return FileScan(sorted(sites, key=lambda site: site.span), sources)

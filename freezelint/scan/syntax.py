@@ -1,0 +1,248 @@
+"""A parsed file with the look-ups that every finder needs, gathered in one walk."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import libcst as cst
+from libcst.metadata import MetadataWrapper, PositionProvider
+
+from freezelint.locations import Span
+from freezelint.sites import Written
+from freezelint.source import Source
+
+Node = cst.CSTNode
+COMPREHENSIONS = (cst.ListComp, cst.SetComp, cst.GeneratorExp, cst.DictComp)
+SEQUENCES = (cst.List, cst.Tuple, cst.Set)
+NOT_CONSTANT = object()
+_N = TypeVar("_N", bound=Node)
+_LEAVES = (cst.Name, cst.SimpleString, cst.Integer, cst.Float, cst.Import, cst.ImportFrom)
+_TRIVIA = frozenset(
+    {
+        *(cst.SimpleWhitespace, cst.ParenthesizedWhitespace, cst.TrailingWhitespace, cst.EmptyLine, cst.Comma, cst.Dot),
+        *(
+            cst.LeftParen,
+            cst.RightParen,
+            cst.LeftSquareBracket,
+            cst.RightSquareBracket,
+            cst.AssignEqual,
+            cst.Annotation,
+        ),
+    }
+)
+
+
+class Syntax(cst.CSTVisitor):
+    def __init__(self, source: Source, module: cst.Module) -> None:
+        self.source = source
+        self.module = module
+        self.parent: dict[Node, Node] = {}
+        self.children: dict[Node, list[Node]] = defaultdict(list)
+        self._by_type: dict[type, list[Any]] = defaultdict(list)
+        self._open: list[Node] = []
+        self._ranges: Any = None
+        module.visit(self)
+        self.aliases = self._import_aliases()
+        self.functions: dict[str, list[cst.FunctionDef]] = defaultdict(list)
+        for function in self.all(cst.FunctionDef):
+            self.functions[function.name.value].append(function)
+
+    def on_visit(self, node: Node) -> bool:
+        if type(node) in _TRIVIA:
+            return False
+        if self._open:
+            self.parent[node] = self._open[-1]
+            self.children[self._open[-1]].append(node)
+        self._by_type[type(node)].append(node)
+        self._open.append(node)
+        return not isinstance(node, _LEAVES)
+
+    def on_leave(self, original_node: Node) -> None:
+        if self._open[-1] is original_node:
+            self._open.pop()
+
+    def on_visit_attribute(self, node: Node, attribute: str) -> None:
+        """Skips libcst's dispatch by name, which costs a third of the walk."""
+
+    def on_leave_attribute(self, original_node: Node, attribute: str) -> None:
+        """As `on_visit_attribute`."""
+
+    def all(self, kind: type[_N]) -> list[_N]:
+        return self._by_type[kind]
+
+    def span(self, node: Node) -> Span:
+        if self._ranges is None:
+            self._ranges = MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
+        found = self._ranges[node]
+        return Span(found.start.line, found.start.column + 1, found.end.line, found.end.column + 1)
+
+    def text(self, node: Node) -> str:
+        return self.source.segment(self.span(node))
+
+    def ancestors(self, node: Node) -> Iterator[Node]:
+        while node in self.parent:
+            node = self.parent[node]
+            yield node
+
+    def descendants(self, node: Node) -> Iterator[Node]:
+        pending = [node]
+        while pending:
+            yield (current := pending.pop())
+            pending += reversed(self.children.get(current, ()))
+
+    def function_of(self, node: Node) -> cst.FunctionDef | None:
+        return next((outer for outer in self.ancestors(node) if isinstance(outer, cst.FunctionDef)), None)
+
+    def statement_of(self, node: Node) -> Node:
+        return next(outer for outer in self.ancestors(node) if isinstance(outer, cst.BaseStatement))
+
+    def scope(self, node: Node) -> list[str]:
+        outers = [outer for outer in self.ancestors(node) if isinstance(outer, cst.FunctionDef | cst.ClassDef)]
+        return [outer.name.value for outer in reversed(outers)]
+
+    def qualified(self, node: Node) -> str:
+        """The dotted name with imports resolved; `?` stands for a receiver that is not a name."""
+        if isinstance(node, cst.Attribute):
+            return f"{self.qualified(node.value)}.{node.attr.value}"
+        return self.aliases.get(node.value, node.value) if isinstance(node, cst.Name) else "?"
+
+    def callees(self, call: cst.Call) -> list[cst.FunctionDef]:
+        """The functions of this file that the call may mean."""
+        return self.functions_named(call.func)
+
+    def functions_named(self, node: Node) -> list[cst.FunctionDef]:
+        if isinstance(node, cst.Name):
+            return self.functions.get(node.value, [])
+        if (
+            isinstance(node, cst.Attribute)
+            and isinstance(node.value, cst.Name)
+            and node.value.value not in self.aliases
+        ):
+            return [found for found in self.functions.get(node.attr.value, []) if self.scope(found)]
+        return []
+
+    def bindings(self, name: cst.Name) -> list[Node]:
+        """What binds a variable, in the nearest scope that does: assignments, loops or a parameter."""
+        for outer in self.ancestors(name):
+            if isinstance(outer, (cst.For, *COMPREHENSIONS)):
+                for loop in loops_of(outer):
+                    if name.value in bound_names(loop.target) and loop.iter not in (name, *self.ancestors(name)):
+                        return [loop]
+            elif isinstance(outer, cst.FunctionDef | cst.Lambda | cst.Module):
+                found: list[Node] = [param for param in parameters_of(outer) if param.name.value == name.value]
+                for assign in (*self.all(cst.Assign), *self.all(cst.AnnAssign), *self.all(cst.AugAssign)):
+                    targets = [target.value for target in targets_of(assign) if isinstance(target, cst.Name)]
+                    if name.value in targets and (self.function_of(assign) or self.module) is outer:
+                        found.append(assign)
+                if found:
+                    return found
+        return []
+
+    def written(self, node: Node, depth: int = 0) -> list[Written]:
+        """The patterns in an expression as far as the source shows them, else the expression itself."""
+        value = constant(node)
+        if isinstance(value, str | int) and not isinstance(value, bool):
+            return [Written(str(value), self.span(node))]
+        if isinstance(node, SEQUENCES):
+            return [found for element in node.elements for found in self.written(element.value, depth)]
+        if isinstance(node, cst.Dict):
+            return [found for item in node.elements for found in self.written(getattr(item, "key", item.value), depth)]
+        if (
+            isinstance(node, cst.Call)
+            and node.args
+            and self.qualified(node.func) in ("tuple", "list", "set", "re.compile")
+        ):
+            return self.written(node.args[0].value, depth)
+        if isinstance(node, cst.Name) and depth < 3 and len(bindings := self.bindings(node)) == 1:
+            bound = bindings[0]
+            held = getattr(bound, "iter", None) or getattr(bound, "value", None)
+            if isinstance(held, (cst.Name, cst.SimpleString, *SEQUENCES)) and constant(held) is not None:
+                return self.written(held, depth + 1) or self._as_written(node)
+        return self._as_written(node)
+
+    def _as_written(self, node: Node) -> list[Written]:
+        return [Written(" ".join(self.text(node).split()), self.span(node))]
+
+    def _import_aliases(self) -> dict[str, str]:
+        aliases = {}
+        for statement in self.all(cst.Import):
+            for alias in statement.names:
+                name = alias.evaluated_name if alias.asname else alias.evaluated_name.split(".")[0]
+                aliases[alias.evaluated_alias or name] = name
+        for source in self.all(cst.ImportFrom):
+            package = dotted(source.module) if source.module else ""
+            for alias in () if isinstance(source.names, cst.ImportStar) else source.names:
+                aliases[alias.evaluated_alias or alias.evaluated_name] = f"{package}.{alias.evaluated_name}"
+        return aliases
+
+
+def dotted(node: Node) -> str | None:
+    if isinstance(node, cst.Attribute):
+        return f"{receiver}.{node.attr.value}" if (receiver := dotted(node.value)) else None
+    return node.value if isinstance(node, cst.Name) else None
+
+
+def last_name(node: Node) -> str:
+    """`c` for `a.b.c` and for `c`."""
+    return node.attr.value if isinstance(node, cst.Attribute) else node.value if isinstance(node, cst.Name) else ""
+
+
+def constant(node: Node | None) -> Any:
+    if node is None or (isinstance(node, cst.Name) and node.value == "None"):
+        return None
+    if isinstance(node, cst.SimpleString | cst.ConcatenatedString | cst.Integer | cst.Float):
+        value = node.evaluated_value
+        return NOT_CONSTANT if value is None else value
+    if isinstance(node, cst.Name) and node.value in ("True", "False"):
+        return node.value == "True"
+    if isinstance(node, cst.UnaryOperation) and isinstance(node.operator, cst.Minus):
+        return -node.expression.evaluated_value if isinstance(node.expression, cst.Integer) else NOT_CONSTANT
+    return NOT_CONSTANT
+
+
+def loops_of(node: Node) -> list[cst.For | cst.CompFor]:
+    if isinstance(node, cst.For):
+        return [node]
+    loops: list[cst.For | cst.CompFor] = []
+    loop = getattr(node, "for_in", None)
+    while loop is not None:
+        loops.append(loop)
+        loop = loop.inner_for_in
+    return loops
+
+
+def bound_names(target: Node) -> list[str]:
+    if isinstance(target, cst.Tuple | cst.List):
+        return [name for element in target.elements for name in bound_names(element.value)]
+    return [target.value] if isinstance(target, cst.Name) else []
+
+
+def targets_of(assign: cst.Assign | cst.AnnAssign | cst.AugAssign) -> list[cst.BaseExpression]:
+    return [target.target for target in assign.targets] if isinstance(assign, cst.Assign) else [assign.target]
+
+
+def parameters_of(function: Node) -> list[cst.Param]:
+    if not isinstance(function, cst.FunctionDef | cst.Lambda):
+        return []
+    star = [function.params.star_arg] if isinstance(function.params.star_arg, cst.Param) else []
+    return [*function.params.posonly_params, *function.params.params, *star, *function.params.kwonly_params]
+
+
+def arguments_by_parameter(call: cst.Call, function: cst.FunctionDef) -> list[tuple[cst.Param, cst.BaseExpression]]:
+    parameters = [param for param in parameters_of(function) if param.name.value not in ("self", "cls")]
+    pairs = []
+    for position, argument in enumerate(call.args):
+        if argument.keyword:
+            pairs += [(param, argument.value) for param in parameters if param.name.value == argument.keyword.value]
+        elif starred := [param for param in parameters[: position + 1] if param.star == "*"]:
+            pairs.append((starred[0], argument.value))
+        elif not argument.star and position < len(parameters):
+            pairs.append((parameters[position], argument.value))
+    return pairs
+
+
+def argument_of(call: cst.Call, position: int, *keywords: str) -> cst.BaseExpression | None:
+    for index, argument in enumerate(call.args):
+        if argument.keyword.value in keywords if argument.keyword else index == position and not argument.star:
+            return argument.value
+    return None

@@ -1,0 +1,47 @@
+"""Words without which a file can hold no site, so that most files are never parsed."""
+
+import re
+from functools import cache
+
+from freezelint.catalogue import consumers
+
+NAME_METHODS = ("named_parameters", "named_modules", "named_children", "named_buffers", "state_dict")
+_WORDS = ("named_param", "named_modules", "named_children", "named_buffers", "_grad", "reez", "state_dict", "trainable")
+NAME_TRIGGER = r"named_(?:param|modules|children|buffers)|\.\s*state_dict\s*\("
+FREEZE_HELPER = r"(?:_?(?:un)?freeze|_?set_(?:\w+_)?(?:requires_grad|trainable)|requires_grad|toggle_grad)\w*"
+_FREEZE_TRIGGER = rf"\.\s*requi\w+_grad(?:_\s*\(|\w*\s*=(?!=))|\b{FREEZE_HELPER}\s*\(|[\"']requires_grad[\"']\s*,"
+
+
+@cache
+def _consumer_words() -> tuple[str, ...]:
+    words = []
+    for consumer in consumers().values():
+        words += [
+            re.split(r"[.*]", callee)[-1] if "*" not in callee[1:] else callee.split(".")[0]
+            for callee in consumer.callees
+        ]
+        if not consumer.model:
+            words += [argument.name for argument in consumer.arguments]
+    return tuple(dict.fromkeys(words))
+
+
+@cache
+def site_trigger() -> re.Pattern[str]:
+    return re.compile("|".join([NAME_TRIGGER, _FREEZE_TRIGGER, *map(re.escape, _consumer_words())]))
+
+
+def has_site_trigger(data: bytes) -> bool:
+    # Plain searches are far quicker than the expression, which only sees the neighbourhood of their hits.
+    if any(word.encode() in data for word in _consumer_words()):
+        return True
+    for word in _WORDS:
+        position = data.find(word.encode())
+        while position >= 0:
+            if site_trigger().search(data[max(0, position - 120) : position + 200].decode(errors="replace")):
+                return True
+            position = data.find(word.encode(), position + 1)
+    return False
+
+
+def has_comment_trigger(data: bytes) -> bool:
+    return b"freezelint:" in data or b"freezelint :" in data or (b"FZ" in data and b"noqa" in data.lower())

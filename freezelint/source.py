@@ -1,0 +1,98 @@
+"""Reads scripts, notebooks and config files as text with `\\n` line ends."""
+
+import io
+import os
+import re
+import stat
+import tokenize
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from freezelint.locations import Span
+
+MAX_SOURCE_BYTES = 20 * 2**20
+MAX_NOTEBOOK_BYTES = 500 * 2**20  # Outputs make notebooks large.
+PYTHON_SUFFIXES = (".py", ".ipynb")
+
+
+class UnreadableError(Exception):
+    def __init__(self, message: str, line: int = 1, column: int = 1) -> None:
+        super().__init__(message)
+        self.span = Span(line, column, line, column + 1)
+
+
+@dataclass
+class Source:
+    path: str
+    text: str
+    encoding: str = "utf-8"
+    cells: list[tuple[int, int]] = field(default_factory=list)
+    """For a notebook: each code cell's number and the line of `text` on which it starts."""
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    def line(self, number: int) -> str:
+        return self.lines[number - 1] if 0 < number <= len(self.lines) else ""
+
+    def cell_and_line(self, line: int) -> tuple[int | None, int]:
+        for cell, start in reversed(self.cells):
+            if start <= line:
+                return cell, line - start + 1
+        return None, line
+
+    def segment(self, span: Span) -> str:
+        lines = self.lines[span.line - 1 : span.end_line]
+        if lines:
+            lines[-1] = lines[-1][: span.end_column - 1]
+            lines[0] = lines[0][span.column - 1 :]
+        return "\n".join(lines)
+
+
+def read_bytes(path: str) -> bytes:
+    limit = MAX_NOTEBOOK_BYTES if path.endswith(".ipynb") else MAX_SOURCE_BYTES
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise UnreadableError("not a regular file")
+        if status.st_size > limit:
+            raise UnreadableError(f"larger than the limit of {limit // 2**20} MB")
+        with io.FileIO(path) as file:
+            return file.readall()
+    except OSError as error:
+        raise UnreadableError(error.strerror or str(error)) from error
+
+
+def read_source(path: str, data: bytes | None = None) -> Source:
+    data = read_bytes(path) if data is None else data
+    encoding = _encoding_of(path, data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UnreadableError(f"not valid {encoding}: byte 0x{data[error.start]:02x}", line) from error
+    except (LookupError, UnicodeError) as error:
+        raise UnreadableError(str(error)) from error
+    if path.endswith(".ipynb"):
+        from freezelint.notebook import notebook_source
+
+        return notebook_source(path, text)
+    return Source(path, normalise_line_ends(text), encoding)
+
+
+def normalise_line_ends(text: str) -> str:
+    return re.sub(r"\r\n?", "\n", text) if "\r" in text else text
+
+
+def _encoding_of(path: str, data: bytes) -> str:
+    if path.endswith((".ipynb", ".json", ".yaml", ".yml", ".toml")):
+        if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
+            return "utf-16"
+        return "utf-8-sig" if data.startswith(b"\xef\xbb\xbf") else "utf-8"
+    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        raise UnreadableError("saved as UTF-16, which Python cannot run; save it as UTF-8")
+    try:
+        return tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+    except SyntaxError as error:
+        raise UnreadableError(str(error)) from error

@@ -1,0 +1,130 @@
+"""What the probes saw during one run of a script: plain data that the rules judge."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from freezelint.codec import stored
+from freezelint.locations import Location
+from freezelint.names.tree import Tree
+
+
+@stored
+@dataclass(frozen=True)
+class Doubt:
+    """Why something is not certain, and which kind of hint would settle it."""
+
+    reason: str
+    needs: str = "model"
+    """model, arguments, package, hub, time or memory."""
+    detail: str = ""
+    """The option, package or hub id concerned."""
+
+
+@stored
+@dataclass
+class Pattern:
+    text: str
+    origin: Location | None
+    """Where it is written. None for one that is computed, or given on the command line."""
+    given: bool = False
+    tested: bool = True
+    """False when the program never got as far as applying it."""
+
+
+@stored
+@dataclass
+class Use:
+    """A list of patterns meeting the names of one model at a site."""
+
+    path: str
+    site: str
+    dialect: str
+    patterns: list[Pattern]
+    tree: int
+    offered: str | list[str]
+    """The names on offer: a view of the tree (`Tree.names`) or the names themselves."""
+    argument: str = ""
+    options: dict[str, Any] = field(default_factory=dict)
+    """What the dialect needs beside the pattern, such as regex flags."""
+    subjects: list[str | list[str]] | None = None
+    """The derived names that were tested, when the source does not show how they are derived."""
+    doubt: Doubt | None = None
+    met_at: Location | None = None
+    """Where a config met the model."""
+
+
+@stored
+@dataclass
+class PathUse:
+    path: str
+    site: str
+    model: str
+    tensors: int
+    failed_step: int | None = None
+    missing: str = ""
+    """The attribute, index or slice that selected nothing."""
+    owner: str = ""
+    available: list[str] = field(default_factory=list)
+    elsewhere: list[str] = field(default_factory=list)
+    """Deeper paths that end in the missing attribute."""
+    handled: bool = False
+    doubt: Doubt | None = None
+
+
+@stored
+@dataclass
+class Stall:
+    """A site that was reached with no model to check it against."""
+
+    path: str
+    site: str
+    doubt: Doubt
+    patterns: list[Pattern] = field(default_factory=list)
+    argument: str = ""
+
+
+@stored
+@dataclass
+class Variant:
+    """Options that a rehearsal changes from their defaults."""
+
+    overrides: dict[str, Any] = field(default_factory=dict)
+    arguments: list[str] = field(default_factory=list)
+    label: str = ""
+
+
+@stored
+@dataclass
+class Lead:
+    """A variant worth trying, and the sites (`path site`) that it may reach. Without any, it changes the model."""
+
+    variant: Variant
+    towards: list[str] = field(default_factory=list)
+
+
+@stored
+@dataclass
+class Trace:
+    trees: list[Tree] = field(default_factory=list)
+    uses: list[Use] = field(default_factory=list)
+    paths: list[PathUse] = field(default_factory=list)
+    stalls: list[Stall] = field(default_factory=list)
+    dismissed: list[str] = field(default_factory=list)
+    """Sites (`path site`) that turned out not to select parts of a model."""
+    files: list[str] = field(default_factory=list)
+    """The project's files that ran."""
+    decays: list[float] = field(default_factory=list)
+    """The weight decay of every optimizer group."""
+    unwrapped: bool = False
+    """The code can wrap a model for several GPUs, and this run did not."""
+    leads: list[Lead] = field(default_factory=list)
+    detours: dict[str, Doubt] = field(default_factory=dict)
+    """Why the run did not get to a site (`path site`), where that is known."""
+    ended: Doubt | None = None
+    """Why the run stopped before the end of the script."""
+    used_hints: list[str] = field(default_factory=list)
+    confinement: list[str] = field(default_factory=list)
+
+
+def site_id(path: str, key: str) -> str:
+    return f"{path} {key}"
