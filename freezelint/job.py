@@ -1,0 +1,57 @@
+"""What the linter asks of a worker, and what comes back beside the trace."""
+
+from dataclasses import dataclass, field
+
+from freezelint.codec import stored
+from freezelint.trace import Trace, Variant
+
+RESULT_FILE = "result.json"
+LOG_FILE = "output.log"
+EVERY_VARIABLE = "*"
+MODEL_LIBRARIES = (
+    *("torch", "torchvision", "timm", "transformers", "peft", "diffusers", "accelerate"),
+    *("lightning", "pytorch_lightning"),
+)
+
+
+@stored
+@dataclass
+class Job:
+    script: str
+    root: str
+    cwd: str
+    arguments: list[str] = field(default_factory=list)
+    variant: Variant = field(default_factory=Variant)
+    alone: list[str] = field(default_factory=list)
+    """Instead of running the file as a script, import it and build this class or call this function."""
+    hints: dict[str, str] = field(default_factory=dict)
+    """From the settings: a model for each `path` or `path:line`."""
+    hinted_only: bool = False
+    """Run nothing but the hinted models, and apply the file's written patterns to them."""
+    memory_limit: int = 4096
+    """In megabytes, on top of the loaded libraries."""
+
+
+@stored
+@dataclass
+class Reads:
+    """Everything outside the job that a rehearsal depended on."""
+
+    contents: list[str] = field(default_factory=list)
+    presence: list[str] = field(default_factory=list)
+    listings: list[str] = field(default_factory=list)
+    import_folders: list[str] = field(default_factory=list)
+    libraries: list[str] = field(default_factory=list)
+    environment: list[str] = field(default_factory=list)
+
+
+@stored
+@dataclass
+class Result:
+    trace: Trace
+    reads: Reads = field(default_factory=Reads)
+    complete: bool = True
+    """False when time, memory or a crash ended the run, so that another try may differ."""
+    needs_fresh_worker: bool = False
+    fault: str | None = None
+    """A traceback from inside freezelint."""

@@ -1,0 +1,112 @@
+"""Records the patterns that are handed to a library call, before the call is made."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from freezelint.catalogue import Argument, Consumer, consumers
+from freezelint.probes.selections import MOST_PATTERNS, strings_in
+from freezelint.probes.snapshot import is_model
+from freezelint.probes.witness import Witness
+from freezelint.sites import CallSite
+from freezelint.trace import Doubt, Pattern, Use
+
+
+class Listed:
+    """The patterns of one argument, waiting for a model."""
+
+    def __init__(self, witness: Witness, path: str, site: CallSite, argument: Argument, value: Any) -> None:
+        self.path, self.site, self.argument = path, site, argument
+        self.dialect = argument.dialect
+        self.options: dict[str, Any] = {}
+        entries = strings_in(value)
+        if isinstance(value, str) and argument.string_dialect == "characters":
+            self.options["bare_string"] = value
+        elif isinstance(value, str):
+            self.dialect = argument.string_dialect or argument.dialect
+        entries = [value] if entries is None else entries[:MOST_PATTERNS]
+        self.doubt = next(filter(None, map(witness.certainty.of_value, [value, *entries])), None)
+        texts = [
+            str(entry) for entry in entries if isinstance(entry, str | int) and not witness.certainty.of_value(entry)
+        ]
+        if isinstance(value, str) and value.lower() in argument.special:
+            self.options["special"] = True
+        self.is_empty = not entries
+        spans = [site.arguments.get(argument.name, site.span)]
+        self.patterns: list[Pattern] = witness.origins.locate(list(dict.fromkeys(texts)), path, spans)
+
+    def use(self, witness: Witness, tree: int, doubt: Doubt | None, offered: str | list[str] | None = None) -> Use:
+        witness.reach(self.path, self.site)
+        if self.doubt:
+            witness.stall(self.path, self.site, self.doubt, argument=self.argument.name)
+        offered = self.argument.names if offered is None else offered
+        use = Use(
+            self.path, self.site.key, self.dialect, self.patterns, tree, offered, self.argument.name, dict(self.options)
+        )
+        use.doubt = doubt or witness.certainty.of_route()
+        known = (found for found in witness.trace.uses if (found.path, found.site) == (use.path, use.site))
+        witness.progress += all(found.patterns != use.patterns for found in known)
+        witness.trace.uses.append(use)
+        return use
+
+
+def listed_arguments(
+    witness: Witness, path: str, site: CallSite, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[Listed]:
+    found = []
+    for argument in consumers()[site.consumer].arguments:
+        value = _argument(args, kwargs, argument.name, argument.position)
+        if value is not None:
+            found.append(Listed(witness, path, site, argument, value))
+    return found
+
+
+def record_call(
+    witness: Witness,
+    path: str,
+    site: CallSite,
+    callee: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> None:
+    consumer = consumers()[site.consumer]
+    certainty = witness.certainty
+    model = _model(consumer, callee, args, kwargs, certainty.of_value(callee) is not None)
+    if not certainty.of_value(callee) and not _is_the_described_function(consumer, callee):
+        return witness.dismiss(path, site)
+    model = certainty.hinted(path, site, model)
+    for listed in listed_arguments(witness, path, site, args, kwargs):
+        if is_model(model) and not listed.is_empty:
+            use = listed.use(witness, witness.tree_of(model), certainty.of_model(model))
+            if witness.program.handles(AttributeError() if consumer.code == "FZ103" else ValueError()):
+                use.options["handled"] = True
+        elif is_model(model):
+            witness.stall(path, site, Doubt("its list of patterns is empty under these options", "arguments"))
+        elif doubt := certainty.of_value(model):
+            witness.stall(path, site, doubt, listed.patterns, listed.argument.name)
+        else:
+            witness.dismiss(path, site)
+    return None
+
+
+def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], name: str, position: int | None) -> Any:
+    return kwargs.get(name, args[position] if position is not None and position < len(args) else None)
+
+
+def _model(consumer: Consumer, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_unknown: bool) -> Any:
+    if consumer.model == ["self"]:
+        return callee if is_unknown else getattr(callee, "__self__", None)
+    return _argument(args, kwargs, consumer.model[0], int(consumer.model[1]))
+
+
+def _is_the_described_function(consumer: Consumer, callee: Any) -> bool:
+    if consumer.requires is None:
+        return True
+    module = sys.modules.get(getattr(callee, "__module__", ""))
+    if module and module.__name__.startswith("freezelint"):
+        return True
+    try:
+        with open(callee.__code__.co_filename, "rb") as file:
+            return consumer.requires.encode() in file.read()
+    except (AttributeError, OSError):
+        return False

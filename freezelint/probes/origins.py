@@ -1,0 +1,132 @@
+"""Finds where a pattern is written.
+
+Strings are not tagged as they flow, since that would change what the program computes. Instead, each literal with the
+pattern's text is scored on the evidence that links it to the site.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from freezelint.locations import Location, Span
+from freezelint.probes.literals import Literal, Literals, find_in_config, is_piece
+from freezelint.probes.program import Program
+from freezelint.source import Source, UnreadableError, read_source
+from freezelint.trace import Pattern
+
+_LINKED = 20
+"""The least score that shows a link, rather than a literal that happens to have the same text."""
+_MOST_HOPS = 6
+
+
+class Origins:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._literals: dict[str, Literals] = {}
+        self._configs: dict[str, Source | None] = {}
+
+    def locate(self, texts: Sequence[str], path: str, spans: list[Span], siblings: Sequence[str] = ()) -> list[Pattern]:
+        """`spans` are the expressions that gave the patterns at the site."""
+        search = _Search(self, self._program.stack(), path, spans, frozenset(siblings or texts))
+        return [self._pattern(text, search) for text in texts]
+
+    def _pattern(self, text: str, search: "_Search") -> Pattern:
+        score, origin = search.best(text)
+        given = any(_holds(argument, text) for argument in self._program.arguments)
+        if given and score < 100:
+            return Pattern(text, None, given=True)
+        return Pattern(
+            text, origin if score >= _LINKED or (score > 0 and not text.isdigit() and search.is_short_list) else None
+        )
+
+    def of(self, path: str) -> Literals:
+        if path not in self._literals:
+            self._literals[path] = Literals(self._program.files[path])
+        return self._literals[path]
+
+    def candidates(self, text: str) -> Iterator[tuple[str, Literal]]:
+        word = max(re.findall(r"\w+", text), key=len, default=text)
+        for path, file in list(self._program.files.items()):
+            if word in file.source.text:
+                yield from ((path, literal) for literal in self.of(path).find(text))
+        for path in list(self._program.config_files):
+            if path not in self._configs:
+                self._configs[path] = None
+                with suppress(UnreadableError):
+                    self._configs[path] = read_source(path)
+            if (source := self._configs[path]) and word in source.text:
+                yield from ((path, literal) for literal in find_in_config(source, text))
+
+    def statement_lines(self, place: Location) -> range:
+        statement = self._program.files[place.path].statement_at(place.span.line)
+        if statement is None or hasattr(statement, "body"):
+            return range(place.span.line, place.span.line + 1)
+        return range(statement.lineno, (statement.end_lineno or 0) + 1)
+
+
+def _holds(argument: str, text: str) -> bool:
+    return text in (argument, argument.partition("=")[2]) or is_piece(text, re.sub(r"[\[\]\"'=]", ",", argument))
+
+
+class _Search:
+    def __init__(
+        self, origins: Origins, stack: list[Location], path: str, spans: list[Span], siblings: frozenset[str]
+    ) -> None:
+        self._origins = origins
+        self._path = path
+        self._spans = spans
+        self._siblings = siblings
+        self.is_short_list = len(siblings) <= 12
+        self._callers = [(place.path, origins.statement_lines(place)) for place in stack[1:]]
+        self._paths = list(dict.fromkeys([path, *(place.path for place in stack)]))
+        self._hops = self._hops_to_site()
+
+    def _hops_to_site(self) -> dict[str, int]:
+        """How many assignments, calls or loops lie between each name and the site."""
+        frontier = {name for span in self._spans for name in self._origins.of(self._path).names_in(span)}
+        hops: dict[str, int] = {}
+        for distance in range(_MOST_HOPS):
+            hops.update(dict.fromkeys(frontier, distance))
+            frontier = {
+                fed for name in frontier for path in self._paths for fed in self._origins.of(path).feeds.get(name, ())
+            }
+            frontier -= hops.keys()
+        return hops
+
+    def best(self, text: str) -> tuple[float, Location | None]:
+        scored = [(self._score(path, literal), path, literal) for path, literal in self._origins.candidates(text)]
+        if max((score for score, *_ in scored), default=0) < 2 * _LINKED:
+            templates = [(path, found) for path in self._paths for found in self._origins.of(path).find_templates(text)]
+            scored += [
+                (score - 1, path, found) for path, found in templates if (score := self._score(path, found)) >= _LINKED
+            ]
+        if not scored:
+            return 0, None
+        score, path, literal = max(scored, key=lambda entry: entry[0])
+        if literal.hole and literal.hole != text and not literal.hole.isdigit():
+            # In `f"{part}."` the list of parts is where a mistake is made.
+            inner_score, inner = self.best(literal.hole)
+            if inner_score >= _LINKED:
+                return inner_score, inner
+        return score, Location(path, literal.span)
+
+    def _score(self, path: str, literal: Literal) -> float:
+        line = literal.span.line
+        if path == self._path and any(span.contains(literal.span) for span in self._spans):
+            return 200
+        hops = min((self._hops[label] for label in literal.labels if label in self._hops), default=None)
+        in_caller = any(path == caller and line in lines for caller, lines in self._callers)
+        if not literal.labels and not in_caller:
+            return 0
+        score: float = 1 + 25 * in_caller
+        if hops is not None:
+            score += 45 - 4 * hops
+            # A config file that was read overrides the default in the code.
+            score += 18 * (not path.endswith((".py", ".ipynb")))
+        if len(literal.siblings) > 1:
+            score += 22 if literal.siblings == self._siblings else 6 if literal.siblings <= self._siblings else -8
+        score -= 15 * ("choices" in literal.labels)
+        if path == self._path and self._spans:
+            above = self._spans[0].line - line
+            score += 2 + (1 / (2 + above) if above >= 0 else 0)
+        return score + (path in self._paths)

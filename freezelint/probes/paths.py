@@ -1,0 +1,135 @@
+"""Records whether each step of an attribute or index path finds something."""
+
+from typing import Any
+
+from torch import nn
+
+from freezelint.names.tree import leaf_of
+from freezelint.probes.snapshot import describe, is_model, own_tensors, walk
+from freezelint.probes.witness import Witness
+from freezelint.sites import PathSite
+from freezelint.trace import PathUse
+
+_MOST_LISTED = 200
+
+
+class Paths:
+    def __init__(self, witness: Witness) -> None:
+        self._witness = witness
+        self._owners: dict[tuple[int, int], Any] = {}
+        self._models: dict[int, str] = {}
+        self._pending: dict[int, PathUse] = {}
+
+    def before(self, number: int, index: int, owner: Any) -> None:
+        self._owners[number, index] = owner
+        if index == 0:
+            self._models.pop(number, None)
+        if is_model(owner):
+            self._models.setdefault(number, describe(owner))
+
+    def attribute(self, number: int, path: str, site: PathSite, index: int, name: Any) -> None:
+        """Writes down a miss before the step is taken; `after` strikes it out if the step succeeds."""
+        owner = self._owners.pop((number, index), None)
+        if doubt := self._witness.certainty.of_value(owner) or self._witness.certainty.of_value(name):
+            self._witness.stall(path, site, doubt)
+        elif is_model(owner) and isinstance(name, str) and not _plainly_has(owner, name):
+            use = self._miss(number, path, site, index, owner, name, AttributeError(name))
+            use.available = [*_own_names(owner)][:_MOST_LISTED]
+            use.elsewhere = [found for found, _ in walk(owner) if leaf_of(found) == name][:3]
+            self._pending[number] = use
+
+    def item(self, number: int, path: str, site: PathSite, index: int, key: Any) -> None:
+        owner = self._owners.pop((number, index), None)
+        parts = (key.start, key.stop) if isinstance(key, slice) else (key,)
+        if doubt := next(filter(None, map(self._witness.certainty.of_value, (owner, *parts))), None):
+            return self._witness.stall(path, site, doubt)
+        holds_modules = isinstance(owner, list | tuple) and bool(owner) and is_model(owner[0])
+        if not is_model(owner) and not holds_modules:
+            return None
+        if isinstance(owner, nn.ModuleDict | nn.ParameterDict):
+            if isinstance(key, str) and key not in owner:
+                self._pending[number] = self._miss(number, path, site, index, owner, key, KeyError(key))
+                self._pending[number].available = list(owner)[:_MOST_LISTED]
+        elif not hasattr(type(owner), "__getitem__"):
+            self._miss(number, path, site, index, owner, f"[{_shown(key)}]", TypeError())
+        elif hasattr(type(owner), "__len__") and _is_past_the_end(key, len(owner)):
+            use = self._miss(number, path, site, index, owner, f"[{_shown(key)}]", IndexError())
+            use.available = [str(len(owner))]
+            if isinstance(key, slice):
+                use.handled = False
+                self._models[number] = ""
+            else:
+                self._pending[number] = use
+        return None
+
+    def after(self, number: int, path: str, site: PathSite, index: int, value: Any) -> None:
+        if survived := self._pending.pop(number, None):
+            if survived.failed_step == index and survived in self._witness.trace.paths:
+                self._witness.trace.paths.remove(survived)
+        if index < len(site.steps) - 1 or self._models.get(number) == "":
+            return None
+        if doubt := self._witness.certainty.of_value(value):
+            return self._witness.stall(path, site, doubt)
+        parts = value if isinstance(value, list | tuple) else [value]
+        models = [part for part in parts if is_model(part)]
+        tensors = sum(1 for model in models for _ in model.parameters()) + sum(
+            isinstance(part, nn.Parameter) for part in parts
+        )
+        if models or tensors or number in self._models:
+            self._record(site, PathUse(path, site.key, self._models.get(number) or describe(parts[0]), tensors))
+        else:
+            self._witness.dismiss(path, site)
+        return None
+
+    def _miss(
+        self, number: int, path: str, site: PathSite, index: int, owner: Any, missing: str, error: Exception
+    ) -> PathUse:
+        certainty = self._witness.certainty
+        whole = isinstance(owner, nn.Sequential | nn.ModuleList | nn.ModuleDict)
+        doubt = (certainty.of_model(owner, whole) if is_model(owner) else None) or certainty.of_route()
+        use = PathUse(
+            path,
+            site.key,
+            self._models.get(number, type(owner).__name__),
+            0,
+            index,
+            missing,
+            describe(owner) if is_model(owner) else "the list",
+        )
+        use.handled, use.doubt = self._witness.program.handles(error), doubt
+        self._witness.reach(path, site)
+        self._witness.trace.paths.append(use)
+        return use
+
+    def _record(self, site: PathSite, use: PathUse) -> None:
+        self._witness.reach(use.path, site)
+        if use not in self._witness.trace.paths:
+            self._witness.trace.paths.append(use)
+            self._witness.progress += 1
+
+
+def _plainly_has(model: Any, name: str) -> bool:
+    """Without running a property or `__getattr__` a second time."""
+    state = vars(model)
+    stores = (state, state.get("_modules", ()), state.get("_parameters", ()), state.get("_buffers", ()))
+    return any(name in store for store in stores) or hasattr(type(model), name)
+
+
+def _own_names(model: Any) -> list[str]:
+    return [*vars(model).get("_modules", ()), *(name for name, _, _ in own_tensors("", model))]
+
+
+def _is_past_the_end(key: Any, length: int) -> bool:
+    if isinstance(key, slice):
+        # `layers[:0]` and `layers[len(layers) - 0:]` mean "none" on purpose.
+        starts_late = isinstance(key.start, int) and (
+            key.start > length or (key.start == length and key.stop is not None and key.stop != key.start)
+        )
+        return starts_late and key.step is None
+    return isinstance(key, int) and not -length <= key < length
+
+
+def _shown(key: Any) -> str:
+    if isinstance(key, slice):
+        return ":".join("" if part is None else str(part) for part in (key.start, key.stop))
+    return repr(key)

@@ -1,0 +1,176 @@
+"""The project's own code as it runs: which files are loaded, their syntax trees, and their frames on the stack."""
+
+import ast
+import sys
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from types import FrameType
+from typing import Any
+
+from freezelint.locations import Location, Span
+from freezelint.source import Source
+
+MISSING = object()
+_BROAD = (Exception, BaseException)
+_ENTRY_FUNCTIONS = ("main", "run", "train", "fit", "cli", "launch", "worker", "objective")
+
+
+def parse(source: Source) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(source.text, source.path)
+
+
+class File:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        """As written: instrumenting works on a tree of its own."""
+        return parse(self.source)
+
+    @cached_property
+    def nodes(self) -> list[ast.AST]:
+        return list(ast.walk(self.tree))
+
+    @cached_property
+    def parent(self) -> dict[ast.AST, ast.AST]:
+        return {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
+
+    @cached_property
+    def statements(self) -> dict[tuple[int, int], ast.stmt]:
+        return {(node.lineno, node.col_offset): node for node in self.nodes if isinstance(node, ast.stmt)}
+
+    @cached_property
+    def tries(self) -> list[ast.Try]:
+        return [node for node in self.nodes if isinstance(node, ast.Try)] if "except" in self.source.text else []
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self.parent:
+            node = self.parent[node]
+            yield node
+
+    def statement_at(self, line: int) -> ast.stmt | None:
+        """The innermost statement that covers a line."""
+        covering = [node for node in self.statements.values() if node.lineno <= line <= (node.end_lineno or 0)]
+        return max(covering, key=lambda node: node.lineno, default=None)
+
+    def span(self, node: Any) -> Span:
+        return Span(
+            node.lineno,
+            self._column(node.lineno, node.col_offset),
+            node.end_lineno,
+            self._column(node.end_lineno, node.end_col_offset),
+        )
+
+    def _column(self, line: int, offset: int) -> int:
+        text = self.source.line(line)
+        return offset + 1 if text.isascii() else len(text.encode()[:offset].decode(errors="ignore")) + 1
+
+
+class Program:
+    def __init__(self, arguments: list[str]) -> None:
+        self.arguments = arguments
+        self.files: dict[str, File] = {}
+        self.config_files: dict[str, None] = {}
+
+    def frames(self) -> Iterator[FrameType]:
+        """The project's frames, innermost first."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None:
+            if frame.f_code.co_filename in self.files:
+                yield frame
+            frame = frame.f_back
+
+    def stack(self) -> list[Location]:
+        return [Location.of_line(frame.f_code.co_filename, frame.f_lineno) for frame in self.frames()]
+
+    def here(self) -> Location | None:
+        frame = next(self.frames(), None)
+        return Location.of_line(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+    def handles(self, error: BaseException, line_of_first: int | None = None) -> bool:
+        """Whether the program expects this error: a handler around it goes on with something else."""
+        for depth, frame in enumerate(self.frames()):
+            file = self.files[frame.f_code.co_filename]
+            line = line_of_first if depth == 0 and line_of_first else frame.f_lineno
+            for attempt in reversed(file.tries):
+                if attempt.lineno < line <= (attempt.body[-1].end_lineno or 0) and _is_in_code(file, attempt, frame):
+                    handler = next((found for found in attempt.handlers if _catches(found, error, frame)), None)
+                    if handler and not _gives_up(handler) and not _guards_everything(attempt, handler, frame):
+                        return True
+            if _is_suppressed(file, line, error, frame):
+                return True
+        return False
+
+
+def peek(node: ast.AST, frame: FrameType) -> Any:
+    """The value of a name or a chain of attributes, or MISSING. Calls nothing."""
+    if isinstance(node, ast.Name):
+        scope = next((found for found in (frame.f_locals, frame.f_globals, frame.f_builtins) if node.id in found), None)
+        return MISSING if scope is None else scope[node.id]
+    if isinstance(node, ast.Tuple):
+        return tuple(peek(element, frame) for element in node.elts)
+    if isinstance(node, ast.Attribute) and (owner := peek(node.value, frame)) is not MISSING:
+        try:
+            return MISSING if isinstance(getattr(type(owner), node.attr, None), property) else getattr(owner, node.attr)
+        except Exception:
+            return MISSING
+    return MISSING
+
+
+def called_name(call: ast.Call) -> str:
+    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+
+
+def _is_in_code(file: File, node: ast.AST, frame: FrameType) -> bool:
+    """A `try` around a `def` does not guard the function's body."""
+    scopes = (outer for outer in file.ancestors(node) if isinstance(outer, ast.FunctionDef | ast.AsyncFunctionDef))
+    name = getattr(next(scopes, None), "name", "<module>")
+    return frame.f_code.co_name == name or frame.f_code.co_name.endswith(("comp>", "genexpr>"))
+
+
+def _is_instance(error: BaseException, caught: Any) -> bool:
+    kinds = caught if isinstance(caught, tuple) else (caught,)
+    return any(isinstance(kind, type) and isinstance(error, kind) for kind in kinds)
+
+
+def _catches(handler: ast.ExceptHandler, error: BaseException, frame: FrameType) -> bool:
+    return handler.type is None or _is_instance(error, peek(handler.type, frame))
+
+
+def _is_suppressed(file: File, line: int, error: BaseException, frame: FrameType) -> bool:
+    if "suppress(" not in file.source.text:
+        return False
+    blocks = [
+        node for node in file.nodes if isinstance(node, ast.With) and node.lineno < line <= (node.end_lineno or 0)
+    ]
+    calls = [item.context_expr for block in blocks for item in block.items if isinstance(item.context_expr, ast.Call)]
+    return any(
+        _is_instance(error, peek(kind, frame))
+        for call in calls
+        if called_name(call) == "suppress"
+        for kind in call.args
+    )
+
+
+def _gives_up(handler: ast.ExceptHandler) -> bool:
+    last = handler.body[-1]
+    exits = (
+        isinstance(last, ast.Expr)
+        and isinstance(last.value, ast.Call)
+        and called_name(last.value) in ("exit", "_exit", "quit")
+    )
+    return exits or isinstance(last, ast.Raise)
+
+
+def _guards_everything(attempt: ast.Try, handler: ast.ExceptHandler, frame: FrameType) -> bool:
+    """`try: main()` with a handler for anything is a last resort, not an expectation."""
+    if handler.type is not None and peek(handler.type, frame) not in (*_BROAD, RuntimeError):
+        return False
+    calls = [
+        called_name(node) for statement in attempt.body for node in ast.walk(statement) if isinstance(node, ast.Call)
+    ]
+    return len(attempt.body) > 8 or any(word in name.lower().split("_") for name in calls for word in _ENTRY_FUNCTIONS)

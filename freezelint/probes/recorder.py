@@ -1,0 +1,131 @@
+"""The object that taps call. Each method hands its value back unchanged."""
+
+import builtins
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from freezelint.catalogue import consumers
+from freezelint.probes.adapters import Adapters, watch_injection
+from freezelint.probes.calls import listed_arguments, record_call
+from freezelint.probes.imports import after_import
+from freezelint.probes.paths import Paths
+from freezelint.probes.selections import Selections
+from freezelint.probes.taps import RECORDER
+from freezelint.probes.witness import Witness
+from freezelint.sites import NameSource, NameTest, Site
+
+
+class Recorder:
+    slice_of = slice
+
+    def __init__(self, witness: Witness) -> None:
+        self.witness = witness
+        self.enrolled: list[tuple[str, Any]] = []
+        self.adapters = Adapters(witness)
+        self._selections = Selections(witness)
+        self._paths = Paths(witness)
+        self._assigned: dict[int, Any] = {}
+
+    def install(self) -> None:
+        setattr(builtins, RECORDER, self)
+        meet = functools.partial(self.observe, self.adapters.meet)
+        after_import("peft.tuners.tuners_utils", lambda tuners: watch_injection(tuners, meet))
+
+    def enrol(self, path: str, site: Site | NameSource) -> int:
+        self.enrolled.append((path, site))
+        return len(self.enrolled) - 1
+
+    def observe(self, probe: Callable[..., None], *arguments: Any) -> None:
+        """Runs a probe. Each mode decides what a fault in one means."""
+        probe(*arguments)
+
+    def invoke(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return callee(*args, **kwargs)
+
+    def source(self, number: int, method: Any) -> Any:
+        path, source = self.enrolled[number]
+
+        def offer(*args: Any, **kwargs: Any) -> Any:
+            result = self.invoke(method, args, kwargs)
+            self.observe(self._selections.offered, path, source, method, result, lambda: method(*args, **kwargs))
+            if self.witness.certainty.of_value(method):
+                self._selections.note_unanswered(path, source, self.tests_of(path, source))
+            return result
+
+        return offer
+
+    def tests_of(self, path: str, source: NameSource) -> list[NameTest]:
+        return [
+            site
+            for at, site in self.enrolled
+            if at == path and isinstance(site, NameTest) and source.span in site.sources
+        ]
+
+    def pattern(self, number: int, value: Any) -> Any:
+        self.observe(self._selections.pattern, number, *self.enrolled[number], value)
+        return value
+
+    def pool(self, number: int, value: Any) -> Any:
+        self.observe(self._selections.pool, number, *self.enrolled[number], value)
+        return value
+
+    def subject(self, number: int, value: Any) -> Any:
+        self.observe(self._selections.subject, number, *self.enrolled[number], value)
+        return value
+
+    def flags(self, number: int, value: Any) -> Any:
+        self.observe(self._selections.flags, number, value)
+        return value
+
+    def before_item(self, number: int, index: int, owner: Any) -> Any:
+        self.observe(self._paths.before, number, index, owner)
+        return owner
+
+    def before_attribute(self, number: int, index: int, owner: Any, name: str) -> Any:
+        owner = self.before_item(number, index, owner)
+        self.attribute_name(number, index, name)
+        return owner
+
+    def attribute_name(self, number: int, index: int, name: Any) -> Any:
+        self.observe(self._paths.attribute, number, *self.enrolled[number], index, name)
+        return name
+
+    def item(self, number: int, index: int, key: Any) -> Any:
+        self.observe(self._paths.item, number, *self.enrolled[number], index, key)
+        return key
+
+    def after_step(self, number: int, index: int, value: Any) -> Any:
+        self.observe(self._paths.after, number, *self.enrolled[number], index, value)
+        return value
+
+    def callee(self, number: int, callee: Any) -> Any:
+        path, site = self.enrolled[number]
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            self.observe(record_call, self.witness, path, site, callee, args, kwargs)
+            return self.invoke(callee, args, kwargs)
+
+        def construct(*args: Any, **kwargs: Any) -> Any:
+            config = self.invoke(callee, args, kwargs)
+            self.observe(self._created, path, site, callee, config, args, kwargs)
+            return config
+
+        return call if consumers()[site.consumer].model else construct
+
+    def assigned(self, number: int, value: Any) -> Any:
+        self._assigned[number] = value
+        return value
+
+    def assigned_to(self, number: int, owner: Any) -> Any:
+        self.observe(self.adapters.assigned, *self.enrolled[number], owner, self._assigned.pop(number, None))
+        return owner
+
+    def _created(
+        self, path: str, site: Any, callee: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        if not hasattr(callee, "peft_type") and not self.witness.certainty.of_value(callee):
+            return self.witness.dismiss(path, site)
+        name = self.witness.program.files[path].source.segment(site.callee).rpartition(".")[2]
+        listed = listed_arguments(self.witness, path, site, args, kwargs)
+        return self.adapters.created(path, site, config, callee.__name__ if isinstance(callee, type) else name, listed)

@@ -1,0 +1,203 @@
+"""Records the patterns of name tests and the names that they are applied to. Matching happens afterwards."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass, field
+from typing import Any
+
+from freezelint.locations import Span
+from freezelint.probes.snapshot import is_model
+from freezelint.probes.witness import Witness
+from freezelint.sites import NameSource, NameTest
+from freezelint.trace import Doubt, Use
+
+_VIEWS = {
+    "named_parameters": "parameters",
+    "named_modules": "modules",
+    "named_children": "children",
+    "named_buffers": "buffers",
+    "state_dict": "state",
+}
+MOST_PATTERNS = 2000
+
+
+@dataclass(eq=False)
+class Offer:
+    """The names that one call gave."""
+
+    tree: int = -1
+    names: str | list[str] = ""
+    doubt: Doubt | None = None
+    is_model: bool = True
+    turn: int = 0
+
+
+@dataclass
+class _Open:
+    use: Use | None
+    seen: set[str] = field(default_factory=set)
+
+
+def strings_in(value: Any) -> list[Any] | None:
+    """The entries of a collection that can be read without using it up. None for anything else."""
+    if isinstance(value, AbstractSet):
+        return sorted(value, key=str)
+    return list(value) if isinstance(value, Sequence | Mapping) and not isinstance(value, str | bytes) else None
+
+
+class Selections:
+    def __init__(self, witness: Witness) -> None:
+        self._witness = witness
+        self._current: dict[tuple[str, Span], Offer] = {}
+        self._last_parameters: Offer | None = None
+        self._offers: dict[tuple[Any, ...], Offer] = {}
+        self._turn = 0
+        self._pools: dict[int, tuple[Any, ...]] = {}
+        self._open: dict[tuple[int, Offer, tuple[Any, ...]], _Open] = {}
+        self._latest: dict[int, tuple[Offer, Any, _Open, int]] = {}
+        self._distinct: set[tuple[int, str]] = set()
+        self._tested: dict[tuple[int, Offer], list[Any]] = {}
+
+    def offered(self, path: str, source: NameSource, method: Any, result: Any, again: Callable[[], Any]) -> None:
+        """`again` repeats the call, so that the program's own iterator stays untouched."""
+        model = getattr(method, "__self__", None)
+        if doubt := self._witness.certainty.of_value(method):
+            offer = Offer(doubt=doubt)
+        elif is_model(model):
+            names = list(result) if isinstance(result, Mapping) else [name for name, _ in again()]
+            offer = self._offer(source, model, names)
+        else:
+            offer = Offer(is_model=False)
+        self._turn += 1
+        offer.turn = self._turn
+        self._current[path, source.span] = offer
+        if source.method == "named_parameters":
+            self._last_parameters = offer
+
+    def _offer(self, source: NameSource, model: Any, names: list[str]) -> Offer:
+        doubt = self._witness.certainty.of_model(model)
+        # An inner loop offers the same few names for hundreds of layers.
+        key = (source.method, type(model), tuple(names), doubt, id(model) if len(names) > 16 else 0)
+        if key not in self._offers:
+            tree = self._witness.tree_of(model)
+            view = _VIEWS[source.method]
+            self._offers[key] = Offer(
+                tree, view if self._witness.trace.trees[tree].names(view) == names else names, doubt
+            )
+        return self._offers[key]
+
+    def pool(self, number: int, path: str, site: NameTest, value: Any) -> None:
+        entries = list(value) if isinstance(value, str) else strings_in(value)
+        self._pools[number] = tuple(entry for entry in entries or () if isinstance(entry, str))[:MOST_PATTERNS]
+        if isinstance(value, str):
+            self._pools[number] = (None, value)
+        if entries == []:
+            self._empty(path, site)
+
+    def pattern(self, number: int, path: str, site: NameTest, value: Any) -> None:
+        offer = self._offer_for(path, site)
+        latest = self._latest.get(number)
+        if offer is None or (latest and latest[0] is offer and latest[1] is value and latest[3] == self._turn):
+            return None
+        if not offer.is_model:
+            return self._witness.dismiss(path, site)
+        dialect, texts, flags = _read(site.dialect, value)
+        if doubt := next(filter(None, map(self._witness.certainty.of_value, [value, *texts])), None):
+            return self._witness.stall(path, site, doubt)
+        texts = [str(text) for text in texts if isinstance(text, str) and text][:MOST_PATTERNS]
+        pool = self._pools.get(number, ())
+        group = tuple(texts) if strings_in(value) is not None else pool
+        opened = self._open.get((number, offer, group))
+        if opened is None:
+            opened = self._open[number, offer, group] = self._begin(path, site, offer, dialect, flags)
+            if group[:1] == (None,) and opened.use:
+                opened.use.options["bare_string"] = group[1]
+        self._latest[number] = (offer, value, opened, self._turn)
+        if not texts and strings_in(value) == []:
+            self._empty(path, site)
+        if pool[:1] == (None,):
+            self._add(number, path, site, offer, opened, [pool[1]], ())
+        elif not opened.seen.issuperset(texts):
+            # Entries of `any(...)` that an earlier one hides still get their verdict.
+            self._add(number, path, site, offer, opened, [*(pool if texts[0] in pool else ()), *texts], group)
+        return None
+
+    def flags(self, number: int, value: Any) -> None:
+        if number in self._latest and (use := self._latest[number][2].use) and isinstance(value, int):
+            use.options["flags"] = int(value)
+
+    def subject(self, number: int, path: str, site: NameTest, value: Any) -> None:
+        offer = self._offer_for(path, site)
+        if offer and offer.tree >= 0 and isinstance(value, str | list):
+            if self._witness.certainty.of_value(value):
+                return
+            self._subjects(number, offer).append(value if isinstance(value, str) else [str(part) for part in value])
+
+    def _subjects(self, number: int, offer: Offer) -> list[Any]:
+        return self._tested.setdefault((number, offer), [])
+
+    def _begin(self, path: str, site: NameTest, offer: Offer, dialect: str, flags: int) -> _Open:
+        self._witness.reach(path, site)
+        if offer.tree < 0:
+            return _Open(None)
+        doubt = offer.doubt or self._witness.certainty.of_route()
+        use = Use(
+            path, site.key, dialect, [], offer.tree, offer.names, options={"flags": flags} if flags else {}, doubt=doubt
+        )
+        self._witness.trace.uses.append(use)
+        return _Open(use)
+
+    def _add(
+        self,
+        number: int,
+        path: str,
+        site: NameTest,
+        offer: Offer,
+        opened: _Open,
+        texts: list[str],
+        group: tuple[Any, ...],
+    ) -> None:
+        new = [text for text in dict.fromkeys(texts) if text and text not in opened.seen]
+        if not new or len(opened.seen) > MOST_PATTERNS:
+            return
+        opened.seen.update(new)
+        patterns = self._witness.origins.locate(new, path, [site.pattern, *filter(None, [site.pool])], group)
+        if not self._distinct.issuperset((number, text) for text in new):
+            self._distinct.update((number, text) for text in new)
+            self._witness.progress += 1
+        if opened.use:
+            opened.use.patterns += patterns
+            if site.steps is None:
+                opened.use.subjects = self._subjects(number, offer)
+        elif offer.doubt:
+            self._witness.stall(path, site, offer.doubt, patterns)
+
+    def _empty(self, path: str, site: NameTest) -> None:
+        if site.purpose == "freeze":
+            self._witness.stall(path, site, Doubt("its list of patterns is empty under these options", "arguments"))
+        else:
+            self._witness.dismiss(path, site)
+
+    def _offer_for(self, path: str, site: NameTest) -> Offer | None:
+        if not site.sources:
+            return self._last_parameters
+        offers = [self._current[path, span] for span in site.sources if (path, span) in self._current]
+        return max(offers, key=lambda offer: offer.turn, default=None)
+
+    def note_unanswered(self, path: str, source: NameSource, sites: list[NameTest]) -> None:
+        """Tests behind an unknown model stall even if the loop over its names never gets to them."""
+        offer = self._current[path, source.span]
+        if offer.tree < 0 and offer.doubt:
+            for site in sites:
+                self._witness.stall(path, site, offer.doubt)
+
+
+def _read(dialect: str, value: Any) -> tuple[str, list[Any], int]:
+    """The dialect, patterns and flags that a value stands for in a test."""
+    if isinstance(value, re.Pattern):
+        return dialect, [value.pattern], value.flags & ~re.UNICODE
+    entries = strings_in(value)
+    if dialect == "member":
+        return ("within", [value], 0) if entries is None else ("equals", entries, 0)
+    return dialect, [value] if entries is None or dialect == "equals" else entries, 0

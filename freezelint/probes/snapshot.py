@@ -1,0 +1,94 @@
+"""Takes the name tree of a live model."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from torch import nn
+
+from freezelint.names.tree import ModuleRow, TensorRow, Tree
+
+_WRAPPED = {
+    "DataParallel": "module",
+    "DistributedDataParallel": "module",
+    "OptimizedModule": "_orig_mod",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+}
+_NORM_CLASS = re.compile(r"Norm([123]d|Act2d|Act|Fp32|2dFp32|Gated|32)?$")
+
+
+def is_model(value: object) -> bool:
+    return issubclass(type(value), nn.Module)
+
+
+@cache
+def kind_of(cls: type) -> str:
+    names = [base.__name__ for base in cls.__mro__]
+    if any(_NORM_CLASS.search(name) for name in names) or "_NormBase" in names:
+        return "norm"
+    if "Embedding" in names or "EmbeddingBag" in names:
+        return "embedding"
+    if "Linear" in names or "Conv1D" in names:
+        return "linear"
+    return "conv" if "_ConvNd" in names else ""
+
+
+def walk(model: Any) -> Iterator[tuple[str, Any]]:
+    """As `named_modules(remove_duplicate=False)`, but safe against a module that holds its own ancestor."""
+    pending: list[tuple[str, Any, tuple[int, ...]]] = [("", model, ())]
+    while pending:
+        name, module, above = pending.pop()
+        yield name, module
+        above = (*above, id(module))
+        for key, child in reversed(vars(module).get("_modules", {}).items()):
+            if is_model(child) and id(child) not in above:
+                pending.append((f"{name}.{key}" if name else key, child, above))
+
+
+def own_tensors(name: str, module: Any) -> Iterator[tuple[str, str, Any]]:
+    """The full name, kind and value of each parameter and buffer that a module holds itself."""
+    state = vars(module)
+    prefix = name + "." if name else ""
+    for key, tensor in state.get("_parameters", {}).items():
+        if tensor is not None:
+            yield prefix + key, "parameter", tensor
+    for key, tensor in state.get("_buffers", {}).items():
+        if tensor is not None:
+            yield prefix + key, "transient" if key in state["_non_persistent_buffers_set"] else "buffer", tensor
+
+
+def unwrapped(model: Any) -> Any:
+    """What a wrapper for devices, compilation or adapters holds, or None."""
+    children = vars(model).get("_modules", {})
+    names = [base.__name__ for base in type(model).__mro__]
+    if "PeftModel" in names:
+        return children.get("base_model")
+    if "BaseTuner" in names:
+        return children.get("model")
+    return next((children.get(_WRAPPED[name]) for name in names if name in _WRAPPED), None)
+
+
+def describe(model: Any) -> str:
+    inner = unwrapped(model)
+    if inner is None:
+        return type(model).__name__
+    is_tuner = any(base.__name__ == "BaseTuner" for base in type(model).__mro__)
+    return describe(inner) if is_tuner else f"{type(model).__name__}({describe(inner)})"
+
+
+class Identities(dict[int, int]):
+    """Small numbers for live objects. It holds no reference, since torch refuses to swap a tensor that has one."""
+
+    def of(self, value: object) -> int:
+        return self.setdefault(id(value), len(self))
+
+
+def take_tree(model: Any, identities: Identities) -> Tree:
+    modules, tensors = [], []
+    for name, module in walk(model):
+        modules.append(ModuleRow(name, type(module).__name__, kind_of(type(module)), identities.of(module)))
+        for full_name, kind, tensor in own_tensors(name, module):
+            size, dimensions = (0, 0) if nn.parameter.is_lazy(tensor) else (tensor.numel(), tensor.dim())
+            tensors.append(TensorRow(full_name, kind, identities.of(tensor), size, dimensions))
+    return Tree(describe(model), modules, tensors)

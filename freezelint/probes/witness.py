@@ -1,0 +1,93 @@
+"""What all probes share: the trace, the program, and what is known of how certain a model is."""
+
+import sys
+from typing import Any
+
+from freezelint.locations import Location
+from freezelint.probes.origins import Origins
+from freezelint.probes.program import Program
+from freezelint.probes.snapshot import Identities, take_tree, unwrapped
+from freezelint.sites import Site
+from freezelint.trace import Doubt, Pattern, Stall, Trace, site_id
+
+
+class Certainty:
+    """In a real run everything is certain. A rehearsal overrides these."""
+
+    def of_value(self, value: object) -> Doubt | None:
+        """Why a value is not the one that a real run would have."""
+        return None
+
+    def of_model(self, model: Any, whole: bool = True) -> Doubt | None:
+        """Why a model's names may differ from a real run's. Without `whole`, only its own attributes count."""
+        return None
+
+    def of_route(self) -> Doubt | None:
+        """Why a real run may not get to the current line."""
+        return None
+
+    def provenance(self, model: Any) -> tuple[Location | None, str]:
+        return None, ""
+
+    def hinted(self, path: str, site: Site, value: Any) -> Any:
+        """The model that a hint puts in place of an unknown one."""
+        return value
+
+
+class Witness:
+    def __init__(self, program: Program, certainty: Certainty) -> None:
+        self.program = program
+        self.certainty = certainty
+        self.trace = Trace()
+        self.origins = Origins(program)
+        self.identities = Identities()
+        self.progress = 0
+        """Counts what was new, so that a rehearsal can tell a sweep from a training loop."""
+        self.reached: set[str] = set()
+        self._trees_by_model: dict[int, int] = {}
+        self._stalls: dict[str, Stall] = {}
+
+    def tree_of(self, model: Any) -> int:
+        tree = take_tree(model, self.identities)
+        known = self._trees_by_model.get(id(model))
+        if known is not None and (self.trace.trees[known].modules, self.trace.trees[known].tensors) == (
+            tree.modules,
+            tree.tensors,
+        ):
+            return known
+        core = model
+        while (inner := unwrapped(core)) is not None:
+            core = inner
+        tree.built_at, tree.built_from = self.certainty.provenance(core)
+        tree.shipped = self._shipped(core)
+        self.trace.trees.append(tree)
+        self._trees_by_model[id(model)] = len(self.trace.trees) - 1
+        return len(self.trace.trees) - 1
+
+    def reach(self, path: str, site: Site) -> None:
+        self.reached.add(site_id(path, site.key))
+
+    def stall(
+        self, path: str, site: Site, doubt: Doubt, patterns: list[Pattern] | None = None, argument: str = ""
+    ) -> None:
+        self.reach(path, site)
+        key = f"{site_id(path, site.key)} {argument}"
+        if key not in self._stalls:
+            self._stalls[key] = Stall(path, site.key, doubt, argument=argument)
+            self.trace.stalls.append(self._stalls[key])
+        known = self._stalls[key].patterns
+        known += [pattern for pattern in patterns or () if pattern not in known]
+
+    def dismiss(self, path: str, site: Site) -> None:
+        self.reach(path, site)
+        if site_id(path, site.key) not in self.trace.dismissed:
+            self.trace.dismissed.append(site_id(path, site.key))
+
+    def _shipped(self, model: Any) -> list[str]:
+        shipped = []
+        for name in ("no_weight_decay", "no_weight_decay_keywords"):
+            method = getattr(type(model), name, None)
+            module = sys.modules.get(getattr(method, "__module__", ""))
+            if module and module.__name__.startswith("timm.") and module.__file__ not in self.program.files:
+                shipped += sorted(getattr(model, name)())
+        return shipped

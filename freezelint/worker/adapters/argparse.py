@@ -1,0 +1,72 @@
+"""argparse, and `HfArgumentParser` on top of it: required options become stand-ins, and variants change defaults."""
+
+import argparse
+import functools
+from typing import Any, NoReturn
+
+from freezelint.worker.options import Option
+from freezelint.worker.stage import Stage
+
+_FLAGS = (argparse._StoreConstAction, argparse.BooleanOptionalAction, argparse._CountAction)
+
+
+def install(stage: Stage) -> None:
+    parser = argparse.ArgumentParser
+    inner = "_parse_known_args2" if hasattr(parser, "_parse_known_args2") else "parse_known_args"
+    parse = getattr(parser, inner)
+
+    @functools.wraps(parse)
+    def parse_known_args(self: Any, args: Any = None, namespace: Any = None, *more: Any, **options: Any) -> Any:
+        if type(self).__module__.startswith(("jsonargparse", "lightning", "pytorch_lightning", "fire")):
+            return parse(self, args, namespace, *more, **options)
+        required = [action for action in self._actions if action.required]
+        for holder in (*required, *self._mutually_exclusive_groups):
+            holder.required = False
+        try:
+            result, rest = parse(self, args, namespace, *more, **options)
+        finally:
+            for action in required:
+                action.required = True
+        _settle(stage, self, result)
+        return result, rest
+
+    def error(self: Any, message: str) -> NoReturn:
+        raise SystemExit(message)
+
+    setattr(parser, inner, parse_known_args)
+    parser.error = error  # type: ignore[method-assign]
+
+
+def _settle(stage: Stage, parser: Any, namespace: Any) -> None:
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            _enter_command(stage, action, namespace)
+        elif hasattr(namespace, action.dest):
+            value = getattr(namespace, action.dest)
+            flag = max(action.option_strings, key=len, default="")
+            if isinstance(action, _FLAGS):
+                switches = [
+                    other
+                    for other in parser._actions
+                    if other.dest == action.dest and getattr(other, "const", value) != value
+                ]
+                spelling = (
+                    max(switches[0].option_strings, key=len) if switches else action.option_strings[-1 if value else 0]
+                )
+            else:
+                spelling = f"{flag} {{}}".strip() if flag else f"{{}} (as {action.dest})"
+            choices = [choice for choice in action.choices or () if isinstance(choice, str | int | float)]
+            is_missing = action.required and value is action.default and action.nargs not in ("*", "...")
+            settled = stage.options.settle(Option(action.dest, value, spelling, choices, is_missing))
+            is_list = action.nargs in ("+", "*") and isinstance(settled, str | int) and settled is not value
+            setattr(namespace, action.dest, [settled] if is_list else settled)
+
+
+def _enter_command(stage: Stage, action: Any, namespace: Any) -> None:
+    """With no sub-command given, the one that trains is taken; the others are variants."""
+    if not action.choices or any(argument in action.choices for argument in stage.program.arguments):
+        return
+    names = sorted(action.choices, key=lambda name: not any(word in name for word in ("train", "tune", "fit")))
+    key = "command" if action.dest is argparse.SUPPRESS else action.dest
+    name = stage.options.settle(Option(key, names[0], "{}", names))
+    vars(namespace).update(vars(action.choices[name].parse_known_args([])[0]), **{key: name})

@@ -1,0 +1,123 @@
+"""Checkpoints: a save keeps keys and shapes for a later load, and a load never reads a weight or an arbitrary pickle."""
+
+import copy
+import functools
+import json
+import os
+import struct
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from freezelint.probes.imports import after_import
+from freezelint.trace import Doubt
+from freezelint.worker.failures import describe
+from freezelint.worker.stage import Stage, UnknownError
+from freezelint.worker.standin import StandIn, data, doubt_of
+
+_TICKET = b"freezelint-save "
+_MOST_HEADER_BYTES = 100 * 2**20
+
+
+class UnknownWeights(OrderedDict[str, Any]):
+    """What a library gets in place of a download."""
+
+
+class _Saves:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._kept: list[Any] = []
+        self._load = torch.load
+
+    def save(self, obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
+        self._kept.append(copy.deepcopy(obj) if isinstance(obj, nn.Module) else _shallow_copy(obj))
+        ticket = _TICKET + b"%d\n" % (len(self._kept) - 1)
+        if hasattr(type(f), "write"):
+            f.write(ticket)
+        else:
+            with open(f, "wb") as file:
+                file.write(ticket)
+
+    def load(self, f: Any, *args: Any, **kwargs: Any) -> Any:
+        if doubt := doubt_of(f):
+            raise UnknownError(doubt)
+        if hasattr(type(f), "read"):
+            return self._read(f, getattr(f, "name", None))
+        with open(f, "rb") as file:
+            return self._read(file, file.name)
+
+    def _read(self, file: Any, path: Any) -> Any:
+        start = file.read(len(_TICKET))
+        if start == _TICKET:
+            kept = self._kept[int(file.readline())]
+            return copy.deepcopy(kept) if isinstance(kept, nn.Module) else _shallow_copy(kept)
+        try:
+            if start[8:9] == b"{" and (length := struct.unpack("<Q", start[:8])[0]) < _MOST_HEADER_BYTES:
+                header = json.loads(start[8:] + file.read(length - len(start) + 8))
+                return {
+                    key: torch.empty(entry["shape"], device="meta")
+                    for key, entry in header.items()
+                    if key != "__metadata__"
+                }
+            file.seek(-len(start), os.SEEK_CUR)
+            return self._load(file, map_location="meta", weights_only=True)
+        except Exception as error:
+            reason = f"{os.path.basename(str(path))} holds more than tensors, and a rehearsal loads no arbitrary pickle"
+            raise UnknownError(
+                Doubt(reason if "Unpickl" in describe(error) else f"{path} cannot be read: {describe(error)}")
+            ) from error
+
+
+def _shallow_copy(value: Any) -> Any:
+    return (
+        type(value)((key, _shallow_copy(entry)) for key, entry in value.items())
+        if type(value) in (dict, OrderedDict)
+        else value
+    )
+
+
+def install(stage: Stage) -> None:
+    saves = _Saves(stage)
+    torch.save = functools.wraps(torch.save)(lambda *args, **kwargs: saves.save(*args, **kwargs))
+    torch.load = functools.wraps(torch.load)(lambda *args, **kwargs: saves.load(*args, **kwargs))
+    nn.Module.load_state_dict = functools.wraps(nn.Module.load_state_dict)(
+        lambda *args, **kwargs: _compare_keys(*args, **kwargs)
+    )
+    torch.optim.Optimizer.load_state_dict = lambda self, state_dict: None
+
+    def patch_safetensors(module: Any) -> None:
+        module.save_file = lambda tensors, filename, *args, **kwargs: saves.save(tensors, filename)
+        module.save_model = lambda model, filename, *args, **kwargs: saves.save(model.state_dict(), filename)
+        module.load_file = lambda filename, *args, **kwargs: saves.load(filename)
+        module.serialize_file = lambda tensors, filename, *args, **kwargs: saves.save({}, filename)
+
+    def patch_torchvision(module: Any) -> None:
+        module.load_state_dict_from_url = lambda *args, **kwargs: UnknownWeights()
+
+    def refuse_pickle(function: Any, *args: Any, **kwargs: Any) -> Any:
+        return StandIn(Doubt(f"{stage.program.here()} loads a pickle, which a rehearsal never does"), False)
+
+    after_import("safetensors.torch", patch_safetensors)
+    after_import("torchvision.models._api", patch_torchvision)
+    stage.replace_calls("torch.serialization.save", lambda function, *args, **kwargs: saves.save(*args, **kwargs))
+    stage.replace_calls(
+        "safetensors.*.save_file", lambda function, tensors, filename, **kwargs: saves.save(tensors, filename)
+    )
+    stage.replace_calls("_pickle.load _pickle.loads pickle.load* joblib.* dill.* cloudpickle.*", refuse_pickle)
+    stage.replace_calls("_pickle.dump pickle.dump", lambda *args, **kwargs: None)
+    stage.replace_calls(
+        "torch.hub.load_state_dict_from_url torch.hub.download_url_to_file torchvision.*.get_state_dict",
+        lambda *args, **kwargs: data("it depends on weights that a rehearsal does not download"),
+    )
+
+
+def _compare_keys(self: Any, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
+    """Loads no value, and reports keys as a real load would."""
+    if not isinstance(state_dict, Mapping) or isinstance(state_dict, UnknownWeights) or any(map(doubt_of, state_dict)):
+        return nn.modules.module._IncompatibleKeys([], [])
+    own = self.state_dict()
+    missing = [key for key in own if key not in state_dict]
+    return nn.modules.module._IncompatibleKeys(missing, [key for key in state_dict if key not in own])

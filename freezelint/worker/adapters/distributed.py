@@ -1,0 +1,75 @@
+"""Distributed training: no rendezvous starts, this process is rank 0 of 1, and wrappers change only names."""
+
+import functools
+from typing import Any
+
+import torch
+import torch.distributed as distributed
+from torch import nn
+
+from freezelint.probes.imports import after_import
+from freezelint.trace import Doubt
+from freezelint.worker.doubts import doubt_model
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import data
+
+
+def install(stage: Stage) -> None:
+    started = []
+
+    def start(*args: Any, **kwargs: Any) -> None:
+        started.append(True)
+
+    def spawn(original: Any, fn: Any, args: Any = (), *others: Any, **kwargs: Any) -> None:
+        fn(0, *args)
+
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise RuntimeError("a rehearsal starts no rendezvous")
+
+    if distributed.is_available():
+        c10d = distributed.distributed_c10d
+        distributed.init_process_group = c10d.init_process_group = functools.wraps(c10d.init_process_group)(
+            lambda *a, **k: start()
+        )
+        distributed.TCPStore = c10d.TCPStore = type("TCPStore", (), {"__init__": refuse})
+    stage.replace_calls("torch.distributed.*.is_initialized", lambda function: bool(started))
+    stage.replace_calls("torch.distributed.*.get_rank", lambda *args, **kwargs: 0)
+    stage.replace_calls("torch.distributed.*.get_world_size", lambda *args, **kwargs: 1)
+    stage.replace_calls("torch.distributed.*.fully_shard", lambda function, module, **kwargs: module)
+    stage.replace_calls("torch.distributed.*.init_process_group deepspeed.*init_distributed", start)
+    stage.replace_calls(
+        "torch.distributed.distributed_c10d.* torch.distributed.device_mesh.* torch.distributed.rpc.* torch.distributed.checkpoint.*",
+        lambda *args, **kwargs: data("it depends on the other processes of a distributed job"),
+    )
+    stage.replace_calls("torch.multiprocessing.spawn.spawn torch.multiprocessing.spawn.start_processes", spawn)
+    stage.replace_calls(
+        "apex.amp.initialize",
+        lambda function, model, optimizers=None, **kwargs: model if optimizers is None else (model, optimizers),
+    )
+    stage.replace_calls(
+        "apex.parallel.DistributedDataParallel",
+        lambda function, module, **kwargs: nn.parallel.DistributedDataParallel(module),
+    )
+    stage.replace_calls("apex.parallel.convert_syncbn_model", lambda function, module, **kwargs: module)
+    nn.parallel.DistributedDataParallel.__init__ = nn.DataParallel.__init__ = _hold_module
+    nn.parallel.DistributedDataParallel.train = nn.Module.train
+    after_import("torch.distributed.fsdp.fully_sharded_data_parallel", functools.partial(_patch_fsdp, stage))
+
+
+def _hold_module(self: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+    nn.Module.__init__(self)
+    self.module = module
+    self.device = torch.device("cpu")
+    self.find_unused_parameters = bool(kwargs.get("find_unused_parameters"))
+
+
+def _patch_fsdp(stage: Stage, module: Any) -> None:
+    def wrap(self: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+        nn.Module.__init__(self)
+        self._fsdp_wrapped_module = module
+        doubt_model(self, Doubt(f"FSDP at {stage.program.here()} renames parameters according to its wrapping policy"))
+
+    fsdp = module.FullyShardedDataParallel
+    fsdp.__init__ = wrap
+    for name in ("named_parameters", "named_buffers", "apply"):
+        setattr(fsdp, name, getattr(nn.Module, name))

@@ -1,0 +1,79 @@
+"""The standard library: processes and threads do not start, and stand-ins pass through built-in functions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from freezelint.trace import Doubt
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import Size, StandIn, doubt_of, guesses
+
+_INERT = """subprocess.* posix.system nt.system os.popen posix.fork posix.kill posix.exec* os.exec* os.spawn* webbrowser.*
+    multiprocessing.context.*.Pool multiprocessing.pool.Pool multiprocessing.context.*.Manager multiprocessing.*Queue
+    multiprocessing.process.BaseProcess.start multiprocessing.process.BaseProcess.join threading.Thread.start
+    threading.Thread.join concurrent.futures.*Executor urllib.request.* requests.* httpx.* _socket.* socket.*
+    smtplib.* signal.signal _signal.signal signal.alarm _signal.alarm atexit.register getpass.getpass
+    huggingface_hub._login.* huggingface_hub.hf_api.* huggingface_hub.repository.* tarfile.* zipfile.* shutil.*_archive
+    shutil.copy shutil.copy2 shutil.copyfile resource.setrlimit PIL.Image.open numpy.*.save numpy.*.savez* numpy.save*"""
+
+
+def install(stage: Stage) -> None:
+    def leave_out(function: Any, *args: Any, **kwargs: Any) -> StandIn:
+        return StandIn(stage.skipped(f"{getattr(function, '__name__', 'a call')}()"), False)
+
+    def sleep(function: Any, seconds: Any) -> None:
+        if not stage.has_trained and not doubt_of(seconds):
+            function(seconds)
+
+    def exit_at_once(function: Any, status: int = 0) -> None:
+        stage.finish(Doubt(f"the script exits at {stage.program.here()}", "arguments"))
+
+    stage.replace_calls(_INERT, leave_out)
+    stage.replace_calls("time.sleep", sleep)
+    stage.replace_calls("posix._exit nt._exit", exit_at_once)
+    stage.replace_calls("builtins.print pprint.pprint", lambda *args, **kwargs: None)
+    stage.replace_calls("builtins.len", _length)
+    stage.replace_calls("builtins.int builtins.round math.ceil math.floor", _integer)
+    stage.replace_calls("builtins.range", _range)
+    stage.replace_calls(
+        "builtins.list builtins.tuple builtins.set builtins.sorted builtins.str builtins.dict", _converted
+    )
+    stage.replace_calls("tqdm.*.tqdm tqdm.*.tqdm_* rich.progress.track tqdm.auto.tqdm", _progress_bar)
+
+
+def _length(function: Any, value: Any) -> Any:
+    entries = value if type(value) in (list, tuple, set, dict) and len(value) <= 64 else ()
+    doubt = doubt_of(value) or next((doubt_of(entry) for entry in entries if type(entry) is StandIn), None)
+    return Size(doubt) if doubt else function(value)
+
+
+def _integer(function: Any, *args: Any) -> Any:
+    doubt = doubt_of(args[0]) if args else None
+    return args[0] if doubt and type(args[0]) is Size else Size(doubt) if doubt else function(*args)
+
+
+class _UnknownRange:
+    def __init__(self, doubt: Doubt) -> None:
+        self._doubt = doubt
+
+    def __iter__(self) -> Iterator[int]:
+        return guesses.once(self._doubt, 0)
+
+    __reversed__ = __iter__
+
+
+def _range(function: Any, *args: Any) -> Any:
+    doubt = next(filter(None, map(doubt_of, args)), None)
+    return _UnknownRange(doubt) if doubt else function(*args)
+
+
+def _converted(function: Any, *args: Any, **kwargs: Any) -> Any:
+    if args and type(args[0]) is _UnknownRange:
+        return StandIn(args[0]._doubt, False)
+    if args and type(args[0]) is Size and function is str:
+        return format(args[0])
+    return args[0] if args and type(args[0]) is StandIn else function(*args, **kwargs)
+
+
+def _progress_bar(function: Any, *args: Any, **kwargs: Any) -> Any:
+    iterable = args[0] if args else kwargs.get("iterable")
+    return iterable if type(iterable) is StandIn else function(iterable, disable=True)

@@ -1,0 +1,46 @@
+"""torchvision and timm: pretrained models are built without their weights."""
+
+import functools
+import sys
+from typing import Any
+
+from freezelint.probes.imports import after_import
+from freezelint.probes.snapshot import is_model
+from freezelint.worker.adapters.hub import config_file
+from freezelint.worker.doubts import BUILT_FROM
+from freezelint.worker.stage import Stage
+
+
+def install(stage: Stage) -> None:
+    after_import("timm.models._builder", _skip_loading)
+    after_import("timm.models._factory", functools.partial(_patch_factory, stage))
+    after_import("timm.models._hub", functools.partial(_patch_hub, stage))
+    stage.replace_calls("timm.models.*.load_pretrained timm.models.*.load_checkpoint", lambda *args, **kwargs: None)
+
+
+def _skip_loading(module: Any) -> None:
+    module.load_pretrained = module.load_custom_pretrained = lambda *args, **kwargs: None
+
+
+def _patch_factory(stage: Stage, module: Any) -> None:
+    module.load_checkpoint = lambda *args, **kwargs: None
+    find_builder = module.model_entrypoint
+
+    def model_entrypoint(name: str, *args: Any, **kwargs: Any) -> Any:
+        def build(**options: Any) -> Any:
+            model = stage.invoke(find_builder(name, *args, **kwargs), (), options)
+            if is_model(model):
+                vars(model).setdefault(BUILT_FROM, f"{name} (timm {sys.modules['timm'].__version__})")
+            return model
+
+        return build
+
+    module.model_entrypoint = model_entrypoint
+
+
+def _patch_hub(stage: Stage, module: Any) -> None:
+    def download_from_hf(model_id: str, filename: str, **kwargs: Any) -> str:
+        name, revision = module.hf_split(model_id)
+        return config_file(stage, name, filename, {"revision": revision})
+
+    module.download_from_hf = download_from_hf

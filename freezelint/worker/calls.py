@@ -1,0 +1,219 @@
+"""Makes the calls of the project's code: replaced by an adapter, skipped for want of real arguments, or for real."""
+
+import functools
+import re
+import sys
+from collections.abc import Iterator
+from types import FunctionType, MethodType
+from typing import Any
+
+import torch
+
+from freezelint.probes.snapshot import is_model
+from freezelint.trace import Doubt
+from freezelint.worker.doubts import BUILT_AT, BUILT_FROM, DOUBT, doubt_model, keeps_names
+from freezelint.worker.failures import Failures
+from freezelint.worker.stage import FORWARD, Replacement, Stage
+from freezelint.worker.standin import Size, StandIn, data, doubt_of, may_be_model, name_of
+
+_BUILDS_MODELS = re.compile(
+    r"torch\.nn\.(modules|parameter)\.|torchvision\.(models|ops)\.|timm\.(models|layers)\.|peft\.|(transformers|diffusers)\.(models|modeling|configuration)|torch\.optim\.|torch\.(\w+\.)*(zeros|ones|empty|randn?|full|eye|arange|linspace)$"
+)
+_SIZES = re.compile(
+    r"class|label|size|dim|feature|chan|width|length|len$|vocab|embed|heads?$|^r$|rank|alpha|tokens$|outputs?$"
+)
+_COUNTS = re.compile(r"layers|depth|blocks|stages|experts")
+_IRRELEVANT = re.compile(
+    r"drop|rate|_ids?$|_idx$|2id|id2|2label|dtype|device|cache|dir$|token$|revision|lr$|eps|decay|beta|momentum|pretrained$|weights$|seed|attn_impl|attention_impl|quantiz|_bit$|load_in|memory|output_|trust|task|from_tf|use_|checkpoint|max_|ignore"
+)
+_UNEXPECTED = re.compile(r"unexpected keyword argument '(\w+)'")
+_KEEPS_STAND_INS = re.compile(
+    r"(argparse|dataclasses|functools|copy|types|collections|itertools|contextlib|importlib|tqdm)\.|builtins\.(setattr|getattr|print|next|dict$|SimpleNamespace|\w+\.(append|extend|add|update|insert|setdefault|format|pop)$)"
+)
+
+
+def qualified_name(function: Any) -> str:
+    if type(function) is StandIn:
+        return name_of(function)
+    if is_model(function) or (is_model(getattr(function, "__self__", None)) and function.__name__ == "forward"):
+        return FORWARD
+    owner = getattr(function, "__self__", None)
+    if not isinstance(function, type) and not hasattr(function, "__qualname__"):
+        return qualified_name(type(function)) + ".__call__"
+    module = getattr(function, "__module__", None) or type(owner).__module__
+    return f"{module}.{function.__qualname__}"
+
+
+class Calls:
+    def __init__(self, stage: Stage, failures: Failures) -> None:
+        self._stage = stage
+        self._failures = failures
+        self._files = stage.program.files
+        self._replacement = functools.cache(stage.replacement_for)
+
+    def callee(self, function: Any) -> Any:
+        code = getattr(function, "__code__", None) if type(function) in (FunctionType, MethodType) else None
+        if code is not None and code.co_filename in self._files and code.co_name not in ("step", "forward"):
+            return function
+        return lambda *args, **kwargs: self.invoke(function, args, kwargs)
+
+    def invoke(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = qualified_name(function)
+        try:
+            result = self._call(function, name, self._replacement(name), args, kwargs)
+        except Exception as error:
+            if self._failures.must_raise(error):
+                raise
+            cause = next(filter(None, map(doubt_of, _shallow(args, kwargs))), None)
+            return self._unknown(function, name, self._failures.doubt_for(error, cause), args, kwargs)
+        if is_model(result) and BUILT_AT not in vars(result):
+            vars(result)[BUILT_AT] = self._stage.program.here()
+            if name.startswith("torchvision.models."):
+                vars(result)[BUILT_FROM] = (
+                    f"{name.rpartition('.')[2]} (torchvision {sys.modules['torchvision'].__version__})"
+                )
+        return result
+
+    def _call(
+        self, function: Any, name: str, replacement: Replacement | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if replacement:
+            return replacement(function, *args, **kwargs)
+        if type(function) is StandIn:
+            decorated = function(*args, **kwargs)
+            return (
+                self._unknown(function, name, doubt_of(function), args, kwargs)
+                if type(decorated) is StandIn
+                else decorated
+            )
+        if isinstance(function, type) and issubclass(
+            function, torch.utils.data.Dataset | torch.utils.data.Sampler | torch.utils.data.DataLoader
+        ):
+            return StandIn(self._stage.skipped("the dataset"), False)
+        if isinstance(getattr(function, "__self__", None), torch.optim.Optimizer) and name.endswith(".step"):
+            self._stage.training_begins()
+            return data("it depends on a training step")
+        if self._is_own(function):
+            return function(*args, **kwargs)
+        unknown = [value for value in _shallow(args, kwargs) if type(value) is StandIn]
+        if _BUILDS_MODELS.match(name) and any(map(doubt_of, kwargs.values())):
+            return self._with_sizes(function, name, args, kwargs)
+        if (
+            not unknown
+            or _KEEPS_STAND_INS.match(name)
+            or (hasattr(function, "__dataclass_fields__")
+            and not _BUILDS_MODELS.match(name))
+        ):
+            return self._forgiving(function, name, args, kwargs)
+        if _BUILDS_MODELS.match(name) or any(
+            map(is_model, (getattr(function, "__self__", None), *args, *kwargs.values()))
+        ):
+            return self._with_sizes(function, name, args, kwargs)
+        return StandIn(unknown[0].__doubt__, any(map(may_be_model, unknown)))
+
+    def _is_own(self, function: Any) -> bool:
+        constructor = function.__init__ if isinstance(function, type) else getattr(function, "__wrapped__", function)
+        code = getattr(constructor, "__code__", None) or getattr(
+            getattr(type(function), "__call__", None), "__code__", None
+        )
+        module = sys.modules.get(getattr(function, "__module__", None) or "")
+        return getattr(code, "co_filename", "") in self._files or getattr(module, "__file__", "") in self._files
+
+    def _forgiving(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Calls again without a keyword that this version of the library does not have."""
+        try:
+            return function(*args, **kwargs)
+        except TypeError as error:
+            found = _UNEXPECTED.search(str(error))
+            if not found or found[1] not in kwargs or self._stage.program.handles(error):
+                raise
+            doubt = self._failures.doubt_for(error)
+            result = self._forgiving(
+                function, name, args, {key: value for key, value in kwargs.items() if key != found[1]}
+            )
+            return result if _IRRELEVANT.search(found[1]) else _doubted(result, doubt)
+
+    def _with_sizes(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Sizes become small integers and settings that change no name are left out. Anything else is a doubt."""
+        takes_sizes = name.startswith("torch.") or "resize_token" in name
+        doubts: list[Doubt] = []
+        real: dict[str, Any] = {}
+        for key, value in kwargs.items():
+            doubt = next(filter(None, map(doubt_of, _shallow((value,), {}))), None)
+            if doubt and _COUNTS.search(key):
+                doubts.append(doubt)
+            elif doubt is None or type(value) is Size or (name.startswith("peft.") and key.endswith("config")):
+                real[key] = value
+            elif _SIZES.search(key) and not _IRRELEVANT.search(key) and not may_be_model(value):
+                real[key] = _sized(value)
+            elif key in ("pretrained_model_name_or_path", "model_name", "params"):
+                real[key] = value
+            elif not _IRRELEVANT.search(key) and not name.startswith(("torch.optim", "peft.tuners")):
+                doubts.append(doubt)
+        is_container = re.search(r"\.(Sequential|Module(List|Dict)|Module)\b", name)
+        positional = [
+            _sized(value) if takes_sizes and not is_container and not name.startswith("torch.optim") else value
+            for value in args
+        ]
+        result = self._forgiving(function, name, tuple(positional), real)
+        return _doubted(result, doubts[0]) if doubts else result
+
+    def _unknown(self, function: Any, name: str, doubt: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> StandIn:
+        """The result of a call that could not be made. The models that it was given may have changed."""
+        given = [getattr(function, "__self__", None), *args, *kwargs.values()]
+        models = [value for value in given if is_model(value)]
+        adapters = self._stage.recorder.adapters
+        for config in filter(adapters.is_config, given):
+            if models:
+                adapters.meet(config, models[0])
+            elif unknown := [value for value in given if may_be_model(value) and value is not config]:
+                adapters.missed(config, unknown[0].__doubt__)
+        leaf = name.rpartition(".")[2]
+        if leaf == "backward":
+            self._stage.training_begins()
+        is_data = type(function) is StandIn and not may_be_model(function)
+        if not is_data and not is_model(function) and not keeps_names(leaf):
+            for model in models:
+                doubt_model(model, doubt)
+        returns_data = (
+            is_data
+            or is_model(function)
+            or name.startswith(
+                (
+                    "builtins.",
+                    "posix",
+                    "os.",
+                    "io.",
+                    "_io.",
+                    "json.",
+                    "numpy.",
+                    "pathlib.",
+                    "yaml.",
+                    "torch._",
+                    "genericpath.",
+                )
+            )
+        )
+        return StandIn(doubt, not returns_data or (name == "builtins.getattr" and not is_data))
+
+
+def _doubted(result: Any, doubt: Doubt) -> Any:
+    if is_model(result):
+        doubt_model(result, doubt)
+    elif hasattr(type(result), "model_type"):
+        vars(result)[DOUBT] = doubt.reason
+    return result
+
+
+def _sized(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_sized, value))
+    return Size(value.__doubt__) if type(value) is StandIn else value
+
+
+def _shallow(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
+    """The arguments, and the entries of those that are short lists or dicts."""
+    for value in (*args, *kwargs.values()):
+        yield value
+        if type(value) in (list, tuple, dict) and len(value) <= 64:
+            yield from value.values() if type(value) is dict else value

@@ -1,0 +1,194 @@
+"""The object that tolerant code calls: it decides branches, loops and failures, and notes what rests on a guess."""
+
+import ast
+import itertools
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from types import FrameType
+from typing import Any
+
+from freezelint.probes.program import File, called_name, peek
+from freezelint.probes.snapshot import is_model
+from freezelint.trace import Doubt
+from freezelint.worker.calls import Calls
+from freezelint.worker.doubts import doubt_model, models_at_stake, under_construction
+from freezelint.worker.failures import Failures
+from freezelint.worker.imports import Imports
+from freezelint.worker.loops import LoopWatch
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import StandIn, doubt_of, guesses
+from freezelint.worker.tolerant import own_statements
+
+Place = tuple[int, int]
+
+
+class Director:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._guessed = stage.doubts.guessed
+        self._failures = Failures(stage)
+        self.calls = Calls(stage, self._failures)
+        self.callee = self.calls.callee
+        imports = Imports(stage)
+        self.import_module, self.import_from = imports.module, imports.name_from
+        self._held: Any = None
+        self._held_doubt: Doubt | None = None
+        self._failed: StandIn | None = None
+        self._blurring = Doubt("")
+        self._choices: dict[Place, Doubt | None] = {}
+        self.decisions: dict[tuple[str, Place], set[bool]] = {}
+        """The ways that each branch of the project went."""
+
+    def must_raise(self, place: Place) -> bool:
+        error, frame = sys.exc_info()[1], sys._getframe(1)
+        assert error is not None
+        file = self._file(frame)
+        if isinstance(error, SystemExit) and _is_guard(file, file.statements[place]):
+            self._failures.passed_guard(file, file.statements[place], frame)
+            return False
+        if self._failures.must_raise(error, place[0]):
+            return True
+        self._failed = self._failures.skip(error, file, file.statements[place], frame)
+        return False
+
+    def stand_in(self) -> StandIn | None:
+        return self._failed
+
+    def mark(self) -> int:
+        return guesses.count
+
+    def hold(self, mark: int, value: Any) -> None:
+        self._held, self._held_doubt = value, guesses.last if guesses.count != mark else None
+
+    def branch(self, place: Place) -> bool:
+        frame = sys._getframe(1)
+        taken, doubt = _truth(self._held, self._held_doubt)
+        self._note(frame, place, doubt)
+        self.decisions.setdefault((frame.f_code.co_filename, place), set()).add(taken)
+        return taken
+
+    def subject(self, place: Place) -> Any:
+        self._note(sys._getframe(1), place, doubt_of(self._held) or self._held_doubt)
+        return self._held
+
+    def choice(self, place: Place, mark: int, test: Any) -> bool:
+        taken, self._choices[place] = _truth(test, guesses.last if guesses.count != mark else None)
+        return taken
+
+    def chosen(self, place: Place, value: Any) -> Any:
+        doubt = self._choices.get(place)
+        return self._stage.doubts.blur(value, doubt) if doubt else value
+
+    def was_guessed(self, place: Place) -> bool:
+        frame = sys._getframe(1)
+        doubt = self._guessed.get(frame, {}).get(place) if self._guessed else None
+        if doubt is None:
+            return False
+        statement = self._file(frame).statements[place]
+        self._blurring = doubt
+        for model, whole in models_at_stake([statement], frame):
+            doubt_model(model, doubt, whole)
+        for inner in own_statements([statement]):
+            for target in inner.targets if isinstance(inner, ast.Assign) else ():
+                if isinstance(target, ast.Attribute) and target.attr not in ("requires_grad", "data"):
+                    self._blur_attribute(peek(target.value, frame), target.attr)
+        return True
+
+    def _blur_attribute(self, owner: Any, name: str) -> None:
+        with suppress(Exception):
+            value = getattr(owner, name)
+            if (blurred := self.blur(value)) is not value and (value is not None or not is_model(owner)):
+                setattr(owner, name, blurred)
+
+    def blur(self, value: Any) -> Any:
+        return self._stage.doubts.blur(value, self._blurring)
+
+    def returned(self, value: Any) -> Any:
+        frame = sys._getframe(1)
+        for place, doubt in self._guessed.get(frame, {}).items() if self._guessed else ():
+            if any(isinstance(inner, ast.Return) for inner in own_statements([self._file(frame).statements[place]])):
+                return self._stage.doubts.blur(value, doubt)
+        return value
+
+    def loop(self, place: Place) -> Iterator[Any]:
+        frame = sys._getframe(1)
+        self._note(frame, place, None)
+        return self._items(self._held, frame, place)
+
+    def _items(self, iterable: Any, frame: FrameType, place: Place) -> Iterator[Any]:
+        watch = LoopWatch(self._stage, self._file(frame), place)
+        open_before = len(guesses.open_loops)
+        try:
+            for item in iterable:
+                if len(guesses.open_loops) > open_before and under_construction() is not None:
+                    self._note(frame, place, guesses.open_loops[-1][1])
+                yield item
+                if not watch.goes_on():
+                    if watch.cut:
+                        self._note(frame, place, watch.cut)
+                    return
+        except Exception as error:
+            if self._failures.must_raise(error, place[0]):
+                raise
+            yield from self._failures.skip(error, self._file(frame), self._file(frame).statements[place], frame)
+
+    def turns(self, place: Place) -> Iterator[None]:
+        frame = sys._getframe(1)
+        self._note(frame, place, None)
+        return self._items(itertools.repeat(None), frame, place)
+
+    def loop_ends(self, place: Place) -> bool:
+        """A `while` that a stand-in decides gets one turn."""
+        frame = sys._getframe(1)
+        taken, doubt = _truth(self._held, self._held_doubt)
+        if doubt is None:
+            return not taken
+        had_turn = place in self._guessed.get(frame, {})
+        self._note(frame, place, doubt)
+        if (model := under_construction()) is not None:
+            doubt_model(model, doubt, whole=False)
+        return had_turn
+
+    def context(self, place: Place) -> Any:
+        return self._entered(self._held, sys._getframe(1), place)
+
+    @contextmanager
+    def _entered(self, manager: Any, frame: FrameType, place: Place) -> Iterator[Any]:
+        with ExitStack() as stack:
+            try:
+                value = stack.enter_context(manager)
+            except Exception as error:
+                if self._failures.must_raise(error, place[0]):
+                    raise
+                value = StandIn(self._failures.doubt_for(error), False)
+            yield value
+            with suppress(Exception):
+                stack.close()
+
+    def _file(self, frame: FrameType) -> File:
+        return self._stage.program.files[frame.f_code.co_filename]
+
+    def _note(self, frame: FrameType, place: Place, doubt: Doubt | None) -> None:
+        if doubt:
+            self._guessed.setdefault(frame, {})[place] = doubt
+        elif frame in self._guessed:
+            self._guessed[frame].pop(place, None)
+
+
+def _truth(value: Any, doubt: Doubt | None) -> tuple[bool, Doubt | None]:
+    try:
+        return bool(value), doubt or (doubt_of(value) if type(value) is StandIn else None)
+    except Exception as error:
+        return False, Doubt(f"a condition could not be decided: {error}")
+
+
+def _is_guard(file: File, statement: ast.stmt) -> bool:
+    """An exit behind a condition, such as a check for data or a GPU, rather than the end of the script."""
+    call = getattr(statement, "value", None) or getattr(statement, "exc", None)
+    if not isinstance(call, ast.Call) or called_name(call) not in ("exit", "quit", "SystemExit", "error"):
+        return False
+    guard = file.parent[statement]
+    return isinstance(guard, ast.ExceptHandler) or (
+        isinstance(guard, ast.If) and "__name__" not in ast.unparse(guard.test)
+    )

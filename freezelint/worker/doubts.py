@@ -1,0 +1,172 @@
+"""Keeps track of which models are certain. A doubt is stored on the module, so that a copy inherits it."""
+
+import ast
+import re
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from torch import nn
+
+from freezelint.locations import Location
+from freezelint.probes.program import MISSING, Program, called_name, peek
+from freezelint.probes.snapshot import is_model, walk
+from freezelint.probes.witness import Certainty
+from freezelint.trace import Doubt
+from freezelint.worker.standin import StandIn, doubt_of, guesses, may_be_model
+from freezelint.worker.tolerant import own_statements
+
+DOUBT, LOOP, BUILT_AT, BUILT_FROM = (
+    "_freezelint_doubt",
+    "_freezelint_loop",
+    "_freezelint_built_at",
+    "_freezelint_built_from",
+)
+
+_KEEPS_NAMES = frozenset(
+    """print log logger info debug warning warn error watch summary summarize flop flops profile complexity count macs
+    save load resume restore checkpoint ckpt dump export push upload write add_graph eval evaluate evaluation validate
+    validation valid val test train training fit predict generate inference forward backward step zero grad clip loss
+    optimizer optim optimizers adam adamw sgd lars lamb adafactor lion rmsprop scheduler schedule lr scaler collator ema
+    parameters params param modules children buffers state dict to cuda cpu half float bfloat16 double type device init
+    initialize reset apply len str repr isinstance hasattr getattr list sum freeze unfreeze requires trainable resize
+    gradient cache seed format append pipeline size shape numel items keys values copy fill normal uniform constant
+    zeros ones tie hook callback tokenizer dataset loader dataloader plot visualize show accuracy metrics epoch""".split()
+)
+_CHANGES_NAMES = re.compile(
+    r"adapter|lora|peft|inject|replace|convert|wrap|patch|quantiz|prune|fuse|register_(?!\w*hook)|add_module|classifier|head|norm\b|parametriz|compile|parallel|merge"
+)
+
+
+def keeps_names(function_name: str) -> bool:
+    """Whether a function of this name can be trusted to leave a model's names as they are."""
+    words = re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", function_name).lower())
+    known = function_name.lower() in _KEEPS_NAMES or not _KEEPS_NAMES.isdisjoint(words) or "trainer" in words
+    return known and not _CHANGES_NAMES.search(function_name.lower())
+
+
+def doubt_model(model: Any, doubt: Doubt, whole: bool = True) -> None:
+    for _, module in walk(model) if whole else [("", model)]:
+        vars(module).setdefault(DOUBT, doubt)
+
+
+def under_construction() -> Any:
+    """The innermost module whose `__init__` is running, or None."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if frame.f_code.co_name == "__init__" and is_model(owner := frame.f_locals.get("self")):
+            return owner
+        frame = frame.f_back
+    return None
+
+
+def models_at_stake(body: list[ast.stmt], frame: FrameType) -> Iterator[tuple[Any, bool]]:
+    """The models whose names these statements could change, and whether that reaches below their own attributes."""
+    for statement in own_statements(body):
+        if isinstance(statement, ast.Assign | ast.AnnAssign | ast.Delete):
+            value = getattr(statement, "value", None)
+            is_plain = isinstance(value, ast.BinOp | ast.Compare) or (
+                isinstance(value, ast.Constant) and value.value is not None
+            )
+            for target in () if is_plain else getattr(statement, "targets", None) or [statement.target]:  # type: ignore[union-attr]
+                owner = peek(target.value, frame) if isinstance(target, ast.Attribute | ast.Subscript) else None
+                if is_model(owner) and (
+                    not isinstance(value, ast.Name | ast.Attribute) or _may_be_part(peek(value, frame))
+                ):
+                    yield owner, False
+        for call in _own_calls(statement):
+            receiver = peek(call.func.value, frame) if isinstance(call.func, ast.Attribute) else None
+            grows = isinstance(receiver, nn.ModuleList | nn.Sequential | nn.ModuleDict) and called_name(call) in (
+                "append",
+                "extend",
+                "insert",
+                "update",
+            )
+            if grows or not (keeps_names(called_name(call)) or is_model(peek(call.func, frame))):
+                values = [
+                    receiver,
+                    *(peek(argument, frame) for argument in (*call.args, *(k.value for k in call.keywords))),
+                ]
+                yield from ((value, True) for value in values if is_model(value))
+
+
+def _may_be_part(value: Any) -> bool:
+    return value is MISSING or is_model(value) or may_be_model(value) or isinstance(value, nn.Parameter)
+
+
+def _own_calls(statement: ast.stmt) -> Iterator[ast.Call]:
+    for child in ast.iter_child_nodes(statement):
+        if isinstance(child, ast.expr | ast.withitem):
+            yield from (node for node in ast.walk(child) if isinstance(node, ast.Call))
+
+
+class Doubts(Certainty):
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.guessed: dict[FrameType, dict[tuple[int, int], Doubt]] = {}
+        """For each frame, the branches that a stand-in decided."""
+        self.everything: Doubt | None = None
+        guesses.on_decision = self._on_decision
+
+    def of_value(self, value: object) -> Doubt | None:
+        return doubt_of(value)
+
+    def of_model(self, model: Any, whole: bool = True) -> Doubt | None:
+        modules = [vars(module) for _, module in walk(model)] if whole else [vars(model)]
+        doubt = next((state[DOUBT] for state in modules if DOUBT in state), None)
+        loops = {state.get(LOOP) for state in modules}
+        if doubt is None and len(loops) > 1:
+            # Some parts were made in a loop of unknown length, so a real model may have more of them.
+            doubt = next(loop[1] for loop in loops if loop)
+        return doubt or self.everything
+
+    def of_route(self) -> Doubt | None:
+        for frame in self._program.frames():
+            for place, doubt in self.guessed.get(frame, {}).items():
+                branch = self._program.files[frame.f_code.co_filename].statements[place]
+                if not isinstance(branch, ast.For) and branch.lineno <= frame.f_lineno <= (branch.end_lineno or 0):
+                    return doubt
+        return None
+
+    def provenance(self, model: Any) -> tuple[Location | None, str]:
+        # A model that is still in its constructor has no place yet.
+        outside = (frame for frame in self._program.frames() if frame.f_locals.get("self") is not model)
+        here = (Location.of_line(frame.f_code.co_filename, frame.f_lineno) for frame in outside)
+        is_unfinished = under_construction() is model
+        return vars(model).get(BUILT_AT) or (next(here, None) if is_unfinished else None), vars(model).get(
+            BUILT_FROM, ""
+        )
+
+    def blur(self, value: Any, doubt: Doubt) -> Any:
+        """What is left of a value that another branch might have set differently."""
+        if is_model(value):
+            doubt_model(value, doubt)
+        elif type(value) is tuple and any(map(is_model, value)):
+            return tuple(self.blur(part, doubt) for part in value)
+        elif isinstance(value, type) and issubclass(value, nn.Module):
+            return StandIn(doubt)
+        elif value is None or type(value) in (str, int, float, bool) or _is_plain_list(value):
+            return StandIn(doubt, value is None)
+        elif hasattr(type(value), "model_type"):
+            vars(value)[DOUBT] = doubt.reason
+        return value
+
+    def _on_decision(self, doubt: Doubt) -> None:
+        """The project's own branches are weighed one by one; inside a library's constructor any decision counts."""
+        caller = sys._getframe(2)
+        is_library = caller.f_code.co_filename not in self._program.files and "freezelint" not in caller.f_globals.get(
+            "__name__", ""
+        )
+        if (
+            is_library
+            and not caller.f_globals.get("__name__", "").startswith(("torch.", "logging"))
+            and (model := under_construction()) is not None
+        ):
+            doubt_model(model, doubt, whole=False)
+
+
+def _is_plain_list(value: Any) -> bool:
+    return (
+        type(value) in (list, tuple, set) and bool(value) and all(type(entry) in (str, int, float) for entry in value)
+    )

@@ -1,0 +1,93 @@
+"""Decides whether a rehearsal can go on after an error, and what is unknown if it does."""
+
+import ast
+import re
+import traceback
+from types import FrameType
+from typing import Any
+
+from freezelint.locations import Location
+from freezelint.probes.program import File, peek
+from freezelint.probes.snapshot import is_model
+from freezelint.trace import Doubt
+from freezelint.worker.confine import RefusedError
+from freezelint.worker.doubts import doubt_model, models_at_stake
+from freezelint.worker.stage import Stage, UnknownError
+from freezelint.worker.standin import StandIn, doubt_of, may_be_model, without_markers
+
+_ABOUT_THE_MODEL = re.compile(r"model|arch|backbone|lora|peft|freez|encoder|finetun|layers|adapter", re.IGNORECASE)
+_ABOUT_THE_MACHINE = re.compile(
+    r"exists|isfile|isdir|is_file|is_dir|path|dir|cuda|gpu|version|keys|shape|size|len\(|device|dtype"
+)
+
+
+def describe(error: BaseException) -> str:
+    text = str(error).strip().split("\n")[0]
+    return without_markers(f"{type(error).__name__}: {text[:160]}" if text else type(error).__name__)
+
+
+class Failures:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._raising: BaseException | None = None
+
+    def must_raise(self, error: BaseException, line: int | None = None) -> bool:
+        if isinstance(error, MemoryError) or "can't allocate memory" in describe(error):
+            limit = self._stage.job.memory_limit
+            self._stage.finish(
+                Doubt(f"the rehearsal ran out of its {limit} MB at {self._stage.program.here()}", "memory"),
+                complete=False,
+            )
+        if error is self._raising or not isinstance(error, Exception):
+            return True
+        is_own = isinstance(error, UnknownError | RefusedError) or "StandIn" in str(error)
+        if not is_own and self._stage.program.handles(error, line):
+            self._raising = error
+            return True
+        return False
+
+    def doubt_for(self, error: BaseException, cause: Doubt | None = None) -> Doubt:
+        if isinstance(error, UnknownError):
+            return error.doubt
+        place = self._stage.program.here()
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            return Doubt(f"{place} needs {error.name}, which is not installed", "package", error.name.partition(".")[0])
+        if isinstance(error, EOFError) and "reading a line" in str(error):
+            return Doubt(f"{place} reads from stdin")
+        traceback.print_exception(error, limit=-6)
+        return cause or doubt_of(str(error)) or Doubt(f"{place} raised {describe(error)}")
+
+    def skip(self, error: BaseException, file: File, statement: ast.stmt, frame: FrameType) -> StandIn:
+        """The stand-in for a statement that failed. The models that it could have changed become uncertain."""
+        header = [child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr | ast.withitem)]
+        parts = [node for child in header for node in ast.walk(child)]
+        values = [
+            peek(node, frame)
+            for node in parts
+            if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
+        ]
+        doubt = self.doubt_for(error, next(filter(None, map(doubt_of, values)), None))
+        if not hasattr(statement, "body"):
+            for model, whole in models_at_stake([statement], frame):
+                doubt_model(model, doubt, whole)
+        if isinstance(statement, ast.Raise | ast.Assert):
+            self.passed_guard(file, statement, frame)
+        calls = any(isinstance(node, ast.Call) for node in parts) or isinstance(
+            statement, ast.ClassDef | ast.FunctionDef | ast.Import | ast.ImportFrom
+        )
+        is_plain = not calls and isinstance(error, AttributeError | KeyError | TypeError)
+        holds_model = any(
+            may_be_model(value) or (is_model(value) and value is not frame.f_locals.get("self")) for value in values
+        )
+        return StandIn(doubt, not is_plain or holds_model)
+
+    def passed_guard(self, file: File, statement: ast.stmt, frame: FrameType) -> None:
+        """Going on where the script would stop is harmless when it asks for data or a GPU, but not for another model."""
+        guard: Any = statement if isinstance(statement, ast.Assert) else file.parent[statement]
+        if not isinstance(guard, ast.If | ast.Assert) or self._stage.doubts.of_route() or self._stage.has_trained:
+            return
+        condition = ast.unparse(guard.test)
+        is_guess = any(doubt_of(peek(node, frame)) for node in ast.walk(guard.test))
+        if _ABOUT_THE_MODEL.search(condition) and not _ABOUT_THE_MACHINE.search(condition) and not is_guess:
+            place = Location.of_line(file.source.path, statement.lineno)
+            self._stage.doubts.everything = Doubt(f"with these options the script stops at {place}", "arguments")

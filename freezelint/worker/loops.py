@@ -1,0 +1,67 @@
+"""Cuts loops short: training loops after one turn, loops that only make data after a few."""
+
+import ast
+import re
+import time
+from typing import Any
+
+from freezelint.locations import Location
+from freezelint.probes.program import File
+from freezelint.trace import Doubt
+from freezelint.worker.doubts import under_construction
+from freezelint.worker.stage import Stage
+
+MOST_ARMS = 64
+"""How many arms of a sweep are rehearsed."""
+_IDLE_ARMS = 3
+_DATA_TURNS = 2000
+_DATA_SECONDS = 1.0
+_TOUCHES_MODELS = re.compile(
+    r"requires_grad|named_|parameters|modules?\b|layers?\b|nn\.|freez|optim|lora|\.train\(|\.eval\(|arg|config|cfg",
+    re.IGNORECASE,
+)
+
+
+class LoopWatch:
+    """Watches one run of a loop and says when the rest of it can teach nothing."""
+
+    def __init__(self, stage: Stage, file: File, place: tuple[int, int]) -> None:
+        self._stage, self._file, self._place = stage, file, place
+        self._started = time.monotonic()
+        self._turns = self._arms = self._idle_arms = 0
+        self._may_cut: bool | None = None
+        self._before = self._counters()
+        self.cut: Doubt | None = None
+
+    def _counters(self) -> tuple[int, int, int]:
+        return self._stage.steps, self._stage.recorder.witness.progress, self._stage.models_built
+
+    def goes_on(self) -> bool:
+        """Call after each turn."""
+        self._turns += 1
+        now = self._counters()
+        stepped, learned, built = (new > old for new, old in zip(now, self._before, strict=True))
+        self._before = now
+        if stepped:
+            # A turn that met new patterns or built a model is an arm of a sweep; any other is a training step.
+            self._arms += 1
+            self._idle_arms = 0 if learned else self._idle_arms + 1
+            return self._arms < MOST_ARMS and (learned or (built and self._idle_arms < _IDLE_ARMS))
+        if learned or built or (self._turns < _DATA_TURNS and time.monotonic() - self._started < _DATA_SECONDS):
+            return True
+        if self._may_cut is None:
+            self._may_cut = self._only_makes_data()
+        if self._may_cut:
+            place = Location.of_line(self._file.source.path, self._place[0])
+            self.cut = Doubt(f"it depends on the long loop at {place}, which a rehearsal cuts short")
+        return not self._may_cut
+
+    def _only_makes_data(self) -> bool:
+        loop: Any = self._file.statements[self._place]
+        if self._stage.has_trained:
+            return True
+        never_ends = isinstance(getattr(loop, "test", None), ast.Constant) and not any(
+            isinstance(node, ast.Break | ast.Return | ast.Yield) for node in ast.walk(loop)
+        )
+        text = re.sub(r"\b(args|config|cfg)\.", "", ast.unparse(loop))
+        return not never_ends and not _TOUCHES_MODELS.search(text) and under_construction() is None

@@ -1,0 +1,103 @@
+"""Builds models without their weights: large tensors go to the meta device, small ones stay real.
+
+Plain `torch.device("meta")` breaks every constructor that reads a value, such as a list of drop-path rates.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_flatten, tree_map
+
+MOST_REAL_ELEMENTS = 65_536
+
+_SHAPE_POSITION = {"empty": 0, "zeros": 0, "ones": 0, "rand": 0, "randn": 0, "full": 0, "randint": -1, "normal": 2}
+_RANDOM_FILLS = frozenset(
+    (
+        *("uniform_", "normal_", "trunc_normal_", "kaiming_uniform_", "kaiming_normal_", "xavier_uniform_"),
+        *("xavier_normal_", "orthogonal_", "erfinv_", "bernoulli_"),
+    )
+)
+_VALUE_CHANGES = frozenset(
+    ("zero_", "fill_", "copy_", "mul_", "add_", "div_", "sub_", "clamp_", "constant_", "zeros_", "ones_", "__setitem__")
+)
+_VALUE_READS = frozenset(("item", "tolist", "numpy", "__bool__", "__int__", "__float__", "__array__", "__format__"))
+
+
+class WeightlessMode(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = getattr(function, "__name__", "")
+        first = args[0] if args else kwargs.get("tensor")
+        on_meta = isinstance(first, torch.Tensor) and first.is_meta
+        if name in _RANDOM_FILLS or name in ("cuda", "cpu", "pin_memory") or (on_meta and name in _VALUE_CHANGES):
+            return first
+        if name == "to" and isinstance(first, torch.Tensor):
+            dtypes = [getattr(value, "dtype", value) for value in (*args[1:], *kwargs.values())]
+            return next((first.to(dtype) for dtype in dtypes if isinstance(dtype, torch.dtype)), first)
+        if name in _SHAPE_POSITION and _elements(name, args, kwargs) > MOST_REAL_ELEMENTS:
+            return torch.empty(
+                _shape(name, args, kwargs),
+                dtype=_dtype(name, kwargs),
+                device="meta",
+                requires_grad=kwargs.get("requires_grad", False),
+            )
+        if kwargs.get("device") is not None and "meta" not in str(kwargs["device"]):
+            kwargs = {**kwargs, "device": "cpu"}
+        if name == "empty" and not kwargs.keys() - {"device", "dtype", "requires_grad", "size"}:
+            # Initialisation is skipped, and leftover memory would make runs differ.
+            function = torch.zeros
+        if on_meta and name in _VALUE_READS and first.numel() <= 2**26:
+            args = (torch.zeros(first.shape, dtype=first.dtype), *args[1:])
+        try:
+            return function(*args, **kwargs)
+        except (RuntimeError, TypeError):
+            tensors = [value for value in tree_flatten((args, kwargs))[0] if isinstance(value, torch.Tensor)]
+            if len({tensor.is_meta for tensor in tensors}) < 2:
+                raise
+        return _retry_on_meta(function, name, args, kwargs)
+
+
+def _retry_on_meta(function: Any, name: str, args: Any, kwargs: Any) -> Any:
+    if name == "__set__":
+        args[0].data = torch.empty_like(args[1], device=args[0].device)
+        return None
+    if name in _VALUE_CHANGES:
+        return args[0]
+    args, kwargs = tree_map(
+        lambda value: value.to("meta") if isinstance(value, torch.Tensor) else value, (args, kwargs)
+    )
+    return function(*args, **kwargs)
+
+
+def _shape(name: str, args: Any, kwargs: Any) -> Any:
+    if "size" in kwargs:
+        return kwargs["size"]
+    position = _SHAPE_POSITION[name]
+    if -len(args) <= position < len(args) and isinstance(args[position], list | tuple):
+        return args[position]
+    return args if position == 0 and name != "full" else ()
+
+
+def _elements(name: str, args: Any, kwargs: Any) -> int:
+    shape = _shape(name, args, kwargs)
+    return math.prod(map(int, shape)) if all(isinstance(size, int) for size in shape) else 0
+
+
+def _dtype(name: str, kwargs: Any) -> Any:
+    return kwargs.get("dtype") or (torch.int64 if name == "randint" else None)
+
+
+def build_without_weights() -> None:
+    create = nn.Parameter.__new__
+
+    # `torch.Tensor(n)` and `from_numpy` pass the mode by.
+    def create_parameter(cls: type, data: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if type(data) is torch.Tensor and not data.is_meta and data.numel() > MOST_REAL_ELEMENTS:
+            data = torch.empty(data.shape, dtype=data.dtype, device="meta")
+        return create(cls, data, *args, **kwargs)
+
+    nn.Parameter.__new__ = staticmethod(create_parameter)
+    WeightlessMode().__enter__()

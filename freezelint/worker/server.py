@@ -1,0 +1,105 @@
+"""Loads the libraries once, then forks a process for each job. Without fork it runs one job itself."""
+
+import gc
+import importlib
+import json
+import os
+import select
+import signal
+import sys
+import warnings
+from contextlib import suppress
+from typing import Any
+
+from freezelint import codec
+from freezelint.job import LOG_FILE, Job
+from freezelint.worker import confine
+from freezelint.worker.channel import Channel, send
+from freezelint.worker.disk import Disk
+
+
+def serve(scratch: str, can_fork: bool, use_system: bool) -> None:
+    requests, replies = os.dup(0), os.dup(1)
+    _redirect_streams(os.path.join(scratch, LOG_FILE))
+    warnings.simplefilter("ignore")
+    layers = confine.by_system(scratch) if use_system else []
+    disk = Disk(scratch)
+    confine.audit(disk)
+    send(replies, {"confinement": layers})
+    children: dict[int, str] = {}
+    unread = b""
+    try:
+        while True:
+            if can_fork and not select.select([requests], [], [], 0.01 if children else None)[0]:
+                _reap(children, replies)
+                continue
+            if not (data := os.read(requests, 1 << 20)):
+                return
+            *lines, unread = (unread + data).split(b"\n")
+            for request in map(json.loads, lines):
+                _preload(request.get("preload", []))
+                if "job" in request:
+                    job: Job = codec.loads(request["job"])
+                    pid = _fork() if can_fork else 0
+                    if pid == 0:
+                        _run(job, Channel(replies, request["folder"]), disk, layers, requests)
+                    children[pid] = request["folder"]
+    finally:
+        for pid in children:
+            _kill_group(pid)
+
+
+def _redirect_streams(log: str) -> None:
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
+
+
+def _preload(imports: list[list[str]]) -> None:
+    # Importing makes millions of objects and no garbage; looking for it costs a tenth of the time.
+    gc.disable()
+    for module, name in imports:
+        # The script's own import fails again, where it is tolerated and explained.
+        with suppress(Exception, SystemExit):
+            getattr(importlib.import_module(module), name or "__name__")
+    gc.freeze()
+    gc.enable()
+
+
+def _fork() -> int:
+    importlib.import_module("freezelint.worker.session")
+    pid = os.fork()
+    if pid == 0:
+        os.setpgid(0, 0)
+        confine.die_with_parent()
+    return pid
+
+
+def _run(job: Job, channel: Channel, disk: Disk, layers: list[str], requests: int) -> None:
+    try:
+        os.close(requests)
+        _redirect_streams(os.path.join(channel.folder, LOG_FILE))
+        channel.tell({"started": os.getpid()})
+
+        from freezelint.worker.session import Session
+
+        Session(job, channel, disk, layers).run()
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        sys.stderr.flush()
+    finally:
+        os._exit(70)
+
+
+def _reap(children: dict[int, str], replies: int) -> None:
+    for pid in list(children):
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            _kill_group(pid)
+            message: dict[str, Any] = {"folder": children.pop(pid), "status": os.waitstatus_to_exitcode(status)}
+            send(replies, message)
+
+
+def _kill_group(pid: int) -> None:
+    with suppress(OSError):
+        os.killpg(pid, signal.SIGKILL)

@@ -1,0 +1,172 @@
+"""Runs one job from start to finish and writes its result."""
+
+import builtins
+import functools
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from types import CodeType, ModuleType
+from typing import Any, NoReturn
+
+from freezelint import codec
+from freezelint.job import MODEL_LIBRARIES, RESULT_FILE, Job, Result
+from freezelint.locations import Location
+from freezelint.probes.imports import instrument_imports
+from freezelint.probes.program import File, Program, parse
+from freezelint.probes.recorder import Recorder
+from freezelint.probes.taps import insert_taps
+from freezelint.probes.witness import Witness
+from freezelint.sites import FileScan
+from freezelint.source import UnreadableError, read_source
+from freezelint.trace import Doubt, Trace
+from freezelint.worker import adapters, confine
+from freezelint.worker.channel import Channel
+from freezelint.worker.director import Director
+from freezelint.worker.disk import Disk
+from freezelint.worker.doubts import Doubts
+from freezelint.worker.failures import describe
+from freezelint.worker.meta import build_without_weights
+from freezelint.worker.options import Options
+from freezelint.worker.stage import Stage
+from freezelint.worker.tolerant import DIRECTOR, make_tolerant
+
+_exit = os._exit
+
+
+class _RehearsalRecorder(Recorder):
+    director: Director
+    fault: str | None = None
+
+    def invoke(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.director.callee(callee)(*args, **kwargs)
+
+    def observe(self, probe: Callable[..., None], *arguments: Any) -> None:
+        try:
+            probe(*arguments)
+        except Exception:
+            self.fault = self.fault or traceback.format_exc()
+
+
+class Session:
+    def __init__(self, job: Job, channel: Channel, disk: Disk, confinement: list[str]) -> None:
+        self._job = job
+        program = Program([*job.arguments, *job.variant.arguments])
+        program.config_files = disk.config_files
+        doubts = Doubts(program)
+        self._recorder = _RehearsalRecorder(Witness(program, doubts))
+        self._trace = self._recorder.witness.trace
+        self._trace.confinement = confinement
+        self._stage = Stage(job, channel, disk, program, doubts, self._recorder, Options(job.variant), self.finish)
+
+    def run(self) -> NoReturn:
+        job, stage = self._job, self._stage
+        signal.signal(signal.SIGTERM, self._out_of_time)
+        confine.limit_memory(job.memory_limit)
+        os.chdir(job.cwd)
+        stage.disk.begin(job.root, stage.channel.folder, [os.path.dirname(job.script), job.root])
+        build_without_weights()
+        self._recorder.install()
+        adapters.install(stage)
+        self._recorder.director = Director(stage)
+        stage.invoke = self._recorder.director.calls.invoke
+        setattr(builtins, DIRECTOR, self._recorder.director)
+        instrument_imports(job.root, self._compile_import)
+        stage.on_training.append(self._keep_what_is_known)
+        try:
+            self._run_script()
+        except SystemExit as leaving:
+            message = f": {leaving.code}" if isinstance(leaving.code, str) else ""
+            place = next(
+                (
+                    entry
+                    for entry in reversed(traceback.extract_tb(leaving.__traceback__))
+                    if entry.filename in stage.program.files
+                ),
+                None,
+            )
+            at = f" at {Location.of_line(place.filename, place.lineno or 1)}" if place else ""
+            self.finish(Doubt(f"the script exits{at}{message}", "arguments"))
+        except UnreadableError as error:
+            self.finish(Doubt(f"the script cannot be read: {error}"))
+        except BaseException as error:
+            traceback.print_exc()
+            self.finish(Doubt(f"the script raised {describe(error)}"))
+        self.finish(None)
+
+    def _run_script(self) -> None:
+        job = self._job
+        main = ModuleType("__main__")
+        main.__file__ = job.script
+        package, package_root = _package_of(job.script, job.root)
+        sys.argv = [job.script, *job.arguments, *job.variant.arguments]
+        sys.path.insert(0, os.path.dirname(job.script))
+        sys.path += [
+            folder
+            for folder in (package_root, job.root, os.path.join(job.root, "src"))
+            if folder not in sys.path and os.path.isdir(folder)
+        ]
+        main.__package__ = package or None
+        sys.modules["__main__"] = main
+        exec(self._compile(job.script), vars(main))
+
+    def _compile_import(self, path: str) -> CodeType | None:
+        inner = os.path.relpath(path, self._job.root).split(os.sep)[:-1]
+        is_vendored = any(
+            name in MODEL_LIBRARIES
+            and name in sys.modules
+            and path.startswith(os.path.dirname(getattr(sys.modules[name], "__file__", None) or "?"))
+            for name in inner
+        )
+        try:
+            return None if is_vendored else self._compile(path)
+        except UnreadableError:
+            return None
+
+    def _compile(self, path: str) -> CodeType:
+        file = File(read_source(path))
+        tree = parse(file.source)
+        scan: FileScan = self._stage.channel.ask("scan", path)
+        self._stage.program.files[path] = file
+        insert_taps(tree, file, scan, functools.partial(self._recorder.enrol, path))
+        make_tolerant(tree)
+        return compile(tree, path, "exec", dont_inherit=True)
+
+    def _out_of_time(self, *_: Any) -> None:
+        place = self._stage.program.here()
+        self.finish(Doubt("the rehearsal timed out", "time", f" at {place}" if place else ""), complete=False)
+
+    def _keep_what_is_known(self) -> None:
+        """In case the rest of the script crashes the process."""
+        if not self._stage.has_trained:
+            self._write(Result(self._trace, complete=False))
+
+    def finish(self, ended: Doubt | None, complete: bool = True, needs_fresh_worker: bool = False) -> NoReturn:
+        try:
+            self._trace.ended = ended
+            self._write(
+                Result(self._trace, self._stage.disk.reads(), complete, needs_fresh_worker, self._recorder.fault)
+            )
+        except BaseException:
+            self._write(Result(Trace(), complete=False, fault=traceback.format_exc()))
+        sys.stderr.flush()
+        _exit(0)
+
+    def _write(self, result: Result) -> None:
+        self._trace.files = list(self._stage.program.files)
+        path = os.path.join(self._stage.channel.folder, RESULT_FILE)
+        with open(path + ".part", "w", encoding="utf-8") as file:
+            file.write(codec.dumps(result))
+        os.replace(path + ".part", path)
+
+
+def _package_of(script: str, root: str) -> tuple[str, str]:
+    """The package that `python -m` would run the script in, and the folder that holds it."""
+    folder = os.path.dirname(script)
+    top = folder
+    while os.path.isfile(os.path.join(top, "__init__.py")) and os.path.dirname(top) != top:
+        top = os.path.dirname(top)
+    if top == folder and folder.startswith(root):
+        top = root
+    return os.path.relpath(folder, top).replace(os.sep, ".").strip("."), top

@@ -1,0 +1,68 @@
+"""What the parts of a rehearsal share, and the table through which adapters replace library calls."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from fnmatch import translate
+from typing import Any
+
+from freezelint.job import Job
+from freezelint.probes.program import Program
+from freezelint.probes.recorder import Recorder
+from freezelint.trace import Doubt
+from freezelint.worker.channel import Channel
+from freezelint.worker.disk import Disk
+from freezelint.worker.doubts import Doubts
+from freezelint.worker.options import Options
+
+Replacement = Callable[..., Any]
+"""Called with the original callee, then its arguments."""
+FORWARD = "torch.nn.Module.__call__"
+"""The name under which any call of a model is looked up."""
+
+
+class UnknownError(Exception):
+    """Something that a rehearsal cannot know, raised by an adapter. No handler in the script takes it."""
+
+    def __init__(self, doubt: Doubt) -> None:
+        super().__init__(doubt.reason)
+        self.doubt = doubt
+
+
+@dataclass
+class Stage:
+    job: Job
+    channel: Channel
+    disk: Disk
+    program: Program
+    doubts: Doubts
+    recorder: Recorder
+    options: Options
+    finish: Callable[..., Any]
+    invoke: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any] = field(init=False)
+    """Makes a call as the project's code would: through the adapters, with a stand-in for a failure."""
+    steps: int = 0
+    """Counts forward passes and training steps, by which a training loop is recognised."""
+    models_built: int = 0
+    has_trained: bool = False
+    on_training: list[Callable[[], None]] = field(default_factory=list)
+    _replacements: list[tuple[re.Pattern[str], Replacement]] = field(default_factory=list)
+
+    def replace_calls(self, names: str, replacement: Replacement) -> None:
+        """Replaces the project's own calls of whatever these globs name. Calls between libraries stay as they are."""
+        self._replacements.append((re.compile("|".join(map(translate, names.split()))), replacement))
+
+    def replacement_for(self, name: str) -> Replacement | None:
+        return next((replacement for names, replacement in self._replacements if names.match(name)), None)
+
+    def is_own_code(self, function: Any) -> bool:
+        return getattr(getattr(function, "__code__", None), "co_filename", "") in self.program.files
+
+    def training_begins(self) -> None:
+        self.steps += 1
+        for listener in self.on_training:
+            listener()
+        self.has_trained = True
+
+    def skipped(self, what: str) -> Doubt:
+        return Doubt(f"it depends on {what} at {self.program.here()}, which a rehearsal leaves out")
