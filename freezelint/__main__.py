@@ -1,0 +1,5 @@
+import sys
+
+from freezelint.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The project being checked: its settings, its files, and which scripts reach which files."""

@@ -1,0 +1,165 @@
+"""The import graph of a project, and the scripts from which a file can be reached."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+
+from freezelint.job import MODEL_LIBRARIES
+from freezelint.project.outline import Outline, read_outline, runs_at_top_level
+from freezelint.project.settings import ancestors
+from freezelint.store import Store
+
+_NEVER_SCRIPTS = ("setup.py", "__init__.py", "conftest.py", "hubconf.py")
+
+
+class Graph:
+    def __init__(self, root: str, files: Iterable[str], store: Store) -> None:
+        self._root = root
+        self._store = store
+        self.files = sorted(files)
+        self._known = set(self.files)
+        self._stored: dict[str, list[object]] = store.load("outlines", root) or {}
+        self._changed = False
+        self._outlines: dict[str, Outline] = {}
+        self._imported: dict[str, set[str]] = {}
+        self._closures: dict[str, set[str]] = {}
+
+    def save(self) -> None:
+        if self._changed:
+            self._store.save(
+                "outlines", self._root, {path: entry for path, entry in self._stored.items() if path in self._known}
+            )
+
+    def outline(self, path: str) -> Outline:
+        if path not in self._outlines:
+            entry = self._entry(path)
+            assert isinstance(entry[1], Outline)
+            self._outlines[path] = entry[1]
+        return self._outlines[path]
+
+    def _entry(self, path: str) -> list[object]:
+        """A stamp of the file, its outline and, once asked for, whether it runs at the top level."""
+        try:
+            status = os.stat(path)
+        except OSError:
+            return ["", Outline(), False]
+        stamp = f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_size}"
+        if self._stored.get(path, [""])[0] != stamp:
+            self._stored[path], self._changed = [stamp, read_outline(path), None], True
+        return self._stored[path]
+
+    def runs_code(self, path: str) -> bool:
+        """Whether running the file does something."""
+        if self.outline(path).has_main:
+            return True
+        entry = self._entry(path)
+        if entry[2] is None:
+            entry[2], self._changed = runs_at_top_level(path), True
+        return bool(entry[2])
+
+    def is_script(self, path: str) -> bool:
+        if os.path.basename(path) in _NEVER_SCRIPTS:
+            return False
+        return self.outline(path).has_main or (path not in self._importers and self.runs_code(path))
+
+    def scripts_reaching(self, path: str) -> list[str]:
+        above = _reachable(path, lambda imported: self._importers.get(imported, set()))
+        scripts = sorted(found for found in above if self.is_script(found))
+        if set(scripts) <= {path}:
+            # A config may name it, so any script that imports by name may reach it.
+            scripts += [found for found in self._dynamic_scripts if found != path]
+        return scripts
+
+    def closure(self, script: str) -> set[str]:
+        if script not in self._closures:
+            self._closures[script] = _reachable(script, self._imports_of)
+        return self._closures[script]
+
+    def imports_dynamically(self, script: str) -> bool:
+        return any(self.outline(path).imports_dynamically for path in self.closure(script))
+
+    def library_imports(self, script: str) -> list[list[str]]:
+        """What a worker can load ahead of the script."""
+        found = {("torch", ""): None}
+        for path in sorted(self.closure(script)):
+            for module, name, place in self.outline(path).imports:
+                root = module.partition(".")[0]
+                if (
+                    place
+                    and root in MODEL_LIBRARIES
+                    and "tensorboard" not in module + name
+                    and not self._resolve(root, script)
+                ):
+                    found[module, name.strip("*")] = None
+                    if root == "transformers" and name.startswith("AutoModel"):
+                        found["transformers.modeling_utils", ""] = None
+        return [list(entry) for entry in found]
+
+    @cached_property
+    def _dynamic_scripts(self) -> list[str]:
+        return [path for path in self.files if self.outline(path).has_main and self.imports_dynamically(path)]
+
+    @cached_property
+    def _importers(self) -> dict[str, set[str]]:
+        importers = defaultdict(set)
+        for path in self.files:
+            for imported in self._imports_of(path) - {path}:
+                importers[imported].add(path)
+        return dict(importers)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[str, str]]]:
+        """Each dotted name that a file can have, with the folder that must be on the path for it."""
+        names = defaultdict(list)
+        for path in self.files:
+            if path.endswith(".py"):
+                base, name = os.path.split(path.removesuffix(".py").removesuffix(os.sep + "__init__"))
+                names[name].append((base, path))
+                while base.startswith(self._root) and base != os.path.dirname(base):
+                    base, outer = os.path.split(base)
+                    name = f"{outer}.{name}"
+                    names[name].append((base, path))
+        return dict(names)
+
+    def _imports_of(self, path: str) -> set[str]:
+        if path not in self._imported:
+            names = {name for module, taken, _ in self.outline(path).imports for name in _names_loaded(module, taken)}
+            self._imported[path] = {found for name in names for found in self._resolve(name, path)}
+        return self._imported[path]
+
+    def _resolve(self, name: str, importer: str) -> list[str]:
+        if name.startswith("."):
+            inner = name.lstrip(".")
+            base = os.path.normpath(os.path.join(importer, *[".."] * (len(name) - len(inner)), *inner.split(".")))
+            return [path for path in (base + ".py", os.path.join(base, "__init__.py")) if path in self._known]
+        candidates = self._by_name.get(name)
+        if not candidates:
+            return []
+        for folder in (*ancestors(os.path.dirname(importer)), os.path.join(self._root, "src")):
+            is_shadowing = name in MODEL_LIBRARIES and os.path.join(folder, "__init__.py") in self._known
+            if not is_shadowing and (near := [path for base, path in candidates if base == folder]):
+                return near
+        if name.partition(".")[0] in MODEL_LIBRARIES:
+            return []
+        # Elsewhere it is found through an edit of `sys.path`, PYTHONPATH or an editable install.
+        edits_path = self.outline(importer).edits_path
+        return [
+            path for base, path in candidates if edits_path or os.path.join(base, "__init__.py") not in self._known
+        ][:8]
+
+
+def _names_loaded(module: str, taken: str) -> Iterator[str]:
+    inner = module.lstrip(".")
+    dots = module[: len(module) - len(inner)]
+    parts = [part for part in (*inner.split("."), taken) if part and part != "*"]
+    yield from (dots + ".".join(parts[:end]) for end in range(0 if dots else 1, len(parts) + 1))
+
+
+def _reachable(start: str, neighbours: Callable[[str], set[str]]) -> set[str]:
+    seen, pending = {start}, [start]
+    while pending:
+        new = neighbours(pending.pop()) - seen
+        seen |= new
+        pending += new
+    return seen

@@ -1,0 +1,123 @@
+"""Chooses which scripts to rehearse, and with which arguments."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from freezelint.errors import UsageError
+from freezelint.job import Job
+from freezelint.project.graph import Graph
+from freezelint.project.settings import Settings
+from freezelint.rehearsal.rehearser import Rehearser
+from freezelint.rules.evidence import Evidence, Run
+from freezelint.scan.cached import Scans
+
+UNCONFINED = (
+    "this system offers no confinement, so only the scripts named on the command line or in the settings are "
+    "rehearsed; set `allow-unconfined = true` to rehearse the rest"
+)
+
+
+@dataclass
+class Planned:
+    job: Job
+    label: str = ""
+    is_default: bool = True
+    is_named: bool = False
+    """The user asked for exactly this run, so it goes ahead without confinement."""
+
+
+@dataclass
+class Planner:
+    settings: Settings
+    graph: Graph
+    scans: Scans
+    rehearser: Rehearser
+    evidence: Evidence
+    named: list[str]
+    """Files that the command line names."""
+    arguments: list[str] | None
+    jobs: dict[Run, Job] = field(default_factory=dict)
+
+    def rehearse(self) -> None:
+        self._warm_up()
+        self.run([planned for script in self._scripts() for planned in self._own_runs(script)])
+
+    def _warm_up(self) -> None:
+        unscanned = next(
+            (
+                path
+                for path in self.evidence.targets
+                if self.graph.outline(path).has_trigger and not self.scans.is_ready(path)
+            ),
+            None,
+        )
+        if unscanned:
+            # Whether there is anything to verify is not known yet, so a missing interpreter is no error here.
+            with suppress(UsageError):
+                self.rehearser.warm_up(self.named[0] if self.named else unscanned)
+
+    def _has_sites(self, path: str) -> bool:
+        return self.graph.outline(path).has_trigger and bool(self.scans.of(path).sites)
+
+    def _scripts(self) -> list[str]:
+        scripts: dict[str, None] = {}
+        configured = {self.settings.absolute(script) for script in self.settings.scripts}
+        for path in self.evidence.targets:
+            is_run_itself = path in configured or (
+                path in self.named and (self.arguments is not None or self.graph.runs_code(path))
+            )
+            if self._has_sites(path):
+                is_only_script = (
+                    is_run_itself and path in self.named and (self.arguments is not None or self.graph.is_script(path))
+                )
+                self.evidence.reaching[path] = [path] if is_only_script else self.graph.scripts_reaching(path)
+                self.evidence.reaching[path] += [
+                    script for script in configured if script in self.graph.files and path in self.graph.closure(script)
+                ]
+                scripts.update(dict.fromkeys(self.evidence.reaching[path]))
+            if is_run_itself and self._may_reach_sites(path):
+                scripts[path] = None
+        return [script for script in scripts if script not in self.scans.unreadable]
+
+    def _may_reach_sites(self, script: str) -> bool:
+        files = self.graph.files if self.graph.imports_dynamically(script) else sorted(self.graph.closure(script))
+        return any(map(self._has_sites, files))
+
+    def job(self, script: str) -> Job:
+        cwd = os.path.dirname(script) if script.endswith(".ipynb") else self.settings.root
+        return Job(script, self.settings.root, cwd, memory_limit=self.settings.memory_limit)
+
+    def _own_runs(self, script: str) -> list[Planned]:
+        if self.arguments is not None and script in self.named:
+            job = self.job(script)
+            job.arguments, job.cwd = self.arguments, os.path.realpath(os.getcwd())
+            return [Planned(job, is_named=True)]
+        sets = next(
+            (found for name, found in self.settings.scripts.items() if self.settings.absolute(name) == script), {}
+        )
+        planned = []
+        for name, arguments in sets.items():
+            job = self.job(script)
+            job.arguments = arguments
+            planned.append(Planned(job, f'the arguments "{name}"' if len(sets) > 1 else "", is_named=True))
+        return planned or [Planned(self.job(script), is_named=script in self.named)]
+
+    def run(self, plan: list[Planned]) -> list[Run]:
+        traces = [self.rehearser.cached(planned.job) for planned in plan]
+        allowed = [
+            planned.is_named or self.settings.allow_unconfined or self.rehearser.is_confined() for planned in plan
+        ]
+        if not all(allowed):
+            self.evidence.not_run = UNCONFINED
+        missing = [
+            planned.job for planned, trace, may in zip(plan, traces, allowed, strict=True) if may and trace is None
+        ]
+        fresh = iter(self.rehearser.rehearse(missing) if missing else ())
+        runs = []
+        for planned, trace, may in zip(plan, traces, allowed, strict=True):
+            if may:
+                runs.append(Run(planned.job.script, trace or next(fresh), planned.label, planned.is_default))
+                self.jobs[runs[-1]] = planned.job
+        self.evidence.runs += runs
+        return runs

@@ -1,0 +1,166 @@
+"""Runs jobs side by side in forks of one preloaded worker, answers their questions, and stops those that overrun."""
+
+import os
+import queue
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from freezelint import codec
+from freezelint.job import RESULT_FILE, Job, Result
+from freezelint.rehearsal.process import Message, WorkerProcess, can_fork, kill_group
+from freezelint.store import write_atomically
+from freezelint.trace import Doubt, Trace
+
+_GRACE_SECONDS = 2
+_LOADING_SECONDS = 300
+_MOST_AT_ONCE = 8
+
+
+@dataclass(eq=False)
+class Task:
+    job: Job
+    preload: list[list[str]]
+    asked: list[list[Any]] = field(default_factory=list)
+    """The questions that it put to the hub."""
+    worker: WorkerProcess | None = None
+    pid: int | None = None
+    deadline: float = 0
+    overran: bool = False
+
+
+class Pool:
+    def __init__(self, python: str) -> None:
+        self.python = python
+        self._messages: queue.Queue[Message] = queue.Queue()
+        self._shared: WorkerProcess | None = None
+        self._running: dict[str, Task] = {}
+        self._confinement: list[str] | None = None if sys.platform == "linux" else []
+
+    def _worker(self) -> WorkerProcess:
+        if self._shared is None or not self._shared.is_alive:
+            if self._shared:
+                self._shared.close()
+            self._shared = WorkerProcess(self.python, self._messages, can_fork())
+        return self._shared
+
+    def warm_up(self, preload: list[list[str]]) -> None:
+        self._worker().preload(preload)
+
+    def confinement(self) -> list[str]:
+        if self._confinement is None:
+            self._worker()
+            with suppress(queue.Empty):
+                self._confinement = self._messages.get(timeout=_LOADING_SECONDS)[1].get("confinement")
+        return self._confinement or []
+
+    def run(
+        self,
+        tasks: list[Task],
+        timeout: float,
+        answer: Callable[[Task, str, list[Any]], object],
+        tick: Callable[[list[Job]], None],
+    ) -> Iterator[tuple[Task, Result]]:
+        waiting = [(task, False) for task in reversed(tasks)]
+        at_once = min(
+            _MOST_AT_ONCE, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        )
+        while waiting or self._running:
+            while waiting and len(self._running) < at_once:
+                self._start(*waiting.pop())
+            tick([task.job for task in self._running.values()])
+            self._stop_overdue()
+            try:
+                worker, message = self._messages.get(timeout=0.1)
+            except queue.Empty:
+                continue
+            for task, result in self._handle(worker, message, timeout, answer):
+                if result.needs_fresh_worker:
+                    waiting.append((task, True))
+                else:
+                    yield task, result
+
+    def _start(self, task: Task, fresh: bool) -> None:
+        if fresh:
+            task.worker = WorkerProcess(self.python, self._messages, forks=False)
+            task.worker.preload([["torch", ""]])
+        else:
+            task.worker = self._worker()
+            task.worker.preload(task.preload)
+            if not task.worker.forks:
+                self._shared = None
+        task.pid, task.deadline = None, time.monotonic() + _LOADING_SECONDS
+        self._running[task.worker.start(codec.dumps(task.job))] = task
+
+    def _handle(
+        self,
+        worker: WorkerProcess,
+        message: dict[str, Any],
+        timeout: float,
+        answer: Callable[[Task, str, list[Any]], object],
+    ) -> Iterator[tuple[Task, Result]]:
+        task = self._running.get(message.get("folder", ""))
+        if "confinement" in message:
+            self._confinement = message["confinement"]
+        elif "exited" in message:
+            for folder in [folder for folder, running in self._running.items() if running.worker is worker]:
+                yield self._collect(folder, message["exited"], timeout)
+            worker.close()
+        elif task and "started" in message:
+            task.pid, task.deadline = message["started"], time.monotonic() + timeout
+        elif task and "ask" in message:
+            began = time.monotonic()
+            reply = codec.dumps(answer(task, message["ask"], message["arguments"]))
+            with suppress(OSError):
+                write_atomically(os.path.join(message["folder"], os.path.basename(message["answer"])), reply.encode())
+            for running in self._running.values():
+                running.deadline += time.monotonic() - began
+        elif task and "status" in message:
+            yield self._collect(message["folder"], message["status"], timeout)
+
+    def _stop_overdue(self) -> None:
+        """First the job is asked to write down what it has; native code may not listen."""
+        for task in self._running.values():
+            if task.worker and time.monotonic() > task.deadline:
+                if task.pid is None:
+                    task.worker.close()
+                elif task.overran:
+                    kill_group(task.pid)
+                else:
+                    with suppress(OSError):
+                        os.kill(task.pid, signal.SIGTERM)
+                task.overran, task.deadline = True, time.monotonic() + _GRACE_SECONDS
+
+    def _collect(self, folder: str, status: int, timeout: float) -> tuple[Task, Result]:
+        task = self._running.pop(folder)
+        assert task.worker
+        result = Result(Trace(), complete=False)
+        with suppress(OSError, ValueError), open(os.path.join(folder, RESULT_FILE), "rb") as file:
+            result = codec.loads(file.read())
+        output = task.worker.last_words(folder)
+        if os.environ.get("FREEZELINT_DEBUG"):
+            print(f"--- {task.job.script} {task.job.variant.label} {task.job.alone or ''}\n{output}", file=sys.stderr)
+        if task.overran:
+            at = result.trace.ended.detail if result.trace.ended else ""
+            result.trace.ended = Doubt(f"the rehearsal timed out after {timeout:g} s{at}", "time")
+        elif not result.complete and result.trace.ended is None:
+            how = f"signal {signal.Signals(-status).name}" if status < 0 else f"status {status}"
+            last = output.rpartition("\n")[2][:200]
+            result.trace.ended = Doubt(f"the worker crashed with {how}" + (f": {last}" if last else ""))
+        shutil.rmtree(folder, ignore_errors=True)
+        return task, result
+
+    def close(self) -> None:
+        for task in self._running.values():
+            if task.pid:
+                kill_group(task.pid)
+        for worker in {self._shared, *(task.worker for task in self._running.values())}:
+            if worker:
+                worker.close()
+        self._running.clear()
+        self._shared = None

@@ -1,0 +1,119 @@
+"""Gives the trace of each job: from the cache while it is fresh, else from a worker."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from freezelint import codec
+from freezelint.job import Job, Result
+from freezelint.project.graph import Graph
+from freezelint.project.settings import Settings
+from freezelint.rehearsal.freshness import Freshness, changed_since
+from freezelint.rehearsal.hub import Hub
+from freezelint.rehearsal.interpreter import find_interpreter
+from freezelint.scan.cached import Scans
+from freezelint.store import Store, digest
+from freezelint.trace import Trace
+
+if TYPE_CHECKING:
+    from freezelint.rehearsal.pool import Pool, Task
+
+_CLOCK_SLACK_NS = 10**7  # File times come from a coarser clock than `time_ns`.
+
+
+class Workers:
+    """Keeps preloaded workers between checks, one for each interpreter."""
+
+    def __init__(self) -> None:
+        self._pools: dict[str, Pool] = {}
+
+    def pool(self, python: str) -> "Pool":
+        from freezelint.rehearsal.pool import Pool
+
+        if python not in self._pools:
+            self._pools[python] = Pool(python)
+        return self._pools[python]
+
+    def close(self) -> None:
+        while self._pools:
+            self._pools.popitem()[1].close()
+
+
+class Rehearser:
+    def __init__(
+        self,
+        settings: Settings,
+        python: str | None,
+        store: Store,
+        scans: Scans,
+        graph: Graph,
+        workers: Workers,
+        progress: Callable[[list[Job]], None],
+    ) -> None:
+        self._settings, self._chosen, self._store, self._scans = settings, python, store, scans
+        self._graph, self._workers, self._progress = graph, workers, progress
+        self._hub = Hub(store, settings.offline)
+        self._freshness = Freshness()
+        self._python: str | None = None
+        self._began = time.time_ns() - _CLOCK_SLACK_NS
+        self._confinement: list[str] | None = None
+        self.faults: list[str] = []
+        self.inputs: set[str] = set()
+        """The files that any trace depends on."""
+
+    @property
+    def python(self) -> str:
+        self._python = self._python or find_interpreter(self._chosen, self._settings)
+        return self._python
+
+    def warm_up(self, script: str) -> None:
+        """Starts loading the script's libraries while the linter is still busy scanning."""
+        self._workers.pool(self.python).warm_up(self._graph.library_imports(script))
+
+    def is_confined(self) -> bool:
+        if self._confinement is None:
+            self._confinement = self._workers.pool(self.python).confinement()
+        return bool({"Landlock", "read-only mounts"} & set(self._confinement))
+
+    def cached(self, job: Job) -> Trace | None:
+        entry = self._store.load("traces", self._key(job))
+        if entry is None or entry["fingerprint"] != self._fingerprint(entry["result"], entry["asked"]):
+            return None
+        return self._accept(entry["result"])
+
+    def rehearse(self, jobs: list[Job]) -> list[Trace]:
+        from freezelint.rehearsal.pool import Task
+
+        tasks = [Task(job, self._graph.library_imports(job.script)) for job in jobs]
+        traces = {}
+        for task, result in self._workers.pool(self.python).run(
+            tasks, self._settings.timeout, self._answer, self._progress
+        ):
+            if result.fault:
+                self.faults.append(result.fault)
+            elif result.complete and not changed_since(result.reads, self._began):
+                entry = {"result": result, "asked": task.asked, "fingerprint": self._fingerprint(result, task.asked)}
+                self._store.save("traces", self._key(task.job), entry)
+            traces[task] = self._accept(result)
+        self._progress([])
+        return [traces[task] for task in tasks]
+
+    def _accept(self, result: Result) -> Trace:
+        if result.complete:
+            self._confinement = result.trace.confinement
+        self.inputs.update(result.reads.contents)
+        return result.trace
+
+    def _key(self, job: Job) -> str:
+        return self.python + codec.dumps(job)
+
+    def _fingerprint(self, result: Result, asked: list[list[Any]]) -> str:
+        """The hub is asked again, so a fault that has passed or a login since makes the trace stale."""
+        answers = codec.dumps([self._hub.config(*question) for question in asked])
+        return self._freshness.fingerprint(result.reads) + digest(answers)
+
+    def _answer(self, task: "Task", question: str, arguments: list[Any]) -> object:
+        if question == "scan":
+            return self._scans.of(arguments[0])
+        task.asked.append(arguments)
+        return self._hub.config(*arguments)

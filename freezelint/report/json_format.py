@@ -1,0 +1,46 @@
+"""The `json` format. Its keys are a contract: add to them, never change one."""
+
+import json
+from typing import Any
+
+from freezelint.findings import Findings
+from freezelint.locations import Location
+from freezelint.report.places import Places
+
+
+def render(findings: Findings, places: Places) -> str:
+    def position(location: Location) -> dict[str, Any]:
+        place = places.of(location)
+        return {"path": place.path, "line": place.line, "column": place.column, "cell": place.cell}
+
+    diagnostics = [
+        {
+            "code": found.code,
+            "severity": found.severity,
+            **position(found.location),
+            "message": places.text(found.message),
+            "notes": [places.text(note) for note in found.notes],
+            "suggestions": found.suggestions,
+        }
+        for found in findings.diagnostics
+    ]
+    sites = [
+        {
+            **position(row.location),
+            "pattern": row.pattern,
+            "verdict": row.verdict,
+            "matches": row.matches,
+            "model": row.model,
+            "reason": row.reason and places.text(row.reason),
+            "used_at": [position(location) for location in row.used_at],
+        }
+        for row in findings.rows
+    ]
+    remarks = [places.text(remark) for remark in findings.remarks]
+    return (
+        json.dumps(
+            {"version": 1, "diagnostics": diagnostics, "sites": sites, "summary": findings.summary, "remarks": remarks},
+            indent=2,
+        )
+        + "\n"
+    )

@@ -1,0 +1,62 @@
+"""FZ101: a pattern that matches nothing in a model whose names are certain."""
+
+from freezelint.catalogue import consumers
+from freezelint.findings import Diagnostic, listed, quoted
+from freezelint.names.tree import Tree
+from freezelint.rules.causes import explain
+from freezelint.rules.evidence import Evidence
+from freezelint.rules.trials import Meeting, Trial
+from freezelint.sites import CallSite, NameTest
+
+_MOST_SHOWN = 6
+
+
+def diagnose(evidence: Evidence, trial: Trial) -> Diagnostic:
+    meeting = trial.meeting
+    cause = explain(trial, evidence.text(trial.location))
+    message = f"{meeting.noun} {quoted(trial.text)} matches nothing in {meeting.tree.model}{meeting.run.condition}"
+    place, used = trial.location, meeting.location
+    if place.path != used.path or not used.span.line <= place.span.line <= used.span.end_line:
+        message += f" (used at {used})"
+    decays = meeting.run.trace.decays
+    has_no_effect = meeting.purpose == "decay" and bool(decays) and not any(decays)
+    notes = [
+        _consequence(trial),
+        "the weight decay is 0, so this has no effect yet" if has_no_effect else "",
+        provenance(meeting.tree),
+    ]
+    notes.append("the pattern was given in the script's arguments" if trial.pattern.given else "")
+    notes.append(cause.note if cause else _sample(meeting))
+    return Diagnostic(
+        consumers()[meeting.site.consumer].code if isinstance(meeting.site, CallSite) else "FZ101",
+        place,
+        message,
+        [note for note in notes if note],
+        cause.suggestions if cause else [],
+        "warning" if has_no_effect else "error",
+        [used, *filter(None, [meeting.use.met_at])],
+    )
+
+
+def provenance(tree: Tree) -> str:
+    source = f" from {tree.built_from}" if tree.built_from else ""
+    return f"model built at {tree.built_at}{source}" if tree.built_at else f"model built{source}" if source else ""
+
+
+def _consequence(trial: Trial) -> str:
+    meeting = trial.meeting
+    live = next((sibling for sibling in meeting.siblings if sibling.hits), None)
+    if meeting.argument:
+        return (meeting.argument.on_one_miss if live else meeting.argument.on_all_miss).format(
+            sibling=quoted(live.text) if live else ""
+        )
+    assert isinstance(meeting.site, NameTest)
+    return {
+        "freeze": "nothing is frozen or kept trainable by it, so the run trains other parameters than intended",
+        "decay": "the parameters that it was meant for get the wrong weight decay",
+    }.get(meeting.purpose, "the test gives the same answer for every name, and the script goes on silently")
+
+
+def _sample(meeting: Meeting) -> str:
+    tops = list(dict.fromkeys(".".join(name.split(".")[:2]) for name in meeting.names if name))
+    return f"the names here start with {listed(tops, _MOST_SHOWN)}" if tops else "there are no names at all here"

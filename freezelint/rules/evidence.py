@@ -1,0 +1,60 @@
+"""What the rules are given: the sites of each file and the runs that reached them."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from freezelint.locations import Location
+from freezelint.sites import FileScan, Site
+from freezelint.source import Source
+from freezelint.trace import Trace, site_id
+
+
+@dataclass(eq=False)
+class Run:
+    script: str
+    trace: Trace
+    label: str = ""
+    """The options or hint that set this run apart, as a message names them."""
+    is_default: bool = True
+    """False when freezelint chose the options itself."""
+
+    @property
+    def condition(self) -> str:
+        return f" with {self.label}" if self.label else ""
+
+
+@dataclass
+class Evidence:
+    root: str
+    targets: list[str]
+    """The files whose sites are all reported, reached or not."""
+    scan: Callable[[str], FileScan]
+    source: Callable[[str], Source]
+    runs: list[Run] = field(default_factory=list)
+    reaching: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """For each file, the scripts that may reach it."""
+    not_run: str | None = None
+    """Why scripts were not rehearsed."""
+
+    @cached_property
+    def _sites(self) -> dict[str, dict[str, Site]]:
+        return {}
+
+    def site(self, path: str, key: str) -> Site | None:
+        """None if the file has changed since it ran."""
+        if path not in self._sites:
+            self._sites[path] = {site.key: site for site in self.scan(path).sites}
+        return self._sites[path].get(key)
+
+    def reached(self) -> set[str]:
+        found = set()
+        for trace in (run.trace for run in self.runs):
+            found.update(
+                trace.dismissed, (site_id(use.path, use.site) for use in (*trace.uses, *trace.paths, *trace.stalls))
+            )
+        return found
+
+    def text(self, location: Location) -> str:
+        return self.source(location.path).segment(location.span)

@@ -1,0 +1,60 @@
+"""FZ102: a pattern that matches nothing, where that does no harm."""
+
+import re
+
+from freezelint.findings import Diagnostic, quoted
+from freezelint.names.roles import roles_of, tensors_in_role
+from freezelint.names.tree import leaf_of
+from freezelint.rules.trials import Trial
+from freezelint.sites import NameTest
+
+_WRAPPER = re.compile(r"\^?(\\?\.)?((module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)(\\?\.)?)+")
+_PLURALS = {"bias": "biases", "norm": "norm layers", "embedding": "embeddings", "head": "head"}
+
+
+def why_spare(trial: Trial) -> str | None:
+    """Why this miss is harmless, as far as one run can tell."""
+    meeting = trial.meeting
+    if trial.invalid:
+        return None
+    if meeting.purpose == "log":
+        return "the test only logs or checks"
+    if meeting.purpose == "discard":
+        return "the test only discards or renames state-dict keys"
+    if meeting.use.options.get("handled"):
+        return "the script handles the error"
+    if _WRAPPER.fullmatch(trial.text):
+        return "it stands for a wrapper that this model does not have"
+    return next(filter(None, (_role_is_covered(trial, role) for role in roles_of(trial.text))), None)
+
+
+def _role_is_covered(trial: Trial, role: str) -> str | None:
+    meeting = trial.meeting
+    wanted = tensors_in_role(meeting.tree, role, trial.text)
+    if wanted is None:
+        return None
+    noun = _PLURALS.get(role, f"{role.replace('-', ' ')} projections")
+    hits = [name for sibling in meeting.siblings for name in sibling.hits]
+    if not wanted:
+        # With nothing else selected, a list of attention or head names is simply on the wrong model.
+        is_optional = (
+            role in ("bias", "norm") or hits or meeting.purpose == "decay" or getattr(meeting.site, "negated", False)
+        )
+        return f"{meeting.tree.model} has no {noun}" if is_optional else None
+    selected = {row.identity for row in meeting.tree.parameters_under(hits)}
+    if isinstance(meeting.site, NameTest) and meeting.site.covers_vectors:
+        selected |= {row.identity for row in wanted if row.dimensions <= 1}
+    if role == "norm" and meeting.purpose == "decay":
+        # Whether a norm's bias decays is the business of the "bias" entry.
+        wanted = [row for row in wanted if leaf_of(row.name) != "bias"] or wanted
+    return (
+        f"the other tests already select the {noun} of {meeting.tree.model}"
+        if all(row.identity in selected for row in wanted)
+        else None
+    )
+
+
+def diagnose(trial: Trial, reason: str) -> Diagnostic:
+    meeting = trial.meeting
+    message = f"{meeting.noun} {quoted(trial.text)} matches nothing in {meeting.tree.model}{meeting.run.condition}, harmlessly: {reason}"
+    return Diagnostic("FZ102", trial.location, message, related=[meeting.location])

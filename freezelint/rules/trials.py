@@ -1,0 +1,203 @@
+"""Matches each recorded pattern against the names that were on offer, the way its consumer does."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from freezelint.catalogue import Argument, consumers
+from freezelint.locations import Location
+from freezelint.names.alternatives import Alternative, alternatives, inner_alternatives
+from freezelint.names.dialects import BadPatternError, derive, matcher
+from freezelint.names.limit import MatchTimeoutError, time_limit
+from freezelint.names.tree import Tree
+from freezelint.rules.evidence import Evidence, Run
+from freezelint.sites import CallSite, NameTest, Site
+from freezelint.trace import Doubt, Pattern, Use
+
+_MOST_COMPUTED = 12
+
+
+@dataclass(eq=False)
+class Meeting:
+    """One use in one run, ready for matching."""
+
+    run: Run
+    use: Use
+    site: Site
+    siblings: list["Trial"] = field(default_factory=list)
+    """The trials of the same list, loop or statement on the same model."""
+
+    @cached_property
+    def tree(self) -> Tree:
+        return self.run.trace.trees[self.use.tree]
+
+    @property
+    def location(self) -> Location:
+        return Location(self.use.path, self.site.span)
+
+    @property
+    def view(self) -> str:
+        return self.use.offered if isinstance(self.use.offered, str) else ""
+
+    @cached_property
+    def names(self) -> list[str]:
+        names = self.tree.names(self.use.offered) if isinstance(self.use.offered, str) else self.use.offered
+        return [name for name in names if name] if "adapter" in self.use.options else names
+
+    @cached_property
+    def argument(self) -> Argument | None:
+        return consumers()[self.site.consumer].argument(self.use.argument) if isinstance(self.site, CallSite) else None
+
+    @property
+    def purpose(self) -> str:
+        return self.site.purpose if isinstance(self.site, NameTest) else "select"
+
+    @property
+    def noun(self) -> str:
+        if self.argument:
+            return self.argument.noun.format(adapter=self.use.options.get("adapter", ""))
+        return {"freeze": "freeze pattern", "decay": "weight-decay pattern"}.get(self.purpose, "pattern")
+
+    @property
+    def unit(self) -> str:
+        """What the names on offer are names of."""
+        sample = self.names[-1] if self.names else ""
+        by_view = {"state": "key", "classes": "module", "children": "module"}.get(self.view)
+        return by_view or (
+            "module" if sample in self.tree.module else "buffer" if self.view.startswith("buffer") else "parameter"
+        )
+
+    def hits(self, pattern: str, names: list[str] | None = None) -> list[str]:
+        """Raises BadPatternError and MatchTimeoutError."""
+        matches = matcher(self.use.dialect, pattern, self.use.options)
+        steps = self.site.steps if isinstance(self.site, NameTest) else []
+        subjects: list[tuple[str, Any]]
+        if steps is None and names is None and self.use.subjects is not None:
+            subjects = [
+                (subject if isinstance(subject, str) else ".".join(subject), subject) for subject in self.use.subjects
+            ]
+        else:
+            subjects = [
+                (name, derive(name, steps) if steps else name) for name in (self.names if names is None else names)
+            ]
+        wants_text = self.use.dialect not in ("substring", "equals")
+        with time_limit():
+            found = [
+                name
+                for name, subject in subjects
+                if subject is not None and (not wants_text or isinstance(subject, str)) and matches(subject)
+            ]
+        if not found and names is None and steps is None and len(subjects) < len(self.names):
+            # An earlier test kept some names from this one, and what they would have become is not known.
+            found = [name for name in self.names if pattern.lower() in name.lower()]
+        if names is None and (remapped := self.use.options.get("remapped")):
+            found += [name for old in self.hits(pattern, list(remapped)) for name in remapped[old]]
+        return list(dict.fromkeys(found))
+
+    def try_hits(self, pattern: str, names: list[str] | None = None) -> list[str]:
+        try:
+            return self.hits(pattern, names)
+        except (BadPatternError, MatchTimeoutError):
+            return []
+
+
+@dataclass(eq=False)
+class Trial:
+    """One pattern, or one alternative of it, tried in one meeting."""
+
+    meeting: Meeting
+    pattern: Pattern
+    alternative: Alternative
+    hits: list[str] = field(default_factory=list)
+    doubt: Doubt | None = None
+    invalid: str | None = None
+    is_inner: bool = False
+
+    @property
+    def text(self) -> str:
+        return self.alternative.text
+
+    @property
+    def location(self) -> Location:
+        site, use = self.meeting.site, self.meeting.use
+        span = (
+            site.pool or site.pattern
+            if isinstance(site, NameTest)
+            else getattr(site, "arguments", {}).get(use.argument, site.span)
+        )
+        return self.pattern.origin or Location(use.path, span)
+
+
+def trials_of(evidence: Evidence, run: Run) -> list[Trial]:
+    groups: dict[tuple[Any, ...], list[Trial]] = defaultdict(list)
+    for number, use in enumerate(run.trace.uses):
+        if site := evidence.site(use.path, use.site):
+            # The arms of a sweep share a site, yet each list stands alone.
+            alone = not isinstance(site, NameTest) or _is_one_of_several_lists(run, use)
+            meeting = Meeting(
+                run, use, site, groups[(number,) if alone else (use.path, getattr(site, "group", 0), use.tree)]
+            )
+            meeting.siblings += _trials(meeting)
+    return [trial for group in groups.values() for trial in group]
+
+
+def _is_one_of_several_lists(run: Run, use: Use) -> bool:
+    return any(
+        other is not use and (other.site, other.tree, other.path) == (use.site, use.tree, use.path)
+        for other in run.trace.uses
+    )
+
+
+def _trials(meeting: Meeting) -> Iterator[Trial]:
+    use = meeting.use
+    for pattern in _own_patterns(meeting):
+        if use.options.get("special"):
+            yield Trial(
+                meeting,
+                pattern,
+                Alternative(pattern.text, pattern.text),
+                [row.name for row in meeting.tree.modules if row.kind == "linear"],
+                use.doubt,
+            )
+            continue
+        flags = use.options.get("flags", 0)
+        trials = [
+            _tried(meeting, pattern, alternative) for alternative in alternatives(use.dialect, pattern.text, flags)
+        ]
+        yield from trials
+        if len(trials) == 1 and trials[0].hits:
+            for alternative in inner_alternatives(use.dialect, pattern.text, flags):
+                inner = _tried(meeting, pattern, alternative)
+                inner.is_inner = True
+                yield inner
+
+
+def _own_patterns(meeting: Meeting) -> list[Pattern]:
+    """What a library ships, and lists of names that the program computed from the model, are nobody's spelling."""
+    patterns = [
+        pattern for pattern in meeting.use.patterns if pattern.origin or pattern.text not in meeting.tree.shipped
+    ]
+    computed = [pattern for pattern in patterns if not pattern.origin and not pattern.given]
+    is_lookup = meeting.use.dialect == "equals" and (
+        isinstance(meeting.site, NameTest) or all(pattern.text in meeting.names for pattern in computed)
+    )
+    return (
+        [pattern for pattern in patterns if pattern not in computed]
+        if is_lookup or len(computed) > _MOST_COMPUTED
+        else patterns
+    )
+
+
+def _tried(meeting: Meeting, pattern: Pattern, alternative: Alternative) -> Trial:
+    trial = Trial(meeting, pattern, alternative, doubt=meeting.use.doubt)
+    try:
+        trial.hits = meeting.hits(alternative.pattern)
+    except BadPatternError as error:
+        trial.invalid, trial.doubt = str(error), None
+    except MatchTimeoutError as error:
+        trial.doubt = Doubt(str(error), "pattern")
+    if not pattern.origin and not pattern.given:
+        trial.doubt = trial.doubt or Doubt("it is computed as the script runs, and is not written anywhere", "pattern")
+    return trial

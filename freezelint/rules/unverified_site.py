@@ -1,0 +1,101 @@
+"""FZ002: a site that could not be checked, with the reason and the line that would settle it."""
+
+import os
+from collections.abc import Iterator
+
+from freezelint.findings import Diagnostic, Row, listed, quoted
+from freezelint.locations import Location
+from freezelint.rules.evidence import Evidence, Run
+from freezelint.sites import CallSite, Site, Written
+from freezelint.trace import Doubt, site_id
+
+
+def unsettled(evidence: Evidence) -> Iterator[tuple[Row, Doubt]]:
+    """Rows for sites that were reached without a model, or not reached at all."""
+    used = {
+        (use.path, use.site, getattr(use, "argument", ""))
+        for run in evidence.runs
+        for use in (*run.trace.uses, *run.trace.paths)
+    }
+    has_patterns = {
+        (stall.path, stall.site, stall.argument)
+        for run in evidence.runs
+        for stall in run.trace.stalls
+        if stall.patterns
+    }
+    answered = {(path, site) for path, site, _ in used}
+    for run in evidence.runs:
+        for stall in run.trace.stalls:
+            site, key = evidence.site(stall.path, stall.site), (stall.path, stall.site, stall.argument)
+            if site is None or (key[:2] in answered and not stall.argument and not stall.patterns):
+                continue
+            place = Location(stall.path, site.span)
+            for pattern in stall.patterns:
+                if pattern.origin or key not in used:
+                    yield Row(pattern.origin or place, pattern.text, "unverified", used_at=[place]), stall.doubt
+            if key not in has_patterns and (key not in used or _is_unknown_argument(evidence, key)):
+                yield from ((row, stall.doubt) for row in _written_rows(stall.path, site, stall.argument))
+    reached = evidence.reached()
+    for path in evidence.targets:
+        for site in evidence.scan(path).sites:
+            if site_id(path, site.key) not in reached:
+                doubt = _why_not_reached(evidence, path, site)
+                yield from ((row, doubt) for row in _written_rows(path, site))
+
+
+def _is_unknown_argument(evidence: Evidence, key: tuple[str, str, str]) -> bool:
+    uses = (use for run in evidence.runs for use in run.trace.uses if (use.path, use.site, use.argument) == key)
+    return bool(key[2]) and not any(use.patterns for use in uses)
+
+
+def _written_rows(path: str, site: Site, argument: str = "") -> list[Row]:
+    written: list[Written] = site.written
+    if isinstance(site, CallSite) and argument in site.arguments:
+        written = [found for found in written if site.arguments[argument].contains(found.span)] or written
+    return [
+        Row(Location(path, found.span), found.text, "unverified", used_at=[Location(path, site.span)])
+        for found in written
+    ]
+
+
+def _why_not_reached(evidence: Evidence, path: str, site: Site) -> Doubt:
+    runs = [run for run in evidence.runs if path in run.trace.files or run.script in (path, *evidence.reaching[path])]
+    if not runs:
+        return Doubt(evidence.not_run, "build") if evidence.not_run else Doubt("no script of the project reaches it")
+    if detour := next(filter(None, (run.trace.detours.get(site_id(path, site.key)) for run in runs)), None):
+        return detour
+    if ended := next((run for run in runs if run.trace.ended and run.is_default), None):
+        assert ended.trace.ended
+        return ended.trace.ended
+    scripts = list(dict.fromkeys(os.path.relpath(run.script, evidence.root) for run in runs))
+    return Doubt(f"the rehearsal of {listed(scripts, 2)} did not get here")
+
+
+def diagnose(evidence: Evidence, rows: list[Row], doubt: Doubt) -> Diagnostic:
+    """One note for the patterns of a site."""
+    used = rows[0].used_at[0]
+    patterns = listed([quoted(row.pattern) for row in rows])
+    message = f"{patterns} {'is' if len(rows) == 1 else 'are'} unverified: {doubt.reason}"
+    related = [place for row in rows for place in (row.location, *row.used_at)]
+    return Diagnostic("FZ002", rows[0].location, message, [remedy(evidence, used, doubt)], related=related)
+
+
+def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:
+    hint = f"add `# freezelint: model=HUB_ID` or `# freezelint: model=package.module:factory` at {used}"
+    if doubt.needs == "arguments":
+        option = doubt.detail.replace("{}", "VALUE") or "ARGUMENTS"
+        script = os.path.relpath(_script_for(evidence, used.path), evidence.root).replace(os.sep, "/")
+        return f'to settle it, add `scripts."{script}".example = "{option}"` to [tool.freezelint], or pass the arguments after `--`'
+    return {
+        "package": f"to settle it, install {doubt.detail} in the project's environment, or {hint}",
+        "hub": f"to settle it, run `hf download {doubt.detail} config.json` with access to the model, or {hint}",
+        "time": f"to settle it, raise --timeout, or {hint}",
+        "memory": f"to settle it, raise `memory-limit` in [tool.freezelint], or {hint}",
+        "build": "to settle it, run `freezelint check` on the script without --no-build",
+        "pattern": "to accept it, add `# freezelint: ignore[FZ002]`",
+    }.get(doubt.needs, f"to settle it, {hint}")
+
+
+def _script_for(evidence: Evidence, path: str) -> str:
+    runs: list[Run] = [run for run in evidence.runs if path in run.trace.files]
+    return next((run.script for run in runs if run.script in evidence.reaching[path]), runs[0].script if runs else path)

@@ -1,0 +1,112 @@
+"""Gives every pattern one verdict from all the runs that tried it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from freezelint.findings import Diagnostic, Row
+from freezelint.locations import Location
+from freezelint.names.suggest import is_slip
+from freezelint.rules import dead_pattern, missing_path, spare_pattern, unverified_site
+from freezelint.rules.causes import explain
+from freezelint.rules.evidence import Evidence
+from freezelint.rules.trials import Trial
+from freezelint.trace import Doubt
+
+Judgement = tuple[Row, Diagnostic | Doubt | None]
+
+
+def give_verdicts(evidence: Evidence, trials: list[Trial]) -> tuple[list[Row], list[Diagnostic]]:
+    judged: dict[tuple[Location, str], Judgement] = {}
+    for row, outcome in (*_judge_patterns(evidence, trials), *missing_path.judge_paths(evidence)):
+        judged[row.location, row.pattern] = (row, outcome)
+    settled = set(judged) | {(trial.location, trial.pattern.text) for trial in trials}
+    for row, doubt in unverified_site.unsettled(evidence):
+        if (row.location, row.pattern) not in settled:
+            judged.setdefault((row.location, row.pattern), (row, doubt))
+    diagnostics = [outcome for _, outcome in judged.values() if isinstance(outcome, Diagnostic)]
+    unverified: dict[tuple[str, int, Doubt], list[Row]] = defaultdict(list)
+    for row, outcome in judged.values():
+        if isinstance(outcome, Doubt):
+            row.reason = outcome.reason
+            unverified[row.used_at[0].path, row.used_at[0].span.line, outcome].append(row)
+    diagnostics += [unverified_site.diagnose(evidence, rows, doubt) for (_, _, doubt), rows in unverified.items()]
+    return [row for row, _ in judged.values()], diagnostics
+
+
+def _judge_patterns(evidence: Evidence, trials: list[Trial]) -> Iterator[Judgement]:
+    by_pattern: dict[tuple[Location, str], list[Trial]] = defaultdict(list)
+    for trial in trials:
+        by_pattern[trial.location, trial.text].append(trial)
+    for same in by_pattern.values():
+        if not same[0].is_inner or _is_misspelt_alternative(same):
+            yield _judge(evidence, same)
+
+
+def _is_misspelt_alternative(trials: list[Trial]) -> bool:
+    """Inside a group, alternatives for other architectures are usual. Only a clear slip gets a verdict of its own."""
+    if any(trial.hits or trial.doubt for trial in trials) or spare_pattern.why_spare(trials[0]):
+        return False
+    cause = explain(trials[0], "")
+    return bool(cause and cause.suggestions and is_slip(trials[0].text, cause.suggestions[0]) and cause.is_certain)
+
+
+def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
+    def row(trial: Trial, verdict: str, reason: str | None = None) -> Row:
+        used_at = list(dict.fromkeys(each.meeting.location for each in (trial, *trials)))
+        return Row(trial.location, trial.text, verdict, len(trial.hits), trial.meeting.tree.model, reason, used_at)
+
+    live = sorted(
+        (trial for trial in trials if trial.hits),
+        key=lambda trial: (not trial.meeting.run.is_default, -len(trial.hits)),
+    )
+    missed = [trial for trial in trials if not trial.hits and not _is_one_part_of_many(trial, live)]
+    reasons = {trial: spare_pattern.why_spare(trial) for trial in missed}
+    doubts = {trial: trial.doubt or _depends_on_wrapping(trial) for trial in missed}
+    dead = [trial for trial in missed if not reasons[trial] and not doubts[trial]]
+    failing = [
+        trial
+        for trial in dead
+        if not live or (trial.meeting.run.is_default and not any(each.hits for each in trial.meeting.siblings))
+    ]
+    if failing:
+        trial = min(failing, key=lambda each: not each.meeting.run.is_default)
+        return row(trial, "dead"), dead_pattern.diagnose(evidence, trial)
+    if dead and (any(trial.meeting.run.is_default for trial in dead) or not live[0].meeting.run.is_default):
+        trial = min(dead, key=lambda each: not each.meeting.run.is_default)
+        reason = f"it matches in {live[0].meeting.tree.model}{live[0].meeting.run.condition}"
+        return row(trial, "spare", reason), spare_pattern.diagnose(trial, reason)
+    first_spare = next(
+        (
+            trial
+            for trial in missed
+            if reasons[trial] and (not doubts[trial] or trial.meeting.purpose in ("log", "discard"))
+        ),
+        None,
+    )
+    if live and not (first_spare and first_spare.meeting.run.is_default and not live[0].meeting.run.is_default):
+        return row(live[0], "matched"), None
+    if first_spare:
+        reason = reasons[first_spare] or ""
+        return row(first_spare, "spare", reason), spare_pattern.diagnose(first_spare, reason)
+    return row(missed[0], "unverified"), doubts[missed[0]]
+
+
+def _is_one_part_of_many(trial: Trial, live: list[Trial]) -> bool:
+    """An inner loop or a helper applies a pattern to many parts of a model, and it need not match in each."""
+    meeting = trial.meeting
+    is_whole_model = bool(meeting.view and meeting.tree.built_from)
+    return not is_whole_model and any(
+        each.meeting.run is meeting.run and each.meeting.site is meeting.site for each in live
+    )
+
+
+def _depends_on_wrapping(trial: Trial) -> Doubt | None:
+    meeting = trial.meeting
+    if meeting.run.trace.unwrapped and re.match(r"\^?module\\?\.", trial.text):
+        if meeting.try_hits(trial.alternative.pattern, ["module." + name for name in meeting.names]):
+            return Doubt(
+                "it matches only once the model is wrapped for several GPUs, which a rehearsal does not have",
+                "arguments",
+            )
+    return None
