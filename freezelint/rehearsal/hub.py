@@ -1,10 +1,11 @@
-"""Gets a model's config files for the confined worker, from the Hugging Face cache or the hub. Never weights or code."""
+"""Gets config files for the confined worker, from the Hugging Face cache or the hub. Never weights or code."""
 
 import json
 import os
 import re
 import time
 from typing import Any
+from urllib.parse import quote, urlsplit
 
 from freezelint.store import Store, digest
 from freezelint.trace import Doubt
@@ -20,11 +21,8 @@ _NETWORK_SECONDS = 15
 class Hub:
     def __init__(self, store: Store, offline: bool) -> None:
         self._store = store
-        self._offline = offline or any(
-            os.environ.get(name, "").upper() in ("1", "ON", "YES", "TRUE")
-            for name in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
-        )
-        self._endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+        self._offline = offline or _is_on("HF_HUB_OFFLINE") or _is_on("TRANSFORMERS_OFFLINE")
+        self._endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
         self._answers: dict[tuple[str, ...], str | Doubt] = {}
         self._fault: str | None = None
 
@@ -40,7 +38,7 @@ class Hub:
             return Doubt(f"{repository} is neither a model folder on this machine nor a hub id")
         if text := _from_hub_cache(repository, filename, revision, cache):
             return text
-        key = f"{self._endpoint}/{repository}/resolve/{revision}/{filename}"
+        key = f"{self._endpoint}/{quote(repository)}/resolve/{quote(revision, safe='')}/{quote(filename)}"
         kept = self._store.load("hub", key) or {}
         age = time.time() - kept.get("time", 0)
         if "text" in kept and (self._offline or age < _FRESH_SECONDS):
@@ -67,14 +65,13 @@ class Hub:
         """None for a fault that may pass. After one, the rest of this check does not wait for the network again."""
         import http.client
         import urllib.error
-        import urllib.parse
         import urllib.request
 
-        host = urllib.parse.urlsplit(url)[:2]
+        host = urlsplit(url)[:2]
 
         class Authorise(urllib.request.BaseHandler):
             def http_request(self, request: urllib.request.Request) -> urllib.request.Request:
-                if _token() and urllib.parse.urlsplit(request.full_url)[:2] == host:
+                if _token() and urlsplit(request.full_url)[:2] == host:
                     request.add_unredirected_header("Authorization", f"Bearer {_token()}")
                 return request
 
@@ -83,20 +80,24 @@ class Hub:
         if self._fault:
             return None
         try:
-            with urllib.request.build_opener(Authorise).open(
-                urllib.parse.quote(url, safe=":/"), timeout=_NETWORK_SECONDS
-            ) as response:
+            with urllib.request.build_opener(Authorise).open(url, timeout=_NETWORK_SECONDS) as response:
                 text = response.read(_MOST_BYTES).decode()
             json.loads(text)
         except urllib.error.HTTPError as error:
             if error.code in (401, 403, 404):
                 return {"status": error.code}
             self._fault = f"HTTP {error.code}"
+        except (json.JSONDecodeError, UnicodeDecodeError):
+            self._fault = "the answer is not JSON"
         except (OSError, ValueError, http.client.HTTPException) as error:
             self._fault = f"no network ({getattr(error, 'reason', error)})"
         else:
             return {"text": text}
         return None
+
+
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").upper() in ("1", "ON", "YES", "TRUE")
 
 
 def _home() -> str:
@@ -114,6 +115,8 @@ def _read(*parts: str) -> str:
 
 
 def _token() -> str:
+    if _is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+        return ""
     return (
         os.environ.get("HF_TOKEN") or _read(os.environ.get("HF_TOKEN_PATH") or os.path.join(_home(), "token"))
     ).strip()

@@ -10,22 +10,28 @@ from collections.abc import Iterator
 from freezelint.errors import UsageError
 from freezelint.project.settings import Settings
 
-_HAS_TORCH = (
-    "import importlib.util as u, sys; sys.exit(4 if sys.version_info < (3, 10) else 0 if u.find_spec('torch') else 3)"
-)
+_PROBE = """import sys
+sys.path[:] = filter(None, sys.path)  # Nothing may be imported from the working folder.
+if sys.version_info < (3, 10):
+    sys.exit(4)
+import importlib.util, os
+sys.stdout.buffer.write(b"\\n" + os.fsencode(sys.executable))
+sys.exit(0 if importlib.util.find_spec("torch") else 3)
+"""
 _PROBLEMS = {3: "has no torch", 4: "is older than Python 3.10"}
 
 
 def find_interpreter(chosen: str | None, settings: Settings) -> str:
     if chosen or settings.python:
         python = _named(chosen, os.getcwd()) if chosen else _named(settings.python or "", settings.root)
-        if problem := _problem(python):
+        if problem := _probe(python, settings.root)[1]:
             raise UsageError(f"{python} {problem}, so it cannot build the project's models")
         return python
     tried = []
     for python in dict.fromkeys(_candidates(settings.root)):
-        if not _problem(python):
-            return python
+        executable, problem = _probe(python, settings.root)
+        if not problem:
+            return executable
         tried.append(python)
     raise UsageError(
         f"there are sites to verify, and no interpreter with torch (tried {', '.join(tried)}). "
@@ -58,16 +64,19 @@ def _candidates(root: str) -> Iterator[str]:
     yield sys.executable
 
 
-def _problem(python: str) -> str | None:
-    prefix = glob.escape(os.path.dirname(os.path.dirname(python)))
-    if glob.glob(
-        os.path.join(prefix, "lib", "python3.[1-9][0-9]*", "site-packages", "torch", "__init__.py")
-    ) and os.path.exists(os.path.join(os.path.dirname(os.path.dirname(python)), "pyvenv.cfg")):
-        return None
+def _probe(python: str, root: str) -> tuple[str, str | None]:
+    """The interpreter that `python` stands for in the project (a pyenv shim goes by the folder), and its problem."""
+    prefix = os.path.dirname(os.path.dirname(python))
+    torch = os.path.join(glob.escape(prefix), "lib", "python3.[1-9][0-9]*", "site-packages", "torch", "__init__.py")
+    if os.path.exists(os.path.join(prefix, "pyvenv.cfg")) and os.access(python, os.X_OK) and glob.glob(torch):
+        return python, None
     try:
-        status = subprocess.run(
-            [python, "-B", "-c", _HAS_TORCH], cwd=os.sep, stdin=subprocess.DEVNULL, capture_output=True, timeout=30
-        ).returncode
+        probe = subprocess.run(
+            [python, "-B", "-c", _PROBE], cwd=root, stdin=subprocess.DEVNULL, capture_output=True, timeout=30
+        )
     except (OSError, subprocess.SubprocessError) as error:
-        return f"does not start ({error})"
-    return _PROBLEMS.get(status, "does not start") if status else None
+        return python, f"does not start ({error})"
+    if probe.returncode:
+        return python, _PROBLEMS.get(probe.returncode, "does not start")
+    executable = os.fsdecode(probe.stdout.rpartition(b"\n")[2])
+    return (executable, None) if os.path.isfile(executable) else (python, "is not a Python interpreter")

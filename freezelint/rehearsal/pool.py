@@ -149,9 +149,8 @@ class Pool:
             at = result.trace.ended.detail if result.trace.ended else ""
             result.trace.ended = Doubt(f"the rehearsal timed out after {timeout:g} s{at}", "time")
         elif not result.complete and result.trace.ended is None:
-            how = f"signal {signal.Signals(-status).name}" if status < 0 else f"status {status}"
             last = output.rpartition("\n")[2][:200]
-            result.trace.ended = Doubt(f"the worker crashed with {how}" + (f": {last}" if last else ""))
+            result.trace.ended = Doubt(f"the worker crashed with {_describe(status)}" + (f": {last}" if last else ""))
         shutil.rmtree(folder, ignore_errors=True)
         return task, result
 
@@ -164,3 +163,8 @@ class Pool:
                 worker.close()
         self._running.clear()
         self._shared = None
+
+
+def _describe(status: int) -> str:
+    names = {number.value: number.name for number in signal.Signals}
+    return f"signal {names.get(-status, -status)}" if status < 0 else f"status {status}"

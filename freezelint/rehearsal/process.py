@@ -67,16 +67,24 @@ class WorkerProcess:
             "fork": forks,
             "confine": os.environ.get("FREEZELINT_CONFINE") != "none",
         }
-        self._process = subprocess.Popen(
-            [python, "-B", os.path.join(_PACKAGE, "worker", "main.py"), json.dumps(setup)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            cwd=self._scratch,
-            env={**_inherited(), **_ENVIRONMENT, **dict.fromkeys(_CACHES, self._scratch)},
-            start_new_session=True,
-        )
+        self._first_environment = self._environment()
+        try:
+            self._process = subprocess.Popen(
+                [python, "-B", os.path.join(_PACKAGE, "worker", "main.py"), json.dumps(setup)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                cwd=self._scratch,
+                env=self._first_environment,
+                start_new_session=True,
+            )
+        except OSError as error:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            raise UsageError(f"{python} does not start ({error})") from error
         threading.Thread(target=self._listen, args=(messages,), daemon=True).start()
+
+    def _environment(self) -> dict[str, str]:
+        return {**_inherited(), **_ENVIRONMENT, **dict.fromkeys(_CACHES, self._scratch)}
 
     @property
     def is_alive(self) -> bool:
@@ -108,7 +116,10 @@ class WorkerProcess:
         self._jobs += 1
         folder = os.path.join(self._scratch, f"job-{self._jobs}")
         os.mkdir(folder)
-        self._send({"job": job, "folder": folder})
+        # A trace is cached under the variables as they are now, so the job must see those.
+        first, now = self._first_environment, self._environment()
+        changed = {name: now.get(name) for name in {*first, *now} if first.get(name) != now.get(name)}
+        self._send({"job": job, "folder": folder, "variables": changed})
         return folder
 
     def last_words(self, folder: str) -> str:

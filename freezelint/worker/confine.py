@@ -41,7 +41,6 @@ def by_system(scratch: str) -> list[str]:
     if sys.platform != "linux":
         return []
     libc = ctypes.CDLL(None, use_errno=True)
-    die_with_parent()
     layers = []
     has_landlock = (
         libc.syscall(_CREATE_RULESET, None, 0, 1) >= 1 and os.environ.get("FREEZELINT_CONFINE") != "namespaces"

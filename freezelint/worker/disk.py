@@ -3,6 +3,7 @@
 import builtins
 import io
 import os
+import pathlib
 import shutil
 import site
 import sys
@@ -14,9 +15,12 @@ from typing import Any
 from freezelint.job import EVERY_VARIABLE, MODEL_LIBRARIES, Reads
 from freezelint.probes.imports import is_project_file
 
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib", "/usr/share", "/lib", "/run/")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/usr/lib", "/usr/share/", "/lib/", "/lib64/")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".txt", ".cfg", ".ini", ".gin", ".jsonc", ".json5")
-_open, _stat, _mkdir = io.open, os.stat, os.mkdir
+_open, _stat, _mkdir, _replace = io.open, os.stat, os.mkdir, os.replace
+_GO_BETWEENS = ("os", "collections.abc", "_collections_abc", "copy")
+_BOOKKEEPER = "freezelint.worker.imports"  # It compares the environment with its own copy, which is no dependence.
+_OWN_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep  # The cache's seal covers it.
 
 
 class Disk:
@@ -24,7 +28,8 @@ class Disk:
         self._scratch = os.path.realpath(scratch) + os.sep
         installed = (*site.getsitepackages(), site.getusersitepackages())
         self._installed = tuple(folder + os.sep for folder in installed)
-        self._unwatched = (self._scratch, *_SYSTEM, sysconfig.get_path("stdlib") + os.sep, *self._installed)
+        standard = sysconfig.get_path("stdlib") + os.sep
+        self._unwatched = (self._scratch, _OWN_PACKAGE, *_SYSTEM, standard, *self._installed)
         self._root = ""
         self._overlay = ""
         self._written: set[str] = set()
@@ -120,13 +125,12 @@ class Disk:
             if isinstance(file, int) or not any(letter in mode for letter in "wax+"):
                 return _open(self.resolve(file), mode, *args, **kwargs)
             current, shadow = self.resolve(file), self.shadow(file)
-            if "r" in mode and current != shadow:
+            if "r" in mode and os.fsdecode(current) != shadow and not self.may_write(file):
                 shutil.copyfile(current, shadow)
             return _open(shadow, mode, *args, **kwargs)
 
         def stat(path: Any, *args: Any, **kwargs: Any) -> os.stat_result:
-            if absolute := self._watched(path):
-                self._reads["presence"][absolute] = None
+            self._note_presence(path)
             return _stat(self.resolve(path), *args, **kwargs)
 
         def make_folder(path: Any, *args: Any, **kwargs: Any) -> None:
@@ -137,14 +141,49 @@ class Disk:
 
         builtins.open = io.open = open_file
         os.stat, os.mkdir = stat, make_folder
+        os.lstat, os.access = self._noting_presence(os.lstat), self._noting_presence(os.access)
         os.supports_dir_fd.add(stat)
         os.supports_follow_symlinks.add(stat)
         for owner, names in ((os, "remove unlink rmdir chmod utime"), (shutil, "rmtree copymode copystat")):
             for name in names.split():
                 setattr(owner, name, self._only_in_scratch(getattr(owner, name), 1))
-        for owner, names in ((os, "rename replace symlink link"), (shutil, "move copytree")):
+        for owner, names in ((os, "symlink link"), (shutil, "copytree")):
             for name in names.split():
                 setattr(owner, name, self._only_in_scratch(getattr(owner, name), 2))
+        for owner, name in ((os, "rename"), (os, "replace"), (shutil, "move")):
+            setattr(owner, name, self._moving_saves(getattr(owner, name)))
+        if accessor := getattr(pathlib, "_normal_accessor", None):
+            # In Python 3.10, pathlib holds on to the functions that it found on import.
+            accessor.open = open_file
+            for name in "stat mkdir unlink rmdir chmod rename replace symlink link".split():
+                setattr(accessor, name, getattr(os, name))
+
+    def _note_presence(self, path: Any) -> None:
+        if absolute := self._watched(path):
+            self._reads["presence"][absolute] = None
+
+    def _noting_presence(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def noting(path: Any, *args: Any, **kwargs: Any) -> Any:
+            self._note_presence(path)
+            return function(path, *args, **kwargs)
+
+        return noting
+
+    def _moving_saves(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A careful save writes one name and renames it, and a later load asks for the other."""
+        in_scratch = self._only_in_scratch(function, 2)
+
+        def move(src: Any, dst: Any, *args: Any, **kwargs: Any) -> Any:
+            if not all(isinstance(path, str | bytes | os.PathLike) for path in (src, dst)):
+                return None
+            saved = self.resolve(src)
+            if self.may_write(dst) or not self.may_write(saved) or not os.path.isfile(saved) or os.path.isdir(dst):
+                return in_scratch(src, dst, *args, **kwargs)
+            _replace(saved, self.shadow(dst))
+            self._written.discard(os.path.abspath(os.fsdecode(src)))
+            return dst
+
+        return move
 
     def _only_in_scratch(self, function: Callable[..., Any], paths: int) -> Callable[..., Any]:
         def inert(*args: Any, **kwargs: Any) -> Any:
@@ -157,17 +196,29 @@ class Disk:
 
     def _watch_environment(self) -> None:
         environment: Any = type(os.environ)
-        read, names = environment.__getitem__, self._reads["environment"]
+        read, walk, names = environment.__getitem__, environment.__iter__, self._reads["environment"]
 
         def get(mapping: Any, key: Any) -> Any:
+            # Libraries copy the whole environment on import, which says nothing about what they depend on.
             caller = sys._getframe(1)
-            if caller.f_code.co_name not in ("__iter__", "copy"):
+            is_copy = caller.f_code.co_name in ("__iter__", "copy") or caller.f_globals.get("__name__") == _BOOKKEEPER
+            if isinstance(key, str | bytes) and not is_copy:
                 names[os.fsdecode(key)] = None
-            elif caller.f_back and self.is_project_code(caller.f_back.f_code.co_filename):
-                names[EVERY_VARIABLE] = None
             return read(mapping, key)
 
-        environment.__getitem__ = get
+        def iterate(mapping: Any) -> Any:
+            frame: Any = sys._getframe(1)
+            while frame and _only_passes_on(frame.f_globals.get("__name__") or ""):
+                frame = frame.f_back
+            if frame and self.is_project_code(frame.f_code.co_filename):
+                names[EVERY_VARIABLE] = None
+            return walk(mapping)
+
+        environment.__getitem__, environment.__iter__ = get, iterate
+
+
+def _only_passes_on(module: str) -> bool:
+    return module in _GO_BETWEENS or (module.startswith("freezelint.") and module != _BOOKKEEPER)
 
 
 def _exists(path: Any) -> bool:

@@ -23,6 +23,7 @@ def serve(scratch: str, can_fork: bool, use_system: bool) -> None:
     _redirect_streams(os.path.join(scratch, LOG_FILE))
     warnings.simplefilter("ignore")
     layers = confine.by_system(scratch) if use_system else []
+    confine.die_with_parent()
     disk = Disk(scratch)
     confine.audit(disk)
     send(replies, {"confinement": layers})
@@ -42,6 +43,7 @@ def serve(scratch: str, can_fork: bool, use_system: bool) -> None:
                     job: Job = codec.loads(request["job"])
                     pid = _fork() if can_fork else 0
                     if pid == 0:
+                        _set_variables(request["variables"])
                         _run(job, Channel(replies, request["folder"]), disk, layers, requests)
                     children[pid] = request["folder"]
     finally:
@@ -64,6 +66,14 @@ def _preload(imports: list[list[str]]) -> None:
             getattr(importlib.import_module(module), name or "__name__")
     gc.freeze()
     gc.enable()
+
+
+def _set_variables(variables: dict[str, str | None]) -> None:
+    for name, value in variables.items():
+        # Not `pop`, which would count as a read of the variable.
+        os.environ[name] = value or ""
+        if value is None:
+            del os.environ[name]
 
 
 def _fork() -> int:
