@@ -1,0 +1,143 @@
+"""Measures `freezelint check` against what Python itself needs. Run it on a quiet machine; it needs no network.
+
+Usage: python benchmarks/check_speed.py [--runs N]
+"""
+
+import argparse
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+
+SMALL = {
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "vocab_size": 49152,
+}
+HUGE = {
+    "hidden_size": 16384,
+    "intermediate_size": 53248,
+    "num_hidden_layers": 126,
+    "num_attention_heads": 128,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+}
+TRAIN = """
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
+
+model = AutoModelForCausalLM.from_pretrained("llama")
+model = get_peft_model(model, LoraConfig(target_modules=["q_proj", "v_porj"]))
+"""
+BASELINE = """
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoConfig, AutoModelForCausalLM
+
+with torch.device("meta"):
+    model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained("llama"))
+    model = get_peft_model(model, LoraConfig(target_modules=["q_proj", "v_porj"]))
+"""
+CHECK = ["-m", "freezelint", "check", "train.py", "--offline", "--python", sys.executable]
+
+
+def make_project(folder: Path, sizes: dict[str, int]) -> Path:
+    (folder / "llama").mkdir(parents=True)
+    (folder / "llama" / "config.json").write_text(json.dumps({"model_type": "llama", **sizes}))
+    (folder / "train.py").write_text(TRAIN)
+    return folder
+
+
+def start(project: Path, arguments: list[str], cache: Path) -> subprocess.Popen[str]:
+    variables = {**os.environ, "FREEZELINT_CACHE_DIR": str(cache), "HF_HUB_OFFLINE": "1"}
+    return subprocess.Popen(
+        [sys.executable, *arguments],
+        cwd=project,
+        env=variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(process: subprocess.Popen[str], is_check: bool) -> None:
+    """A run that gave up early would look fast."""
+    output = process.communicate()[0]
+    if not ("1 matched, 1 dead" in output if is_check else process.returncode == 0):
+        sys.exit(f"a run went wrong:\n{output}")
+
+
+def seconds(project: Path, arguments: list[str], cache: Path) -> float:
+    began = time.perf_counter()
+    finish(start(project, arguments, cache), arguments is CHECK)
+    return time.perf_counter() - began
+
+
+def peak_gigabytes(project: Path, cache: Path) -> float:
+    """The linter and its workers together. Where there is a PSS, the pages that a fork shares count once."""
+    process, peak = start(project, CHECK, cache), 0
+    linter = psutil.Process(process.pid)
+    while process.poll() is None:
+        try:
+            usage = [member.memory_full_info() for member in (linter, *linter.children(recursive=True))]
+        except psutil.Error:  # One of them has just ended.
+            continue
+        peak = max(peak, sum(getattr(memory, "pss", memory.rss) for memory in usage))
+        time.sleep(0.02)
+    finish(process, is_check=True)
+    return peak / 1e9
+
+
+def measure(folder: Path, runs: int) -> list[float]:
+    small, huge = make_project(folder / "small", SMALL), make_project(folder / "huge", HUGE)
+    seconds(small, CHECK, folder / "warm-up")  # Brings the libraries into the system's file cache.
+    rounds = []
+    # Each round measures everything, so that a change in load affects both sides of a ratio.
+    for number in range(runs):
+        cache = folder / f"cache-{number}"
+        rounds.append(
+            (
+                seconds(small, CHECK, cache),
+                seconds(small, ["-c", BASELINE], cache),
+                seconds(small, CHECK, cache),
+                seconds(small, ["-c", "import torch"], cache),
+                peak_gigabytes(huge, cache),
+            )
+        )
+    return [statistics.median(figures) for figures in zip(*rounds, strict=True)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--runs", type=int, default=5, help="runs behind each median (default: 5)")
+    runs = parser.parse_args().runs
+    if runs < 1:
+        parser.error("--runs must be at least 1")
+    with tempfile.TemporaryDirectory() as folder:
+        cold, build, cached, torch, memory = measure(Path(folder), runs)
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "peft"))
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    print(f"Medians of {runs}; {machine}; Python {platform.python_version()}, {libraries}\n")
+    print("| Case | freezelint | Baseline | Result | Target | Met |\n|---|---|---|---|---|---|")
+    for case, own, baseline, result, target, unit in (
+        ("Cold check, 135M Llama with LoRA", f"{cold:.2f} s", f"{build:.2f} s to build it", cold / build, 1.3, "x"),
+        ("Unchanged re-run", f"{cached:.3f} s", f"{torch:.2f} s to import torch", cached / torch, 0.1, "x"),
+        ("Peak memory, 405B Llama with LoRA", f"{memory:.2f} GB", "", memory, 1.5, " GB"),
+    ):
+        met = "yes" if result <= target else "no"
+        print(f"| {case} | {own} | {baseline} | {result:.2f}{unit} | {target}{unit} | {met} |")
+
+
+if __name__ == "__main__":
+    main()
