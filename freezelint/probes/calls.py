@@ -33,7 +33,7 @@ class Listed:
             self.options["special"] = True
         self.is_empty = not entries
         spans = [site.arguments.get(argument.name, site.span)]
-        self.patterns: list[Pattern] = witness.origins.locate(list(dict.fromkeys(texts)), path, spans)
+        self.patterns: list[Pattern] = witness.origins.locate(list(dict.fromkeys(texts)), path, spans, (), self.dialect)
 
     def use(self, witness: Witness, tree: int, doubt: Doubt | None, offered: str | list[str] | None = None) -> Use:
         witness.reach(self.path, self.site)
@@ -78,6 +78,8 @@ def record_call(
     for listed in listed_arguments(witness, path, site, args, kwargs):
         if is_model(model) and not listed.is_empty:
             use = listed.use(witness, witness.tree_of(model), certainty.of_model(model))
+            if consumer.requires and certainty.of_value(callee):
+                use.options["assumed"] = True
             if witness.program.handles(AttributeError() if consumer.code == "FZ103" else ValueError()):
                 use.options["handled"] = True
         elif is_model(model):

@@ -13,6 +13,7 @@ from freezelint.source import Source
 
 _HOLE = "(.*)"
 _PLACEHOLDER = re.compile(r"%[-#0 +]*\d*[sdi]|\{[^{}]*\}")
+_ADJACENT = re.compile(r"""["']\s*(?:#.*\n\s*)*r?["']""")
 _CONFIG_KEY = re.compile(r"""["']?([\w.-]+)["']?\s*[:=]""")
 
 
@@ -56,6 +57,11 @@ class Literals:
         return {name for node in nodes if span.contains(self._file.span(node)) for name in identifiers(node)}
 
     @cached_property
+    def joined_text(self) -> str:
+        """The source with adjacent string literals run together, as a lost comma makes Python read them."""
+        return _ADJACENT.sub("", self._file.source.text)
+
+    @cached_property
     def feeds(self) -> dict[str, set[str]]:
         """For each name, the names whose values flow into it."""
         feeds: dict[str, set[str]] = defaultdict(set)
@@ -77,7 +83,7 @@ class Literals:
 
     @cached_property
     def _templates(self) -> list[tuple[ast.AST, str]]:
-        found = []
+        found: list[tuple[ast.AST, str]] = []
         for node in self._file.nodes:
             if isinstance(node, ast.JoinedStr | ast.BinOp | ast.Call) and not isinstance(
                 self._file.parent[node], ast.FormattedValue

@@ -7,8 +7,10 @@ pattern's text is scored on the evidence that links it to the site.
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from freezelint.locations import Location, Span
+from freezelint.names.alternatives import alternatives
 from freezelint.probes.literals import Literal, Literals, find_in_config, is_piece
 from freezelint.probes.program import Program
 from freezelint.source import Source, UnreadableError, read_source
@@ -25,10 +27,27 @@ class Origins:
         self._literals: dict[str, Literals] = {}
         self._configs: dict[str, Source | None] = {}
 
-    def locate(self, texts: Sequence[str], path: str, spans: list[Span], siblings: Sequence[str] = ()) -> list[Pattern]:
+    def locate(
+        self, texts: Sequence[str], path: str, spans: list[Span], siblings: Sequence[str] = (), dialect: str = ""
+    ) -> list[Pattern]:
         """`spans` are the expressions that gave the patterns at the site."""
         search = _Search(self, self._program.stack(), path, spans, frozenset(siblings or texts))
-        return [self._pattern(text, search) for text in texts]
+        return [each for text in texts for each in self._patterns(text, search, dialect)]
+
+    def _patterns(self, text: str, search: "_Search", dialect: str) -> list[Pattern]:
+        """The parts of `"|".join(keys)` are written, though the whole is not."""
+        whole = self._pattern(text, search)
+        if whole.origin or whole.given:
+            return [whole]
+        parts = []
+        for alternative in alternatives(dialect, text):
+            spellings = (alternative.text, re.sub(r"\\(\W)", r"\1", alternative.text))  # Before `re.escape`.
+            located = (self._pattern(spelling, search) for spelling in spellings)
+            found = next((each for each in located if each.origin or each.given), None)
+            if found is None:
+                return [whole]
+            parts.append(replace(found, text=alternative.pattern))
+        return parts
 
     def _pattern(self, text: str, search: "_Search") -> Pattern:
         score, origin = search.best(text)
@@ -47,7 +66,7 @@ class Origins:
     def candidates(self, text: str) -> Iterator[tuple[str, Literal]]:
         word = max(re.findall(r"\w+", text), key=len, default=text)
         for path, file in list(self._program.files.items()):
-            if word in file.source.text:
+            if word in file.source.text or word in self.of(path).joined_text:
                 yield from ((path, literal) for literal in self.of(path).find(text))
         for path in list(self._program.config_files):
             if path not in self._configs:

@@ -63,19 +63,23 @@ class Paths:
         return None
 
     def after(self, number: int, path: str, site: PathSite, index: int, value: Any) -> None:
-        if survived := self._pending.pop(number, None):
-            if survived.failed_step == index and survived in self._witness.trace.paths:
-                self._witness.trace.paths.remove(survived)
+        survived = self._pending.pop(number, None)
+        doubt = self._witness.certainty.of_value(value)
+        if survived and doubt and f"has no attribute {survived.missing!r}" in doubt.reason:
+            return None  # The step did fail: a rehearsal answers a failed `getattr` with a stand-in.
+        if survived and survived.failed_step == index and survived in self._witness.trace.paths:
+            self._witness.trace.paths.remove(survived)
         if index < len(site.steps) - 1 or self._models.get(number) == "":
             return None
-        if doubt := self._witness.certainty.of_value(value):
+        if doubt:
             return self._witness.stall(path, site, doubt)
         parts = value if isinstance(value, list | tuple) else [value]
         models = [part for part in parts if is_model(part)]
         tensors = sum(1 for model in models for _ in model.parameters()) + sum(
             isinstance(part, nn.Parameter) for part in parts
         )
-        if models or tensors or number in self._models:
+        # A tensor taken from a plain dict or list is no path into a model.
+        if models or number in self._models:
             self._record(site, PathUse(path, site.key, self._models.get(number) or describe(parts[0]), tensors))
         else:
             self._witness.dismiss(path, site)

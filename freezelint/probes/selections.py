@@ -12,7 +12,7 @@ from freezelint.probes.witness import Witness
 from freezelint.sites import NameSource, NameTest
 from freezelint.trace import Doubt, Use
 
-_VIEWS = {
+VIEWS = {
     "named_parameters": "parameters",
     "named_modules": "modules",
     "named_children": "children",
@@ -31,6 +31,11 @@ class Offer:
     doubt: Doubt | None = None
     is_model: bool = True
     turn: int = 0
+    known: frozenset[str] = frozenset()
+
+
+_NOT_A_MODEL = Offer(is_model=False)
+_UNTRACED = Offer(doubt=Doubt("the name that this function is handed could not be traced to a model"))
 
 
 @dataclass
@@ -81,10 +86,9 @@ class Selections:
         key = (source.method, type(model), tuple(names), doubt, id(model) if len(names) > 16 else 0)
         if key not in self._offers:
             tree = self._witness.tree_of(model)
-            view = _VIEWS[source.method]
-            self._offers[key] = Offer(
-                tree, view if self._witness.trace.trees[tree].names(view) == names else names, doubt
-            )
+            view = VIEWS[source.method]
+            offered = view if self._witness.trace.trees[tree].names(view) == names else names
+            self._offers[key] = Offer(tree, offered, doubt, known=frozenset(names))
         return self._offers[key]
 
     def pool(self, number: int, path: str, site: NameTest, value: Any) -> None:
@@ -102,6 +106,8 @@ class Selections:
             return None
         if not offer.is_model:
             return self._witness.dismiss(path, site)
+        if site.dialect == "case":
+            value = [written.text for written in site.written]
         dialect, texts, flags = _read(site.dialect, value)
         if doubt := next(filter(None, map(self._witness.certainty.of_value, [value, *texts])), None):
             return self._witness.stall(path, site, doubt)
@@ -132,7 +138,13 @@ class Selections:
         if offer and offer.tree >= 0 and isinstance(value, str | list):
             if self._witness.certainty.of_value(value):
                 return
-            self._subjects(number, offer).append(value if isinstance(value, str) else [str(part) for part in value])
+            subjects = self._subjects(number, offer)
+            if isinstance(value, str):
+                subjects.append(value)
+            elif site.dialect in ("substring", "equals", "member", "case"):
+                subjects.append([str(part) for part in value])
+            else:  # `fnmatch.filter` takes all the names at once.
+                subjects += map(str, value)
 
     def _subjects(self, number: int, offer: Offer) -> list[Any]:
         return self._tested.setdefault((number, offer), [])
@@ -162,7 +174,9 @@ class Selections:
         if not new or len(opened.seen) > MOST_PATTERNS:
             return
         opened.seen.update(new)
-        patterns = self._witness.origins.locate(new, path, [site.pattern, *filter(None, [site.pool])], group)
+        cases = [written.span for written in site.written] if site.dialect == "case" else []
+        spans = cases or [site.pattern, *filter(None, [site.pool])]
+        patterns = self._witness.origins.locate(new, path, spans, group, site.dialect)
         if not self._distinct.issuperset((number, text) for text in new):
             self._distinct.update((number, text) for text in new)
             self._witness.progress += 1
@@ -183,7 +197,21 @@ class Selections:
         if not site.sources:
             return self._last_parameters
         offers = [self._current[path, span] for span in site.sources if (path, span) in self._current]
-        return max(offers, key=lambda offer: offer.turn, default=None)
+        return max(offers, key=lambda offer: offer.turn, default=None) or self._offer_behind_parameter(path, site)
+
+    def _offer_behind_parameter(self, path: str, site: NameTest) -> Offer | None:
+        """In a helper that another file hands a name, the latest offer that holds that very name."""
+        program = self._witness.program
+        variables = [text for span in site.sources if (text := program.files[path].source.segment(span)).isidentifier()]
+        if not variables:
+            return None
+        frames = (frame for frame in program.frames() if frame.f_code.co_filename == path)
+        value = next((frame.f_locals[name] for frame in frames for name in variables if name in frame.f_locals), None)
+        offers = sorted(self._current.values(), key=lambda offer: -offer.turn)
+        if self._witness.certainty.of_value(value):
+            return next((offer for offer in offers if offer.tree < 0 and offer.doubt), _UNTRACED)
+        holding = (offer for offer in offers if type(value) is str and value in offer.known)
+        return next(holding, _UNTRACED if offers else _NOT_A_MODEL)
 
     def note_unanswered(self, path: str, source: NameSource, sites: list[NameTest]) -> None:
         """Tests behind an unknown model stall even if the loop over its names never gets to them."""
@@ -198,6 +226,6 @@ def _read(dialect: str, value: Any) -> tuple[str, list[Any], int]:
     if isinstance(value, re.Pattern):
         return dialect, [value.pattern], value.flags & ~re.UNICODE
     entries = strings_in(value)
-    if dialect == "member":
+    if dialect in ("member", "case"):
         return ("within", [value], 0) if entries is None else ("equals", entries, 0)
     return dialect, [value] if entries is None or dialect == "equals" else entries, 0

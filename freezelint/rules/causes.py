@@ -30,6 +30,8 @@ def explain(trial: Trial, written: str) -> Cause | None:
     """`written` is the source text of the literal."""
     if trial.invalid:
         return Cause(f"it is not a valid pattern: {trial.invalid}", [])
+    if trial.meeting.reads_characters:
+        return Cause(f"a bare string is read one character at a time here: write [{quoted(trial.pattern.text)}]", [])
     causes: list[Callable[[Trial], Cause | None]] = [
         _index,
         _wrapper,

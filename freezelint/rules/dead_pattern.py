@@ -1,5 +1,7 @@
 """FZ101: a pattern that matches nothing in a model whose names are certain."""
 
+import os
+
 from freezelint.catalogue import consumers
 from freezelint.findings import Diagnostic, listed, quoted
 from freezelint.names.tree import Tree
@@ -23,7 +25,7 @@ def diagnose(evidence: Evidence, trial: Trial) -> Diagnostic:
     notes = [
         _consequence(trial),
         "the weight decay is 0, so this has no effect yet" if has_no_effect else "",
-        provenance(meeting.tree),
+        provenance(meeting.tree).replace(f" from {evidence.root}{os.sep}", " from "),
     ]
     notes.append("the pattern was given in the script's arguments" if trial.pattern.given else "")
     notes.append(cause.note if cause else _sample(meeting))

@@ -9,6 +9,7 @@ from freezelint.rules.trials import Trial
 from freezelint.sites import NameTest
 
 _WRAPPER = re.compile(r"\^?(\\?\.)?((module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)(\\?\.)?)+")
+_KEYWORDS = ("default", "other", "others", "rest", "all", "none")
 _PLURALS = {"bias": "biases", "norm": "norm layers", "embedding": "embeddings", "head": "head"}
 
 
@@ -23,6 +24,8 @@ def why_spare(trial: Trial) -> str | None:
         return "the test only discards or renames state-dict keys"
     if meeting.use.options.get("handled"):
         return "the script handles the error"
+    if isinstance(meeting.site, NameTest) and trial.text.lower() in _KEYWORDS:
+        return "it reads as a keyword, such as the fallback of a table, rather than as a name"
     if _WRAPPER.fullmatch(trial.text):
         return "it stands for a wrapper that this model does not have"
     return next(filter(None, (_role_is_covered(trial, role) for role in roles_of(trial.text))), None)
@@ -56,5 +59,6 @@ def _role_is_covered(trial: Trial, role: str) -> str | None:
 
 def diagnose(trial: Trial, reason: str) -> Diagnostic:
     meeting = trial.meeting
-    message = f"{meeting.noun} {quoted(trial.text)} matches nothing in {meeting.tree.model}{meeting.run.condition}, harmlessly: {reason}"
+    model = meeting.tree.model + meeting.run.condition
+    message = f"{meeting.noun} {quoted(trial.text)} matches nothing in {model}, harmlessly: {reason}"
     return Diagnostic("FZ102", trial.location, message, related=[meeting.location])

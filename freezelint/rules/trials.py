@@ -1,5 +1,6 @@
 """Matches each recorded pattern against the names that were on offer, the way its consumer does."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -69,6 +70,11 @@ class Meeting:
             "module" if sample in self.tree.module else "buffer" if self.view.startswith("buffer") else "parameter"
         )
 
+    @property
+    def reads_characters(self) -> bool:
+        """A string is iterated where a list was meant. A project's own function may wrap it in a list first."""
+        return "bare_string" in self.use.options and (isinstance(self.site, NameTest) or "adapter" in self.use.options)
+
     def hits(self, pattern: str, names: list[str] | None = None) -> list[str]:
         """Raises BadPatternError and MatchTimeoutError."""
         matches = matcher(self.use.dialect, pattern, self.use.options)
@@ -89,9 +95,9 @@ class Meeting:
                 for name, subject in subjects
                 if subject is not None and (not wants_text or isinstance(subject, str)) and matches(subject)
             ]
-        if not found and names is None and steps is None and len(subjects) < len(self.names):
+        if not found and names is None and steps is None and len(dict(subjects)) < len(self.names):
             # An earlier test kept some names from this one, and what they would have become is not known.
-            found = [name for name in self.names if pattern.lower() in name.lower()]
+            found = [name for name in self.names if pattern.lower() in name.lower()] or self.hits(pattern, self.names)
         if names is None and (remapped := self.use.options.get("remapped")):
             found += [name for old in self.hits(pattern, list(remapped)) for name in remapped[old]]
         return list(dict.fromkeys(found))
@@ -140,7 +146,25 @@ def trials_of(evidence: Evidence, run: Run) -> list[Trial]:
                 run, use, site, groups[(number,) if alone else (use.path, getattr(site, "group", 0), use.tree)]
             )
             meeting.siblings += _trials(meeting)
-    return [trial for group in groups.values() for trial in group]
+    return _without_second_chances([trial for group in groups.values() for trial in group])
+
+
+def _without_second_chances(trials: list[Trial]) -> list[Trial]:
+    """In `name == key or name.startswith(key + ".")` one written pattern need only pass one of the tests."""
+
+    def key(trial: Trial) -> tuple[Any, ...]:
+        use, group = trial.meeting.use, getattr(trial.meeting.site, "group", id(trial))
+        return trial.text.strip(".*"), use.path, use.tree, group
+
+    def passes_for(trial: Trial, other: Trial) -> bool:
+        is_same = other.pattern.origin == trial.pattern.origin or other.pattern.given or trial.pattern.given
+        return is_same and other.meeting.site is not trial.meeting.site
+
+    live = defaultdict(list)
+    for trial in trials:
+        if trial.hits:
+            live[key(trial)].append(trial)
+    return [trial for trial in trials if trial.hits or not any(passes_for(trial, other) for other in live[key(trial)])]
 
 
 def _is_one_of_several_lists(run: Run, use: Use) -> bool:
@@ -193,11 +217,24 @@ def _own_patterns(meeting: Meeting) -> list[Pattern]:
 def _tried(meeting: Meeting, pattern: Pattern, alternative: Alternative) -> Trial:
     trial = Trial(meeting, pattern, alternative, doubt=meeting.use.doubt)
     try:
-        trial.hits = meeting.hits(alternative.pattern)
+        if meeting.reads_characters:
+            trial.hits = list(dict.fromkeys(name for char in pattern.text for name in meeting.try_hits(char)))
+        else:
+            trial.hits = meeting.hits(alternative.pattern)
     except BadPatternError as error:
         trial.invalid, trial.doubt = str(error), None
     except MatchTimeoutError as error:
         trial.doubt = Doubt(str(error), "pattern")
     if not pattern.origin and not pattern.given:
         trial.doubt = trial.doubt or Doubt("it is computed as the script runs, and is not written anywhere", "pattern")
+    if meeting.use.options.get("assumed") and not trial.hits and _may_match_otherwise(meeting.tree, trial.text):
+        trial.doubt = trial.doubt or Doubt(
+            "the function could not be imported, and may not match it as a glob", "pattern"
+        )
     return trial
+
+
+def _may_match_otherwise(tree: Tree, pattern: str) -> bool:
+    """As a substring, glob or regex, on any kind of name: each of these needs the pattern's words."""
+    words = re.findall(r"(?<!\\)\w+", re.sub(r"\[.*?\]|\{.*?\}|\(.*\)", " ", pattern).lower())
+    return any(all(word in name.lower() for word in words) for name in (*tree.names("all"), *tree.names("classes")))

@@ -1,5 +1,7 @@
 """Sources and scans, read at most once per check and kept between checks."""
 
+from typing import Any
+
 from freezelint.scan import check_syntax, scan_source
 from freezelint.scan.triggers import has_comment_trigger, has_site_trigger
 from freezelint.sites import FileScan
@@ -41,7 +43,7 @@ class Scans:
         if path not in self._scans:
             try:
                 data = read_bytes(path)
-                stored = (
+                stored: Any = (
                     self._store.load("scans", path) if _may_hold_anything(path, data) else [digest(data), FileScan()]
                 )
                 if not stored or stored[0] != digest(data):

@@ -19,11 +19,12 @@ from freezelint.scan.syntax import (
     parameters_of,
     targets_of,
 )
-from freezelint.scan.triggers import NAME_METHODS
+from freezelint.scan.triggers import NAME_HELPER, NAME_METHODS, NAME_PARAMETER
 
 Steps = tuple[tuple[Any, ...], ...]
 _STRING_METHODS = frozenset(
-    "lower upper casefold strip lstrip rstrip split rsplit partition rpartition replace removeprefix removesuffix".split()
+    "lower upper casefold strip lstrip rstrip split rsplit partition rpartition "
+    "replace removeprefix removesuffix".split()
 )
 _SAME_ITEMS = frozenset("list tuple sorted reversed iter set frozenset tqdm deepcopy copy islice".split())
 _TABLES = frozenset(("dict", "OrderedDict"))
@@ -34,11 +35,13 @@ _HANDED_OVER = re.compile(r"named_param(eter)?s")
 @dataclass(frozen=True)
 class Flow:
     shape: str
-    """name; pair for (name, value); indexed for (index, item); many for an iterable; table for a dict by name."""
+    """name; pair for (name, value); indexed for a tuple around an item; many for an iterable; table for a dict."""
     sources: frozenset[Node]
     """The callees that offered the names, or a parameter through which another file hands them over."""
     steps: Steps | None = ()
     item: "Flow | None" = None
+    position: int = 1
+    """Where an indexed tuple holds its item."""
 
     def element(self) -> "Flow | None":
         """What iterating over it gives."""
@@ -47,6 +50,10 @@ class Flow:
         if self.shape == "name":
             return Flow("name", self.sources, None)
         return self.item if self.shape == "many" else None
+
+    def blurred(self) -> "Flow":
+        """The same, when only a run can tell what has become of the names."""
+        return replace(self, steps=None, item=self.item and self.item.blurred())
 
     def then(self, *step: Any) -> "Flow":
         known = self.steps is not None and NOT_CONSTANT not in step
@@ -64,13 +71,14 @@ def merge(left: Flow | None, right: Flow | None) -> Flow | None:
     if left is None or right is None or left.shape != right.shape:
         return left or right
     steps = left.steps if left.steps == right.steps else None
-    return Flow(left.shape, left.sources | right.sources, steps, merge(left.item, right.item))
+    return Flow(left.shape, left.sources | right.sources, steps, merge(left.item, right.item), left.position)
 
 
 class NameFlow:
     def __init__(self, syntax: Syntax) -> None:
         self.syntax = syntax
         self.of: dict[Node, Flow] = {}
+        self._deferred: list[cst.FunctionDef] = []
         self._shared: dict[Node | str, Flow] = {}
         """What reaches a parameter, what a function returns and what `self.x` holds: known across functions."""
         for _ in range(_MOST_PASSES):
@@ -82,18 +90,15 @@ class NameFlow:
 
     def _body(self, owner: Node, scope: Scope) -> None:
         """Inner functions come last, since they see the variables as they finally are."""
-        outer_deferred, self._deferred = getattr(self, "_deferred", []), []
+        outer_deferred, self._deferred = self._deferred, []
         self._children(owner.body if isinstance(owner, cst.FunctionDef) else owner, scope)
         functions: list[cst.FunctionDef] = self._deferred
         self._deferred = outer_deferred
         for function in functions:
             inner = dict(scope)
             for parameter in parameters_of(function):
-                self._bind(parameter.name, self._shared.get(parameter) or self._handed_over(parameter), inner)
+                self._bind(parameter.name, self._shared.get(parameter) or _handed_over(function, parameter), inner)
             self._body(function, inner)
-
-    def _handed_over(self, parameter: cst.Param) -> Flow | None:
-        return many(Flow("pair", frozenset([parameter]))) if _HANDED_OVER.fullmatch(parameter.name.value) else None
 
     def _share(self, key: Node | str, flow: Flow | None) -> None:
         if merged := merge(self._shared.get(key), flow):
@@ -132,10 +137,19 @@ class NameFlow:
                     self._visit(node.orelse, scope)
             case cst.If():
                 self._branches(node, scope)
+            case cst.While() | cst.Try() | cst.Match():
+                # Their parts may run in part, several times or not at all.
+                before = dict(scope)
+                self._children(node, scope)
+                scope.update({name: now.blurred() for name, now in scope.items() if before.get(name, now) != now})
             case cst.Assign() | cst.AnnAssign() if node.value:
                 value = self._visit(node.value, scope)
                 for target in targets_of(node):
                     self._bind(target, value, scope)
+            case cst.AugAssign():
+                self._children(node, scope)
+                if changed := merge(self.of.get(node.target), self.of.get(node.value)):
+                    self._bind(node.target, changed.blurred(), scope)
             case cst.NamedExpr():
                 value = self._visit(node.value, scope)
                 self._bind(node.target, value, scope)
@@ -162,7 +176,7 @@ class NameFlow:
                 flow = merge(self.of.get(node.left), self.of.get(node.right))
                 if flow and flow.shape in ("name", "pair"):
                     return Flow("name", flow.sources, None)
-                return flow
+                return flow and flow.blurred()
             case cst.FormattedString():
                 parts = [
                     self.of.get(part.expression)
@@ -177,12 +191,15 @@ class NameFlow:
 
     def _branches(self, node: cst.If, scope: Scope) -> None:
         self._visit(node.test, scope)
-        taken = dict(scope)
+        before, taken = dict(scope), dict(scope)
         self._visit(node.body, taken)
         if node.orelse:
             self._visit(node.orelse, scope)
+        rebound = [name for name in before if (name in taken) != (name in scope)]
         for name, flow in taken.items():
             scope[name] = merge(flow, scope.get(name)) or flow
+        for name in rebound:
+            scope[name] = scope[name].blurred()
 
     def _loop(self, loop: cst.For | cst.CompFor, scope: Scope) -> None:
         iterable = self._visit(loop.iter, scope)
@@ -202,6 +219,15 @@ class NameFlow:
                 self._share(name, flow)
         else:
             self._children(target, scope)
+            if isinstance(target, cst.Subscript) and isinstance(index := target.slice[0].slice, cst.Index):
+                key = self.of.get(index.value)
+                if key is None or key.steps != ():
+                    self._add_foreign(target.value, scope)
+
+    def _add_foreign(self, holder: Node, scope: Scope) -> None:
+        """A collection of names gains entries that the model did not offer."""
+        if (name := dotted(holder)) and name in scope:
+            scope[name] = scope[name].blurred()
 
     def _comprehension(self, node: Any, scope: Scope) -> Flow | None:
         for loop in loops_of(node):
@@ -250,11 +276,15 @@ class NameFlow:
             return first if first.shape == "table" else Flow("table", item.sources, item.steps) if item else None
         if first and name == "enumerate" and (item := first.element()):
             return many(Flow("indexed", item.sources, item=item))
+        if name == "zip":
+            for position, argument in enumerate(arguments):
+                if argument and (item := argument.element()):
+                    return many(Flow("indexed", item.sources, item=item, position=position))
         if name == "chain":
             result = None
             for argument in arguments:
                 result = merge(result, argument)
-            return result
+            return result and result.blurred()
         if name == "str" or self.syntax.qualified(node.func) == "re.sub":
             return next((Flow("name", flow.sources, None) for flow in arguments if flow and flow.shape == "name"), None)
         return self._own_function(node)
@@ -270,10 +300,13 @@ class NameFlow:
         first = arguments[0] if arguments else None
         if method in ("append", "add") and first and first.shape in ("name", "pair") and (held := dotted(func.value)):
             scope[held] = merge(scope.get(held), many(first)) or first
+        elif method in ("append", "add", "extend", "insert", "update", "setdefault"):
+            self._add_foreign(func.value, scope)
         if method in ("join", "format") and first and first.shape == "name":
             return first.then("join", constant(func.value) if method == "join" else NOT_CONSTANT)
         if receiver and receiver.shape == "name" and method in _STRING_METHODS:
-            return receiver.then(method, *(constant(argument.value) for argument in node.args))
+            values = (NOT_CONSTANT if given.keyword or given.star else constant(given.value) for given in node.args)
+            return receiver.then(method, *values)
         if receiver and receiver.shape == "table" and method in ("items", "keys"):
             return many(Flow("pair" if method == "items" else "name", receiver.sources, receiver.steps))
         return receiver if method == "copy" else None
@@ -284,6 +317,8 @@ class NameFlow:
         result = None
         if isinstance(function, cst.Lambda):
             result = self._lambda(function, [item], scope)
+        else:
+            self._visit(function, scope)
         for callee in self.syntax.functions_named(function):
             for parameter in [param for param in parameters_of(callee) if param.name.value != "self"][:1]:
                 self._share(parameter, item)
@@ -303,6 +338,15 @@ class NameFlow:
         return result
 
 
+def _handed_over(function: cst.FunctionDef, parameter: cst.Param) -> Flow | None:
+    """What another file may pass in, to judge by the spelling. The probe sees whether it did."""
+    if _HANDED_OVER.fullmatch(parameter.name.value):
+        return many(Flow("pair", frozenset([parameter])))
+    first = next((found for found in parameters_of(function) if found.name.value != "self"), None)
+    takes_name = re.fullmatch(NAME_HELPER, function.name.value) and re.fullmatch(NAME_PARAMETER, parameter.name.value)
+    return Flow("name", frozenset([parameter.name])) if takes_name and parameter is first else None
+
+
 def _part(flow: Flow | None, position: Any) -> Flow | None:
     """What indexing or unpacking gives."""
     if flow is None:
@@ -311,4 +355,4 @@ def _part(flow: Flow | None, position: Any) -> Flow | None:
         return flow.then("index", position)
     if flow.shape == "pair":
         return replace(flow, shape="name") if position == 0 else None
-    return flow.item if flow.shape == "indexed" and position == 1 else None
+    return flow.item if flow.shape == "indexed" and position == flow.position else None

@@ -1,5 +1,6 @@
 """Finds string tests on a model's names."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import libcst as cst
 from freezelint.scan.flow import NameFlow
 from freezelint.scan.purpose import context_of
 from freezelint.scan.syntax import NOT_CONSTANT, Node, Syntax, argument_of, constant, last_name
+from freezelint.scan.triggers import NAME_HELPER
 from freezelint.sites import NameSource, NameTest
 
 _STRING_METHODS = {
@@ -41,23 +43,29 @@ class Found(NamedTuple):
     subject: Node
     pattern: Node
     flags: Node | None = None
+    cases: tuple[Node, ...] = ()
+    """The literals of a `match` statement. They cannot be tapped, so `pattern` is then its subject."""
 
 
 def find_name_tests(syntax: Syntax, flow: NameFlow) -> tuple[list[NameTest], list[NameSource]]:
     tests = []
     sources: dict[Node, None] = {}
-    for found in (*_comparisons(syntax, flow), *_calls(syntax, flow), *_lookups(syntax, flow)):
-        if _is_pattern(found.pattern, flow) and not _in_f_string(syntax, found.test):
+    for found in (*_comparisons(syntax, flow), *_calls(syntax, flow), *_lookups(syntax, flow), *_matches(syntax, flow)):
+        if (found.cases or _is_pattern(found.pattern, flow)) and not _in_f_string(syntax, found.test):
             sources.update(dict.fromkeys(flow.of[found.subject].sources))
             tests.append(_site(syntax, flow, found))
-    sources.update(dict.fromkeys(_handed_over(syntax)))
+    sources.update(dict.fromkeys(_handed_over(syntax, flow)))
     calls = [NameSource(syntax.span(node), last_name(node)) for node in sources if isinstance(node, cst.Attribute)]
     return tests, sorted(calls, key=lambda source: source.span)
 
 
-def _handed_over(syntax: Syntax) -> Iterator[Node]:
-    """`build_groups(model.named_parameters())`: the tests are in another file."""
+def _handed_over(syntax: Syntax, flow: NameFlow) -> Iterator[Node]:
+    """`build_groups(model.named_parameters())` and `is_frozen(name)`: the tests are in another file."""
     for call in syntax.all(cst.Call):
+        if re.fullmatch(NAME_HELPER, syntax.qualified(call.func).rpartition(".")[2]):
+            yield from (
+                node for given in call.args if _is_name(given.value, flow) for node in flow.of[given.value].sources
+            )
         if last_name(call.func) == "named_parameters" and isinstance(argument := syntax.parent[call], cst.Arg):
             outer = syntax.parent[argument]
             if isinstance(outer, cst.Call) and syntax.qualified(outer.func) not in (
@@ -72,16 +80,17 @@ def _handed_over(syntax: Syntax) -> Iterator[Node]:
 
 def _site(syntax: Syntax, flow: NameFlow, found: Found) -> NameTest:
     subject = flow.of[found.subject]
-    steps = (subject.item or subject).steps
-    pool = _pool(syntax, found.pattern)
+    # With several sources, the one that was called last need not be the one whose names get here.
+    steps = (subject.item or subject).steps if len(subject.sources) == 1 else None
+    pool = None if found.cases else _pool(syntax, found.pattern)
     context = context_of(syntax, flow, found.test, subject)
     return NameTest(
         span=syntax.span(found.test),
         scope=syntax.scope(found.test),
-        written=syntax.written(found.pattern),
+        written=[each for node in found.cases or [found.pattern] for each in syntax.written(node)],
         dialect=found.dialect,
         pattern=syntax.span(found.pattern),
-        sources=sorted(syntax.span(source) for source in subject.sources if isinstance(source, cst.Attribute)),
+        sources=sorted(syntax.span(source) for source in subject.sources if not isinstance(source, cst.Param)),
         group=context.group,
         steps=None if steps is None else [list(step) for step in steps],
         subject=syntax.span(found.subject),
@@ -119,7 +128,9 @@ def _calls(syntax: Syntax, flow: NameFlow) -> Iterator[Found]:
             continue
         function, method, first = syntax.qualified(node.func), last_name(node.func), node.args[0].value
         receiver = node.func.value if isinstance(node.func, cst.Attribute) else None
-        if function in _GLOB_FUNCTIONS:
+        if function in ("map", "filter") and isinstance(first, cst.Attribute) and len(node.args) == 2:
+            yield from _mapped(node, first, flow)
+        elif function in _GLOB_FUNCTIONS:
             pattern = argument_of(node, 1, "pat", "patterns")
             if first in flow.of and pattern:
                 yield Found(node, _GLOB_FUNCTIONS[function], first, pattern, argument_of(node, -1, "flags"))
@@ -132,6 +143,33 @@ def _calls(syntax: Syntax, flow: NameFlow) -> Iterator[Found]:
             yield Found(node, _REGEX_METHODS[method], first, receiver)
         elif receiver and method in _STRING_METHODS and _is_name(receiver, flow) and len(node.args) == 1:
             yield Found(node, _STRING_METHODS[method], receiver, first)
+
+
+def _mapped(node: cst.Call, method: cst.Attribute, flow: NameFlow) -> Iterator[Found]:
+    """`map(name.startswith, keys)` and `filter(regex.match, names)`."""
+    items = node.args[1].value
+    names = flow.of[items].element() if items in flow.of else None
+    if method.attr.value in _STRING_METHODS and _is_name(method.value, flow):
+        yield Found(node, _STRING_METHODS[method.attr.value], method.value, items)
+    elif method.attr.value in _REGEX_METHODS and names and names.shape == "name":
+        yield Found(node, _REGEX_METHODS[method.attr.value], items, method.value)
+
+
+def _matches(syntax: Syntax, flow: NameFlow) -> Iterator[Found]:
+    for node in syntax.all(cst.Match):
+        cases = tuple(literal for case in node.cases for literal in _case_literals(case.pattern))
+        if cases and _is_name(node.subject, flow):
+            yield Found(node.subject, "case", node.subject, node.subject, cases=cases)
+
+
+def _case_literals(pattern: Node | None) -> Iterator[Node]:
+    if isinstance(pattern, cst.MatchValue) and isinstance(constant(pattern.value), str):
+        yield pattern.value
+    elif isinstance(pattern, cst.MatchAs):
+        yield from _case_literals(pattern.pattern)
+    elif isinstance(pattern, cst.MatchOr):
+        for choice in pattern.patterns:
+            yield from _case_literals(choice.pattern)
 
 
 def _lookups(syntax: Syntax, flow: NameFlow) -> Iterator[Found]:
@@ -163,8 +201,21 @@ def _pool(syntax: Syntax, pattern: Node) -> Node | None:
     match syntax.bindings(pattern):
         case [cst.For() | cst.CompFor() as loop] if isinstance(loop.target, cst.Name):
             is_filtered = isinstance(loop, cst.CompFor) and loop.ifs and not _is_within(syntax, pattern, loop.ifs[0])
-            return None if is_filtered or isinstance(loop.iter, cst.GeneratorExp) else loop.iter
+            is_whole = not is_filtered and not _is_sifted(syntax, loop, pattern)
+            return loop.iter if is_whole and not isinstance(loop.iter, cst.GeneratorExp) else None
     return None
+
+
+def _is_sifted(syntax: Syntax, loop: cst.For | cst.CompFor, pattern: cst.Name) -> bool:
+    """Whether the loop inspects or changes an entry, so that it may not get to the test as it is written."""
+    for node in syntax.descendants(loop if isinstance(loop, cst.For) else syntax.parent[loop]):
+        if isinstance(node, cst.Name) and node.value == pattern.value and node is not pattern:
+            user = syntax.parent[node]
+            if isinstance(user, cst.Attribute | cst.Subscript) and user.value is node:
+                return True
+            if isinstance(user, cst.AssignTarget | cst.AugAssign | cst.Comparison | cst.ComparisonTarget):
+                return True
+    return False
 
 
 def _is_within(syntax: Syntax, node: Node, outer: Node) -> bool:

@@ -27,7 +27,7 @@ def context_of(syntax: Syntax, flow: NameFlow, test: Node, subject: Flow) -> Con
     text = syntax.text(group)
     negated = _is_negated(syntax, test)
     guard = _guard(syntax, test)
-    if _only_logs(syntax, test, guard):
+    if _only_logs(syntax, test, guard) or _asks_for_presence(syntax, flow, test):
         purpose = "log"
     elif all(last_name(source) == "state_dict" for source in subject.sources) and not _keeps(
         syntax, test, guard, negated
@@ -85,6 +85,8 @@ def _only_logs(syntax: Syntax, test: Node, guard: cst.If | None) -> bool:
             )
             and not all(isinstance(statement, cst.Pass) for statement in _simple_statements(syntax, guard))
         )
+    if isinstance(match := syntax.statement_of(test), cst.Match):
+        return all(_is_report(statement) for statement in _simple_statements(syntax, match))
     iterates = False
     for outer in syntax.ancestors(test):
         if isinstance(outer, cst.Assert):
@@ -95,6 +97,16 @@ def _only_logs(syntax: Syntax, test: Node, guard: cst.If | None) -> bool:
             if counts or _LOGGING.fullmatch(name):
                 return True
         iterates |= isinstance(outer, COMPREHENSIONS)
+    return False
+
+
+def _asks_for_presence(syntax: Syntax, flow: NameFlow, test: Node) -> bool:
+    """`any("lora_" in name for name in names)` asks what kind of model this is, and no is a fair answer."""
+    for outer in syntax.ancestors(test):
+        names = [flow.of[loop.iter] for loop in loops_of(outer) if loop.iter in flow.of]
+        if any(found.shape != "name" for found in names):
+            call = syntax.parent.get(syntax.parent[outer])
+            return isinstance(call, cst.Call) and last_name(call.func) in ("any", "all")
     return False
 
 

@@ -16,6 +16,7 @@ COMPREHENSIONS = (cst.ListComp, cst.SetComp, cst.GeneratorExp, cst.DictComp)
 SEQUENCES = (cst.List, cst.Tuple, cst.Set)
 NOT_CONSTANT = object()
 _N = TypeVar("_N", bound=Node)
+_ASSIGNMENTS = (cst.Assign, cst.AnnAssign, cst.AugAssign)
 _LEAVES = (cst.Name, cst.SimpleString, cst.Integer, cst.Float, cst.Import, cst.ImportFrom)
 _TRIVIA = frozenset(
     {
@@ -130,7 +131,7 @@ class Syntax(cst.CSTVisitor):
                         return [loop]
             elif isinstance(outer, cst.FunctionDef | cst.Lambda | cst.Module):
                 found: list[Node] = [param for param in parameters_of(outer) if param.name.value == name.value]
-                for assign in (*self.all(cst.Assign), *self.all(cst.AnnAssign), *self.all(cst.AugAssign)):
+                for assign in (each for kind in _ASSIGNMENTS for each in self._by_type[kind]):
                     targets = [target.value for target in targets_of(assign) if isinstance(target, cst.Name)]
                     if name.value in targets and (self.function_of(assign) or self.module) is outer:
                         found.append(assign)

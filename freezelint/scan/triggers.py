@@ -6,8 +6,14 @@ from functools import cache
 from freezelint.catalogue import consumers
 
 NAME_METHODS = ("named_parameters", "named_modules", "named_children", "named_buffers", "state_dict")
-_WORDS = ("named_param", "named_modules", "named_children", "named_buffers", "_grad", "reez", "state_dict", "trainable")
-NAME_TRIGGER = r"named_(?:param|modules|children|buffers)|\.\s*state_dict\s*\("
+_WORDS = "named_param named_modules named_children named_buffers _grad reez rozen state_dict trainable decay".split()
+NAME_HELPER = r"\w*(?:freez|frozen|trainable|decay)\w*"
+"""A function to which another file may hand one name, as in `is_frozen(name, keys)`."""
+NAME_PARAMETER = r"n|(?:(?:p|param|parameter|module|layer|var|full)_?)?name"
+NAME_TRIGGER = (
+    r"named_(?:param|modules|children|buffers)|\.\s*state_dict\s*\("
+    rf"|def {NAME_HELPER}\(\s*(?:self,\s*)?(?:{NAME_PARAMETER})\b"
+)
 FREEZE_HELPER = r"(?:_?(?:un)?freeze|_?set_(?:\w+_)?(?:requires_grad|trainable)|requires_grad|toggle_grad)\w*"
 _FREEZE_TRIGGER = rf"\.\s*requi\w+_grad(?:_\s*\(|\w*\s*=(?!=))|\b{FREEZE_HELPER}\s*\(|[\"']requires_grad[\"']\s*,"
 
