@@ -5,11 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from freezelint.errors import UsageError
-from freezelint.findings import Findings
+from freezelint.findings import Diagnostic, Findings
 from freezelint.job import Job
 from freezelint.project.files import list_files, matches_glob
 from freezelint.project.graph import Graph
 from freezelint.project.settings import Settings, load_settings, suggestion
+from freezelint.rehearsal.explore import Explorer
+from freezelint.rehearsal.hints import apply_hints
 from freezelint.rehearsal.plan import Planner
 from freezelint.rehearsal.rehearser import Rehearser, Workers
 from freezelint.rules import unreadable_file
@@ -45,6 +47,7 @@ class Check:
         self._request, self._workers, self._progress = request, workers, progress
         self._paths = [_existing(path) for path in request.paths]
         self.settings = _settings(request, self._paths)
+        self._stale_hints: list[Diagnostic] = []
         self._store = Store(request.cache)
         self.scans = Scans(self._store)
         self._named = [path for path in self._paths if not os.path.isdir(path)]
@@ -78,7 +81,7 @@ class Check:
             for path, error in self.scans.unreadable.items()
             if path in self.evidence.targets
         ]
-        findings = judge(self.evidence, unreadable, self._is_enabled, self._is_ignored)
+        findings = judge(self.evidence, unreadable + self._stale_hints, self._is_enabled, self._is_ignored)
         findings.remarks, findings.faults = remarks, faults
         return findings
 
@@ -93,7 +96,11 @@ class Check:
         rehearser = Rehearser(
             settings, self._request.python, self._store, self.scans, graph, self._workers, self._progress
         )
-        Planner(settings, graph, self.scans, rehearser, self.evidence, self._named, self._request.arguments).rehearse()
+        planner = Planner(settings, graph, self.scans, rehearser, self.evidence, self._named, self._request.arguments)
+        planner.rehearse()
+        Explorer(planner).explore()
+        planner.note_cut_off()
+        self._stale_hints = list(apply_hints(planner))
         graph.save()
         return rehearser
 

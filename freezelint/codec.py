@@ -3,7 +3,7 @@
 import json
 from typing import Any, TypeVar
 
-_CLASSES: dict[str, type] = {}
+_CLASSES: dict[str, Any] = {}
 _T = TypeVar("_T", bound=type)
 
 
@@ -25,7 +25,7 @@ def _encode(value: Any) -> dict[str, Any]:
     name = type(value).__name__
     if _CLASSES.get(name) is not type(value):
         raise TypeError(f"{name} is not plain data")
-    return {"$class": name, **{field: getattr(value, field) for field in value.__dataclass_fields__}}
+    return {"$class": name, **{field: getattr(value, field) for field in _CLASSES[name].__dataclass_fields__}}
 
 
 def _decode(fields: dict[str, Any]) -> Any:

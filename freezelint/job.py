@@ -24,10 +24,9 @@ class Job:
     variant: Variant = field(default_factory=Variant)
     alone: list[str] = field(default_factory=list)
     """Instead of running the file as a script, import it and build this class or call this function."""
-    hints: dict[str, str] = field(default_factory=dict)
-    """From the settings: a model for each `path` or `path:line`."""
-    hinted_only: bool = False
-    """Run nothing but the hinted models, and apply the file's written patterns to them."""
+    hint: str = ""
+    """A hub id or `module:factory`, for the sites (`path site`) in `hinted` whose model is unknown."""
+    hinted: list[str] = field(default_factory=list)
     memory_limit: int = 4096
     """In megabytes, on top of the loaded libraries."""
 

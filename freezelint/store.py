@@ -63,15 +63,16 @@ class Store:
                 seal, _, body = file.read().partition(b"\n")
         except OSError:
             return None
-        return codec.loads(body) if seal == _seal(body) else None
+        return codec.loads(body) if seal == _seal(kind, body) else None
 
     def save(self, kind: str, key: str, value: object) -> None:
         if self._folder is not None:
             body = codec.dumps(value).encode()
             with suppress(OSError):
                 os.makedirs(os.path.join(self._folder, kind), mode=0o700, exist_ok=True)
-                write_atomically(os.path.join(self._folder, kind, digest(key)), _seal(body) + b"\n" + body)
+                write_atomically(os.path.join(self._folder, kind, digest(key)), _seal(kind, body) + b"\n" + body)
 
 
-def _seal(body: bytes) -> bytes:
-    return (_own_stamp() + digest(body)).encode()
+def _seal(kind: str, body: bytes) -> bytes:
+    # Hub configs are not freezelint's own work, and an offline user could not fetch them again.
+    return (("" if kind == "hub" else _own_stamp()) + digest(body)).encode()

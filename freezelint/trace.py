@@ -96,10 +96,11 @@ class Variant:
 @stored
 @dataclass
 class Lead:
-    """A variant worth trying, and the sites (`path site`) that it may reach. Without any, it changes the model."""
+    """A variant worth trying, and the sites (`path site`) that it may reach."""
 
     variant: Variant
     towards: list[str] = field(default_factory=list)
+    changes_model: bool = False
 
 
 @stored
@@ -122,7 +123,11 @@ class Trace:
     """Why the run did not get to a site (`path site`), where that is known."""
     ended: Doubt | None = None
     """Why the run stopped before the end of the script."""
-    used_hints: list[str] = field(default_factory=list)
+    refused: str | None = None
+    """What the script said when it did not accept its arguments."""
+    assumed: list[str] = field(default_factory=list)
+    """Required choices that the rehearsal made itself."""
+    hint_failed: Doubt | None = None
     confinement: list[str] = field(default_factory=list)
 
 

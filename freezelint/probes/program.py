@@ -44,6 +44,10 @@ class File:
         return {(node.lineno, node.col_offset): node for node in self.nodes if isinstance(node, ast.stmt)}
 
     @cached_property
+    def branches(self) -> dict[tuple[int, int], ast.If | ast.IfExp]:
+        return {(node.lineno, node.col_offset): node for node in self.nodes if isinstance(node, ast.If | ast.IfExp)}
+
+    @cached_property
     def tries(self) -> list[ast.Try]:
         return [node for node in self.nodes if isinstance(node, ast.Try)] if "except" in self.source.text else []
 

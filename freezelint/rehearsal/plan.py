@@ -43,6 +43,16 @@ class Planner:
         self._warm_up()
         self.run([planned for script in self._scripts() for planned in self._own_runs(script)])
 
+    def note_cut_off(self) -> None:
+        """A script that fails early must not pass for having checked nothing."""
+        for script in self.named:
+            traces = [run.trace for run in self.evidence.runs if run.script == script and not self.jobs[run].alone]
+            has_ended = all(trace.ended and (trace.ended.needs != "arguments" or trace.refused) for trace in traces)
+            if traces and (has_ended or not any(trace.uses or trace.paths or trace.stalls for trace in traces)):
+                for path in filter(self._has_sites, sorted(self.graph.closure(script))):
+                    self.evidence.cut_off.append(path)
+                    self.evidence.reaching[path].append(script)
+
     def _warm_up(self) -> None:
         unscanned = next(
             (
@@ -117,7 +127,9 @@ class Planner:
         runs = []
         for planned, trace, may in zip(plan, traces, allowed, strict=True):
             if may:
-                runs.append(Run(planned.job.script, trace or next(fresh), planned.label, planned.is_default))
+                trace = trace or next(fresh)
+                label = " ".join(filter(None, [planned.label, *trace.assumed]))
+                runs.append(Run(planned.job.script, trace, label, planned.is_default and not trace.assumed))
                 self.jobs[runs[-1]] = planned.job
         self.evidence.runs += runs
         return runs

@@ -35,6 +35,8 @@ class Evidence:
     runs: list[Run] = field(default_factory=list)
     reaching: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """For each file, the scripts that may reach it."""
+    cut_off: list[str] = field(default_factory=list)
+    """Files that a named script imports, when it got to none of their sites or did not run to its end."""
     not_run: str | None = None
     """Why scripts were not rehearsed."""
 
@@ -48,13 +50,16 @@ class Evidence:
             self._sites[path] = {site.key: site for site in self.scan(path).sites}
         return self._sites[path].get(key)
 
-    def reached(self) -> set[str]:
-        found = set()
+    def settled(self) -> set[str]:
+        """The sites (`path site`) that met a model in some run."""
+        found: set[str] = set()
         for trace in (run.trace for run in self.runs):
-            found.update(
-                trace.dismissed, (site_id(use.path, use.site) for use in (*trace.uses, *trace.paths, *trace.stalls))
-            )
+            found.update(trace.dismissed, (site_id(use.path, use.site) for use in trace.uses))
+            found.update(site_id(use.path, use.site) for use in trace.paths)
         return found
+
+    def reached(self) -> set[str]:
+        return self.settled() | {site_id(stall.path, stall.site) for run in self.runs for stall in run.trace.stalls}
 
     def text(self, location: Location) -> str:
         return self.source(location.path).segment(location.span)

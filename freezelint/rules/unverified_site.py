@@ -36,7 +36,7 @@ def unsettled(evidence: Evidence) -> Iterator[tuple[Row, Doubt]]:
             if key not in has_patterns and (key not in used or _is_unknown_argument(evidence, key)):
                 yield from ((row, stall.doubt) for row in _written_rows(stall.path, site, stall.argument))
     reached = evidence.reached()
-    for path in evidence.targets:
+    for path in dict.fromkeys([*evidence.targets, *evidence.cut_off]):
         for site in evidence.scan(path).sites:
             if site_id(path, site.key) not in reached:
                 doubt = _why_not_reached(evidence, path, site)
@@ -62,7 +62,7 @@ def _why_not_reached(evidence: Evidence, path: str, site: Site) -> Doubt:
     runs = [run for run in evidence.runs if path in run.trace.files or run.script in (path, *evidence.reaching[path])]
     if not runs:
         return Doubt(evidence.not_run, "build") if evidence.not_run else Doubt("no script of the project reaches it")
-    if detour := next(filter(None, (run.trace.detours.get(site_id(path, site.key)) for run in runs)), None):
+    if detour := next(filter(None, (run.trace.detours.get(site_id(path, site.key)) for run in reversed(runs))), None):
         return detour
     if ended := next((run for run in runs if run.trace.ended and run.is_default), None):
         assert ended.trace.ended

@@ -101,8 +101,7 @@ class Calls:
         if (
             not unknown
             or _KEEPS_STAND_INS.match(name)
-            or (hasattr(function, "__dataclass_fields__")
-            and not _BUILDS_MODELS.match(name))
+            or (hasattr(function, "__dataclass_fields__") and not _BUILDS_MODELS.match(name))
         ):
             return self._forgiving(function, name, args, kwargs)
         if _BUILDS_MODELS.match(name) or any(
@@ -146,7 +145,7 @@ class Calls:
                 real[key] = value
             elif _SIZES.search(key) and not _IRRELEVANT.search(key) and not may_be_model(value):
                 real[key] = _sized(value)
-            elif key in ("pretrained_model_name_or_path", "model_name", "params"):
+            elif key in ("pretrained_model_name_or_path", "model_name", "params", "model", "module"):
                 real[key] = value
             elif not _IRRELEVANT.search(key) and not name.startswith(("torch.optim", "peft.tuners")):
                 doubts.append(doubt)
@@ -166,7 +165,7 @@ class Calls:
         for config in filter(adapters.is_config, given):
             if models:
                 adapters.meet(config, models[0])
-            elif unknown := [value for value in given if may_be_model(value) and value is not config]:
+            elif unknown := [value for value in given if type(value) is StandIn and value is not config]:
                 adapters.missed(config, unknown[0].__doubt__)
         leaf = name.rpartition(".")[2]
         if leaf == "backward":

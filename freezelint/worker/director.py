@@ -74,6 +74,7 @@ class Director:
 
     def choice(self, place: Place, mark: int, test: Any) -> bool:
         taken, self._choices[place] = _truth(test, guesses.last if guesses.count != mark else None)
+        self.decisions.setdefault((sys._getframe(1).f_code.co_filename, place), set()).add(taken)
         return taken
 
     def chosen(self, place: Place, value: Any) -> Any:

@@ -3,7 +3,7 @@
 import ast
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -13,6 +13,7 @@ from freezelint.locations import Location
 from freezelint.probes.program import MISSING, Program, called_name, peek
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.probes.witness import Certainty
+from freezelint.sites import Site
 from freezelint.trace import Doubt
 from freezelint.worker.standin import StandIn, doubt_of, guesses, may_be_model
 from freezelint.worker.tolerant import own_statements
@@ -32,6 +33,7 @@ _KEEPS_NAMES = frozenset(
     parameters params param modules children buffers state dict to cuda cpu half float bfloat16 double type device init
     initialize reset apply len str repr isinstance hasattr getattr list sum freeze unfreeze requires trainable resize
     gradient cache seed format append pipeline size shape numel items keys values copy fill normal uniform constant
+    get_submodule get_parameter get_buffer
     zeros ones tie hook callback tokenizer dataset loader dataloader plot visualize show accuracy metrics epoch""".split()
 )
 _CHANGES_NAMES = re.compile(
@@ -107,7 +109,11 @@ class Doubts(Certainty):
         self.guessed: dict[FrameType, dict[tuple[int, int], Doubt]] = {}
         """For each frame, the branches that a stand-in decided."""
         self.everything: Doubt | None = None
+        self.replace_unknown: Callable[[str, Site, Any], Any] = lambda path, site, value: value
         guesses.on_decision = self._on_decision
+
+    def hinted(self, path: str, site: Site, value: Any) -> Any:
+        return self.replace_unknown(path, site, value)
 
     def of_value(self, value: object) -> Doubt | None:
         return doubt_of(value)

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from types import FrameType
 from typing import Any
 
@@ -111,12 +112,11 @@ class Imports:
         if not _INERT.match(name):
             return False
         # Projects have packages of their own called `datasets` and `evaluate`.
-        own = [
-            os.path.join(folder, root)
-            for folder in sys.path
-            if self._stage.disk.is_project_code(os.path.join(os.path.realpath(folder), root))
-        ]
-        return not any(os.path.isfile(path + ".py") or _holds_code(path) for path in own)
+        spec = PathFinder.find_spec(root)
+        places = [spec.origin] if spec and spec.origin else list((spec and spec.submodule_search_locations) or ())
+        return not any(
+            self._stage.disk.is_project_code(os.path.realpath(place)) and _holds_code(place) for place in places
+        )
 
     def _inert(self, name: str) -> StandIn:
         return StandIn(Doubt(f"it depends on {name.partition('.')[0]}, which a rehearsal leaves out"), False, name)
@@ -130,8 +130,8 @@ class Imports:
         return StandIn(Doubt(f"the import at {place} raised {describe(error)}"), True, name)
 
 
-def _holds_code(folder: str) -> bool:
-    return os.path.isdir(folder) and any(name.endswith(".py") for name in os.listdir(folder))
+def _holds_code(place: str) -> bool:
+    return os.path.isfile(place) or any(name.endswith(".py") for name in os.listdir(place))
 
 
 def _moved_module(name: str) -> Any:

@@ -45,6 +45,7 @@ class LoopWatch:
         if stepped:
             # A turn that met new patterns or built a model is an arm of a sweep; any other is a training step.
             self._arms += 1
+            self._stage.training_loops.add((self._file.source.path, self._place))
             self._idle_arms = 0 if learned else self._idle_arms + 1
             return self._arms < MOST_ARMS and (learned or (built and self._idle_arms < _IDLE_ARMS))
         if learned or built or (self._turns < _DATA_TURNS and time.monotonic() - self._started < _DATA_SECONDS):

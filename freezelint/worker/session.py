@@ -7,7 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from types import CodeType, ModuleType
+from types import CodeType
 from typing import Any, NoReturn
 
 from freezelint import codec
@@ -21,12 +21,16 @@ from freezelint.probes.witness import Witness
 from freezelint.sites import FileScan
 from freezelint.source import UnreadableError, read_source
 from freezelint.trace import Doubt, Trace
-from freezelint.worker import adapters, confine
+from freezelint.worker import adapters, confine, entry
+from freezelint.worker.alone import rehearse_alone
 from freezelint.worker.channel import Channel
+from freezelint.worker.constants import PREFIX, override_constants
 from freezelint.worker.director import Director
 from freezelint.worker.disk import Disk
 from freezelint.worker.doubts import Doubts
 from freezelint.worker.failures import describe
+from freezelint.worker.hints import Hint
+from freezelint.worker.leads import Scout
 from freezelint.worker.meta import build_without_weights
 from freezelint.worker.options import Options
 from freezelint.worker.stage import Stage
@@ -74,42 +78,43 @@ class Session:
         setattr(builtins, DIRECTOR, self._recorder.director)
         instrument_imports(job.root, self._compile_import)
         stage.on_training.append(self._keep_what_is_known)
+        hint = Hint(stage)
+        stage.doubts.replace_unknown = hint.replacing
+        ended = None
         try:
             self._run_script()
         except SystemExit as leaving:
-            message = f": {leaving.code}" if isinstance(leaving.code, str) else ""
-            place = next(
-                (
-                    entry
-                    for entry in reversed(traceback.extract_tb(leaving.__traceback__))
-                    if entry.filename in stage.program.files
-                ),
-                None,
-            )
-            at = f" at {Location.of_line(place.filename, place.lineno or 1)}" if place else ""
-            self.finish(Doubt(f"the script exits{at}{message}", "arguments"))
+            ended = self._why_it_left(leaving)
         except UnreadableError as error:
-            self.finish(Doubt(f"the script cannot be read: {error}"))
+            ended = Doubt(f"the script cannot be read: {error}")
         except BaseException as error:
             traceback.print_exc()
-            self.finish(Doubt(f"the script raised {describe(error)}"))
-        self.finish(None)
+            ended = Doubt(f"the script raised {describe(error)}")
+        if job.hint:
+            self._recorder.observe(hint.settle_the_rest)
+        else:
+            self._recorder.observe(Scout(stage, self._recorder.director.decisions).report)
+        self._trace.unwrapped = not stage.has_wrapped and any(
+            "DataParallel" in file.source.text for file in stage.program.files.values()
+        )
+        self.finish(ended)
 
     def _run_script(self) -> None:
-        job = self._job
-        main = ModuleType("__main__")
-        main.__file__ = job.script
-        package, package_root = _package_of(job.script, job.root)
-        sys.argv = [job.script, *job.arguments, *job.variant.arguments]
-        sys.path.insert(0, os.path.dirname(job.script))
-        sys.path += [
-            folder
-            for folder in (package_root, job.root, os.path.join(job.root, "src"))
-            if folder not in sys.path and os.path.isdir(folder)
+        package = entry.prepare_imports(self._job)
+        if self._job.alone:
+            rehearse_alone(self._stage, entry.import_as_module(self._job, package), self._job.alone)
+        else:
+            entry.run_as_script(self._job, package, self._compile(self._job.script))
+
+    def _why_it_left(self, leaving: SystemExit) -> Doubt:
+        message = f": {leaving.code}" if isinstance(leaving.code, str) else ""
+        frames = [
+            frame
+            for frame in traceback.extract_tb(leaving.__traceback__)
+            if frame.filename in self._stage.program.files
         ]
-        main.__package__ = package or None
-        sys.modules["__main__"] = main
-        exec(self._compile(job.script), vars(main))
+        at = f" at {Location.of_line(frames[-1].filename, frames[-1].lineno or 1)}" if frames else ""
+        return Doubt(f"the script exits{at}{message}", "arguments")
 
     def _compile_import(self, path: str) -> CodeType | None:
         inner = os.path.relpath(path, self._job.root).split(os.sep)[:-1]
@@ -130,6 +135,7 @@ class Session:
         scan: FileScan = self._stage.channel.ask("scan", path)
         self._stage.program.files[path] = file
         insert_taps(tree, file, scan, functools.partial(self._recorder.enrol, path))
+        override_constants(tree, self._stage.options.overrides_under(PREFIX))
         make_tolerant(tree)
         return compile(tree, path, "exec", dont_inherit=True)
 
@@ -159,14 +165,3 @@ class Session:
         with open(path + ".part", "w", encoding="utf-8") as file:
             file.write(codec.dumps(result))
         os.replace(path + ".part", path)
-
-
-def _package_of(script: str, root: str) -> tuple[str, str]:
-    """The package that `python -m` would run the script in, and the folder that holds it."""
-    folder = os.path.dirname(script)
-    top = folder
-    while os.path.isfile(os.path.join(top, "__init__.py")) and os.path.dirname(top) != top:
-        top = os.path.dirname(top)
-    if top == folder and folder.startswith(root):
-        top = root
-    return os.path.relpath(folder, top).replace(os.sep, ".").strip("."), top

@@ -21,6 +21,11 @@ FORWARD = "torch.nn.Module.__call__"
 """The name under which any call of a model is looked up."""
 
 
+def as_given(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """The replacement for a callee that copes with stand-ins itself."""
+    return function(*args, **kwargs)
+
+
 class UnknownError(Exception):
     """Something that a rehearsal cannot know, raised by an adapter. No handler in the script takes it."""
 
@@ -45,6 +50,9 @@ class Stage:
     """Counts forward passes and training steps, by which a training loop is recognised."""
     models_built: int = 0
     has_trained: bool = False
+    has_wrapped: bool = False
+    training_loops: set[tuple[str, tuple[int, int]]] = field(default_factory=set)
+    """The loops that were cut after their first step."""
     on_training: list[Callable[[], None]] = field(default_factory=list)
     _replacements: list[tuple[re.Pattern[str], Replacement]] = field(default_factory=list)
 

@@ -1,33 +1,12 @@
 """One small adapter per library. Each makes the library's side effects inert and its hidden calls visible."""
 
-from freezelint.worker.adapters import (
-    accelerate,
-    argparse,
-    checkpoints,
-    diffusers,
-    distributed,
-    peft,
-    python,
-    torch,
-    trainer,
-    transformers,
-    vision,
-)
+import importlib
+
 from freezelint.worker.stage import Stage
 
-_ADAPTERS = (
-    python,
-    torch,
-    distributed,
-    checkpoints,
-    vision,
-    transformers,
-    trainer,
-    diffusers,
-    peft,
-    accelerate,
-    argparse,
-)
+_NAMES = """python torch distributed checkpoints vision transformers trainer diffusers peft accelerate lightning
+    argparse commands hydra settings"""
+_ADAPTERS = [importlib.import_module(f"{__name__}.{name}") for name in _NAMES.split()]
 
 
 def install(stage: Stage) -> None:

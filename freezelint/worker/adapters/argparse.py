@@ -4,7 +4,7 @@ import argparse
 import functools
 from typing import Any, NoReturn
 
-from freezelint.worker.options import Option
+from freezelint.worker.options import Option, training_first
 from freezelint.worker.stage import Stage
 
 _FLAGS = (argparse._StoreConstAction, argparse.BooleanOptionalAction, argparse._CountAction)
@@ -17,7 +17,10 @@ def install(stage: Stage) -> None:
 
     @functools.wraps(parse)
     def parse_known_args(self: Any, args: Any = None, namespace: Any = None, *more: Any, **options: Any) -> Any:
-        if type(self).__module__.startswith(("jsonargparse", "lightning", "pytorch_lightning", "fire")):
+        if (
+            type(self).__module__.startswith(("jsonargparse", "lightning", "pytorch_lightning"))
+            or "--hydra-help" in self._option_string_actions
+        ):
             return parse(self, args, namespace, *more, **options)
         required = [action for action in self._actions if action.required]
         for holder in (*required, *self._mutually_exclusive_groups):
@@ -31,8 +34,11 @@ def install(stage: Stage) -> None:
         return result, rest
 
     def error(self: Any, message: str) -> NoReturn:
+        stage.recorder.witness.trace.refused = message
         raise SystemExit(message)
 
+    # A library's newer version may define an option that the script adds too.
+    parser._handle_conflict_error = parser._handle_conflict_resolve  # type: ignore[method-assign,assignment]
     setattr(parser, inner, parse_known_args)
     parser.error = error  # type: ignore[method-assign]
 
@@ -66,7 +72,7 @@ def _enter_command(stage: Stage, action: Any, namespace: Any) -> None:
     """With no sub-command given, the one that trains is taken; the others are variants."""
     if not action.choices or any(argument in action.choices for argument in stage.program.arguments):
         return
-    names = sorted(action.choices, key=lambda name: not any(word in name for word in ("train", "tune", "fit")))
+    names = training_first(action.choices)
     key = "command" if action.dest is argparse.SUPPRESS else action.dest
-    name = stage.options.settle(Option(key, names[0], "{}", names))
+    name = stage.options.settle(Option(f"command:{key}", names[0], "{}", names))
     vars(namespace).update(vars(action.choices[name].parse_known_args([])[0]), **{key: name})

@@ -10,8 +10,8 @@ from torch import nn
 from freezelint.probes.imports import after_import
 from freezelint.trace import Doubt
 from freezelint.worker.doubts import doubt_model
-from freezelint.worker.stage import Stage
-from freezelint.worker.standin import data
+from freezelint.worker.stage import Stage, UnknownError
+from freezelint.worker.standin import data, doubt_of
 
 
 def install(stage: Stage) -> None:
@@ -25,6 +25,15 @@ def install(stage: Stage) -> None:
 
     def refuse(*args: Any, **kwargs: Any) -> None:
         raise RuntimeError("a rehearsal starts no rendezvous")
+
+    def hold_module(self: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+        if doubt := doubt_of(module):
+            raise UnknownError(doubt)
+        nn.Module.__init__(self)
+        self.module = module
+        self.device = torch.device("cpu")
+        self.find_unused_parameters = bool(kwargs.get("find_unused_parameters"))
+        stage.has_wrapped = True
 
     if distributed.is_available():
         c10d = distributed.distributed_c10d
@@ -51,16 +60,9 @@ def install(stage: Stage) -> None:
         lambda function, module, **kwargs: nn.parallel.DistributedDataParallel(module),
     )
     stage.replace_calls("apex.parallel.convert_syncbn_model", lambda function, module, **kwargs: module)
-    nn.parallel.DistributedDataParallel.__init__ = nn.DataParallel.__init__ = _hold_module
+    nn.parallel.DistributedDataParallel.__init__ = nn.DataParallel.__init__ = hold_module
     nn.parallel.DistributedDataParallel.train = nn.Module.train
     after_import("torch.distributed.fsdp.fully_sharded_data_parallel", functools.partial(_patch_fsdp, stage))
-
-
-def _hold_module(self: Any, module: Any, *args: Any, **kwargs: Any) -> None:
-    nn.Module.__init__(self)
-    self.module = module
-    self.device = torch.device("cpu")
-    self.find_unused_parameters = bool(kwargs.get("find_unused_parameters"))
 
 
 def _patch_fsdp(stage: Stage, module: Any) -> None:

@@ -10,6 +10,20 @@ from freezelint.worker.standin import doubt_of
 
 def config_file(stage: Stage, name: Any, filename: str, options: dict[str, Any]) -> str:
     """A path from which the config can be read. Raises UnknownError with the reason when there is none."""
+    try:
+        return _config_file(stage, name, filename, options)
+    except UnknownError:
+        hint = stage.job.hint
+        if not hint or ":" in hint or name == hint or filename == "adapter_config.json":
+            raise
+    return _config_file(stage, hint, filename, {"subfolder": options.get("subfolder")})
+
+
+def shown(stage: Stage, name: str) -> str:
+    return name.removeprefix(stage.job.root + os.sep)
+
+
+def _config_file(stage: Stage, name: Any, filename: str, options: dict[str, Any]) -> str:
     if doubt := doubt_of(name) or (doubt_of(str(name)) if name is not None else None):
         raise UnknownError(doubt)
     if not name:

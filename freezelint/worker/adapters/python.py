@@ -37,7 +37,7 @@ def install(stage: Stage) -> None:
     stage.replace_calls(
         "builtins.list builtins.tuple builtins.set builtins.sorted builtins.str builtins.dict", _converted
     )
-    stage.replace_calls("tqdm.*.tqdm tqdm.*.tqdm_* rich.progress.track tqdm.auto.tqdm", _progress_bar)
+    stage.replace_calls("tqdm.*.tqdm tqdm.*.tqdm_* tqdm.*.trange rich.progress.track tqdm.auto.tqdm", _progress_bar)
 
 
 def _length(function: Any, value: Any) -> Any:
@@ -75,5 +75,7 @@ def _converted(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _progress_bar(function: Any, *args: Any, **kwargs: Any) -> Any:
+    if function.__name__ == "trange":
+        return _range(range, *args)
     iterable = args[0] if args else kwargs.get("iterable")
-    return iterable if type(iterable) is StandIn else function(iterable, disable=True)
+    return iterable if type(iterable) in (StandIn, _UnknownRange) else function(iterable, disable=True)

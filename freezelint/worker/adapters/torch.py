@@ -1,5 +1,6 @@
 """torch: models are built but never run, there appears to be one GPU, and the first backward is the start of training."""
 
+import importlib
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from freezelint.worker.doubts import DOUBT, LOOP, doubt_model, under_constructio
 from freezelint.worker.stage import FORWARD, Stage, UnknownError
 from freezelint.worker.standin import StandIn, data, doubt_of, guesses, may_be_model
 
+_HUB_OPTIONS = ("source", "trust_repo", "force_reload", "verbose", "skip_validation")
 _MODEL_BASES = ("Module", "Model", "LightningModule", "Net")
 
 
@@ -47,6 +49,9 @@ def install(stage: Stage) -> None:
     def hub_load(function: Any, repo_or_dir: Any, model: Any = "", *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("source") == "local":
             return function(repo_or_dir, model, *args, **kwargs)
+        if str(repo_or_dir).partition(":")[0] == "pytorch/vision":
+            options = {key: value for key, value in kwargs.items() if key not in _HUB_OPTIONS}
+            return stage.invoke(importlib.import_module("torchvision.models").get_model_builder(model), args, options)
         raise UnknownError(Doubt(f"torch.hub.load at {stage.program.here()} would run code from the hub"))
 
     torch.Tensor.backward = torch.autograd.backward = backward

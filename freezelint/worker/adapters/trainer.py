@@ -7,7 +7,7 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model
-from freezelint.worker.stage import Stage, UnknownError
+from freezelint.worker.stage import Stage, UnknownError, as_given
 from freezelint.worker.standin import StandIn, data, doubt_of
 
 _POSITIONAL = ("model", "args", "data_collator", "train_dataset", "eval_dataset", "processing_class", "model_init")
@@ -25,6 +25,7 @@ def install(stage: Stage) -> None:
         trainer.train = functools.partial(_begin, stage, trainer.model)
         return trainer
 
+    stage.replace_calls("transformers.trainer*Trainer transformers.trainer*Trainer.train", as_given)
     stage.replace_calls("trl.*Trainer", without_library)
     stage.replace_calls("trl.*Config", lambda function, *args, **kwargs: _settings(function, kwargs))
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.trace import Doubt
-from freezelint.worker.adapters.hub import config_file
+from freezelint.worker.adapters.hub import config_file, shown
 from freezelint.worker.doubts import BUILT_FROM, DOUBT, doubt_model
 from freezelint.worker.stage import Stage, UnknownError
 from freezelint.worker.standin import Size, StandIn, doubt_of
@@ -32,6 +32,7 @@ def install(stage: Stage) -> None:
     after_import("transformers.configuration_utils", functools.partial(_patch_configs, stage))
     after_import("transformers.models.auto.configuration_auto", functools.partial(_patch_auto_config, stage))
     after_import("transformers.models.auto.auto_factory", functools.partial(_patch_auto_models, stage))
+    after_import("transformers.models.auto.modeling_auto", _use_base_methods)
     after_import("transformers.modeling_utils", functools.partial(_patch_models, stage))
 
     def leave_out(function: Any, *args: Any, **kwargs: Any) -> StandIn:
@@ -131,6 +132,14 @@ def _patch_auto_models(stage: Stage, module: Any) -> None:
     auto.from_pretrained, auto.from_config = classmethod(from_pretrained), classmethod(build)
 
 
+def _use_base_methods(module: Any) -> None:
+    """Each Auto class gets its own copy of the two methods, only to document them."""
+    for name, cls in vars(module).items():
+        if name.startswith("AutoModel") and isinstance(cls, type):
+            for method in {"from_pretrained", "from_config"} & vars(cls).keys():
+                delattr(cls, method)
+
+
 def _doubt_hub_code(model: Any, auto_class: type, config: Any, options: dict[str, Any]) -> Any:
     if options.get("trust_remote_code") and auto_class.__name__ in (getattr(config, "auto_map", None) or ()):
         doubt_model(
@@ -172,7 +181,7 @@ def _patch_models(stage: Stage, module: Any) -> None:
                 setattr(config, key, extra.pop(key))
         model = cls(config, *args, **extra)
         _imitate_loading(model, version)
-        vars(model)[BUILT_FROM] = f"{config.name_or_path} (transformers {version})"
+        vars(model)[BUILT_FROM] = f"{shown(stage, config.name_or_path)} (transformers {version})"
         return (
             (model, StandIn(stage.skipped("the loaded weights"), False))
             if options.get("output_loading_info")

@@ -1,0 +1,69 @@
+"""Finds the command lines that a project's own README and shell scripts give for a script."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from freezelint.project.files import list_files
+from freezelint.project.settings import Settings
+from freezelint.source import UnreadableError, read_source
+
+_ASSIGNMENT = re.compile(r"^\s*(?:export\s+)?(\w+)=(\"[^\"\n]*\"|'[^'\n]*'|\S*)", re.MULTILINE)
+_VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
+_PLACEHOLDER = re.compile(r"[$<>]|^\[.*\]$|^\{.*\}$")
+_EVALUATES = re.compile(r"--(eval|evaluate|test|resume|help)(_only|-only)?")
+
+
+class Command(NamedTuple):
+    arguments: list[str]
+    path: str
+    line: int
+
+
+class Documents:
+    def __init__(self, settings: Settings) -> None:
+        self._texts = {}
+        for path in list_files(settings.root, (".md", ".sh", ".slurm", ".sbatch"), settings):
+            try:
+                self._texts[path] = read_source(path).text
+            except UnreadableError:
+                continue
+
+    def commands(self, script: str, root: str) -> list[Command]:
+        """Those that train come first."""
+        found = {tuple(command.arguments): command for command in reversed(list(self._all(script, root)))}
+        return sorted(reversed(found.values()), key=lambda command: any(map(_EVALUATES.fullmatch, command.arguments)))
+
+    def _all(self, script: str, root: str) -> Iterator[Command]:
+        name, module = os.path.basename(script), os.path.relpath(script, root).removesuffix(".py").replace(os.sep, ".")
+        call = re.compile(
+            rf"(?<![\w.-])(?:([\w./-]*/)?{re.escape(name)}|-m\s+{re.escape(module)})[ \t]+((?:\\[ \t]*\n|[^\n`])+)"
+        )
+        for path, text in self._texts.items():
+            for found in call.finditer(text) if name.removesuffix(".py") in text else ():
+                folder = os.path.normpath(found[1] or ".").strip("./")
+                start = text.rfind("\n", 0, max(0, found.start() - 200))
+                is_launched = re.search(r"python|torchrun|launch|deepspeed", text[max(0, start) : found.start()])
+                if is_launched and os.path.dirname(script).endswith(folder):
+                    variables = {key: value.strip("\"'") for key, value in _ASSIGNMENT.findall(text[: found.start()])}
+                    if arguments := _arguments(found[2], variables):
+                        yield Command(arguments, path, text.count("\n", 0, found.start()) + 1)
+
+
+def _arguments(text: str, variables: dict[str, str]) -> list[str]:
+    for _ in range(3):
+        text = _VARIABLE.sub(lambda found: variables.get(found[1] or found[3], found[2] or found[0]), text)
+    try:
+        words = shlex.split(re.split(r"\s(?:\d?>|\||&|;)", re.sub(r"\\[ \t]*\n", " ", text))[0], comments=True)
+    except ValueError:
+        return []
+    arguments: list[str] = []
+    for word in words:
+        if not _PLACEHOLDER.search(word) or re.fullmatch(r"\[['\"].*\]", word):
+            arguments.append(word)
+        elif arguments and arguments[-1].startswith("-") and "=" not in arguments[-1] and not word.startswith("-"):
+            # An option whose value the reader is meant to fill in keeps its default.
+            arguments.pop()
+    return arguments if any(word.startswith("-") or "=" in word for word in arguments) else []

@@ -1,0 +1,131 @@
+"""Tries further runs for the sites that the default ones left open: other options, then classes on their own."""
+
+import os
+from dataclasses import replace
+from functools import cached_property
+
+from freezelint import codec
+from freezelint.locations import Location
+from freezelint.project.documented import Documents
+from freezelint.rehearsal.plan import Planned, Planner
+from freezelint.rules.evidence import Run
+from freezelint.rules.trials import trials_of
+from freezelint.rules.verdicts import has_dead_pattern
+from freezelint.trace import Lead, Variant, site_id
+
+_MOST_COMMANDS = 3
+_MOST_ALONE = 8
+"""For each file."""
+
+
+class Explorer:
+    def __init__(self, planner: Planner) -> None:
+        self._planner = planner
+        self._evidence = planner.evidence
+        self._tried: set[str] = set()
+        self._spent: dict[str, int] = {}
+        self._has_dead: dict[Run, bool] = {}
+
+    def explore(self) -> None:
+        self._try_variants()
+        self._planner.run(self._alone())
+        self._try_variants()
+
+    def _try_variants(self) -> None:
+        while (plan := self._next_variants()) and self._planner.run(plan):
+            pass
+
+    def _next_variants(self) -> list[Planned]:
+        """At most one run towards each open site, so that the budget is not spent on several ways to one."""
+        settled = self._evidence.settled()
+        plan: list[Planned] = []
+        for run in self._evidence.runs:
+            for lead in self._leads(run):
+                job = replace(self._planner.jobs[run], variant=lead.variant)
+                key = codec.dumps(
+                    [
+                        job.script,
+                        job.alone,
+                        job.arguments,
+                        lead.variant.arguments,
+                        sorted(lead.variant.overrides.items()),
+                    ]
+                )
+                is_wanted = not settled.issuperset(lead.towards) or (
+                    lead.changes_model and self._needs_other_model(run)
+                )
+                if (
+                    is_wanted
+                    and key not in self._tried
+                    and self._spent.get(job.script, 0) < self._planner.settings.max_variants
+                ):
+                    self._tried.add(key)
+                    self._spent[job.script] = self._spent.get(job.script, 0) + 1
+                    settled.update(lead.towards)
+                    label = " ".join(
+                        filter(
+                            None,
+                            [
+                                run.label
+                                if run.is_default or (job.alone and not self._planner.jobs[run].variant.label)
+                                else "",
+                                lead.variant.label,
+                            ],
+                        )
+                    )
+                    plan.append(Planned(job, label, is_default=False))
+        return plan
+
+    def _leads(self, run: Run) -> list[Lead]:
+        leads = sorted(run.trace.leads, key=lambda lead: lead.changes_model)
+        job = self._planner.jobs[run]
+        if job.arguments or job.alone or job.variant != Variant():
+            return leads
+        open_sites = [site_id(stall.path, stall.site) for stall in run.trace.stalls]
+        open_sites += [site_id(path, site.key) for path in run.trace.files for site in self._evidence.scan(path).sites]
+        if self._evidence.settled().issuperset(open_sites) or job.script.endswith(".ipynb"):
+            return leads
+        commands = self._documents.commands(job.script, job.root)[:_MOST_COMMANDS]
+        labels = [f"the arguments at {Location.of_line(command.path, command.line)}" for command in commands]
+        documented = [
+            Lead(Variant({}, command.arguments, label), open_sites)
+            for command, label in zip(commands, labels, strict=True)
+        ]
+        # Where the defaults give no model, the project's own command lines are the best guide to one.
+        lacks_model = bool(run.trace.stalls) or not (run.trace.uses or run.trace.paths or leads)
+        return [*documented, *leads] if lacks_model else [*leads, *documented]
+
+    @cached_property
+    def _documents(self) -> Documents:
+        return Documents(self._planner.settings)
+
+    def _needs_other_model(self, run: Run) -> bool:
+        """A pattern that is dead here may be meant for another choice of model."""
+        if run not in self._has_dead:
+            self._has_dead[run] = has_dead_pattern(trials_of(self._evidence, run)) or any(
+                use.failed_step is not None and not use.handled and not run.is_default for use in run.trace.paths
+            )
+        return self._has_dead[run]
+
+    def _alone(self) -> list[Planned]:
+        reached = self._evidence.reached()
+        plan = []
+        for path in self._evidence.targets:
+            sites = (
+                self._evidence.scan(path).sites
+                if path.endswith(".py") and not os.path.basename(path).startswith("test_")
+                else []
+            )
+            scopes = dict.fromkeys(
+                tuple(site.scope[:2]) for site in sites if site.scope and site_id(path, site.key) not in reached
+            )
+            for scope in list(scopes)[:_MOST_ALONE]:
+                if scope[0] != "main":
+                    plan.append(
+                        Planned(
+                            replace(self._planner.job(path), alone=list(scope)),
+                            f"the defaults of {scope[0]}",
+                            is_default=False,
+                        )
+                    )
+        return plan

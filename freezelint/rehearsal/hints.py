@@ -1,0 +1,130 @@
+"""Applies model hints to the sites that are still open, and reports the hints that no longer apply."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from freezelint.findings import Diagnostic, quoted
+from freezelint.locations import Location, Span
+from freezelint.project.settings import Settings
+from freezelint.rehearsal.plan import Planned, Planner
+from freezelint.rules.evidence import Evidence, Run
+from freezelint.sites import Site
+from freezelint.trace import Trace, site_id
+
+
+@dataclass
+class _Hint:
+    model: str
+    written_at: Location
+    path: str
+    lines: range | None
+    """None covers the file."""
+
+    def covers(self, site: Site) -> bool:
+        spans = [site.span, *(written.span for written in site.written), *getattr(site, "sources", ())]
+        return self.lines is None or any(
+            span.line < self.lines.stop and span.end_line >= self.lines.start for span in spans
+        )
+
+
+def in_settings(settings: Settings, evidence: Evidence, key: str) -> Location:
+    assert settings.path
+    lines = evidence.source(settings.path).lines
+    line = next((number for number, text in enumerate(lines, 1) if key in text), 1)
+    column = lines[line - 1].find(key) + 1 or 1
+    return Location(settings.path, Span(line, column, line, column + len(key)))
+
+
+def _hints(settings: Settings, evidence: Evidence) -> list[_Hint]:
+    hints = []
+    for key, model in settings.models.items():
+        name, cell, line = re.fullmatch(r"(.*?)(?::cell (\d+))?(?::(\d+))?", key, re.DOTALL).groups()  # type: ignore[union-attr]
+        path = settings.absolute(name)
+        start = dict(evidence.source(path).cells).get(int(cell), 0) - 1 if cell else 0
+        lines = range(start + int(line), start + int(line) + 1) if line else None
+        hints.append(_Hint(model, in_settings(settings, evidence, key), path, lines))
+    for path in dict.fromkeys([*evidence.targets, *(path for run in evidence.runs for path in run.trace.files)]):
+        for found in evidence.scan(path).hints:
+            hint = _Hint(found.model, Location(path, found.span), path, range(found.first_line, found.last_line + 1))
+            # Away from any site, as at the top or beside the line that loads the model, it speaks for the file.
+            hints.append(hint if any(map(hint.covers, evidence.scan(path).sites)) else replace(hint, lines=None))
+    return sorted(hints, key=lambda hint: hint.lines is None)
+
+
+def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
+    evidence, settings = planner.evidence, planner.settings
+    yield from _stale_scripts(planner)
+    claimed = evidence.settled()
+    reached = evidence.reached()
+    for hint in _hints(settings, evidence):
+        sites = [site for site in evidence.scan(hint.path).sites if hint.covers(site)]
+        if not sites:
+            problem = "no site is there" if os.path.isfile(hint.path) else "there is no such file"
+            yield Diagnostic(
+                "FZ003",
+                hint.written_at,
+                f"the model hint {quoted(hint.model)} no longer applies: {problem}",
+                ["move it or remove it"],
+            )
+        wanted = [
+            key
+            for site in sites
+            if (key := site_id(hint.path, site.key)) not in claimed
+            and (hint.path in evidence.targets or key in reached)
+        ]
+        claimed.update(wanted)
+        if wanted and (failure := _rehearse(planner, hint, wanted)):
+            yield Diagnostic("FZ003", hint.written_at, f"the model hint {quoted(hint.model)} gives no model: {failure}")
+
+
+def _rehearse(planner: Planner, hint: _Hint, wanted: list[str]) -> str | None:
+    """Repeats the runs that got furthest, now with the hint. Returns why the hint is no good, if it is not."""
+
+    def stalled(run: Run) -> int:
+        return sum(site_id(stall.path, stall.site) in wanted for stall in run.trace.stalls)
+
+    runs = sorted(
+        (run for run in planner.jobs if hint.path in run.trace.files and not planner.jobs[run].hint),
+        key=lambda run: -stalled(run),
+    )
+    job = (
+        planner.jobs[runs[0]]
+        if runs
+        else replace(planner.job(hint.path), alone=[] if hint.path.endswith(".ipynb") else [""])
+    )
+    label = " ".join(filter(None, [runs[0].label if runs else "", f"the hint {hint.model}"]))
+    for run in planner.run([Planned(replace(job, hint=hint.model, hinted=wanted), label, is_named=True)]):
+        run.trace = _only(run.trace, wanted)
+        if (failed := run.trace.hint_failed) and failed.needs != "hub":
+            return failed.reason
+    return None
+
+
+def _only(trace: Trace, sites: list[str]) -> Trace:
+    """A hint speaks for its own sites alone."""
+    return Trace(
+        trees=trace.trees,
+        uses=[use for use in trace.uses if site_id(use.path, use.site) in sites],
+        paths=[use for use in trace.paths if site_id(use.path, use.site) in sites],
+        dismissed=[key for key in trace.dismissed if key in sites],
+        decays=trace.decays,
+        hint_failed=trace.hint_failed,
+    )
+
+
+def _stale_scripts(planner: Planner) -> Iterator[Diagnostic]:
+    settings, evidence = planner.settings, planner.evidence
+    for name in settings.scripts:
+        script = settings.absolute(name)
+        refusals = [
+            run.trace.refused
+            for run in evidence.runs
+            if run.script == script and run.is_default and planner.arguments is None
+        ]
+        problem = "there is no such file" if not os.path.isfile(script) else next(filter(None, refusals), None)
+        if problem:
+            yield Diagnostic(
+                "FZ003", in_settings(settings, evidence, name), f"the arguments for {name} no longer apply: {problem}"
+            )

@@ -1,0 +1,122 @@
+"""Hydra and OmegaConf: the config is composed for real, and the main function is called without a run folder."""
+
+import functools
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from freezelint.probes.imports import after_import
+from freezelint.trace import Doubt
+from freezelint.worker.failures import describe
+from freezelint.worker.options import Option
+from freezelint.worker.stage import Stage, as_given
+from freezelint.worker.standin import StandIn, doubt_of
+
+_MOST_REPAIRS = 8
+_PLUGIN_DEFAULTS = {"launcher": "basic", "sweeper": "basic"}
+
+
+def install(stage: Stage) -> None:
+    after_import("hydra._internal.hydra", functools.partial(_patch_main, stage))
+    after_import("hydra._internal.instantiate._instantiate2", functools.partial(_patch_instantiate, stage))
+
+    def load(function: Any, file_: Any) -> Any:
+        if doubt_of(file_):
+            return file_
+        config = function(file_)
+        settle_config(stage, config, f"NAME: {{}} in {os.path.basename(str(file_))}")
+        return config
+
+    stage.replace_calls("hydra.*.instantiate", as_given)
+    stage.replace_calls("omegaconf.omegaconf.OmegaConf.load", load)
+
+
+def _leaves(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, entry in value.items() if isinstance(value, dict) else ():
+        if isinstance(entry, dict):
+            yield from _leaves(entry, f"{prefix}{key}.")
+        elif not (isinstance(entry, str) and "${" in entry):
+            yield f"{prefix}{key}", entry
+
+
+def settle_config(stage: Stage, config: Any, spelling: str) -> None:
+    from omegaconf import OmegaConf
+
+    for name, value in _leaves(OmegaConf.to_container(config, resolve=False)):
+        is_missing = value == "???" and " in " not in spelling
+        settled = stage.options.settle(Option(name, value, spelling.replace("NAME", name), is_required=is_missing))
+        if settled is not value:
+            # A config holds only plain values, so a stand-in goes in as its marker.
+            OmegaConf.update(config, name, str(settled) if type(settled) is StandIn else settled, merge=False)
+
+
+def _patch_main(stage: Stage, module: Any) -> None:
+    def run(self: Any, config_name: Any, task_function: Any, overrides: list[str], *args: Any, **kwargs: Any) -> None:
+        from hydra.core.hydra_config import HydraConfig
+        from omegaconf import open_dict
+
+        config = _compose(stage, self, module.RunMode.RUN, config_name, list(overrides))
+        config.hydra.runtime.output_dir = stage.channel.folder
+        HydraConfig.instance().set_config(config)
+        task_config = config.copy()
+        with open_dict(task_config):
+            del task_config["hydra"]
+        settle_config(stage, task_config, "NAME={}")
+        task_function(task_config)
+
+    module.Hydra.run = module.Hydra.multirun = run
+    module.Hydra.get_mode = lambda *args, **kwargs: module.RunMode.RUN
+
+
+def _compose(stage: Stage, hydra: Any, mode: Any, name: Any, overrides: list[str]) -> Any:
+    """Fills in groups that must be chosen, and falls back from plugins that are not installed."""
+    overrides += [f"{group}={choice}" for group, choice in stage.options.overrides_under("group:").items()]
+    for _ in range(_MOST_REPAIRS):
+        try:
+            config = hydra.compose_config(
+                config_name=name, overrides=overrides, run_mode=mode, with_log_configuration=False
+            )
+        except Exception as error:
+            if chosen := re.search(r"You must specify '([\w/@.]+)'", str(error)):
+                choices = hydra.config_loader.get_group_options(chosen[1].partition("@")[0])
+                overrides.append(f"{chosen[1]}={choices[0]}")
+                stage.recorder.witness.trace.assumed.append(overrides[-1])
+            elif plugin := re.search(r"Could not find 'hydra/(\w+)/", str(error)):
+                overrides.append(f"hydra/{plugin[1]}={_PLUGIN_DEFAULTS.get(plugin[1], 'default')}")
+            else:
+                stage.finish(Doubt(f"Hydra cannot compose the config: {describe(error)}", "arguments"))
+        else:
+            for group, choice in config.hydra.runtime.choices.items():
+                if not group.startswith("hydra/"):
+                    choices = hydra.config_loader.get_group_options(group.partition("@")[0])
+                    stage.options.settle(Option(f"group:{group}", choice, f"{group}={{}}", choices))
+            return config
+    return stage.finish(Doubt("Hydra cannot compose the config", "arguments"))
+
+
+def _patch_instantiate(stage: Stage, module: Any) -> None:
+    resolve, call = module._resolve_target, module._call_target
+
+    def resolve_target(target: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return resolve(target, *args, **kwargs)
+        except Exception as error:
+            return StandIn(
+                Doubt(f"the target {target} cannot be imported: {describe(error.__cause__ or error)}"),
+                True,
+                str(target),
+            )
+
+    def call_target(_target_: Any, _partial_: bool, args: Any, kwargs: Any, *rest: Any) -> Any:
+        if _partial_ and type(_target_) is not StandIn:
+            return call(_target_, _partial_, args, kwargs, *rest)
+        positional, keywords = module._extract_pos_args(args, kwargs)
+        unknown = {
+            key: StandIn(doubt, False)
+            for key, value in keywords.items()
+            if type(value) is str and (doubt := doubt_of(value))
+        }
+        return stage.invoke(_target_, tuple(positional), {**keywords, **unknown})
+
+    module._resolve_target, module._call_target = resolve_target, call_target

@@ -1,0 +1,83 @@
+"""Works out which values of which variables would turn a condition the other way."""
+
+import ast
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+_MOST_WAYS = 4
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What one variable should be."""
+
+    identifier: str
+    relation: str
+    """true, false, is, is-not or contains."""
+    values: tuple[Any, ...] = ()
+
+
+def identifier_of(node: ast.AST) -> str | None:
+    """`x` for `x`, `args.x`, `config["x"]`, `config.get("x")`, `getattr(args, "x")`, `x.lower()` and `len(x)`."""
+    match node:
+        case ast.Name(id=name) | ast.Attribute(attr=name):
+            return name
+        case ast.Subscript(slice=ast.Constant(value=str(name))):
+            return name
+        case ast.Call(func=ast.Attribute(attr="get"), args=[ast.Constant(value=str(name)), *_]):
+            return name
+        case ast.Call(func=ast.Name(id="getattr" | "hasattr"), args=[_, ast.Constant(value=str(name)), *_]):
+            return name
+        case ast.Call(func=ast.Attribute(attr="lower" | "upper" | "strip", value=inner)):
+            return identifier_of(inner)
+        case ast.Call(func=ast.Name(id="len" | "bool" | "int" | "str"), args=[inner]):
+            return identifier_of(inner)
+    return None
+
+
+def literal_values(node: ast.AST) -> tuple[Any, ...]:
+    try:
+        value = ast.literal_eval(node)
+    except (ValueError, TypeError):
+        return ()
+    values = sorted(value, key=str) if isinstance(value, set) else value if isinstance(value, list | tuple) else [value]
+    return tuple(entry for entry in values if isinstance(entry, str | int | float | None))
+
+
+def ways_to_make(test: ast.expr, outcome: bool) -> list[list[Wish]]:
+    """Each way lists wishes that together give the outcome. A part that is not understood is left as it is."""
+    match test:
+        case ast.UnaryOp(op=ast.Not(), operand=inner):
+            return ways_to_make(inner, not outcome)
+        case ast.BoolOp(op=operator, values=parts):
+            ways = [ways_to_make(part, outcome) for part in parts]
+            if isinstance(operator, ast.And) != outcome:
+                return [way for part in ways for way in part][:_MOST_WAYS]
+            combined = itertools.product(*(part or [[]] for part in ways))
+            return [[wish for way in choice for wish in way] for choice in itertools.islice(combined, _MOST_WAYS)]
+        case ast.Compare(left=left, ops=[operator], comparators=[right]):
+            wish = _compared(left, operator, right, outcome)
+            return [[wish]] if wish else []
+        case ast.Call(func=ast.Attribute(attr="startswith" | "endswith", value=subject), args=[part]) if outcome:
+            name = identifier_of(subject)
+            return [[Wish(name, "contains", literal_values(part))]] if name else []
+    name = identifier_of(test)
+    return [[Wish(name, "true" if outcome else "false")]] if name else []
+
+
+def _compared(left: ast.expr, operator: ast.cmpop, right: ast.expr, outcome: bool) -> Wish | None:
+    is_mirrored = bool(literal_values(left))
+    name, values = identifier_of(right if is_mirrored else left), literal_values(left if is_mirrored else right)
+    if name is None or not values:
+        return None
+    holds = outcome != isinstance(operator, ast.NotEq | ast.IsNot | ast.NotIn)
+    if isinstance(operator, ast.In | ast.NotIn) and is_mirrored:
+        return Wish(name, "contains", values) if holds else None
+    if not isinstance(operator, ast.Gt | ast.GtE | ast.Lt | ast.LtE):
+        return Wish(name, "is" if holds else "is-not", values)
+    if not isinstance(values[0], int | float):
+        return None
+    wants_more = (isinstance(operator, ast.Gt | ast.GtE) != is_mirrored) == outcome
+    may_equal = isinstance(operator, ast.GtE | ast.LtE) == outcome
+    return Wish(name, "is", (values[0] + (0 if may_equal else 1 if wants_more else -1),))

@@ -1,0 +1,174 @@
+"""Puts the model that a hint names in place of one that the rehearsal could not build."""
+
+import ast
+import importlib
+import json
+import re
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from freezelint.catalogue import consumers
+from freezelint.locations import Location
+from freezelint.probes.calls import Listed
+from freezelint.probes.selections import VIEWS
+from freezelint.probes.snapshot import is_model
+from freezelint.sites import CallSite, NameTest, PathSite, Site
+from freezelint.trace import Doubt, Pattern, Use, site_id
+from freezelint.worker.adapters.hub import config_file
+from freezelint.worker.doubts import BUILT_FROM
+from freezelint.worker.stage import Stage, UnknownError
+from freezelint.worker.standin import StandIn, doubt_of, name_of
+
+
+class Hint:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._witness = stage.recorder.witness
+
+    @cached_property
+    def model(self) -> Any:
+        hint = self._stage.job.hint
+        model = self._stage.invoke(self._from_factory if ":" in hint else self._from_hub, (hint,), {})
+        model = next((part for part in model if is_model(part)), model) if type(model) is tuple else model
+        if is_model(model):
+            vars(model).setdefault(BUILT_FROM, f"the hint {hint}")
+            return model
+        self._witness.trace.hint_failed = doubt_of(model) or Doubt(f"it gives a {type(model).__name__}, not a model")
+        return None
+
+    def _from_factory(self, hint: str) -> Any:
+        module, _, attributes = hint.partition(":")
+        try:
+            factory: Any = importlib.import_module(re.sub(r"\.py$", "", module).replace("/", "."))
+            for attribute in attributes.split("."):
+                factory = getattr(factory, attribute)
+        except (ImportError, AttributeError) as error:
+            raise UnknownError(Doubt(str(error))) from error
+        if is_model(factory):
+            return factory
+        return self._stage.invoke(factory, (), self._stage.options.for_parameters(factory, {}))
+
+    def _from_hub(self, hint: str) -> Any:
+        with open(config_file(self._stage, hint, "config.json", {}), encoding="utf-8") as file:
+            config = json.load(file)
+        if "pretrained_cfg" in config:
+            return importlib.import_module("timm").create_model(f"hf-hub:{hint}")
+        library = importlib.import_module("diffusers" if "_class_name" in config else "transformers")
+        name = config.get("_class_name") or (config.get("architectures") or ["AutoModel"])[0]
+        return (getattr(library, name, None) or library.AutoModel).from_pretrained(hint)
+
+    def replacing(self, path: str, site: Site, value: Any) -> Any:
+        """A stand-in remembers the attributes that led to it, and they are followed on the hinted model."""
+        if type(value) is not StandIn or site_id(path, site.key) not in self._stage.job.hinted or self.model is None:
+            return value
+        attributes = [name for name in name_of(value).split(".") if name]
+        for start in range(len(attributes) + 1):
+            with suppress(AttributeError):
+                found = self.model
+                for name in attributes[start:]:
+                    found = getattr(found, name)
+                return found
+        return value
+
+    def settle_the_rest(self) -> None:
+        """Applies the written patterns of hinted sites that no run got to."""
+        trace = self._witness.trace
+        settled = {site_id(use.path, use.site) for use in trace.uses} | {
+            site_id(use.path, use.site) for use in trace.paths
+        }
+        for number, (path, site) in enumerate(self._stage.recorder.enrolled):
+            if (
+                isinstance(site, Site)
+                and site_id(path, site.key) in set(self._stage.job.hinted) - settled
+                and self.model
+            ):
+                source = self._stage.program.files[path].source
+                stalled = [
+                    pattern
+                    for stall in trace.stalls
+                    if (stall.path, stall.site) == (path, site.key)
+                    for pattern in stall.patterns
+                ]
+                literal = [
+                    found
+                    for found in site.written
+                    if source.segment(found.span)[-1:] in "\"'" and source.segment(found.span) != found.text
+                ]
+                patterns = stalled or [Pattern(found.text, Location(path, found.span)) for found in literal]
+                if isinstance(site, PathSite):
+                    self._walk(number, site)
+                elif isinstance(site, NameTest) and patterns and site.steps is not None:
+                    self._test(path, site, patterns)
+                elif isinstance(site, CallSite):
+                    self._call(path, site, patterns)
+
+    def _test(self, path: str, site: NameTest, patterns: list[Pattern]) -> None:
+        sources = [
+            source
+            for at, source in self._stage.recorder.enrolled
+            if at == path and getattr(source, "span", None) in site.sources
+        ]
+        view = VIEWS[next((source.method for source in sources if hasattr(source, "method")), "named_parameters")]
+        dialect = "equals" if site.dialect == "member" else site.dialect
+        if not site.flags:
+            self._witness.trace.uses.append(
+                Use(
+                    path,
+                    site.key,
+                    dialect,
+                    patterns,
+                    self._witness.tree_of(self.model),
+                    view,
+                    doubt=self._stage.doubts.of_model(self.model),
+                )
+            )
+
+    def _call(self, path: str, site: CallSite, patterns: list[Pattern]) -> None:
+        source = self._stage.program.files[path].source
+        for name, span in site.arguments.items():
+            argument = consumers()[site.consumer].argument(name)
+            own = [
+                pattern
+                for pattern in patterns
+                if len(site.arguments) == 1 or (pattern.origin and span.contains(pattern.origin.span))
+            ]
+            if own and argument.names not in ("targets", "adapted"):
+                is_bare = (
+                    len(own) == 1
+                    and own[0].origin is not None
+                    and source.segment(own[0].origin.span) == source.segment(span)
+                )
+                listed = Listed(
+                    self._witness, path, site, argument, own[0].text if is_bare else [pattern.text for pattern in own]
+                )
+                listed.patterns = own
+                listed.use(self._witness, self._witness.tree_of(self.model), self._stage.doubts.of_model(self.model))
+
+    def _walk(self, number: int, site: PathSite) -> None:
+        """Takes the path's steps on the hinted model, which stands for its root or for the first part that it has."""
+        node: Any = ast.parse(site.written[0].text, mode="eval").body
+        steps: list[Any] = []
+        while isinstance(node, ast.Attribute | ast.Subscript):
+            steps.insert(0, node)
+            node = node.value
+        if len(steps) != len(site.steps):
+            return
+        start = next(
+            (index for index, step in enumerate(steps[:2]) if hasattr(self.model, getattr(step, "attr", ""))), None
+        )
+        start = int(ast.unparse(node) == "self" and len(steps) > 1) if start is None else start
+        recorder, value = self._stage.recorder, self.model
+        with suppress(AttributeError, LookupError, TypeError, ValueError):
+            for index, step in list(enumerate(steps))[start:]:
+                if isinstance(step, ast.Attribute):
+                    value = getattr(recorder.before_attribute(number, index, value, step.attr), step.attr)
+                else:
+                    parts = (step.slice.lower, step.slice.upper) if isinstance(step.slice, ast.Slice) else None
+                    key = (
+                        slice(*(part and ast.literal_eval(part) for part in parts))
+                        if parts
+                        else ast.literal_eval(step.slice)
+                    )
+                    value = recorder.before_item(number, index, value)[recorder.item(number, index, key)]
+                recorder.after_step(number, index, value)

@@ -1,0 +1,238 @@
+"""After a rehearsal, finds the options that would lead to the sites which it missed, or give it another model."""
+
+import ast
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from freezelint.locations import Location
+from freezelint.probes.literals import identifiers
+from freezelint.probes.program import File
+from freezelint.sites import Site
+from freezelint.trace import Doubt, Lead, Variant, site_id
+from freezelint.worker.conditions import Wish, identifier_of, literal_values, ways_to_make
+from freezelint.worker.constants import PREFIX, constants
+from freezelint.worker.options import ANY_VALUE, Option
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import doubt_of
+
+_CHOOSES_MODEL = re.compile(
+    r"(\w+_)?(model|arch|architecture|backbone|encoder|net|network|experiment|task)(_(name|type|arch|variant))?|command.*",
+    re.IGNORECASE,
+)
+_NAMES_CONFIG = re.compile(r"(\w+_)?(config|cfg|conf)(_?(file|path))?")
+_MOST_CHOICES = 6
+_MOST_HOPS = 4
+Decisions = dict[tuple[str, tuple[int, int]], set[bool]]
+
+
+class Scout:
+    def __init__(self, stage: Stage, decisions: Decisions) -> None:
+        self._stage, self._decisions = stage, decisions
+        self._files = stage.program.files
+        self._trace = stage.recorder.witness.trace
+        settled = {site_id(use.path, use.site) for use in self._trace.uses} | set(self._trace.dismissed)
+        settled |= {site_id(use.path, use.site) for use in self._trace.paths}
+        enrolled = {
+            site_id(path, site.key): (path, site) for path, site in stage.recorder.enrolled if isinstance(site, Site)
+        }
+        self._open: dict[str, tuple[str, Site]] = {key: entry for key, entry in enrolled.items() if key not in settled}
+
+    def report(self) -> None:
+        if self._open:
+            self._follow_branches()
+            self._note_later_steps()
+            self._note_handlers()
+        for option in list(self._stage.options.known.values()):
+            is_blocking = any(stall.doubt.detail == option.spelling for stall in self._trace.stalls)
+            is_unknown = bool(doubt_of(option.value)) and bool(self._open)
+            if (
+                is_blocking
+                or _CHOOSES_MODEL.fullmatch(option.identifier)
+                or option.name.startswith("command")
+                or (is_unknown and _NAMES_CONFIG.fullmatch(option.identifier))
+            ):
+                is_first = is_blocking or is_unknown or option.name.startswith(("command", "group:"))
+                for value in [value for value in self._candidates(option) if value != str(option.value)][
+                    :_MOST_CHOICES
+                ]:
+                    self._lead({option.name: (option, value)}, list(self._open) if is_first else [], changes_model=True)
+
+    def _lead(self, changes: dict[str, tuple[Option, Any]], towards: list[str], changes_model: bool = False) -> None:
+        base = self._stage.job.variant
+        overrides = {**base.overrides, **{name: value for name, (_, value) in changes.items()}}
+        label = " ".join([base.label, *(option.label(value) for option, value in changes.values())]).strip()
+        if not changes.keys() & base.overrides.keys() or not changes_model:
+            self._trace.leads.append(Lead(Variant(overrides, base.arguments, label), towards, changes_model))
+
+    def _follow_branches(self) -> None:
+        for (path, place), taken in self._decisions.items():
+            file = self._files[path]
+            branch = file.branches.get(place) if len(taken) == 1 else None
+            if branch is None or "__name__" in identifiers(branch.test):
+                continue
+            wanted = True not in taken
+            towards = self._sites_behind(file, _missed_code(file, branch, wanted))
+            for way in ways_to_make(branch.test, wanted) if towards else ():
+                if changes := dict(change for wish in way for change in self._granting(wish)):
+                    self._lead(changes, towards)
+            condition = " ".join(ast.unparse(branch.test).split())[:80]
+            reason = f"the branch `{condition}` at {Location.of_line(path, branch.lineno)} does not lead here under the options tried"
+            for key in towards:
+                if key not in self._trace.detours or self._open[key][0] == path:
+                    self._trace.detours[key] = Doubt(reason, "arguments")
+
+    def _note_later_steps(self) -> None:
+        for path, place in self._stage.training_loops:
+            for key in self._sites_behind(self._files[path], [self._files[path].statements[place]]):
+                if key not in self._stage.recorder.witness.reached:
+                    self._trace.detours[key] = Doubt("only a later step of training gets here")
+
+    def _note_handlers(self) -> None:
+        for key, (path, site) in self._open.items():
+            handlers = (handler for attempt in self._files[path].tries for handler in attempt.handlers)
+            if any(handler.lineno <= site.span.line <= (handler.end_lineno or 0) for handler in handlers):
+                self._trace.detours[key] = Doubt("it lies in an `except` block that no error led to")
+
+    def _sites_behind(self, file: File, code: list[Any]) -> list[str]:
+        if not code:
+            return []
+        lines = range(code[0].lineno, code[-1].end_lineno + 1)
+        inside = {
+            key for key, (path, site) in self._open.items() if path == file.source.path and site.span.line in lines
+        }
+        called = (self._holders.get(name, ()) for node in code for name in identifiers(node))
+        return sorted(inside.union(*called))
+
+    @cached_property
+    def _holders(self) -> dict[str, set[str]]:
+        """The functions and classes through which each open site is reached."""
+        holders: dict[str, set[str]] = defaultdict(set)
+        for key, (_, site) in self._open.items():
+            for name in site.scope:
+                holders[name].add(key)
+        definitions = [
+            (node.name, identifiers(node))
+            for file in self._files.values()
+            for node in file.nodes
+            if isinstance(node, ast.FunctionDef | ast.ClassDef)
+        ]
+        for _ in range(_MOST_HOPS):
+            holders.pop("__init__", None)
+            for name, mentioned in definitions:
+                if behind := set().union(*(holders[other] for other in mentioned & holders.keys())):
+                    holders[name] |= behind
+        return {name: keys for name, keys in holders.items() if name not in ("__init__", "forward")}
+
+    def _granting(self, wish: Wish) -> Iterator[tuple[str, tuple[Option, Any]]]:
+        option = self._option_behind(wish.identifier)
+        if option is not None:
+            for value in _values_for(wish, option, self._candidates(option))[:1]:
+                yield option.name, (option, value)
+
+    def _option_behind(self, identifier: str) -> Option | None:
+        """The option that a variable gets its value from: a real one if there is any, else a constant in the code."""
+        origins = self._stage.recorder.witness.origins
+        rings = [[identifier]]
+        for _ in range(_MOST_HOPS):
+            fed = {
+                source for name in rings[-1] for path in self._files for source in origins.of(path).feeds.get(name, ())
+            }
+            rings.append(sorted(fed.difference(*rings)))
+        names = [name for ring in rings for name in ring]
+        real = {option.identifier.lower(): option for option in reversed(self._stage.options.known.values())}
+        found = (real.get(name.lower()) for name in names)
+        return next(filter(None, found), None) or next(filter(None, map(self._constants.get, names)), None)
+
+    @cached_property
+    def _constants(self) -> dict[str, Option]:
+        found: dict[str, Option] = {}
+        for file in self._files.values():
+            for name, constant in constants(file.nodes):
+                # With differing values in the code, the one that is in effect is not known.
+                option = found.setdefault(name, Option(PREFIX + name, constant.value, f"{name}={{}}"))
+                option.choices.append(constant.value)
+        for option in found.values():
+            option.value, option.choices = option.value if len(set(option.choices)) == 1 else ..., []
+        return found
+
+    def _candidates(self, option: Option) -> list[Any]:
+        """An option's choices, else the values that the code compares it with or looks it up among."""
+        if option.choices or option.name.startswith(PREFIX):
+            return [choice for choice in option.choices if isinstance(choice, str | int | float)]
+        if _NAMES_CONFIG.fullmatch(option.identifier) and doubt_of(option.value):
+            return list(_config_files(self._stage.job.root))
+        values: list[Any] = []
+        for file in (file for file in self._files.values() if option.identifier in file.source.text):
+            for node in file.nodes:
+                if isinstance(node, ast.Compare) and identifier_of(node.left) == option.identifier:
+                    values += literal_values(node.comparators[0])
+                elif isinstance(node, ast.Subscript) and identifier_of(node.slice) == option.identifier:
+                    values += self._keys_of(identifier_of(node.value))
+        return list(dict.fromkeys(value for value in values if isinstance(value, str) and value))
+
+    def _keys_of(self, table: str | None) -> list[Any]:
+        assignments = (node for file in self._files.values() for node in file.nodes if isinstance(node, ast.Assign))
+        tables = (node.value for node in assignments if identifier_of(node.targets[0]) == table)
+        return [
+            key.value
+            for found in tables
+            if isinstance(found, ast.Dict)
+            for key in found.keys
+            if isinstance(key, ast.Constant)
+        ]
+
+
+def _missed_code(file: File, branch: ast.If | ast.IfExp, wanted: bool) -> list[Any]:
+    arm, other = (branch.body, branch.orelse) if wanted else (branch.orelse, branch.body)
+    if not isinstance(arm, list) or not isinstance(other, list):
+        return [arm]
+    if other and isinstance(other[-1], ast.Return | ast.Continue | ast.Break):
+        blocks = (getattr(file.parent[branch], part, []) for part in ("body", "orelse"))
+        block = next((found for found in blocks if branch in found), [branch])
+        return arm + block[block.index(branch) + 1 :]
+    return arm
+
+
+def _values_for(wish: Wish, option: Option, candidates: list[Any]) -> list[Any]:
+    """Values that grant a wish. None if the option's present value already does."""
+    current = ... if doubt_of(option.value) else option.value
+    is_known = current is not ...
+    match wish.relation:
+        case "true" if not (is_known and current):
+            is_switch = (
+                current is ...
+                or isinstance(current, bool)
+                or "{}" not in option.spelling
+                or (current is None and option.name.startswith(PREFIX))
+            )
+            return (
+                [True]
+                if is_switch
+                else [1]
+                if isinstance(current, int | float)
+                else [*filter(None, candidates), ANY_VALUE]
+            )
+        case "false" if not is_known or current:
+            return [
+                type(current)() if isinstance(current, bool | int | float | str) else False if current is ... else None
+            ]
+        case "is" if not is_known or current not in wish.values:
+            return list(wish.values)
+        case "is-not" if not is_known or current in wish.values:
+            flipped = [not current] if isinstance(current, bool) else [current + 2] if isinstance(current, int) else []
+            return [*flipped, *(value for value in candidates if value not in wish.values), ANY_VALUE]
+        case "contains" if not any(str(part) in str(current) for part in wish.values):
+            return [value for value in candidates if any(str(part) in str(value) for part in wish.values)]
+    return []
+
+
+def _config_files(root: str) -> Iterator[str]:
+    for name in ("configs", "config", "cfgs", "conf"):
+        for folder, folders, files in os.walk(os.path.join(root, name)):
+            folders.sort()
+            found = (os.path.join(folder, file) for file in sorted(files) if file.endswith((".yaml", ".yml", ".json")))
+            yield from (os.path.relpath(path, root) for path in found)
