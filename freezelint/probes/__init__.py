@@ -1,1 +1,1 @@
-"""Records what happens at sites, in a rehearsal and in a real run alike. Probes never change what a program computes."""
+"""Records what happens at sites, in a rehearsal and a real run alike, without changing what a program computes."""

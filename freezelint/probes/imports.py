@@ -62,7 +62,7 @@ def instrument_imports(root: str, compile_file: Callable[[str], CodeType | None]
         path = os.path.realpath(self.get_filename(fullname))
         return (compile_file(path) if is_project_file(path, root) else None) or original(self, fullname)
 
-    SourceFileLoader.get_code = get_code  # type: ignore[method-assign]
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
 
 
 def would_import_from(name: str) -> str | None:

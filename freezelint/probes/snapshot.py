@@ -87,7 +87,7 @@ class Identities(dict[int, int]):
 def take_tree(model: Any, identities: Identities) -> Tree:
     modules, tensors = [], []
     for name, module in walk(model):
-        modules.append(ModuleRow(name, type(module).__name__, kind_of(type(module)), identities.of(module)))
+        modules.append(ModuleRow(name, type(module).__name__, kind_of(module.__class__), identities.of(module)))
         for full_name, kind, tensor in own_tensors(name, module):
             size, dimensions = (0, 0) if nn.parameter.is_lazy(tensor) else (tensor.numel(), tensor.dim())
             tensors.append(TensorRow(full_name, kind, identities.of(tensor), size, dimensions))

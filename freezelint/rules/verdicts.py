@@ -109,10 +109,7 @@ def _is_one_part_of_many(trial: Trial, live: list[Trial]) -> bool:
 
 def _depends_on_wrapping(trial: Trial) -> Doubt | None:
     meeting = trial.meeting
-    if meeting.run.trace.unwrapped and re.match(r"\^?module\\?\.", trial.text):
-        if meeting.try_hits(trial.alternative.pattern, ["module." + name for name in meeting.names]):
-            return Doubt(
-                "it matches only once the model is wrapped for several GPUs, which a rehearsal does not have",
-                "arguments",
-            )
+    expects_wrapper = meeting.run.trace.unwrapped and re.match(r"\^?module\\?\.", trial.text)
+    if expects_wrapper and meeting.try_hits(trial.alternative.pattern, ["module." + name for name in meeting.names]):
+        return Doubt("it matches only once the model is wrapped for several GPUs, and a rehearsal has one")
     return None

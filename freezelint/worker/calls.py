@@ -11,12 +11,14 @@ import torch
 
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
-from freezelint.worker.doubts import BUILT_AT, BUILT_FROM, DOUBT, doubt_model, keeps_names
+from freezelint.worker.doubts import BUILT_AT, BUILT_FROM, DOUBT, doubt_model
+from freezelint.worker.effects import keeps_names
 from freezelint.worker.failures import Failures
 from freezelint.worker.stage import FORWARD, Replacement, Stage
 from freezelint.worker.standin import Size, StandIn, data, doubt_of, may_be_model, name_of
 
 _BUILDS_MODELS = re.compile(
+    r".*\.from_(pretrained|config)$|"
     r"torch\.nn\.(modules|parameter)\.|torchvision\.(models|ops)\.|timm\.(models|layers)\.|peft\.|(transformers|diffusers)\.(models|modeling|configuration)|torch\.optim\.|torch\.(\w+\.)*(zeros|ones|empty|randn?|full|eye|arange|linspace)$"
 )
 _SIZES = re.compile(
@@ -111,12 +113,9 @@ class Calls:
         return StandIn(unknown[0].__doubt__, any(map(may_be_model, unknown)))
 
     def _is_own(self, function: Any) -> bool:
-        constructor = function.__init__ if isinstance(function, type) else getattr(function, "__wrapped__", function)
-        code = getattr(constructor, "__code__", None) or getattr(
-            getattr(type(function), "__call__", None), "__code__", None
-        )
         module = sys.modules.get(getattr(function, "__module__", None) or "")
-        return getattr(code, "co_filename", "") in self._files or getattr(module, "__file__", "") in self._files
+        inner = getattr(function, "__wrapped__", function)
+        return getattr(module, "__file__", "") in self._files or self._stage.is_own_code(inner)
 
     def _forgiving(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Calls again without a keyword that this version of the library does not have."""

@@ -12,7 +12,8 @@ from freezelint.probes.program import File, called_name, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.calls import Calls
-from freezelint.worker.doubts import doubt_model, models_at_stake, under_construction
+from freezelint.worker.doubts import doubt_model, under_construction
+from freezelint.worker.effects import containers_at_stake, models_at_stake
 from freezelint.worker.failures import Failures
 from freezelint.worker.imports import Imports
 from freezelint.worker.loops import LoopWatch
@@ -21,6 +22,7 @@ from freezelint.worker.standin import StandIn, doubt_of, guesses
 from freezelint.worker.tolerant import own_statements
 
 Place = tuple[int, int]
+_LAUNCHER_VARIABLES = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
 
 
 class Director:
@@ -54,6 +56,15 @@ class Director:
 
     def stand_in(self) -> StandIn | None:
         return self._failed
+
+    def variable(self, environment: Any, name: str) -> Any:
+        """`os.environ[name]`, where a launcher or a cluster would have set it."""
+        try:
+            return environment[name]
+        except KeyError as error:
+            if self._stage.program.handles(error):
+                raise
+            return _LAUNCHER_VARIABLES.get(name) or StandIn(Doubt(f"it depends on the variable {name}"), False)
 
     def mark(self) -> int:
         return guesses.count
@@ -90,6 +101,8 @@ class Director:
         self._blurring = doubt
         for model, whole in models_at_stake([statement], frame):
             doubt_model(model, doubt, whole)
+        for container in containers_at_stake([statement], frame):
+            self._stage.doubts.blur_contents(container, doubt)
         for inner in own_statements([statement]):
             for target in inner.targets if isinstance(inner, ast.Assign) else ():
                 if isinstance(target, ast.Attribute) and target.attr not in ("requires_grad", "data"):

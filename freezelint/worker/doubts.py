@@ -1,22 +1,20 @@
 """Keeps track of which models are certain. A doubt is stored on the module, so that a copy inherits it."""
 
 import ast
-import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 from torch import nn
 
 from freezelint.locations import Location
-from freezelint.probes.program import MISSING, Program, called_name, peek
+from freezelint.probes.program import Program
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.probes.witness import Certainty
 from freezelint.sites import Site
 from freezelint.trace import Doubt
-from freezelint.worker.standin import StandIn, doubt_of, guesses, may_be_model
-from freezelint.worker.tolerant import own_statements
+from freezelint.worker.standin import StandIn, doubt_of, guesses
 
 DOUBT, LOOP, BUILT_AT, BUILT_FROM = (
     "_freezelint_doubt",
@@ -24,28 +22,6 @@ DOUBT, LOOP, BUILT_AT, BUILT_FROM = (
     "_freezelint_built_at",
     "_freezelint_built_from",
 )
-
-_KEEPS_NAMES = frozenset(
-    """print log logger info debug warning warn error watch summary summarize flop flops profile complexity count macs
-    save load resume restore checkpoint ckpt dump export push upload write add_graph eval evaluate evaluation validate
-    validation valid val test train training fit predict generate inference forward backward step zero grad clip loss
-    optimizer optim optimizers adam adamw sgd lars lamb adafactor lion rmsprop scheduler schedule lr scaler collator ema
-    parameters params param modules children buffers state dict to cuda cpu half float bfloat16 double type device init
-    initialize reset apply len str repr isinstance hasattr getattr list sum freeze unfreeze requires trainable resize
-    gradient cache seed format append pipeline size shape numel items keys values copy fill normal uniform constant
-    get_submodule get_parameter get_buffer
-    zeros ones tie hook callback tokenizer dataset loader dataloader plot visualize show accuracy metrics epoch""".split()
-)
-_CHANGES_NAMES = re.compile(
-    r"adapter|lora|peft|inject|replace|convert|wrap|patch|quantiz|prune|fuse|register_(?!\w*hook)|add_module|classifier|head|norm\b|parametriz|compile|parallel|merge"
-)
-
-
-def keeps_names(function_name: str) -> bool:
-    """Whether a function of this name can be trusted to leave a model's names as they are."""
-    words = re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", function_name).lower())
-    known = function_name.lower() in _KEEPS_NAMES or not _KEEPS_NAMES.isdisjoint(words) or "trainer" in words
-    return known and not _CHANGES_NAMES.search(function_name.lower())
 
 
 def doubt_model(model: Any, doubt: Doubt, whole: bool = True) -> None:
@@ -61,46 +37,6 @@ def under_construction() -> Any:
             return owner
         frame = frame.f_back
     return None
-
-
-def models_at_stake(body: list[ast.stmt], frame: FrameType) -> Iterator[tuple[Any, bool]]:
-    """The models whose names these statements could change, and whether that reaches below their own attributes."""
-    for statement in own_statements(body):
-        if isinstance(statement, ast.Assign | ast.AnnAssign | ast.Delete):
-            value = getattr(statement, "value", None)
-            is_plain = isinstance(value, ast.BinOp | ast.Compare) or (
-                isinstance(value, ast.Constant) and value.value is not None
-            )
-            for target in () if is_plain else getattr(statement, "targets", None) or [statement.target]:  # type: ignore[union-attr]
-                owner = peek(target.value, frame) if isinstance(target, ast.Attribute | ast.Subscript) else None
-                if is_model(owner) and (
-                    not isinstance(value, ast.Name | ast.Attribute) or _may_be_part(peek(value, frame))
-                ):
-                    yield owner, False
-        for call in _own_calls(statement):
-            receiver = peek(call.func.value, frame) if isinstance(call.func, ast.Attribute) else None
-            grows = isinstance(receiver, nn.ModuleList | nn.Sequential | nn.ModuleDict) and called_name(call) in (
-                "append",
-                "extend",
-                "insert",
-                "update",
-            )
-            if grows or not (keeps_names(called_name(call)) or is_model(peek(call.func, frame))):
-                values = [
-                    receiver,
-                    *(peek(argument, frame) for argument in (*call.args, *(k.value for k in call.keywords))),
-                ]
-                yield from ((value, True) for value in values if is_model(value))
-
-
-def _may_be_part(value: Any) -> bool:
-    return value is MISSING or is_model(value) or may_be_model(value) or isinstance(value, nn.Parameter)
-
-
-def _own_calls(statement: ast.stmt) -> Iterator[ast.Call]:
-    for child in ast.iter_child_nodes(statement):
-        if isinstance(child, ast.expr | ast.withitem):
-            yield from (node for node in ast.walk(child) if isinstance(node, ast.Call))
 
 
 class Doubts(Certainty):
@@ -157,6 +93,14 @@ class Doubts(Certainty):
         elif hasattr(type(value), "model_type"):
             vars(value)[DOUBT] = doubt.reason
         return value
+
+    def blur_contents(self, container: Any, doubt: Doubt) -> None:
+        """Another branch might have put more into this list or dict."""
+        entries = list(container.values() if isinstance(container, dict) else container)
+        for model in filter(is_model, entries):
+            doubt_model(model, doubt)
+        if type(container) is list and (not entries or _is_plain_list(container)):
+            container.append(StandIn(doubt, not entries))
 
     def _on_decision(self, doubt: Doubt) -> None:
         """The project's own branches are weighed one by one; inside a library's constructor any decision counts."""

@@ -11,7 +11,8 @@ from freezelint.probes.program import File, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.confine import RefusedError
-from freezelint.worker.doubts import doubt_model, models_at_stake
+from freezelint.worker.doubts import doubt_model
+from freezelint.worker.effects import models_at_stake
 from freezelint.worker.stage import Stage, UnknownError
 from freezelint.worker.standin import StandIn, doubt_of, may_be_model, without_markers
 
@@ -82,7 +83,7 @@ class Failures:
         return StandIn(doubt, not is_plain or holds_model)
 
     def passed_guard(self, file: File, statement: ast.stmt, frame: FrameType) -> None:
-        """Going on where the script would stop is harmless when it asks for data or a GPU, but not for another model."""
+        """Going on where the script would stop is harmless when it wants data or a GPU, not another model."""
         guard: Any = statement if isinstance(statement, ast.Assert) else file.parent[statement]
         if not isinstance(guard, ast.If | ast.Assert) or self._stage.doubts.of_route() or self._stage.has_trained:
             return

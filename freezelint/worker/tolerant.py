@@ -210,6 +210,12 @@ class _Calls(ast.NodeTransformer):
             node.func = ast.copy_location(_ask("callee", function), function)
         return node
 
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load) and getattr(node.value, "attr", None) == "environ":
+            return ast.copy_location(_ask("variable", node.value, node.slice), node)
+        return node
+
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         self.generic_visit(node)
         place = (node.lineno, node.col_offset)

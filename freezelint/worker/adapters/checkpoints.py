@@ -1,4 +1,4 @@
-"""Checkpoints: a save keeps keys and shapes for a later load, and a load never reads a weight or an arbitrary pickle."""
+"""Checkpoints: a save keeps keys and shapes for a later load, and a load reads no weight or arbitrary pickle."""
 
 import copy
 import functools

@@ -55,7 +55,8 @@ def install(stage: Stage) -> None:
     stage.replace_calls("diffusers.pipelines.*.from_pretrained", pipeline)
     stage.replace_calls("diffusers.models.auto_model.AutoModel.from_pretrained", any_model)
     stage.replace_calls(
-        "diffusers.schedulers.*.from_pretrained diffusers.utils.check_min_version *.enable_xformers_memory_efficient_attention",
+        "diffusers.schedulers.*.from_pretrained diffusers.utils.check_min_version"
+        " *.enable_xformers_memory_efficient_attention",
         lambda *args, **kwargs: StandIn(stage.skipped("the noise scheduler"), False),
     )
 
@@ -63,7 +64,6 @@ def install(stage: Stage) -> None:
 def _patch_models(stage: Stage, module: Any) -> None:
     base = module.ModelMixin
 
-    @functools.wraps(base.from_pretrained.__func__)
     def from_pretrained(cls: Any, pretrained_model_name_or_path: Any, **options: Any) -> Any:
         name = pretrained_model_name_or_path
         with open(config_file(stage, name, cls.config_name, options), encoding="utf-8") as file:

@@ -47,7 +47,8 @@ def install(stage: Stage) -> None:
     stage.replace_calls("torch.distributed.*.fully_shard", lambda function, module, **kwargs: module)
     stage.replace_calls("torch.distributed.*.init_process_group deepspeed.*init_distributed", start)
     stage.replace_calls(
-        "torch.distributed.distributed_c10d.* torch.distributed.device_mesh.* torch.distributed.rpc.* torch.distributed.checkpoint.*",
+        "torch.distributed.distributed_c10d.* torch.distributed.device_mesh.* torch.distributed.rpc.*"
+        " torch.distributed.checkpoint.*",
         lambda *args, **kwargs: data("it depends on the other processes of a distributed job"),
     )
     stage.replace_calls("torch.multiprocessing.spawn.spawn torch.multiprocessing.spawn.start_processes", spawn)

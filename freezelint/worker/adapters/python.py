@@ -7,13 +7,14 @@ from freezelint.trace import Doubt
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import Size, StandIn, doubt_of, guesses
 
-_INERT = """subprocess.* posix.system nt.system os.popen posix.fork posix.kill posix.exec* os.exec* os.spawn* webbrowser.*
+_INERT = """subprocess.* posix.system nt.system os.popen posix.fork posix.kill posix.exec* os.exec* os.spawn*
+    webbrowser.*
     multiprocessing.context.*.Pool multiprocessing.pool.Pool multiprocessing.context.*.Manager multiprocessing.*Queue
     multiprocessing.process.BaseProcess.start multiprocessing.process.BaseProcess.join threading.Thread.start
     threading.Thread.join concurrent.futures.*Executor urllib.request.* requests.* httpx.* _socket.* socket.*
     smtplib.* signal.signal _signal.signal signal.alarm _signal.alarm atexit.register getpass.getpass
     huggingface_hub._login.* huggingface_hub.hf_api.* huggingface_hub.repository.* tarfile.* zipfile.* shutil.*_archive
-    shutil.copy shutil.copy2 shutil.copyfile resource.setrlimit PIL.Image.open numpy.*.save numpy.*.savez* numpy.save*"""
+    shutil.copy shutil.copy2 shutil.copyfile resource.setrlimit PIL.Image.open numpy.*.save* numpy.save*"""
 
 
 def install(stage: Stage) -> None:

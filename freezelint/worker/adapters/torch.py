@@ -1,4 +1,4 @@
-"""torch: models are built but never run, there appears to be one GPU, and the first backward is the start of training."""
+"""torch: models are built but never run, there appears to be one GPU, and training begins at a backward."""
 
 import importlib
 from typing import Any
@@ -124,7 +124,7 @@ class _Unknown(nn.Module):
 
     def __init__(self, doubt: Doubt | None) -> None:
         super().__init__()
-        vars(self)[DOUBT] = doubt
+        self.__dict__[DOUBT] = doubt
 
 
 def _base_class(base: StandIn) -> type:

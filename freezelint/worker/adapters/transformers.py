@@ -69,7 +69,6 @@ def _patch_configs(stage: Stage, module: Any) -> None:
     base = getattr(module, "PreTrainedConfig", None) or module.PretrainedConfig
     read, assign = base.from_pretrained.__func__, base.__setattr__
 
-    @functools.wraps(read)
     def from_pretrained(cls: type, pretrained_model_name_or_path: Any, **options: Any) -> Any:
         return _read_config(stage, functools.partial(read, cls), pretrained_model_name_or_path, options)
 
@@ -105,7 +104,6 @@ def _patch_auto_models(stage: Stage, module: Any) -> None:
     auto = module._BaseAutoModelClass
     from_config = auto.from_config.__func__
 
-    @functools.wraps(auto.from_pretrained.__func__)
     def from_pretrained(cls: Any, pretrained_model_name_or_path: Any = None, *args: Any, **options: Any) -> Any:
         from transformers import AutoConfig
 
@@ -122,7 +120,6 @@ def _patch_auto_models(stage: Stage, module: Any) -> None:
         model = model_class.from_pretrained(name, *args, config=config, **options)
         return _doubt_hub_code(model, cls, config, options)
 
-    @functools.wraps(from_config)
     def build(cls: Any, config: Any, **options: Any) -> Any:
         if doubt := doubt_of(config):
             raise UnknownError(doubt)
@@ -145,7 +142,7 @@ def _doubt_hub_code(model: Any, auto_class: type, config: Any, options: dict[str
         doubt_model(
             model,
             Doubt(
-                f"with trust_remote_code, {config.name_or_path} is built by code on the hub, which a rehearsal does not run"
+                f"with trust_remote_code, {config.name_or_path} is built by code on the hub, which does not run here"
             ),
         )
     return model
@@ -166,7 +163,6 @@ def _patch_models(stage: Stage, module: Any) -> None:
         if DOUBT in vars(config):
             doubt_model(self, Doubt(vars(config)[DOUBT]), whole=False)
 
-    @functools.wraps(base.from_pretrained.__func__)
     def from_pretrained(cls: Any, pretrained_model_name_or_path: Any = None, *args: Any, **options: Any) -> Any:
         name, config = pretrained_model_name_or_path, options.pop("config", None)
         if hasattr(type(config), "model_type"):

@@ -1,0 +1,132 @@
+"""A rehearsal gets past what the names do not depend on, and never calls a pattern dead on a guess."""
+
+import pytest
+
+HEADER = """
+import argparse, os, sys
+import torch
+from torch import nn
+from missing_library import load_data, add_adapters, Block
+
+class Net(nn.Module):
+    def __init__(self, classes=3, depth=2):
+        super().__init__()
+        self.blocks = nn.ModuleList(nn.Linear(4, 4) for _ in range(depth))
+        self.head = nn.Linear(4, classes) if classes > 0 else nn.Identity()
+
+data = load_data()
+"""
+FREEZE = """
+for name, parameter in model.named_parameters():
+    if "extra" in name or "blocks" in name:
+        parameter.requires_grad = False
+"""
+
+CERTAIN = {
+    "size from data": "model = Net(classes=len(data.classes))",
+    "size by arithmetic": "model = Net(classes=int(data.labels.max()) + 1)",
+    "unpacking": "train, (valid, test), *rest = data.split()\nmodel = Net(len(train))",
+    "gpu": "assert torch.cuda.is_available()\ntorch.cuda.set_device(0)\nmodel = Net().cuda().to('cuda:0').half()",
+    "missing data folder": "if not os.path.isdir('/no/data'):\n    sys.exit('no data')\nmodel = Net()",
+    "missing checkpoint": "model = Net()\nmodel.load_state_dict(torch.load('best.pt')['model'])",
+    "tracker": "import wandb\nmodel = Net()\nwandb.init(project='x')\nwandb.watch(model)",
+    "environment": "rank = int(os.environ['LOCAL_RANK'])\nmodel = Net().to(rank)",
+    "outdated import": "from transformers import AdamW\nmodel = Net()\nAdamW(model.parameters(), correct_bias=False)",
+    "tokenizer": (
+        "from transformers import AutoTokenizer\n"
+        "model = Net(classes=len(AutoTokenizer.from_pretrained('nobody/nothing')))"
+    ),
+    "guess about something else": "model = Net()\nif data.is_large:\n    print(model)\n    batch = 2",
+    "own handler": "try:\n    import not_installed\n    model = None\nexcept ImportError:\n    model = Net()",
+    "handler of last resort": (
+        "def main():\n    global model\n    open('absent.txt')\n    model = Net()\n"
+        "try:\n    main()\nexcept Exception:\n    print('failed')"
+    ),
+    "data generation": "samples = []\nfor i in range(10**9):\n    samples.append(i * i)\nmodel = Net()",
+    "own dataset": (
+        "class Images(torch.utils.data.Dataset):\n    def __init__(self):\n        while True: pass\n"
+        "loader = torch.utils.data.DataLoader(Images(), num_workers=8)\nmodel = Net(len(loader.dataset.classes))"
+    ),
+    "after training": (
+        "model = Net()\noptimizer = torch.optim.SGD(model.parameters(), lr=1)\nwhile True:\n"
+        "    for x, y in data:\n        model(x).sum().backward()\n        optimizer.step()"
+    ),
+    "stand-in decorator": "@load_data.cached(3)\ndef build():\n    return Net()\nmodel = build()",
+    "whole model in a loop over folds": "for fold in data.folds():\n    model = Net()",
+}
+
+UNCERTAIN = {
+    "layer count": "model = Net(depth=len(data.stages))",
+    "layer count by option": (
+        "parser = argparse.ArgumentParser()\nparser.add_argument('--depth', type=int, required=True)\n"
+        "model = Net(depth=parser.parse_args().depth)"
+    ),
+    "skipped change": "model = Net()\nadd_adapters(model)",
+    "failed change": "model = Net()\nmodel.extra = Block(4)",
+    "unknown part": "model = nn.ModuleDict({'blocks': nn.Sequential(nn.Linear(2, 2), Block())})",
+    "branch adds a part": "model = Net()\nif data.kind == 'big':\n    model.extra = nn.Linear(2, 2)",
+    "branch picks the model": "if data.kind == 'big':\n    model = Block()\nelse:\n    model = Net()",
+    "branch picks a count": "depth = 2\nif data.kind == 'big':\n    depth = 9\nmodel = Net(depth=depth)",
+    "expression picks the model": "model = Block() if data.kind == 'big' else Net()",
+    "early return": "def build():\n    if data.kind == 'big':\n        return Block()\n    return Net()\nmodel = build()",
+    "branch in a constructor": (
+        "class Big(Net):\n    def __init__(self):\n        super().__init__()\n"
+        "        if data.kind == 'big':\n            self.extra = nn.Linear(2, 2)\nmodel = Big()"
+    ),
+    "branch fills a list of layers": (
+        "from collections import OrderedDict\nparts = OrderedDict(blocks=nn.Linear(2, 2))\n"
+        "if data.kind == 'big':\n    parts['extra'] = nn.Linear(2, 2)\nmodel = nn.Sequential(parts)"
+    ),
+    "branch appends a layer": (
+        "layers = [nn.Linear(2, 2)]\nif data.kind == 'big':\n    layers.append(nn.Linear(2, 2))\n"
+        "model = nn.ModuleDict({'blocks': nn.Sequential(*layers)})"
+    ),
+    "parts named by data": (
+        "model = nn.ModuleDict({'blocks': nn.Linear(2, 2), **{task: nn.Linear(2, 2) for task in data.tasks}})"
+    ),
+    "copy of an uncertain model": "import copy\nfirst = Net()\nadd_adapters(first)\nmodel = copy.deepcopy(first)",
+    "missing base class": (
+        "from missing_library import BaseModel\nclass Own(BaseModel):\n    def __init__(self):\n"
+        "        super().__init__()\n        self.blocks = nn.Linear(2, 2)\nmodel = Own()"
+    ),
+    "failure inside a helper": "def grow(net):\n    net.add_module('extra', Block())\nmodel = Net()\ngrow(model)",
+    "change in a loop that did not run": "model = Net()\nfor part in undefined_name:\n    add_adapters(model, part)",
+    "name from a missing file": (
+        "import json\nsettings = json.load(open('absent.json'))\nmodel = Net(depth=settings['depth'])"
+    ),
+}
+
+
+@pytest.mark.parametrize("setup", CERTAIN.values(), ids=CERTAIN)
+def test_what_names_do_not_depend_on_is_passed(project, setup):
+    report = project.check_script(HEADER, setup + "\n", FREEZE)
+    assert report.verdicts == {"blocks": "matched", "extra": "dead"}
+
+
+@pytest.mark.parametrize("setup", UNCERTAIN.values(), ids=UNCERTAIN)
+def test_a_guess_is_never_an_error(project, setup):
+    report = project.check_script(HEADER, setup + "\n", FREEZE)
+    assert report.problems == []
+    assert report.site("extra")["verdict"] == "unverified"
+    assert report.site("extra")["reason"]
+
+
+def test_a_model_wrapped_only_on_several_gpus_is_not_called_unwrapped(project):
+    report = project.check_script(
+        HEADER,
+        """
+        model = Net()
+        if torch.cuda.device_count() > 1:
+            model = nn.DataParallel(model)
+        kept = [p for n, p in model.named_parameters() if n.startswith("module.head")]
+        """,
+    )
+    assert report.verdicts == {"module.head": "unverified"}
+
+
+def test_a_script_that_fails_early_does_not_pass_for_the_files_it_imports(project):
+    project.write(
+        "setup_model.py", "def freeze(model):\n    return [p for n, p in model.named_parameters() if 'a' in n]\n"
+    )
+    report = project.check_script("from setup_model import freeze\nimport sys\nsys.exit(1)\nfreeze(None)\n")
+    assert report.verdicts == {"a": "unverified"}
