@@ -5,11 +5,14 @@ import json
 import re
 import textwrap
 import warnings
+from collections.abc import Iterator
+from itertools import pairwise
 
 from freezelint.source import Source, UnreadableError, normalise_line_ends
 
 _CELL_MAGICS_WITH_PYTHON = ("%%time", "%%capture", "%%prun", "%%wandb")
 _ESCAPE = re.compile(r"(\s*)(?:[!%?]|[\w.]+\?+\s*$|(?:pip3?|conda|cd|ls|pwd|cat|mkdir|rm|cp|mv)(?:\s+[-\w./~\"']|$))")
+_LEFT_OUT = "#~ "
 _CAPTURE = re.compile(r"(\s*[\w, ]+=\s*)[!%]")
 _TIMED = re.compile(r"(\s*)%time\s+(?=\S)")
 
@@ -48,7 +51,18 @@ def _python_lines(cell: str) -> list[str]:
         if _parses("\n".join(candidate)):
             return candidate
     # A cell that does not parse fails alone in Jupyter too; the others still run.
-    return [f"# {line}" for line in lines]
+    return [_LEFT_OUT + line for line in cleaned]
+
+
+def broken_cells(source: Source) -> Iterator[tuple[str, UnreadableError]]:
+    """The text of each cell that was left out since it does not parse, and its error."""
+    starts = [start for _, start in source.cells]
+    for start, end in pairwise([*starts, len(source.lines)]):
+        if source.line(start).startswith(_LEFT_OUT):
+            text = "\n".join(source.line(number).removeprefix(_LEFT_OUT) for number in range(start, end))
+            if error := _syntax_error(text):
+                line = min(start + (error.lineno or 1), end) - 1
+                yield text, UnreadableError(f"syntax error: {error.msg}", line)
 
 
 def _without_escapes(lines: list[str]) -> list[str]:
@@ -80,10 +94,16 @@ def _starts_statement(before: list[str]) -> bool:
 
 
 def _parses(text: str) -> bool:
+    return _syntax_error(text) is None
+
+
+def _syntax_error(text: str) -> SyntaxError | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    return True
+    except SyntaxError as error:
+        return error
+    except (ValueError, RecursionError, MemoryError) as error:
+        return SyntaxError(str(error))
+    return None

@@ -34,7 +34,8 @@ class Documents:
     def commands(self, script: str, root: str) -> list[Command]:
         """Those that train come first."""
         found = {tuple(command.arguments): command for command in reversed(list(self._all(script, root)))}
-        return sorted(reversed(found.values()), key=lambda command: any(map(_EVALUATES.fullmatch, command.arguments)))
+        in_order = list(found.values())[::-1]
+        return sorted(in_order, key=lambda command: any(map(_EVALUATES.fullmatch, command.arguments)))
 
     def _all(self, script: str, root: str) -> Iterator[Command]:
         name, module = os.path.basename(script), os.path.relpath(script, root).removesuffix(".py").replace(os.sep, ".")

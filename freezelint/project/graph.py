@@ -63,9 +63,11 @@ class Graph:
             return False
         return self.outline(path).has_main or (path not in self._importers and self.runs_code(path))
 
+    def files_reaching(self, path: str) -> set[str]:
+        return _reachable(path, lambda imported: self._importers.get(imported, set()))
+
     def scripts_reaching(self, path: str) -> list[str]:
-        above = _reachable(path, lambda imported: self._importers.get(imported, set()))
-        scripts = sorted(found for found in above if self.is_script(found))
+        scripts = sorted(found for found in self.files_reaching(path) if self.is_script(found))
         if set(scripts) <= {path}:
             # A config may name it, so any script that imports by name may reach it.
             scripts += [found for found in self._dynamic_scripts if found != path]

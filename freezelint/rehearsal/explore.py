@@ -1,6 +1,7 @@
 """Tries further runs for the sites that the default ones left open: other options, then classes on their own."""
 
 import os
+import re
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from freezelint.rehearsal.plan import Planned, Planner
 from freezelint.rules.evidence import Run
 from freezelint.rules.trials import trials_of
 from freezelint.rules.verdicts import has_dead_pattern
-from freezelint.trace import Lead, Variant, site_id
+from freezelint.trace import Doubt, Lead, Variant, site_id
 
 _MOST_COMMANDS = 3
 _MOST_ALONE = 8
@@ -30,6 +31,20 @@ class Explorer:
         self._try_variants()
         self._planner.run(self._alone())
         self._try_variants()
+        for run, job in self._planner.jobs.items():
+            if job.alone and self._has_subclass(job.script, job.alone[0]):
+                doubt = Doubt(f"no script builds {job.alone[0]}, and it is a base for other classes")
+                run.trace = replace(
+                    run.trace,
+                    uses=[replace(use, doubt=use.doubt or doubt) for use in run.trace.uses],
+                    paths=[replace(use, doubt=use.doubt or doubt) for use in run.trace.paths],
+                )
+
+    def _has_subclass(self, path: str, name: str) -> bool:
+        """A class that is built alone does not see the files that import it."""
+        derived = re.compile(rf"^\s*class\s+\w+\s*\([^)]*\b{name}\b|\b{name}\s+as\s", re.MULTILINE)
+        importers = self._planner.graph.files_reaching(path) - {path}
+        return any(derived.search(self._evidence.source(other).text) for other in importers)
 
     def _try_variants(self) -> None:
         while (plan := self._next_variants()) and self._planner.run(plan):

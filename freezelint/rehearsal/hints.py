@@ -4,12 +4,14 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from freezelint.findings import Diagnostic, quoted
 from freezelint.locations import Location, Span
 from freezelint.project.settings import Settings
 from freezelint.rehearsal.plan import Planned, Planner
 from freezelint.rules.evidence import Evidence, Run
+from freezelint.rules.trials import trials_of
 from freezelint.sites import Site
 from freezelint.trace import Trace, site_id
 
@@ -56,9 +58,10 @@ def _hints(settings: Settings, evidence: Evidence) -> list[_Hint]:
 def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
     evidence, settings = planner.evidence, planner.settings
     yield from _stale_scripts(planner)
-    claimed = evidence.settled()
+    hints = _hints(settings, evidence)
+    claimed = evidence.settled() - _in_doubt(evidence) if hints else set()
     reached = evidence.reached()
-    for hint in _hints(settings, evidence):
+    for hint in hints:
         sites = [site for site in evidence.scan(hint.path).sites if hint.covers(site)]
         if not sites:
             problem = "no site is there" if os.path.isfile(hint.path) else "there is no such file"
@@ -79,11 +82,22 @@ def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
             yield Diagnostic("FZ003", hint.written_at, f"the model hint {quoted(hint.model)} gives no model: {failure}")
 
 
+def _in_doubt(evidence: Evidence) -> set[str]:
+    """The sites that missed something, but only in models whose names are not certain."""
+    trials = [trial for run in evidence.runs for trial in trials_of(evidence, run)]
+    decided = {(trial.location, trial.text) for trial in trials if trial.hits or not trial.meeting.use.doubt}
+    uses = [trial.meeting.use for trial in trials if not trial.is_inner and (trial.location, trial.text) not in decided]
+    paths = [use for run in evidence.runs for use in run.trace.paths]
+    walked = {site_id(use.path, use.site) for use in paths if use.failed_step is None or not use.doubt}
+    return {site_id(use.path, use.site) for use in uses} | ({site_id(use.path, use.site) for use in paths} - walked)
+
+
 def _rehearse(planner: Planner, hint: _Hint, wanted: list[str]) -> str | None:
     """Repeats the runs that got furthest, now with the hint. Returns why the hint is no good, if it is not."""
 
     def stalled(run: Run) -> int:
-        return sum(site_id(stall.path, stall.site) in wanted for stall in run.trace.stalls)
+        met: list[Any] = [*run.trace.stalls, *run.trace.uses, *run.trace.paths]
+        return sum(site_id(each.path, each.site) in wanted for each in met)
 
     runs = sorted(
         (run for run in planner.jobs if hint.path in run.trace.files and not planner.jobs[run].hint),

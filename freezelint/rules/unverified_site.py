@@ -1,8 +1,12 @@
 """FZ002: a site that could not be checked, with the reason and the line that would settle it."""
 
+import json
 import os
+import shlex
 from collections.abc import Iterator
+from typing import Any
 
+from freezelint.catalogue import parse_toml
 from freezelint.findings import Diagnostic, Row, listed, quoted
 from freezelint.locations import Location
 from freezelint.rules.evidence import Evidence, Run
@@ -12,11 +16,8 @@ from freezelint.trace import Doubt, site_id
 
 def unsettled(evidence: Evidence) -> Iterator[tuple[Row, Doubt]]:
     """Rows for sites that were reached without a model, or not reached at all."""
-    used = {
-        (use.path, use.site, getattr(use, "argument", ""))
-        for run in evidence.runs
-        for use in (*run.trace.uses, *run.trace.paths)
-    }
+    used = {(use.path, use.site, use.argument) for run in evidence.runs for use in run.trace.uses}
+    used |= {(use.path, use.site, "") for run in evidence.runs for use in run.trace.paths}
     has_patterns = {
         (stall.path, stall.site, stall.argument)
         for run in evidence.runs
@@ -82,11 +83,12 @@ def diagnose(evidence: Evidence, rows: list[Row], doubt: Doubt) -> Diagnostic:
 
 def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:
     hint = f"add `# freezelint: model=HUB_ID` or `# freezelint: model=package.module:factory` at {used}"
-    if doubt.needs == "arguments":
-        option = doubt.detail.replace("{}", "VALUE") or "ARGUMENTS"
-        script = os.path.relpath(_script_for(evidence, used.path), evidence.root).replace(os.sep, "/")
-        return f'to settle it, add `scripts."{script}".example = "{option}"` to [tool.freezelint], or pass the arguments after `--`'
+    script = _script_for(evidence, used.path, doubt)
+    if doubt.needs == "arguments" and not script.endswith(".ipynb"):
+        setting = _arguments_setting(evidence, script, doubt.detail or "ARGUMENTS")
+        return f"to settle it, {setting}, or {'pass the arguments after `--`' if doubt.detail else hint}"
     return {
+        "setting": f"to settle it, set {doubt.detail}, or {hint}",
         "package": f"to settle it, install {doubt.detail} in the project's environment, or {hint}",
         "hub": f"to settle it, run `hf download {doubt.detail} config.json` with access to the model, or {hint}",
         "time": f"to settle it, raise --timeout, or {hint}",
@@ -96,6 +98,40 @@ def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:
     }.get(doubt.needs, f"to settle it, {hint}")
 
 
-def _script_for(evidence: Evidence, path: str) -> str:
-    runs: list[Run] = [run for run in evidence.runs if path in run.trace.files]
-    return next((run.script for run in runs if run.script in evidence.reaching[path]), runs[0].script if runs else path)
+def _arguments_setting(evidence: Evidence, script: str, arguments: str) -> str:
+    """A second entry for the same script or set would not be valid TOML, so one that exists is rewritten."""
+
+    def line(key: str, name: str) -> str:
+        name = name if name.isascii() and name.replace("-", "_").isidentifier() else _toml(name)
+        return f"`scripts.{_toml(key)}.{name} = {_toml(arguments)}`"
+
+    for key, sets in _configured_scripts(evidence).items():
+        if os.path.realpath(os.path.join(evidence.root, key)) == script:
+            named = sets if isinstance(sets, dict) else {"default": sets}
+            words = {name: shlex.split(given) if isinstance(given, str) else given for name, given in named.items()}
+            extended = (name for name in named if arguments.startswith(shlex.join(map(str, words[name]))))
+            if name := next(extended, None) or next(iter(named), None):
+                return f"write {line(key, name)} in place of its entry in [tool.freezelint]"
+    return f"add {line(os.path.relpath(script, evidence.root).replace(os.sep, '/'), 'example')} to [tool.freezelint]"
+
+
+def _toml(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _configured_scripts(evidence: Evidence) -> dict[str, Any]:
+    text = evidence.source(os.path.join(evidence.root, "pyproject.toml")).text
+    return parse_toml(text).get("tool", {}).get("freezelint", {}).get("scripts", {}) if "freezelint" in text else {}
+
+
+def _script_for(evidence: Evidence, path: str, doubt: Doubt) -> str:
+    """Several scripts may reach a file, and an option belongs to the one that raised the doubt."""
+
+    def fit(run: Run) -> tuple[bool, ...]:
+        trace = run.trace
+        doubts = [trace.ended, *trace.detours.values(), *(stall.doubt for stall in trace.stalls)]
+        doubts += [*(use.doubt for use in trace.uses), *(use.doubt for use in trace.paths)]
+        return doubt in doubts, run.script in evidence.reaching[path], path in trace.files
+
+    runs = (run for run in evidence.runs if any(fit(run)[1:]))
+    return best.script if (best := max(runs, key=fit, default=None)) else path

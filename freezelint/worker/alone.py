@@ -2,6 +2,8 @@
 
 import ast
 import inspect
+import re
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +12,8 @@ from freezelint.trace import Doubt
 from freezelint.worker.adapters.lightning import run_fit_hooks
 from freezelint.worker.doubts import doubt_model
 from freezelint.worker.stage import Stage
+
+_CHANGES_PARTS = re.compile(r"peft|^setattr$|^self\.(.*\.)?(add_module|add_adapter|register_(module|parameter))$")
 
 
 def rehearse_alone(stage: Stage, module: ModuleType, scope: list[str]) -> None:
@@ -25,6 +29,8 @@ def rehearse_alone(stage: Stage, module: ModuleType, scope: list[str]) -> None:
             run_fit_hooks(stage, instance)
     if scope[1:] and scope[1] not in ("__init__", "configure_optimizers", "setup", "forward"):
         _call(stage, getattr(instance, scope[1], None))
+    if is_model(instance):
+        _doubt_optional_parts(stage, instance, scope[0])
 
 
 def _call(stage: Stage, function: Any) -> Any:
@@ -37,18 +43,41 @@ def _why_unfinished(stage: Stage, cls: type, model: Any, scope: list[str]) -> st
     """A model that something else completes has other names by the time its methods run."""
     if cls.__subclasses__() or inspect.isabstract(cls) or next(model.parameters(), None) is None:
         return "it is a base for other classes"
-    nodes = stage.program.files[stage.job.script].nodes
-    definition = next(node for node in nodes if isinstance(node, ast.ClassDef) and node.name == scope[0])
     skipped = ("__init__", "setup", "configure_model", "forward", *scope[1:2])
-    for method in (node for node in definition.body if isinstance(node, ast.FunctionDef) and node.name not in skipped):
-        for node in ast.walk(method):
-            adds = (
-                isinstance(node, ast.Assign)
-                and isinstance(node.value, ast.Call)
-                and ast.unparse(node.targets[0]).startswith("self.")
-            )
-            if (adds and not hasattr(model, getattr(node.targets[0], "attr", ""))) or (
-                isinstance(node, ast.Call) and "peft" in ast.unparse(node.func)
-            ):  # type: ignore[attr-defined]
-                return f"its method {method.name} may change it first"
+    for method in (found for found in _methods(stage, scope[0]) if found.name not in skipped):
+        replaced = (getattr(model, name, None) for name in _parts_built(method))
+        calls = (ast.unparse(node.func) for node in ast.walk(method) if isinstance(node, ast.Call))
+        if any(part is None or is_model(part) for part in replaced) or any(map(_CHANGES_PARTS.search, calls)):
+            return f"its method {method.name} may change it first"
     return None
+
+
+def _doubt_optional_parts(stage: Stage, model: Any, name: str) -> None:
+    """A pattern for a part that other arguments would build is not dead."""
+    built = {part for method in _methods(stage, name) for part in _parts_built(method)}
+    trace = stage.recorder.witness.trace
+    for part in sorted(part for part in built if getattr(model, part, None) is None):
+        doubt = Doubt(f"no script builds {name}, and its defaults leave out {part}")
+        for use in trace.uses:
+            words = {word for pattern in use.patterns for word in re.findall(r"[A-Za-z]\w+", pattern.text)}
+            if any(word in part for word in words):
+                use.doubt = use.doubt or doubt
+        for path in trace.paths:
+            if path.failed_step is not None:
+                path.doubt = path.doubt or (doubt if path.missing == part or path.owner == "NoneType" else None)
+
+
+def _methods(stage: Stage, name: str) -> list[ast.FunctionDef]:
+    nodes = stage.program.files[stage.job.script].nodes
+    classes = (node for node in nodes if isinstance(node, ast.ClassDef) and node.name == name)
+    return [node for definition in classes for node in definition.body if isinstance(node, ast.FunctionDef)]
+
+
+def _parts_built(method: ast.FunctionDef) -> Iterator[str]:
+    """The attributes of `self` that get the result of a call."""
+    for node in ast.walk(method):
+        match node:
+            case ast.Assign(
+                targets=[ast.Attribute(value=ast.Name(id="self"), attr=name), *_], value=ast.Call() | ast.IfExp()
+            ):
+                yield name

@@ -25,6 +25,7 @@ class Hint:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         self._witness = stage.recorder.witness
+        self._replaced: set[str] = set()
 
     @cached_property
     def model(self) -> Any:
@@ -62,6 +63,7 @@ class Hint:
         """A stand-in remembers the attributes that led to it, and they are followed on the hinted model."""
         if type(value) is not StandIn or site_id(path, site.key) not in self._stage.job.hinted or self.model is None:
             return value
+        self._replaced.add(site_id(path, site.key))
         attributes = [name for name in name_of(value).split(".") if name]
         for start in range(len(attributes) + 1):
             with suppress(AttributeError):
@@ -74,6 +76,7 @@ class Hint:
     def settle_the_rest(self) -> None:
         """Applies the written patterns of hinted sites that no run got to."""
         trace = self._witness.trace
+        uncertain = self._drop_uncertain()
         settled = {site_id(use.path, use.site) for use in trace.uses} | {
             site_id(use.path, use.site) for use in trace.paths
         }
@@ -81,12 +84,12 @@ class Hint:
             if (
                 isinstance(site, Site)
                 and site_id(path, site.key) in set(self._stage.job.hinted) - settled
-                and self.model
+                and self.model is not None
             ):
                 source = self._stage.program.files[path].source
                 stalled = [
                     pattern
-                    for stall in trace.stalls
+                    for stall in [*trace.stalls, *uncertain]
                     if (stall.path, stall.site) == (path, site.key)
                     for pattern in stall.patterns
                 ]
@@ -95,6 +98,7 @@ class Hint:
                     for found in site.written
                     if source.segment(found.span)[-1:] in "\"'" and source.segment(found.span) != found.text
                 ]
+                stalled = list({(pattern.text, pattern.origin): pattern for pattern in stalled}.values())
                 patterns = stalled or [Pattern(found.text, Location(path, found.span)) for found in literal]
                 if isinstance(site, PathSite):
                     self._walk(number, site)
@@ -102,6 +106,18 @@ class Hint:
                     self._test(path, site, patterns)
                 elif isinstance(site, CallSite):
                     self._call(path, site, patterns)
+
+    def _drop_uncertain(self) -> list[Any]:
+        """The hint also overrules a model that is in doubt, or that was built only from defaults."""
+        trace, job = self._witness.trace, self._stage.job
+
+        def is_kept(use: Any) -> bool:
+            key = site_id(use.path, use.site)
+            return key not in job.hinted or key in self._replaced or not (use.doubt or job.alone)
+
+        dropped = [use for use in trace.uses if not is_kept(use)]
+        trace.uses, trace.paths = list(filter(is_kept, trace.uses)), list(filter(is_kept, trace.paths))
+        return dropped
 
     def _test(self, path: str, site: NameTest, patterns: list[Pattern]) -> None:
         sources = [

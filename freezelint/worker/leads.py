@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +24,7 @@ _CHOOSES_MODEL = re.compile(
     r"(\w+_)?(model|arch|architecture|backbone|encoder|net|network|experiment|task)(_(name|type|arch|variant))?|command.*",
     re.IGNORECASE,
 )
+_DESCRIBES_MODEL = re.compile(r"model|arch|backbone|encoder|net|family|type|^is_", re.IGNORECASE)
 _NAMES_CONFIG = re.compile(r"(\w+_)?(config|cfg|conf)(_?(file|path))?")
 _MOST_CHOICES = 6
 _MOST_HOPS = 4
@@ -46,8 +48,9 @@ class Scout:
             self._follow_branches()
             self._note_later_steps()
             self._note_handlers()
+        self._follow_other_lists()
         for option in list(self._stage.options.known.values()):
-            is_blocking = any(stall.doubt.detail == option.spelling for stall in self._trace.stalls)
+            is_blocking = any(stall.doubt.detail == option.doubt("").detail for stall in self._trace.stalls)
             is_unknown = bool(doubt_of(option.value)) and bool(self._open)
             if (
                 is_blocking
@@ -76,14 +79,39 @@ class Scout:
                 continue
             wanted = True not in taken
             towards = self._sites_behind(file, _missed_code(file, branch, wanted))
-            for way in ways_to_make(branch.test, wanted) if towards else ():
-                if changes := dict(change for wish in way for change in self._granting(wish)):
-                    self._lead(changes, towards)
+            ways = [
+                changes
+                for way in (ways_to_make(branch.test, wanted) if towards else ())
+                if (changes := dict(change for wish in way for change in self._granting(wish)))
+            ]
+            for changes in ways:
+                self._lead(changes, towards)
             condition = " ".join(ast.unparse(branch.test).split())[:80]
-            reason = f"the branch `{condition}` at {Location.of_line(path, branch.lineno)} does not lead here under the options tried"
+            at = Location.of_line(path, branch.lineno)
+            reason = f"the branch `{condition}` at {at} does not lead here under the options tried"
             for key in towards:
                 if key not in self._trace.detours or self._open[key][0] == path:
-                    self._trace.detours[key] = Doubt(reason, "arguments")
+                    self._trace.detours[key] = _detour(reason, list(ways[0].values()) if ways else [])
+
+    def _follow_other_lists(self) -> None:
+        """A site that is settled may get other patterns from another arm of the choice that gave it these."""
+        origins = {pattern.origin for use in self._trace.uses for pattern in use.patterns if pattern.origin}
+        for path, file in self._files.items():
+            lines = {origin.span.line for origin in origins if origin.path == path}
+            for wish in _choices_of_lists(file, lines):
+                option = self._option_behind(wish.identifier)
+                # A list for another architecture is not meant for the model at hand.
+                if (
+                    option is None
+                    or option.name.startswith(PREFIX)
+                    or option.name in self._stage.job.variant.overrides
+                    or _DESCRIBES_MODEL.search(option.identifier)
+                ):
+                    continue
+                is_switch = isinstance(option.value, bool)
+                for value in [not option.value] if is_switch else self._candidates(option)[:_MOST_CHOICES]:
+                    if str(value) != str(option.value):
+                        self._lead({option.name: (option, value)}, [site_id(path, option.label(value))])
 
     def _note_later_steps(self) -> None:
         for path, place in self._stage.training_loops:
@@ -184,6 +212,37 @@ class Scout:
             for key in found.keys
             if isinstance(key, ast.Constant)
         ]
+
+
+def _detour(reason: str, changes: list[tuple[Option, Any]]) -> Doubt:
+    """Where no command line or single setting leads to a site, a model hint still does."""
+    if not changes or any(option.name.startswith(PREFIX) or (option.file and changes[1:]) for option, _ in changes):
+        return Doubt(reason)
+    doubt = changes[0][0].doubt(reason, changes[0][1])
+    return replace(doubt, detail=" ".join([doubt.detail, *(option.written(value) for option, value in changes[1:])]))
+
+
+def _choices_of_lists(file: File, lines: set[int]) -> Iterator[Wish]:
+    """What decides between the patterns on these lines and other literals: a branch, or a key of a table."""
+
+    def holds_patterns(node: Any) -> bool:
+        return any(node.lineno <= line <= node.end_lineno for line in lines)
+
+    def holds_text(code: Any) -> bool:
+        nodes = (node for part in (code if isinstance(code, list) else [code]) for node in ast.walk(part))
+        lists = (node for node in nodes if isinstance(node, ast.List | ast.Tuple | ast.Set))
+        return any(isinstance(value, str) for node in lists for value in literal_values(node))
+
+    tables = set()
+    for node in file.nodes if lines else ():
+        if isinstance(node, ast.If | ast.IfExp) and holds_patterns(node):
+            if holds_text(node.body) and holds_text(node.orelse):
+                yield from (wish for way in ways_to_make(node.test, True) for wish in way)
+        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Dict) and holds_patterns(node):
+            tables.add(identifier_of(node.targets[0]))
+    for node in file.nodes if tables else ():
+        if isinstance(node, ast.Subscript) and identifier_of(node.value) in tables:
+            yield from [Wish(key, "is")] if (key := identifier_of(node.slice)) else []
 
 
 def _missed_code(file: File, branch: ast.If | ast.IfExp, wanted: bool) -> list[Any]:

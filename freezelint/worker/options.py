@@ -1,7 +1,10 @@
 """The options of a script, however it reads them, and the values that this rehearsal gives them."""
 
 import inspect
+import json
 import re
+import shlex
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +27,10 @@ class Option:
     """How a user sets it, with `{}` for the value; a bare flag has none."""
     choices: list[Any] = field(default_factory=list)
     is_required: bool = False
+    file: str = ""
+    """The settings file that holds it, when no command line can set it."""
+    after: list[str] = field(default_factory=list)
+    """The words that must come before it on a command line."""
 
     @property
     def identifier(self) -> str:
@@ -31,7 +38,20 @@ class Option:
         return re.split(r"[.:/]", self.name)[-1].replace("-", "_")
 
     def label(self, value: Any) -> str:
-        return self.spelling.replace("{}", "..." if value == ANY_VALUE else str(value))
+        return self._in_file(self.spelling.replace("{}", "..." if value == ANY_VALUE else str(value)))
+
+    def _in_file(self, text: str) -> str:
+        return f"{text} in {self.file}" if self.file else text
+
+    def written(self, value: Any = ANY_VALUE) -> str:
+        text = "VALUE" if value == ANY_VALUE else json.dumps(value) if self.file else shlex.quote(str(value))
+        return self.spelling.replace("{}", text)
+
+    def doubt(self, reason: str, value: Any = ANY_VALUE) -> Doubt:
+        """One that giving this option would settle."""
+        if self.file:
+            return Doubt(reason, "setting", self._in_file(f"`{self.written(value)}`"))
+        return Doubt(reason, "arguments", f"{shlex.join(self.after)} {self.written(value)}".strip())
 
 
 def training_first(commands: Iterable[str]) -> list[str]:
@@ -42,15 +62,20 @@ class Options:
     def __init__(self, variant: Variant) -> None:
         self._overrides = variant.overrides
         self.known: dict[str, Option] = {}
+        self._implied: dict[str, str] = {}
+        """The sub-commands and positional arguments that the command line lacks."""
 
     def settle(self, option: Option) -> Any:
         """Registers an option and returns the value that the script is to see."""
         value = self._overrides.get(option.name, option.value)
-        flag = option.spelling.replace("{}", "").strip(" =") or option.name
+        flag = option.spelling.replace("{}", "").strip(" =:") or option.name
+        option.after = [*map(str, sys.argv[1:]), *(word for name, word in self._implied.items() if name != option.name)]
+        if option.spelling == "{}" and (option.is_required or option.name.startswith("command")):
+            self._implied[option.name] = option.name.upper() if option.is_required else str(value)
         if option.is_required and option.name not in self._overrides:
-            value = StandIn(Doubt(f"it depends on the required option {flag}", "arguments", option.spelling), False)
+            value = StandIn(option.doubt(f"it depends on the required option {flag}"), False)
         elif isinstance(value, str) and value == ANY_VALUE:
-            value = StandIn(Doubt(f"it depends on the value of {flag}", "arguments", option.spelling), False)
+            value = StandIn(option.doubt(f"it depends on the value of {flag}"), False)
         option.value = value
         self.known.setdefault(option.name, option)
         return value
@@ -77,5 +102,8 @@ class Options:
 
 
 def _is_plain(parameter: inspect.Parameter) -> bool:
-    sizes = r"num_|^n_|_(size|dim|len|rate|channels|features|classes|labels|dir|path)$|^(dim|lr|dropout|device|args|hparams|cfg|config)$"
+    sizes = (
+        r"num_|^n_|_(size|dim|len|rate|channels|features|classes|labels|dir|path)$"
+        r"|^(dim|lr|dropout|device|args|hparams|cfg|config)$"
+    )
     return parameter.annotation in (int, float, str, bool) or bool(re.search(sizes, parameter.name))

@@ -60,7 +60,7 @@ def _settle(stage: Stage, parser: Any, namespace: Any) -> None:
                     max(switches[0].option_strings, key=len) if switches else action.option_strings[-1 if value else 0]
                 )
             else:
-                spelling = f"{flag} {{}}".strip() if flag else f"{{}} (as {action.dest})"
+                spelling = f"{flag} {{}}".strip()
             choices = [choice for choice in action.choices or () if isinstance(choice, str | int | float)]
             is_missing = action.required and value is action.default and action.nargs not in ("*", "...")
             settled = stage.options.settle(Option(action.dest, value, spelling, choices, is_missing))

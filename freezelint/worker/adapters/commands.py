@@ -25,6 +25,11 @@ def _patch_sacred(module: Any) -> None:
     module.SETTINGS.CAPTURE_MODE = "no"
 
 
+def _type_of(parameter: Any) -> Any:
+    """Recent versions of typer describe a type in their own way."""
+    return getattr(parameter, "type_descriptor", None) or parameter.type
+
+
 def _patch_click(stage: Stage, module: Any) -> None:
     command = module.Command
     parse, make_context = command.parse_args, command.make_context
@@ -34,14 +39,16 @@ def _patch_click(stage: Stage, module: Any) -> None:
         for parameter in required:
             parameter.required, parameter.prompt = False, None
         for parameter in self.params:
-            vars(parameter.type).update({"exists": False} if hasattr(parameter.type, "exists") else {})
+            limits = getattr(_type_of(parameter), "parameter_info", _type_of(parameter))
+            if hasattr(limits, "exists"):
+                limits.exists = False
         rest = parse(self, context, args)
         for parameter in (found for found in self.params if found.name in context.params):
             value, flag = context.params[parameter.name], max(parameter.opts, key=len)
             switch = parameter.secondary_opts[0] if value is True and parameter.secondary_opts else flag
             spelling = switch if getattr(parameter, "is_flag", False) else f"{flag} {{}}" if flag[0] == "-" else "{}"
-            choices = list(getattr(parameter.type, "choices", ()))
-            is_missing = parameter in required and value in (None, ())
+            choices = list(getattr(_type_of(parameter), "choices", None) or ())
+            is_missing = parameter in required and (value in (None, (), []) or type(value).__name__ == "Sentinel")
             context.params[parameter.name] = stage.options.settle(
                 Option(parameter.name, value, spelling, choices, is_missing)
             )

@@ -1,13 +1,13 @@
 """Hydra and OmegaConf: the config is composed for real, and the main function is called without a run folder."""
 
 import functools
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.trace import Doubt
+from freezelint.worker.adapters.hub import shown
 from freezelint.worker.failures import describe
 from freezelint.worker.options import Option
 from freezelint.worker.stage import Stage, as_given
@@ -25,7 +25,9 @@ def install(stage: Stage) -> None:
         if doubt_of(file_):
             return file_
         config = function(file_)
-        settle_config(stage, config, f"NAME: {{}} in {os.path.basename(str(file_))}")
+        settle_config(
+            stage, config, shown(stage, str(getattr(file_, "name", file_) if hasattr(file_, "read") else file_))
+        )
         return config
 
     stage.replace_calls("hydra.*.instantiate", as_given)
@@ -40,12 +42,14 @@ def _leaves(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield f"{prefix}{key}", entry
 
 
-def settle_config(stage: Stage, config: Any, spelling: str) -> None:
+def settle_config(stage: Stage, config: Any, file: str = "") -> None:
     from omegaconf import OmegaConf
 
     for name, value in _leaves(OmegaConf.to_container(config, resolve=False)):
-        is_missing = value == "???" and " in " not in spelling
-        settled = stage.options.settle(Option(name, value, spelling.replace("NAME", name), is_required=is_missing))
+        spelling = f"{name}: {{}}" if file else f"{name}={{}}"
+        settled = stage.options.settle(
+            Option(name, value, spelling, is_required=value == "???" and not file, file=file)
+        )
         if settled is not value:
             # A config holds only plain values, so a stand-in goes in as its marker.
             OmegaConf.update(config, name, str(settled) if type(settled) is StandIn else settled, merge=False)
@@ -62,7 +66,7 @@ def _patch_main(stage: Stage, module: Any) -> None:
         task_config = config.copy()
         with open_dict(task_config):
             del task_config["hydra"]
-        settle_config(stage, task_config, "NAME={}")
+        settle_config(stage, task_config)
         task_function(task_config)
 
     module.Hydra.run = module.Hydra.multirun = run

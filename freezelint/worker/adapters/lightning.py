@@ -51,7 +51,7 @@ def install(stage: Stage) -> None:
 def _patch_module(module: Any) -> None:
     base = module.LightningModule
     # Before Lightning 1.3, `self.hparams = hparams` was the usual way.
-    base.hparams = base.hparams.setter(lambda self, value: vars(self).update(_hparams=value))
+    base.hparams = base.hparams.setter(lambda self, value: object.__setattr__(self, "_hparams", value))
     base.log = base.log_dict = lambda *args, **kwargs: None
 
 

@@ -1,8 +1,8 @@
 """Settings that a script reads from YAML, JSON or TOML count as its options."""
 
-import os
 from typing import Any
 
+from freezelint.worker.adapters.hub import shown
 from freezelint.worker.options import Option
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import doubt_of
@@ -17,7 +17,7 @@ def install(stage: Stage) -> None:
         if doubt_of(file):
             return file
         loaded = function(file, *args, **kwargs)
-        _settle(stage, loaded, "", os.path.basename(str(getattr(file, "name", "the config"))))
+        _settle(stage, loaded, "", shown(stage, str(getattr(file, "name", "the config"))))
         return loaded
 
     stage.replace_calls(
@@ -31,4 +31,4 @@ def _settle(stage: Stage, table: Any, prefix: str, filename: str) -> None:
             if isinstance(value, dict):
                 _settle(stage, value, f"{prefix}{key}.", filename)
             elif isinstance(key, str):
-                table[key] = stage.options.settle(Option(prefix + key, value, f"{prefix}{key}: {{}} in {filename}"))
+                table[key] = stage.options.settle(Option(prefix + key, value, f"{prefix}{key}: {{}}", file=filename))

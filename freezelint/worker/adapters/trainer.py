@@ -118,7 +118,8 @@ def _patch_trainer(stage: Stage, module: Any) -> None:
             self.model.train()
             for callback in self.callbacks:
                 for hook in ("on_train_begin", "on_epoch_begin", "on_step_begin"):
-                    if stage.is_own_code(method := getattr(callback, hook, None)) and not isinstance(callback, type):
+                    method: Any = getattr(callback, hook, None)
+                    if stage.is_own_code(method) and not isinstance(callback, type):
                         method(self.args, self.state, self.control, model=self.model, optimizer=self.optimizer)
         stage.training_begins()
         return data(_RESULTS)

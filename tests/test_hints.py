@@ -1,0 +1,156 @@
+"""Hints settle what a rehearsal cannot, and each note prints the one that would."""
+
+import json
+import re
+
+import pytest
+from parts import PARTS, assert_typo_found, check
+
+LOOP = """
+    for name, parameter in model.named_parameters():
+        if name.startswith(("encoder", "haed")):
+            parameter.requires_grad = False
+"""
+UNKNOWN = "import absent_library\nmodel = absent_library.load()\n"
+USE = 'freeze(getattr(parts, maker)(), ["encoder", "haed"])'
+PARSER = "import argparse\nparser = argparse.ArgumentParser()\n"
+PARSED = f"maker = parser.parse_args().maker\n{USE}"
+REQUIRED = {
+    "option": f'{PARSER}parser.add_argument("-m", "--maker", required=True)\n{PARSED}',
+    "positional": f'{PARSER}parser.add_argument("data")\nparser.add_argument("maker")\n{PARSED}',
+    "command": f'{PARSER}parser.add_subparsers().add_parser("fit").add_argument("--maker", required=True)\n{PARSED}',
+    "click": "import click\n@click.group()\ndef main(): pass\n@main.command()\n@click.argument('data')\n"
+    f"@click.argument('maker')\ndef fit(data, maker):\n    {USE}\nmain()",
+    "fire": f"import fire\ndef fit(maker):\n    {USE}\nfire.Fire({{'fit': fit}})",
+    "hydra": "import hydra\n@hydra.main(config_path='.', config_name='run', version_base=None)\n"
+    f"def main(config):\n    maker = config.maker\n    {USE}\nmain()",
+}
+
+
+def settings(project, *lines):
+    project.write("pyproject.toml", "\n".join(["[tool.freezelint]", *lines, ""]))
+
+
+def printed_setting(report):
+    return re.search(r"add `(scripts[^`]*)` to \[tool.freezelint\]", report.only("FZ002")["text"])[1]
+
+
+def test_named_sets_of_arguments(project):
+    settings(project, 'scripts."train.py" = { small = "--arch small", large = ["--arch", "large"] }')
+    script = 'parser.add_argument("--arch")\nfreeze(build(parser.parse_args().arch), ["encoder", "neck", "haed"])'
+    assert check(project, PARSER, script).verdicts == {"encoder": "matched", "neck": "spare", "haed": "dead"}
+
+
+@pytest.mark.parametrize("key", ["train.py", "train.py:5"])
+def test_a_factory_in_the_settings(project, key):
+    settings(project, f'models."{key}" = "parts:build"')
+    assert_typo_found(check(project, UNKNOWN, LOOP), project.root / "train.py")
+
+
+def test_a_model_folder_in_a_comment(project):
+    config = {"model_type": "bert", "architectures": ["BertModel"], "num_hidden_layers": 1}
+    project.write("saved/bert/config.json", json.dumps(config))
+    report = check(project, "# freezelint: model=saved/bert\n", UNKNOWN, LOOP, offline=True)
+    assert_typo_found(report, project.root / "train.py")
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        ('scripts."gone.py" = "--fast"', "no such file"),
+        ('scripts."train.py" = "--gone"', "--gone"),
+        ('models."gone.py" = "parts:build"', "no such file"),
+        ('models."train.py:1" = "parts:build"', "no site is there"),
+        ('models."train.py" = "parts:gone"', "gives no model"),
+    ],
+)
+def test_hints_that_no_longer_apply(project, line, problem):
+    settings(project, line)
+    found = check(project, PARSER, "parser.parse_args()\n", UNKNOWN, LOOP).only("FZ003")
+    assert (found["path"], found["line"]) == ("pyproject.toml", 2)
+    assert problem in found["text"]
+
+
+@pytest.mark.parametrize("kind", REQUIRED)
+def test_the_printed_arguments_settle_the_site(project, kind):
+    project.write("run.yaml", "maker: ???\n")
+    line = printed_setting(check(project, "import parts\n", REQUIRED[kind]))
+    settings(project, line.replace("VALUE", "build"))
+    assert_typo_found(project.check("train.py"), project.root / "train.py")
+
+
+@pytest.mark.parametrize("given", ['"train.py" = "--data \'a b\'"', '"train.py".example = "--data \'a b\'"'])
+def test_the_printed_arguments_extend_those_in_the_settings(project, given):
+    settings(project, f"scripts.{given}")
+    report = check(
+        project, "import parts\n", REQUIRED["option"].replace("maker =", 'parser.add_argument("--data")\nmaker =')
+    )
+    line = re.search(r"write `(scripts[^`]*)`", report.only("FZ002")["text"])[1]
+    assert "'a b'" in line
+    settings(project, line.replace("VALUE", "build"))
+    assert_typo_found(project.check("train.py"), project.root / "train.py")
+
+
+def test_a_key_of_a_settings_file_is_not_passed_as_an_argument(project):
+    project.write("run.yaml", "maker: null\n")
+    script = f'import parts, yaml\nmaker = yaml.safe_load(open("run.yaml"))["maker"]\nif maker:\n    {USE}'
+    assert "set `maker: VALUE` in run.yaml" in check(project, script).only("FZ002")["text"]
+    project.write("run.yaml", "maker: build\n")
+    assert_typo_found(project.check("train.py"), project.root / "train.py")
+
+
+@pytest.mark.parametrize(
+    "start", [UNKNOWN, "def prepare(model):\n", UNKNOWN + "if absent_library.wanted() == len(__name__):\n"]
+)
+def test_the_printed_comment_settles_the_site(project, start):
+    project.write("parts.py", PARTS)
+    path = project.write("train.py", start + (LOOP if start.endswith(":\n") else LOOP.replace("\n    ", "\n")))
+    text = project.check("train.py").only("FZ002")["text"]
+    comment, line = re.search(r"`(# freezelint: model=package.module:factory)` at train.py:(\d+)", text).groups()
+    lines = path.read_text().split("\n")
+    lines[int(line) - 1] += "  " + comment.replace("package.module:factory", "parts:build")
+    path.write_text("\n".join(lines))
+    assert_typo_found(project.check("train.py"), path)
+
+
+def test_a_hint_overrules_a_model_in_doubt(project):
+    changed = "import absent_library\nmodel = build()\nabsent_library.add_adapters(model)\n"
+    assert check(project, changed, LOOP).verdicts["haed"] == "unverified"
+    report = check(project, "# freezelint: model=parts:build\n", changed, LOOP)
+    assert_typo_found(report, project.root / "train.py")
+
+
+def test_a_hint_names_the_class_that_completes_a_base(project):
+    base = """
+        from torch import nn
+
+        class Base(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.encoder = nn.Linear(2, 2)
+
+            def lock(self):
+                self.head.requires_grad_(False)
+                for name, parameter in self.named_parameters():
+                    parameter.requires_grad = name.startswith("head")
+    """
+    full = """
+        from base import Base, nn
+
+        class Full(Base):
+            def __init__(self):
+                super().__init__()
+                self.head = nn.Linear(2, 2)
+    """
+    project.write("base.py", base)
+    project.write("full.py", full)
+    assert project.check().verdicts == {"self.head": "unverified", "head": "unverified"}
+    settings(project, 'models."base.py" = "full:Full"')
+    assert project.check().verdicts == {"self.head": "matched", "head": "matched"}
+
+
+def test_the_printed_arguments_are_for_the_script_that_needs_them(project):
+    project.write("parts.py", PARTS)
+    project.write("a_report.py", "import parts\nparts.build()")
+    project.write("tools/tune.py", "import parts\nfrom parts import freeze\n", REQUIRED["option"])
+    assert printed_setting(project.check()) == 'scripts."tools/tune.py".example = "--maker VALUE"'

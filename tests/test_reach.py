@@ -1,0 +1,129 @@
+"""Which scripts are run for a site, and what is built when no script reaches it."""
+
+import sys
+
+import pytest
+from environments import make_environment
+from parts import IMPORT, PARTS, assert_typo_found
+
+from freezelint.check import Check, Request
+
+pytest_plugins = ["hook_support"]
+
+BACKBONE = """
+    def prepare(model):
+        for name, parameter in model.named_parameters():
+            if name.startswith(("encoder", "haed")):
+                parameter.requires_grad = False
+"""
+MAIN = """
+    from torch import nn
+
+    if __name__ == "__main__":
+        prepare(nn.ModuleDict({"encoder": nn.Linear(2, 2), "head": nn.Linear(2, 2)}))
+"""
+EDIT = 'import os, sys\nsys.path.insert(0, os.path.join(os.path.dirname(__file__), "..", "lib", "nets"))\n'
+LAYOUTS = {
+    "flat": ("models/backbone.py", "train.py", "from models.backbone import prepare", []),
+    "src": ("src/app/backbone.py", "scripts/train.py", "from app.backbone import prepare", ["src/app"]),
+    "relative": ("app/nets/backbone.py", "app/cli/train.py", "from ..nets.backbone import prepare", ["app", "app/cli"]),
+    "dash-m": ("app/backbone.py", "app/__main__.py", "from .backbone import prepare", ["app"]),
+    "namespace": ("app/backbone.py", "app/train.py", "from .backbone import prepare", []),
+    "sys-path": ("lib/nets/backbone.py", "tools/train.py", EDIT + "from backbone import prepare", []),
+}
+CLASS = """
+    from torch import nn
+
+    class Net(nn.Module):
+        def __init__(self, num_classes, width=2):
+            super().__init__()
+            self.encoder = nn.Linear(2, width)
+            self.head = nn.Linear(width, num_classes)
+
+        def lock(self):
+            for name, parameter in self.named_parameters():
+                if name.startswith(("encoder", "haed")):
+                    parameter.requires_grad = False
+"""
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(project, layout):
+    module, script, imports, packages = LAYOUTS[layout]
+    for package in packages:
+        project.write(f"{package}/__init__.py", "")
+    path = project.write(module, BACKBONE)
+    project.write(script, imports + "\n", MAIN)
+    for target in (".", module, script):
+        assert_typo_found(project.check(target), path)
+
+
+def test_a_vendored_library_is_used_in_place_of_the_installed_one(project):
+    project.write("timm/__init__.py", PARTS.partition("def freeze")[0].replace("build", "create_model"))
+    path = project.write("train.py", "import timm\n", BACKBONE, "prepare(timm.create_model())")
+    assert_typo_found(project.check(), path)
+
+
+def test_a_script_that_reaches_no_site_is_not_run(project):
+    project.write("backbone.py", BACKBONE)
+    project.write("train.py", "from backbone import prepare\n", MAIN)
+    project.write("download.py", 'import torch\nif __name__ == "__main__":\n    torch.zeros(1)\n')
+    checking = Check(Request(python=sys.executable), project.workers)
+    checking.run()
+    assert {run.script for run in checking.evidence.runs} == {str(project.root / "train.py")}
+
+
+def test_renaming_a_layer_fails_the_commit(project, hooks):
+    make_environment(project.root / ".venv")
+    hooks.install(project)
+    project.write("parts.py", PARTS)
+    project.write("train.py", IMPORT, 'freeze(build(), ["encoder"])\n')
+    hooks.run(project, "git", "add", ".")
+    assert hooks.run(project, "git", "commit", "--no-verify", "-m", "Start").returncode == 0
+    project.write("parts.py", PARTS.replace("encoder", "trunk"))
+    done = hooks.commit(project)
+    assert done.returncode == 1
+    assert "train.py:2:18: error FZ101" in done.stdout, done.stdout
+
+
+def test_a_class_is_built_from_its_defaults(project):
+    path = project.write("net.py", CLASS)
+    assert "the defaults of Net" in assert_typo_found(project.check(), path)["text"]
+
+
+def test_a_function_is_called_with_its_defaults(project):
+    path = project.write(
+        "net.py",
+        BACKBONE.replace("(model):", '(width=2):\n        model = nn.ModuleDict({"encoder": nn.Linear(2, width)})'),
+        "from torch import nn\n",
+    )
+    assert_typo_found(project.check(), path)
+
+
+UNSETTLED = {
+    "unknown-model": {"net.py": BACKBONE},
+    "base": {"net.py": CLASS + "\n    class Larger(Net):\n        pass\n"},
+    "base-of-another-file": {"net.py": CLASS, "larger.py": "import net\nclass Larger(net.Net):\n    pass\n"},
+    "given-part": {
+        "net.py": CLASS.replace("num_classes, width", "backbone, width").replace(
+            "nn.Linear(width, num_classes)", "backbone"
+        )
+    },
+    "finished-later": {"net.py": CLASS + "\n        def grow(self):\n            self.haed = nn.Linear(2, 2)\n"},
+    "filled-later": {
+        "net.py": CLASS + '\n        def grow(self):\n            self.add_module("ha" + "ed", nn.ReLU())\n'
+    },
+    "optional-part": {"net.py": CLASS.replace("self.head = ", "if width > 2:\n                self.haed = ")},
+    "placeholder": {
+        "net.py": CLASS.replace("self.head = ", "self.haed = None and ")
+        + "\n        def grow(self):\n            self.haed = nn.Linear(2, 2)\n"
+    },
+}
+
+
+@pytest.mark.parametrize("case", UNSETTLED)
+def test_defaults_that_do_not_settle_the_model(project, case):
+    for name, text in UNSETTLED[case].items():
+        project.write(name, text)
+    report = project.check()
+    assert (report.verdicts["haed"], report.problems) == ("unverified", [])

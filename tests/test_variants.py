@@ -1,0 +1,90 @@
+"""Sites that the default options do not reach."""
+
+import pytest
+from parts import assert_typo_found, check
+
+FREEZE = 'freeze(build(), ["encoder", "haed"])'
+
+
+def options(*declarations):
+    added = "".join(f"parser.add_argument({declared})\n" for declared in declarations)
+    return f"import argparse\nparser = argparse.ArgumentParser()\n{added}args = parser.parse_args()\n"
+
+
+BRANCHES = {
+    "--lock": options('"--lock", action="store_true"') + "if args.lock:\n    ",
+    "--no-tune": options('"--no-tune", dest="tune", action="store_false"') + "if not args.tune:\n    ",
+    "--mode probe": options('"--mode", default="full", choices=["full", "probe"]') + 'if args.mode == "probe":\n    ',
+    "--stages 1": options('"--stages", type=int, default=0') + "if args.stages > 0:\n    ",
+    "LOCK=True": "LOCK = False\nif LOCK:\n    ",
+    "tuning.lock: True in run.yaml": 'import yaml\nif yaml.safe_load(open("run.yaml"))["tuning"]["lock"]:\n    ',
+    "--outer --inner": options('"--outer", action="store_true"', '"--inner", action="store_true"')
+    + "if args.outer:\n    if args.inner:\n        ",
+}
+
+
+@pytest.mark.parametrize("option", BRANCHES)
+def test_the_message_names_the_option(project, option):
+    project.write("run.yaml", "tuning:\n  lock: false\n")
+    found = assert_typo_found(check(project, BRANCHES[option] + FREEZE), project.root / "train.py")
+    assert option in found["text"]
+
+
+def test_the_model_is_the_one_that_the_option_gives(project):
+    script = 'model = build(args.arch)\nif args.arch == "large":\n    freeze(model, ["neck"])\n'
+    assert check(project, options('"--arch", default="small"'), script).verdicts == {"neck": "matched"}
+
+
+def test_a_pattern_for_another_choice_is_spare(project):
+    declared = options('"--arch", default="small", choices=["small", "large"]')
+    report = check(project, declared, 'freeze(build(args.arch), ["encoder", "neck", "haed"])')
+    assert report.verdicts == {"encoder": "matched", "neck": "spare", "haed": "dead"}
+    assert "--arch large" in report.only("FZ102")["text"]
+
+
+def test_the_bound(project):
+    project.write("pyproject.toml", "[tool.freezelint]\nmax-variants = 1\n")
+    declared = options('"--first", action="store_true"', '"--second", action="store_true"')
+    script = """
+        model = build()
+        if args.first:
+            model.encoder.requires_grad_(False)
+        if args.second:
+            model.head.requires_grad_(False)
+    """
+    report = check(project, declared, script)
+    assert report.verdicts == {"model.encoder": "matched", "model.head": "unverified"}
+    assert '= "--second"' in report.only("FZ002")["text"]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'if args.mode == "probe":\n    freeze(build(), ["encoder"])\nelse:\n    freeze(build(), ["haed"])',
+        'patterns = ["encoder"] if args.mode == "probe" else ["haed"]\nfreeze(build(), patterns)',
+        'LISTS = {"probe": ["encoder"], "reverse": ["haed"]}\nfreeze(build(), LISTS[args.mode])',
+    ],
+)
+def test_every_arm_of_a_choice_of_lists(project, script):
+    declared = options('"--mode", default="probe", choices=["probe", "reverse"]')
+    assert_typo_found(check(project, declared, script), project.root / "train.py")
+
+
+def test_a_list_for_another_architecture_is_not_tried_on_this_model(project):
+    script = 'freeze(build(), ["encoder"] if args.model_type == "ours" else ["c_attn"])'
+    assert check(project, options('"--model-type", default="ours", choices=["ours", "gpt"]'), script).problems == []
+
+
+def test_every_arm_of_a_sweep(project):
+    script = """
+        import torch
+
+        for patterns in [["encoder"], [], ["haed"]]:
+            model = build()
+            freeze(model, patterns)
+            optimizer = torch.optim.SGD(model.parameters())
+            for step in range(10**6):
+                model.head(torch.ones(2)).sum().backward()
+                optimizer.step()
+    """
+    assert_typo_found(check(project, script), project.root / "train.py")
