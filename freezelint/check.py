@@ -81,6 +81,9 @@ class Check:
             for path, error in self.scans.unreadable.items()
             if path in self.evidence.targets
         ]
+        for path in self.evidence.targets:
+            if path.endswith(".ipynb"):
+                unreadable += unreadable_file.diagnose_cells(self.scans.source(path))
         findings = judge(self.evidence, unreadable + self._stale_hints, self._is_enabled, self._is_ignored)
         findings.remarks, findings.faults = remarks, faults
         return findings

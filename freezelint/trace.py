@@ -15,7 +15,7 @@ class Doubt:
 
     reason: str
     needs: str = "model"
-    """model, arguments, package, hub, time or memory."""
+    """model, arguments, setting, package, hub, pattern, build, time or memory."""
     detail: str = ""
     """The option, package or hub id concerned."""
 
@@ -121,6 +121,8 @@ class Trace:
     leads: list[Lead] = field(default_factory=list)
     detours: dict[str, Doubt] = field(default_factory=dict)
     """Why the run did not get to a site (`path site`), where that is known."""
+    dormant: dict[str, Doubt] = field(default_factory=dict)
+    """Parts that a constructor builds only in a branch which this run did not take."""
     ended: Doubt | None = None
     """Why the run stopped before the end of the script."""
     refused: str | None = None

@@ -88,3 +88,30 @@ def test_every_arm_of_a_sweep(project):
                 optimizer.step()
     """
     assert_typo_found(check(project, script), project.root / "train.py")
+
+
+def test_a_pattern_for_a_part_that_another_option_builds_is_no_error(project):
+    report = project.check_script(
+        """
+        import os
+        from torch import nn
+
+        class Net(nn.Module):
+            def __init__(self, with_answers=False):
+                super().__init__()
+                self.body = nn.Linear(2, 2)
+                if with_answers:
+                    self.answer_head = nn.Linear(2, 2)
+                if os.cpu_count() < 0:
+                    self.rank_head = nn.Linear(2, 2)
+
+        parts = ["body", "answer_head", "rank_head", "rank_haed"]
+        fast = [p for n, p in Net().named_parameters() if any(part in n for part in parts)]
+        """
+    )
+    assert report.verdicts == {
+        "body": "matched",
+        "answer_head": "spare",
+        "rank_head": "unverified",
+        "rank_haed": "dead",
+    }

@@ -66,9 +66,12 @@ class Adapters:
             if (stall.path, stall.site) in sites:
                 stall.doubt = doubt
 
-    def sites_of(self, value: Any) -> list[Listed]:
-        config = self._find(value)
-        return list(config.fields.values()) if config else []
+    def written_at(self, path: str, site: CallSite) -> list[Any]:
+        return [
+            config.value
+            for config in self._configs
+            if any((listed.path, listed.site.key) == (path, site.key) for listed in config.fields.values())
+        ]
 
     def meet(self, value: Any, model: Any) -> None:
         config = self._find(value)

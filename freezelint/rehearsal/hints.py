@@ -97,7 +97,7 @@ def _rehearse(planner: Planner, hint: _Hint, wanted: list[str]) -> str | None:
 
     def stalled(run: Run) -> int:
         met: list[Any] = [*run.trace.stalls, *run.trace.uses, *run.trace.paths]
-        return sum(site_id(each.path, each.site) in wanted for each in met)
+        return sum(1 + len(getattr(each, "patterns", ())) for each in met if site_id(each.path, each.site) in wanted)
 
     runs = sorted(
         (run for run in planner.jobs if hint.path in run.trace.files and not planner.jobs[run].hint),

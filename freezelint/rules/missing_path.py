@@ -27,7 +27,7 @@ def _judge(place: Location, site: PathSite, uses: list[tuple[Run, PathUse]]) -> 
     missed = [(run, use) for run, use in uses if use.failed_step is not None]
     certain = [(run, use) for run, use in missed if not use.doubt and not use.handled]
     # A path that only fails under options which freezelint chose itself may never be combined with them.
-    failing = [(run, use) for run, use in certain if run.is_default or not found]
+    failing = [(run, use) for run, use in certain if run.is_default or not (found or use.missing in run.trace.dormant)]
     if failing:
         run, use = failing[0]
         return Row(place, text, "dead", 0, use.model, used_at=[place]), _diagnose(place, site, run, use)
@@ -39,7 +39,9 @@ def _judge(place: Location, site: PathSite, uses: list[tuple[Run, PathUse]]) -> 
         reason = "the script handles the error"
         note = Diagnostic("FZ102", place, f"{text} does not exist in {handled.model}, harmlessly: {reason}")
         return Row(place, text, "spare", 0, handled.model, reason, [place]), note
-    return Row(place, text, "unverified", 0, missed[0][1].model, used_at=[place]), missed[0][1].doubt
+    return Row(place, text, "unverified", 0, missed[0][1].model, used_at=[place]), missed[0][1].doubt or missed[0][
+        0
+    ].trace.dormant.get(missed[0][1].missing)
 
 
 def _diagnose(place: Location, site: PathSite, run: Run, use: PathUse) -> Diagnostic:

@@ -2,10 +2,22 @@
 
 from freezelint.findings import Diagnostic
 from freezelint.locations import Location
-from freezelint.source import UnreadableError
+from freezelint.notebook import broken_cells
+from freezelint.scan.triggers import has_site_trigger
+from freezelint.source import Source, UnreadableError
 
 
 def diagnose(path: str, error: UnreadableError) -> Diagnostic:
     return Diagnostic(
         "FZ001", Location(path, error.span), f"cannot read this file: {error}", ["nothing in it was checked"]
     )
+
+
+def diagnose_cells(source: Source) -> list[Diagnostic]:
+    return [
+        Diagnostic(
+            "FZ001", Location(source.path, error.span), f"cannot read this cell: {error}", ["nothing in it was checked"]
+        )
+        for text, error in broken_cells(source)
+        if has_site_trigger(text.encode(errors="replace"))
+    ]

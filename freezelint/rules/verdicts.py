@@ -68,7 +68,10 @@ def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
     )
     missed = [trial for trial in trials if not trial.hits and not _is_one_part_of_many(trial, live)]
     reasons = {trial: spare_pattern.why_spare(trial) for trial in missed}
-    doubts = {trial: trial.doubt or _depends_on_wrapping(trial) for trial in missed}
+    doubts = {
+        trial: trial.doubt or _depends_on_wrapping(trial) or (None if live else _is_for_dormant_part(trial))
+        for trial in missed
+    }
     dead = [trial for trial in missed if not reasons[trial] and not doubts[trial]]
     failing = [
         trial
@@ -105,6 +108,19 @@ def _is_one_part_of_many(trial: Trial, live: list[Trial]) -> bool:
     return not is_whole_model and any(
         each.meeting.run is meeting.run and each.meeting.site is meeting.site for each in live
     )
+
+
+def _is_for_dormant_part(trial: Trial) -> Doubt | None:
+    meeting = trial.meeting
+    if meeting.run.is_default and not any(sibling.hits for sibling in meeting.siblings):
+        return None
+    for name, doubt in meeting.run.trace.dormant.items():
+        names = [name, f"{name}.weight", f"{name}.bias", f"model.{name}.weight"]
+        if not any(name in row.name.split(".") for row in meeting.tree.modules) and meeting.try_hits(
+            trial.alternative.pattern, names
+        ):
+            return doubt
+    return None
 
 
 def _depends_on_wrapping(trial: Trial) -> Doubt | None:

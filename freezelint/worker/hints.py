@@ -104,6 +104,9 @@ class Hint:
                     self._walk(number, site)
                 elif isinstance(site, NameTest) and patterns and site.steps is not None:
                     self._test(path, site, patterns)
+                elif isinstance(site, CallSite) and (configs := self._stage.recorder.adapters.written_at(path, site)):
+                    for config in configs:
+                        self._stage.recorder.adapters.meet(config, self.model)
                 elif isinstance(site, CallSite):
                     self._call(path, site, patterns)
 

@@ -49,6 +49,7 @@ class Scout:
             self._note_later_steps()
             self._note_handlers()
         self._follow_other_lists()
+        self._note_dormant_parts()
         for option in list(self._stage.options.known.values()):
             is_blocking = any(stall.doubt.detail == option.doubt("").detail for stall in self._trace.stalls)
             is_unknown = bool(doubt_of(option.value)) and bool(self._open)
@@ -92,6 +93,27 @@ class Scout:
             for key in towards:
                 if key not in self._trace.detours or self._open[key][0] == path:
                     self._trace.detours[key] = _detour(reason, list(ways[0].values()) if ways else [])
+
+    def _note_dormant_parts(self) -> None:
+        """A pattern may be meant for a part that another option builds."""
+        written = {pattern.text.strip(".*^$") for use in self._trace.uses for pattern in use.patterns}
+        written.update(use.missing for use in self._trace.paths)
+        for (path, place), taken in self._decisions.items():
+            branch = self._files[path].branches.get(place) if len(taken) == 1 else None
+            if not isinstance(branch, ast.If):
+                continue
+            names = _parts_built_by(branch.orelse if True in taken else branch.body)
+            if wanted := [name for name in names if any(text and (text in name or name in text) for text in written)]:
+                condition = " ".join(ast.unparse(branch.test).split())[:80]
+                ways = [
+                    dict(change for wish in way for change in self._granting(wish))
+                    for way in ways_to_make(branch.test, True not in taken)
+                ]
+                for changes in filter(None, ways[:1]):
+                    self._lead(changes, [], changes_model=True)
+                for name in wanted:
+                    reason = f"{name} is built only in another arm of `{condition}` at {Location.of_line(path, branch.lineno)}"
+                    self._trace.dormant[name] = _detour(reason, list(ways[0].values()) if ways else [])
 
     def _follow_other_lists(self) -> None:
         """A site that is settled may get other patterns from another arm of the choice that gave it these."""
@@ -243,6 +265,17 @@ def _choices_of_lists(file: File, lines: set[int]) -> Iterator[Wish]:
     for node in file.nodes if tables else ():
         if isinstance(node, ast.Subscript) and identifier_of(node.value) in tables:
             yield from [Wish(key, "is")] if (key := identifier_of(node.slice)) else []
+
+
+def _parts_built_by(code: list[ast.stmt]) -> Iterator[str]:
+    for node in (node for statement in code for node in ast.walk(statement)):
+        match node:
+            case ast.Assign(targets=[ast.Attribute(attr=name)], value=ast.Call()):
+                yield name
+            case ast.Call(
+                func=ast.Attribute(attr="add_module" | "register_parameter"), args=[ast.Constant(str(name)), *_]
+            ):
+                yield name
 
 
 def _missed_code(file: File, branch: ast.If | ast.IfExp, wanted: bool) -> list[Any]:

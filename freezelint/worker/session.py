@@ -117,15 +117,11 @@ class Session:
         return Doubt(f"the script exits{at}{message}", "arguments")
 
     def _compile_import(self, path: str) -> CodeType | None:
-        inner = os.path.relpath(path, self._job.root).split(os.sep)[:-1]
-        is_vendored = any(
-            name in MODEL_LIBRARIES
-            and name in sys.modules
-            and path.startswith(os.path.dirname(getattr(sys.modules[name], "__file__", None) or "?"))
-            for name in inner
-        )
+        copies = (getattr(sys.modules.get(name), "__file__", None) for name in MODEL_LIBRARIES)
+        is_vendored = any(path.startswith(os.path.dirname(copy) + os.sep) for copy in copies if copy)
         try:
-            return None if is_vendored else self._compile(path)
+            # A vendored library is large, and runs as an installed one would unless it holds sites itself.
+            return None if is_vendored and not self._stage.channel.ask("scan", path).sites else self._compile(path)
         except UnreadableError:
             return None
 

@@ -38,7 +38,8 @@ def install(stage: Stage) -> None:
         raise SystemExit(message)
 
     # A library's newer version may define an option that the script adds too.
-    parser._handle_conflict_error = parser._handle_conflict_resolve  # type: ignore[method-assign,assignment]
+    container: Any = argparse._ActionsContainer
+    container._handle_conflict_error = container._handle_conflict_resolve
     setattr(parser, inner, parse_known_args)
     parser.error = error  # type: ignore[method-assign]
 

@@ -64,7 +64,7 @@ def install(stage: Stage) -> None:
 def _patch_models(stage: Stage, module: Any) -> None:
     base = module.ModelMixin
 
-    def from_pretrained(cls: Any, pretrained_model_name_or_path: Any, **options: Any) -> Any:
+    def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, **options: Any) -> Any:
         name = pretrained_model_name_or_path
         with open(config_file(stage, name, cls.config_name, options), encoding="utf-8") as file:
             config = json.load(file)

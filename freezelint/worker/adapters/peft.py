@@ -46,7 +46,7 @@ def _patch_configs(stage: Stage, module: Any) -> None:
     def folder_of(name: Any, options: dict[str, Any]) -> str:
         return os.path.dirname(config_file(stage, name, "adapter_config.json", options))
 
-    def from_pretrained(cls: type, pretrained_model_name_or_path: Any, subfolder: Any = None, **options: Any) -> Any:
+    def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, subfolder: Any = None, **options: Any) -> Any:
         return read(cls, folder_of(pretrained_model_name_or_path, {**options, "subfolder": subfolder}))
 
     base.from_pretrained = classmethod(from_pretrained)

@@ -76,7 +76,9 @@ def _set_up(stage: Stage, trainer: Any, args: tuple[Any, ...], kwargs: dict[str,
             model = AutoModelForCausalLM.from_pretrained(model)
     except UnknownError as error:
         model = StandIn(error.doubt)
-    if config is not None:
+    if config is not None and (doubt := doubt_of(model)):
+        stage.recorder.adapters.missed(config, doubt)
+    elif config is not None:
         model = stage.invoke(_get_peft_model, (model, config), {})
     optimizer, scheduler = given.get("optimizers") or (None, None)
     vars(trainer).update(given, model=model, model_wrapped=model, optimizer=optimizer, lr_scheduler=scheduler)

@@ -69,7 +69,7 @@ def _patch_configs(stage: Stage, module: Any) -> None:
     base = getattr(module, "PreTrainedConfig", None) or module.PretrainedConfig
     read, assign = base.from_pretrained.__func__, base.__setattr__
 
-    def from_pretrained(cls: type, pretrained_model_name_or_path: Any, **options: Any) -> Any:
+    def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, **options: Any) -> Any:
         return _read_config(stage, functools.partial(read, cls), pretrained_model_name_or_path, options)
 
     def set_attribute(self: Any, name: str, value: Any) -> None:
@@ -104,7 +104,7 @@ def _patch_auto_models(stage: Stage, module: Any) -> None:
     auto = module._BaseAutoModelClass
     from_config = auto.from_config.__func__
 
-    def from_pretrained(cls: Any, pretrained_model_name_or_path: Any = None, *args: Any, **options: Any) -> Any:
+    def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any = None, *args: Any, **options: Any) -> Any:
         from transformers import AutoConfig
 
         name, config = pretrained_model_name_or_path, options.pop("config", None)
@@ -120,7 +120,7 @@ def _patch_auto_models(stage: Stage, module: Any) -> None:
         model = model_class.from_pretrained(name, *args, config=config, **options)
         return _doubt_hub_code(model, cls, config, options)
 
-    def build(cls: Any, config: Any, **options: Any) -> Any:
+    def build(cls: Any, /, config: Any, **options: Any) -> Any:
         if doubt := doubt_of(config):
             raise UnknownError(doubt)
         model = from_config(cls, config, trust_remote_code=False, **_config_options(options))
@@ -163,7 +163,7 @@ def _patch_models(stage: Stage, module: Any) -> None:
         if DOUBT in vars(config):
             doubt_model(self, Doubt(vars(config)[DOUBT]), whole=False)
 
-    def from_pretrained(cls: Any, pretrained_model_name_or_path: Any = None, *args: Any, **options: Any) -> Any:
+    def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any = None, *args: Any, **options: Any) -> Any:
         name, config = pretrained_model_name_or_path, options.pop("config", None)
         if hasattr(type(config), "model_type"):
             config, extra = copy.deepcopy(config), _config_options(options)

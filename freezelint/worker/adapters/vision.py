@@ -14,8 +14,15 @@ from freezelint.worker.stage import Stage
 def install(stage: Stage) -> None:
     after_import("timm.models._builder", _skip_loading)
     after_import("timm.models._factory", functools.partial(_patch_factory, stage))
+    after_import("timm.models._pretrained", _allow_old_lookups)
     after_import("timm.models._hub", functools.partial(_patch_hub, stage))
     stage.replace_calls("timm.models.*.load_pretrained timm.models.*.load_checkpoint", lambda *args, **kwargs: None)
+
+
+def _allow_old_lookups(module: Any) -> None:
+    """Model files copied from an older timm read this class as the dict that it once was."""
+    module.PretrainedCfg.__getitem__ = lambda self, key: getattr(self, key) or ""
+    module.PretrainedCfg.get = lambda self, key, default=None: getattr(self, key, default)
 
 
 def _skip_loading(module: Any) -> None:
