@@ -38,6 +38,8 @@ class Argument:
     """The dialect of a bare string, where it differs from that of a list's entries."""
     special: list[str] = field(default_factory=list)
     """Keywords that are not patterns."""
+    freezes: bool = False
+    """What it selects gets frozen or unfrozen."""
     on_one_miss: str = ""
     on_all_miss: str = ""
 

@@ -18,7 +18,7 @@ from freezelint.rules import unreadable_file
 from freezelint.rules.evidence import Evidence
 from freezelint.rules.judge import judge
 from freezelint.scan.cached import Scans
-from freezelint.source import PYTHON_SUFFIXES
+from freezelint.source import PYTHON_SUFFIXES, edited_files
 from freezelint.store import Store
 
 BEST_EFFORT = "this system offers no confinement: side effects were prevented on a best-effort basis only"
@@ -49,6 +49,8 @@ class Check:
         self.settings = _settings(request, self._paths)
         self._stale_hints: list[Diagnostic] = []
         self._store = Store(request.cache)
+        if edited_files():
+            self._store.kinds = ("hub",)
         self.scans = Scans(self._store)
         self._named = [path for path in self._paths if not os.path.isdir(path)]
         if request.arguments is not None and (len(self._paths) != 1 or not self._named):

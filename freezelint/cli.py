@@ -65,6 +65,9 @@ def build_parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--ignore", metavar="CODES", type=_argument(codes), action="extend", help="leave out these rules or prefixes"
     )
+    check.add_argument("--fix", action="store_true", help="apply the fixes that do not change what trains")
+    check.add_argument("--unsafe-fixes", action="store_true", help="with --fix or --diff, also those that do")
+    check.add_argument("--diff", action="store_true", help="show the fixes instead of applying them")
     check.add_argument("--output-format", choices=("full", "concise", "json"), default="full")
 
     rule = command("rule", "list the rules, or explain one", "examples:\n  freezelint rule\n  freezelint rule FZ101")

@@ -3,17 +3,25 @@
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 from freezelint import catalogue
 from freezelint.check import Check, Request
 from freezelint.errors import UsageError
-from freezelint.findings import RULES, Findings, quoted
+from freezelint.findings import RULES, Findings, counted, quoted
 from freezelint.project.settings import suggestion
 from freezelint.rehearsal.rehearser import Workers
 from freezelint.report import json_format, terminal
-from freezelint.report.places import Places, printable
+from freezelint.report.places import Places, printable, relative
 from freezelint.report.progress import Progress
+from freezelint.scan.cached import Scans
+from freezelint.source import pretending
+from freezelint.store import Store
+
+if TYPE_CHECKING:
+    from freezelint.fixes.apply import Fixes
 
 
 def check(options: Namespace) -> int:
@@ -34,9 +42,26 @@ def check(options: Namespace) -> int:
         try:
             checking = Check(request, workers, progress)
             findings = checking.run()
+            fixes = _fixes(options, findings, lambda: Check(request, workers, progress))
         finally:
             progress([])
-    sys.stdout.write(_render(findings, Places(checking.scans.source), options.output_format))
+    if options.diff:
+        count = fixes.count if fixes else 0
+        sys.stdout.writelines(
+            printable(line.expandtabs()) + "\n" if sys.stdout.isatty() else line + "\n"
+            for line in (fixes.diff(relative) if fixes else "").splitlines()
+        )
+        print(
+            f"would fix {counted(count, 'problem')}{_withheld(findings, options.unsafe_fixes, True)}", file=sys.stderr
+        )
+        return int(count > 0 or findings.fails(checking.settings.strict))
+    if fixes and fixes.remaining:
+        fixes.write()
+        findings = fixes.remaining
+        findings.remarks.append(f"fixed {counted(fixes.count, 'problem')}")
+    if advice := _withheld(findings, options.unsafe_fixes, options.fix).removeprefix("; "):
+        findings.remarks.append(advice)
+    sys.stdout.write(_render(findings, Places(Scans(Store(False)).source), options.output_format))
     for fault in dict.fromkeys(findings.faults):
         detail = (
             fault
@@ -45,6 +70,25 @@ def check(options: Namespace) -> int:
         )
         print(f"freezelint: internal error in a rehearsal: {detail}", file=sys.stderr)
     return 2 if findings.faults else int(findings.fails(checking.settings.strict))
+
+
+def _fixes(options: Namespace, findings: Findings, again: Callable[[], Check]) -> "Fixes | None":
+    if not options.fix and not options.diff:
+        return None
+    from freezelint.fixes.apply import find_fixes
+
+    def recheck(contents: dict[str, bytes]) -> Findings:
+        with pretending(contents):
+            return again().run()
+
+    return find_fixes(findings, options.unsafe_fixes, recheck)
+
+
+def _withheld(findings: Findings, allows_unsafe: bool, is_fixing: bool) -> str:
+    fixable = [found.is_fix_safe for found in findings.diagnostics if found.edits]
+    if not all(fixable) and not (allows_unsafe and is_fixing):
+        return f"; {counted(len(fixable), 'problem')} can be fixed with --fix --unsafe-fixes, which changes what trains"
+    return f"; {counted(len(fixable), 'problem')} can be fixed with --fix" if fixable and not is_fixing else ""
 
 
 def _render(findings: Findings, places: Places, output_format: str) -> str:

@@ -13,6 +13,18 @@ RULES = {
     "FZ101": ("dead-pattern", "error"),
     "FZ102": ("spare-pattern", "note"),
     "FZ103": ("missing-path", "error"),
+    "FZ104": ("overmatch", "warning"),
+    "FZ105": ("constant-test", "error"),
+    "FZ106": ("match-without-effect", "warning"),
+    "FZ107": ("checkpoint-keys-miss", "error"),
+    "FZ201": ("no-op-freeze", "error"),
+    "FZ202": ("nothing-trainable", "error"),
+    "FZ203": ("freeze-undone", "warning"),
+    "FZ204": ("tied-weights-conflict", "warning"),
+    "FZ205": ("frozen-norm-drifts", "warning"),
+    "FZ206": ("optimizer-mismatch", "error"),
+    "FZ207": ("head-not-replaced", "error"),
+    "FZ208": ("freeze-after-wrap", "error"),
 }
 """Each code's name and usual severity."""
 
@@ -30,6 +42,14 @@ class Row:
     used_at: list[Location] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Edit:
+    location: Location
+    text: str
+    word: str | None = None
+    """The pattern to replace inside the literal at `location`. None replaces all of it."""
+
+
 @dataclass
 class Diagnostic:
     code: str
@@ -40,6 +60,9 @@ class Diagnostic:
     severity: str = ""
     related: list[Location] = field(default_factory=list)
     """Other lines at which a comment may suppress it."""
+    edits: list[Edit] = field(default_factory=list)
+    is_fix_safe: bool = False
+    """The edits do not change what trains."""
 
     def __post_init__(self) -> None:
         self.severity = self.severity or RULES[self.code][1]

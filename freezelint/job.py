@@ -27,6 +27,8 @@ class Job:
     hint: str = ""
     """A hub id or `module:factory`, for the sites (`path site`) in `hinted` whose model is unknown."""
     hinted: list[str] = field(default_factory=list)
+    edited: dict[str, str] = field(default_factory=dict)
+    """Contents, as Latin-1 text, that take the place of these files while a fix is tried."""
     memory_limit: int = 4096
     """In megabytes, on top of the loaded libraries."""
 

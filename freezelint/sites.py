@@ -116,6 +116,8 @@ class Flaw:
     message: str
     notes: list[str] = field(default_factory=list)
     replacement: str | None = None
+    replaced: Span | None = None
+    """What the replacement takes the place of, if not `span`."""
 
 
 @stored

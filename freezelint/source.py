@@ -5,6 +5,8 @@ import os
 import re
 import stat
 import tokenize
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -50,7 +52,26 @@ class Source:
         return "\n".join(lines)
 
 
+_edited: dict[str, bytes] = {}
+
+
+@contextmanager
+def pretending(contents: dict[str, bytes]) -> Iterator[None]:
+    """Reads these contents in place of the files', so that a fix can be checked before it is written."""
+    _edited.update(contents)
+    try:
+        yield
+    finally:
+        _edited.clear()
+
+
+def edited_files() -> dict[str, str]:
+    return {path: data.decode("latin-1") for path, data in _edited.items()}
+
+
 def read_bytes(path: str) -> bytes:
+    if path in _edited:
+        return _edited[path]
     limit = MAX_NOTEBOOK_BYTES if path.endswith(".ipynb") else MAX_SOURCE_BYTES
     try:
         status = os.stat(path)

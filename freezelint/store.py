@@ -54,6 +54,8 @@ def _own_stamp() -> str:
 class Store:
     def __init__(self, enabled: bool = True) -> None:
         self._folder = cache_folder() if enabled else None
+        self.kinds: tuple[str, ...] | None = None
+        """If set, only these kinds of entry are written."""
 
     def load(self, kind: str, key: str) -> Any:
         if self._folder is None:
@@ -66,7 +68,7 @@ class Store:
         return codec.loads(body) if seal == _seal(kind, body) else None
 
     def save(self, kind: str, key: str, value: object) -> None:
-        if self._folder is not None:
+        if self._folder is not None and (self.kinds is None or kind in self.kinds):
             body = codec.dumps(value).encode()
             with suppress(OSError):
                 os.makedirs(os.path.join(self._folder, kind), mode=0o700, exist_ok=True)

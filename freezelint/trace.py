@@ -6,6 +6,7 @@ from typing import Any
 from freezelint.codec import stored
 from freezelint.locations import Location
 from freezelint.names.tree import Tree
+from freezelint.state import State
 
 
 @stored
@@ -112,6 +113,7 @@ class Trace:
     stalls: list[Stall] = field(default_factory=list)
     dismissed: list[str] = field(default_factory=list)
     """Sites (`path site`) that turned out not to select parts of a model."""
+    state: State = field(default_factory=State)
     files: list[str] = field(default_factory=list)
     """The project's files that ran."""
     decays: list[float] = field(default_factory=list)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 from freezelint.catalogue import Argument, Consumer, consumers
@@ -80,6 +81,10 @@ def record_call(
             use = listed.use(witness, witness.tree_of(model), certainty.of_model(model))
             if consumer.requires and certainty.of_value(callee):
                 use.options["assumed"] = True
+            if kwargs.get("recursive", args[2:3] != (False,)) is False:
+                use.options["recursive"] = False
+            if "bare_string" in use.options and _iterates_strings(callee):
+                use.options["iterates_string"] = True
             if witness.program.handles(AttributeError() if consumer.code == "FZ103" else ValueError()):
                 use.options["handled"] = True
         elif is_model(model):
@@ -99,6 +104,12 @@ def _model(consumer: Consumer, callee: Any, args: tuple[Any, ...], kwargs: dict[
     if consumer.model == ["self"]:
         return callee if is_unknown else getattr(callee, "__self__", None)
     return _argument(args, kwargs, consumer.model[0], int(consumer.model[1]))
+
+
+def _iterates_strings(callee: Any) -> bool:
+    """A project's own copy of a function may wrap a string in a list first."""
+    code = getattr(callee, "__code__", None)
+    return isinstance(code, CodeType) and "str" not in code.co_names and not callee.__module__.startswith("freezelint")
 
 
 def _is_the_described_function(consumer: Consumer, callee: Any) -> bool:

@@ -7,7 +7,7 @@ import warnings
 from dataclasses import dataclass, field
 
 from freezelint.codec import stored
-from freezelint.scan.triggers import has_site_trigger
+from freezelint.scan.triggers import changes_training, has_site_trigger
 from freezelint.source import UnreadableError, read_source
 
 _IMPORT = re.compile(r"^([ \t]*)(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|(?:\\\n|[^\n;#])+)", re.MULTILINE)
@@ -30,6 +30,7 @@ class Outline:
     has_trigger: bool = False
     imports_dynamically: bool = False
     edits_path: bool = False
+    changes_training: bool = False
 
 
 def read_outline(path: str) -> Outline:
@@ -49,6 +50,7 @@ def read_outline(path: str) -> Outline:
         has_site_trigger(text.encode(errors="replace")),
         bool(_DYNAMIC.search(text)),
         "sys.path" in text,
+        changes_training(text),
     )
 
 

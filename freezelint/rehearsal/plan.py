@@ -11,6 +11,7 @@ from freezelint.project.settings import Settings
 from freezelint.rehearsal.rehearser import Rehearser
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.scan.cached import Scans
+from freezelint.source import edited_files
 
 UNCONFINED = (
     "this system offers no confinement, so only the scripts named on the command line or in the settings are "
@@ -70,6 +71,9 @@ class Planner:
     def _has_sites(self, path: str) -> bool:
         return self.graph.outline(path).has_trigger and bool(self.scans.of(path).sites)
 
+    def _is_worth_running(self, path: str) -> bool:
+        return self.graph.outline(path).changes_training or self._has_sites(path)
+
     def _scripts(self) -> list[str]:
         scripts: dict[str, None] = {}
         configured = {self.settings.absolute(script) for script in self.settings.scripts}
@@ -77,7 +81,7 @@ class Planner:
             is_run_itself = path in configured or (
                 path in self.named and (self.arguments is not None or self.graph.runs_code(path))
             )
-            if self._has_sites(path):
+            if self._is_worth_running(path):
                 is_only_script = (
                     is_run_itself and path in self.named and (self.arguments is not None or self.graph.is_script(path))
                 )
@@ -92,11 +96,11 @@ class Planner:
 
     def _may_reach_sites(self, script: str) -> bool:
         files = self.graph.files if self.graph.imports_dynamically(script) else sorted(self.graph.closure(script))
-        return any(map(self._has_sites, files))
+        return any(map(self._is_worth_running, files))
 
     def job(self, script: str) -> Job:
         cwd = os.path.dirname(script) if script.endswith(".ipynb") else self.settings.root
-        return Job(script, self.settings.root, cwd, memory_limit=self.settings.memory_limit)
+        return Job(script, self.settings.root, cwd, memory_limit=self.settings.memory_limit, edited=edited_files())
 
     def _own_runs(self, script: str) -> list[Planned]:
         if self.arguments is not None and script in self.named:

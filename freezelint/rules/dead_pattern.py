@@ -3,7 +3,7 @@
 import os
 
 from freezelint.catalogue import consumers
-from freezelint.findings import Diagnostic, listed, quoted
+from freezelint.findings import Diagnostic, Edit, listed, quoted
 from freezelint.names.tree import Tree
 from freezelint.rules.causes import explain
 from freezelint.rules.evidence import Evidence
@@ -37,6 +37,7 @@ def diagnose(evidence: Evidence, trial: Trial) -> Diagnostic:
         cause.suggestions if cause else [],
         "warning" if has_no_effect else "error",
         [used, *filter(None, [meeting.use.met_at])],
+        [Edit(place, cause.suggestions[0], trial.text)] if cause and cause.is_certain and trial.pattern.origin else [],
     )
 
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic, Row, listed, quoted
+from freezelint.findings import Diagnostic, Edit, Row, listed, quoted
 from freezelint.locations import Location
-from freezelint.names.suggest import nearest
+from freezelint.names.suggest import is_slip, nearest
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.sites import PathSite
 from freezelint.trace import Doubt, PathUse
@@ -65,6 +65,11 @@ def _diagnose(place: Location, site: PathSite, run: Run, use: PathUse) -> Diagno
             if ":" in use.missing
             else "the script stops here with an error, before it trains"
         ]
-    return Diagnostic(
+    diagnostic = Diagnostic(
         "FZ103", place, f"{text} does not exist in {use.model}{run.condition}: {problem}", notes, suggestions
     )
+    if len(slips := [name for name in use.available if is_slip(use.missing, name)]) == 1 and not use.missing.startswith(
+        "["
+    ):
+        diagnostic.edits = [Edit(place, slips[0], use.missing)]
+    return diagnostic

@@ -1,8 +1,9 @@
 """Applies suppression comments, and reports those that suppress nothing (FZ003)."""
 
+import re
 from collections.abc import Callable
 
-from freezelint.findings import RULES, Diagnostic, Row
+from freezelint.findings import RULES, Diagnostic, Edit, Row
 from freezelint.locations import Location
 from freezelint.rules.evidence import Evidence
 from freezelint.sites import Ignore
@@ -41,12 +42,17 @@ def suppress(
             if unknown:
                 kept.append(Diagnostic("FZ003", place, f"this comment names no rule: {', '.join(unknown)}"))
             elif idle and "FZ003" not in ignore.codes and not _may_yet_be_needed(evidence, path, ignore, unverified):
-                kept.append(
-                    Diagnostic(
-                        "FZ003", place, f"this comment suppresses no {', '.join(idle) or 'diagnostic'}", ["remove it"]
-                    )
-                )
+                message = f"this comment suppresses no {', '.join(idle) or 'diagnostic'}"
+                edits = _removal(evidence, place) if len(idle) >= len(ignore.codes) else []
+                kept.append(Diagnostic("FZ003", place, message, ["remove it"], edits=edits, is_fix_safe=True))
     return kept
+
+
+def _removal(evidence: Evidence, place: Location) -> list[Edit]:
+    """Only where nothing else depends on the comment: no other tool's codes, and no words after it."""
+    rest = evidence.source(place.path).line(place.span.line)[place.span.end_column - 1 :].strip()
+    is_shared = any(not code.startswith("FZ") for code in re.findall(r"[A-Z]+\d+", evidence.text(place).upper()))
+    return [] if is_shared or (rest and not rest.startswith("#")) else [Edit(place, "")]
 
 
 def _may_yet_be_needed(evidence: Evidence, path: str, ignore: Ignore, unverified: list[Row]) -> bool:
@@ -57,6 +63,15 @@ def _may_yet_be_needed(evidence: Evidence, path: str, ignore: Ignore, unverified
         if is_opaque or any(_covers(ignore, place) for place in places):
             return True
     has_run = any(path in run.trace.files for run in evidence.runs)
+    # These rules need the state at the start of training, which only a whole, certain run gives.
+    starts = [start for run in evidence.runs if path in run.trace.files for start in run.trace.state.starts]
+    needs_state = any(code.startswith("FZ2") or code == "FZ107" for code in ignore.codes or ["FZ2"])
+    if (
+        needs_state
+        and not any(start.has_begun and not start.doubt for start in starts)
+        and (ignore.codes or evidence.not_run)
+    ):
+        return True
     return (
         not has_run
         and (bool(evidence.not_run) or not evidence.scan(path).sites)

@@ -7,6 +7,7 @@ import libcst as cst
 
 from freezelint.scan.calls import find_calls
 from freezelint.scan.excerpt import excerpt
+from freezelint.scan.flaws import find_flaws
 from freezelint.scan.flow import NameFlow
 from freezelint.scan.name_tests import find_name_tests
 from freezelint.scan.paths import find_paths
@@ -56,4 +57,4 @@ def _find(syntax: Syntax) -> FileScan:
     flow = NameFlow(syntax)
     tests, sources = find_name_tests(syntax, flow)
     sites: list[Site] = [*tests, *find_paths(syntax), *find_calls(syntax, flow)]
-    return FileScan(sorted(sites, key=lambda site: site.span), sources)
+    return FileScan(sorted(sites, key=lambda site: site.span), sources, flaws=find_flaws(syntax, flow, tests))

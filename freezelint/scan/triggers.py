@@ -7,6 +7,7 @@ from freezelint.catalogue import consumers
 
 NAME_METHODS = ("named_parameters", "named_modules", "named_children", "named_buffers", "state_dict")
 _WORDS = "named_param named_modules named_children named_buffers _grad reez rozen state_dict trainable decay".split()
+_WORDS += ["_gard", "sgrad", ".parameters()", ".modules()", ".children()", ".buffers()"]
 NAME_HELPER = r"\w*(?:freez|frozen|trainable|decay)\w*"
 """A function to which another file may hand one name, as in `is_frozen(name, keys)`."""
 NAME_PARAMETER = r"n|(?:(?:p|param|parameter|module|layer|var|full)_?)?name"
@@ -15,7 +16,19 @@ NAME_TRIGGER = (
     rf"|def {NAME_HELPER}\(\s*(?:self,\s*)?(?:{NAME_PARAMETER})\b"
 )
 FREEZE_HELPER = r"(?:_?(?:un)?freeze|_?set_(?:\w+_)?(?:requires_grad|trainable)|requires_grad|toggle_grad)\w*"
-_FREEZE_TRIGGER = rf"\.\s*requi\w+_grad(?:_\s*\(|\w*\s*=(?!=))|\b{FREEZE_HELPER}\s*\(|[\"']requires_grad[\"']\s*,"
+_KEPT_ITERATOR = (
+    r"\w *= *(?:(?:filter|chain|map|itertools\.chain)?\([^\n]*|[\w.\[\]]+)\.(?:parameters|modules|children|buffers)\(\)"
+)
+_CHANGES_TRAINING = re.compile(
+    r"\.\s*requires_grad(?:_\s*\(|\s*=(?!=))|load_state_dict\((?:[^\n]*,\s*False\b|[^=]*(?:=[^=]*)?strict\s*=(?!\s*True))|get_peft_model\(|Peft\w*\.from_pretrained"
+    r"|\.out_(?:features|channels)\s*=(?!=)(?<!self\.out_features =)(?<!self\.out_channels =)|\b(?:un)?freeze\w*\("
+    r"|^[ \t]*(?!self\.\w+\s*=)[\w.\[\]-]+(?:\.\w+|\])\s*=\s*(?:torch\.)?(?:nn\.)?(?:Linear|Sequential|Conv\dd|\w*(?:Head|Classifier|Predictor))\("
+    r"|(?:optim\.\w+|Adam\w*|SGD)\(\s*(?:params=)?(?!self\.\w+\.param)\w+(?:\.\w+|\[[^\]]+\])+\.parameters\(",
+    re.MULTILINE,
+)
+_FREEZE_TRIGGER = (
+    rf"{_KEPT_ITERATOR}|\.\s*req\w+(?:grad|gard)(?:_\s*\(|\w*\s*=)|\b{FREEZE_HELPER}\s*\(|[\"']requires_grad[\"']\s*,"
+)
 
 
 @cache
@@ -47,6 +60,11 @@ def has_site_trigger(data: bytes) -> bool:
                 return True
             position = data.find(word.encode(), position + 1)
     return False
+
+
+def changes_training(text: str) -> bool:
+    """Whether a file has a line that can change what trains without naming anything, so that its state is checked."""
+    return bool(_CHANGES_TRAINING.search(text))
 
 
 def has_comment_trigger(data: bytes) -> bool:

@@ -14,8 +14,8 @@ from freezelint.trace import Doubt
 from freezelint.worker.doubts import BUILT_AT, BUILT_FROM, DOUBT, doubt_model
 from freezelint.worker.effects import keeps_names
 from freezelint.worker.failures import Failures
-from freezelint.worker.stage import FORWARD, Replacement, Stage
-from freezelint.worker.standin import Size, StandIn, data, doubt_of, may_be_model, name_of
+from freezelint.worker.stage import FORWARD, Replacement, Stage, UnknownError
+from freezelint.worker.standin import UNKNOWN_KEYWORDS, Size, StandIn, data, doubt_of, may_be_model, name_of
 
 _BUILDS_MODELS = re.compile(
     r".*\.from_(pretrained|config)$|"
@@ -79,6 +79,8 @@ class Calls:
     def _call(
         self, function: Any, name: str, replacement: Replacement | None, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        if UNKNOWN_KEYWORDS in kwargs and name != FORWARD:
+            raise UnknownError(kwargs[UNKNOWN_KEYWORDS].__doubt__)
         if replacement:
             return replacement(function, *args, **kwargs)
         if type(function) is StandIn:
@@ -110,6 +112,7 @@ class Calls:
             map(is_model, (getattr(function, "__self__", None), *args, *kwargs.values()))
         ):
             return self._with_sizes(function, name, args, kwargs)
+        self._stage.training.unknown_call(name.rpartition(".")[2], [*args, *kwargs.values()], unknown[0].__doubt__)
         return StandIn(unknown[0].__doubt__, any(map(may_be_model, unknown)))
 
     def _is_own(self, function: Any) -> bool:
@@ -167,6 +170,7 @@ class Calls:
             elif unknown := [value for value in given if type(value) is StandIn and value is not config]:
                 adapters.missed(config, unknown[0].__doubt__)
         leaf = name.rpartition(".")[2]
+        self._stage.training.unknown_call(leaf, given, doubt)
         if leaf == "backward":
             self._stage.training_begins()
         is_data = type(function) is StandIn and not may_be_model(function)

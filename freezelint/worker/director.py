@@ -18,7 +18,7 @@ from freezelint.worker.failures import Failures
 from freezelint.worker.imports import Imports
 from freezelint.worker.loops import LoopWatch
 from freezelint.worker.stage import Stage
-from freezelint.worker.standin import StandIn, doubt_of, guesses
+from freezelint.worker.standin import UNKNOWN_KEYWORDS, StandIn, doubt_of, guesses
 from freezelint.worker.tolerant import own_statements
 
 Place = tuple[int, int]
@@ -34,6 +34,7 @@ class Director:
         self.callee = self.calls.callee
         imports = Imports(stage)
         self.import_module, self.import_from = imports.module, imports.name_from
+        self._loop_runs = itertools.count()
         self._held: Any = None
         self._held_doubt: Doubt | None = None
         self._failed: StandIn | None = None
@@ -65,6 +66,11 @@ class Director:
             if self._stage.program.handles(error):
                 raise
             return _LAUNCHER_VARIABLES.get(name) or StandIn(Doubt(f"it depends on the variable {name}"), False)
+
+    def keywords(self, value: Any) -> Any:
+        if type(value) is dict and (unknown := next((key for key in value if type(key) is StandIn), None)) is not None:
+            value = unknown
+        return {UNKNOWN_KEYWORDS: value} if type(value) is StandIn else value
 
     def mark(self) -> int:
         return guesses.count
@@ -99,6 +105,7 @@ class Director:
             return False
         statement = self._file(frame).statements[place]
         self._blurring = doubt
+        self._stage.training.skipped(ast.unparse(statement), doubt)
         for model, whole in models_at_stake([statement], frame):
             doubt_model(model, doubt, whole)
         for container in containers_at_stake([statement], frame):
@@ -133,10 +140,12 @@ class Director:
     def _items(self, iterable: Any, frame: FrameType, place: Place) -> Iterator[Any]:
         watch = LoopWatch(self._stage, self._file(frame), place)
         open_before = len(guesses.open_loops)
+        loops, run = self._stage.training.history.loops, next(self._loop_runs)
+        loops.append(run)
         try:
             for item in iterable:
-                if len(guesses.open_loops) > open_before and under_construction() is not None:
-                    self._note(frame, place, guesses.open_loops[-1][1])
+                if len(guesses.open_loops) > open_before:
+                    self._guess_at_loop(frame, place, guesses.open_loops[-1][1])
                 yield item
                 if not watch.goes_on():
                     if watch.cut:
@@ -146,6 +155,14 @@ class Director:
             if self._failures.must_raise(error, place[0]):
                 raise
             yield from self._failures.skip(error, self._file(frame), self._file(frame).statements[place], frame)
+        finally:
+            loops.remove(run)
+
+    def _guess_at_loop(self, frame: FrameType, place: Place, doubt: Doubt) -> None:
+        if under_construction() is not None:
+            self._note(frame, place, doubt)
+        elif "requires_grad" in (code := ast.unparse(self._file(frame).statements[place])) and "backward" not in code:
+            self._stage.training.skipped(code, doubt)
 
     def turns(self, place: Place) -> Iterator[None]:
         frame = sys._getframe(1)

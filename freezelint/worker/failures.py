@@ -68,6 +68,10 @@ class Failures:
             if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
         ]
         doubt = self.doubt_for(error, next(filter(None, map(doubt_of, values)), None))
+        if not isinstance(
+            statement, ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef | ast.Raise | ast.Assert
+        ):
+            self._stage.training.skipped(ast.unparse(statement), doubt)
         if not hasattr(statement, "body"):
             for model, whole in models_at_stake([statement], frame):
                 doubt_model(model, doubt, whole)

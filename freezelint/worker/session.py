@@ -19,7 +19,7 @@ from freezelint.probes.recorder import Recorder
 from freezelint.probes.taps import insert_taps
 from freezelint.probes.witness import Witness
 from freezelint.sites import FileScan
-from freezelint.source import UnreadableError, read_source
+from freezelint.source import PYTHON_SUFFIXES, UnreadableError, pretending, read_source
 from freezelint.trace import Doubt, Trace
 from freezelint.worker import adapters, confine, entry
 from freezelint.worker.alone import rehearse_alone
@@ -81,8 +81,15 @@ class Session:
         hint = Hint(stage)
         stage.doubts.replace_unknown = hint.replacing
         ended = None
+        stage.training.history.install()
+        edited = {path: text.encode("latin-1") for path, text in job.edited.items()}
+        for path, data in edited.items():
+            if not path.endswith(PYTHON_SUFFIXES):
+                with open(path, "wb") as file:
+                    file.write(data)
         try:
-            self._run_script()
+            with pretending(edited):
+                self._run_script()
         except SystemExit as leaving:
             ended = self._why_it_left(leaving)
         except UnreadableError as error:
@@ -90,6 +97,8 @@ class Session:
         except BaseException as error:
             traceback.print_exc()
             ended = Doubt(f"the script raised {describe(error)}")
+        if not job.hint:
+            self._recorder.observe(stage.training.conclude)
         if job.hint:
             self._recorder.observe(hint.settle_the_rest)
         else:

@@ -14,6 +14,7 @@ from freezelint.worker.channel import Channel
 from freezelint.worker.disk import Disk
 from freezelint.worker.doubts import Doubts
 from freezelint.worker.options import Options
+from freezelint.worker.training import Training
 
 Replacement = Callable[..., Any]
 """Called with the original callee, then its arguments."""
@@ -63,11 +64,17 @@ class Stage:
     def replacement_for(self, name: str) -> Replacement | None:
         return next((replacement for names, replacement in self._replacements if names.match(name)), None)
 
+    def __post_init__(self) -> None:
+        self.training = Training(self.recorder.witness, self.doubts)
+
     def is_own_code(self, function: Any) -> bool:
         return getattr(getattr(function, "__code__", None), "co_filename", "") in self.program.files
 
-    def training_begins(self) -> None:
+    def training_begins(self, *models: Any) -> None:
+        """A framework names the models that it trains."""
         self.steps += 1
+        if not self.job.alone:
+            self.recorder.observe(self.training.begins, list(models))
         for listener in self.on_training:
             listener()
         self.has_trained = True

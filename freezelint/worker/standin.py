@@ -10,6 +10,8 @@ from freezelint.trace import Doubt
 
 SIZE = 8
 """What a stand-in is worth where a size is wanted."""
+UNKNOWN_KEYWORDS = "_freezelint_keywords"
+"""The one keyword that `**stand_in` passes."""
 _MARKER = re.compile("\u2e28(\\d+)\u2e29")
 _UNPACK = dis.opmap["UNPACK_SEQUENCE"]
 _UNPACK_STARRED = dis.opmap["UNPACK_EX"]

@@ -204,6 +204,8 @@ class _Calls(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
+        for keyword in node.keywords:
+            keyword.value = keyword.value if keyword.arg else _ask("keywords", keyword.value)
         function = node.func
         is_tap = getattr(getattr(function, "value", None), "id", "") == RECORDER
         if not is_tap and (getattr(function, "id", None) or getattr(function, "attr", "")) not in _UNWRAPPED_CALLS:

@@ -7,12 +7,14 @@ import os
 import struct
 from collections import OrderedDict
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import nn
 
 from freezelint.probes.imports import after_import
+from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.failures import describe
 from freezelint.worker.stage import Stage, UnknownError
@@ -42,12 +44,14 @@ class _Saves:
                 file.write(ticket)
 
     def load(self, f: Any, *args: Any, **kwargs: Any) -> Any:
+        training = self._stage.training
+        was_unknown, training.has_unknown_checkpoint = training.has_unknown_checkpoint, True
         if doubt := doubt_of(f):
             raise UnknownError(doubt)
-        if hasattr(type(f), "read"):
-            return self._read(f, getattr(f, "name", None))
-        with open(f, "rb") as file:
-            return self._read(file, file.name)
+        with nullcontext(f) if hasattr(type(f), "read") else open(f, "rb") as file:
+            loaded = self._read(file, getattr(file, "name", None))
+        training.has_read_checkpoint, training.has_unknown_checkpoint = True, was_unknown
+        return loaded
 
     def _read(self, file: Any, path: Any) -> Any:
         start = file.read(len(_TICKET))
@@ -88,6 +92,13 @@ def install(stage: Stage) -> None:
     )
     torch.optim.Optimizer.load_state_dict = lambda self, state_dict: None
 
+    def load_state_dict(function: Any, state_dict: Any, strict: Any = True, *args: Any, **kwargs: Any) -> Any:
+        if not _is_known(state_dict):
+            stage.training.has_unknown_checkpoint = True
+        elif strict is False and is_model(model := getattr(function, "__self__", None)):
+            stage.recorder.observe(stage.training.loaded, model, state_dict, list(model.state_dict()))
+        return function(state_dict, strict)
+
     def patch_safetensors(module: Any) -> None:
         module.save_file = lambda tensors, filename, *args, **kwargs: saves.save(tensors, filename)
         module.save_model = lambda model, filename, *args, **kwargs: saves.save(model.state_dict(), filename)
@@ -100,6 +111,7 @@ def install(stage: Stage) -> None:
     def refuse_pickle(function: Any, *args: Any, **kwargs: Any) -> Any:
         return StandIn(Doubt(f"{stage.program.here()} loads a pickle, which a rehearsal never does"), False)
 
+    stage.replace_calls("torch.nn.modules.module.Module.load_state_dict", load_state_dict)
     after_import("safetensors.torch", patch_safetensors)
     after_import("torchvision.models._api", patch_torchvision)
     stage.replace_calls("torch.serialization.save", lambda function, *args, **kwargs: saves.save(*args, **kwargs))
@@ -114,9 +126,13 @@ def install(stage: Stage) -> None:
     )
 
 
+def _is_known(state: Any) -> bool:
+    return isinstance(state, Mapping) and not isinstance(state, UnknownWeights) and not any(map(doubt_of, state))
+
+
 def _compare_keys(self: Any, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
     """Loads no value, and reports keys as a real load would."""
-    if not isinstance(state_dict, Mapping) or isinstance(state_dict, UnknownWeights) or any(map(doubt_of, state_dict)):
+    if not _is_known(state_dict):
         return nn.modules.module._IncompatibleKeys([], [])
     own = self.state_dict()
     missing = [key for key in own if key not in state_dict]

@@ -34,6 +34,8 @@ def install(stage: Stage) -> None:
         self.device = torch.device("cpu")
         self.find_unused_parameters = bool(kwargs.get("find_unused_parameters"))
         stage.has_wrapped = True
+        if isinstance(self, nn.parallel.DistributedDataParallel):
+            stage.training.observer.wrapped(self, "DDP", stage.program.here(), freezing=self.find_unused_parameters)
 
     if distributed.is_available():
         c10d = distributed.distributed_c10d
@@ -70,6 +72,8 @@ def _patch_fsdp(stage: Stage, module: Any) -> None:
     def wrap(self: Any, module: Any, *args: Any, **kwargs: Any) -> None:
         nn.Module.__init__(self)
         self._fsdp_wrapped_module = module
+        keeps_parameters = bool(kwargs.get("use_orig_params"))
+        stage.training.observer.wrapped(self, "FSDP", stage.program.here(), keeps_parameters, keeps_parameters)
         doubt_model(self, Doubt(f"FSDP at {stage.program.here()} renames parameters according to its wrapping policy"))
 
     fsdp = module.FullyShardedDataParallel

@@ -8,6 +8,7 @@ import torch
 
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model, unwrapped
+from freezelint.state import STEP
 from freezelint.trace import Doubt
 from freezelint.worker.stage import Stage, as_given
 from freezelint.worker.standin import Size, StandIn, data, doubt_of
@@ -52,7 +53,7 @@ def _patch_module(module: Any) -> None:
     base = module.LightningModule
     # Before Lightning 1.3, `self.hparams = hparams` was the usual way.
     base.hparams = base.hparams.setter(lambda self, value: object.__setattr__(self, "_hparams", value))
-    base.log = base.log_dict = lambda *args, **kwargs: None
+    base.manual_backward = base.log = base.log_dict = lambda *args, **kwargs: None
 
 
 def _patch_trainer(stage: Stage, module: Any) -> None:
@@ -74,7 +75,7 @@ def _patch_trainer(stage: Stage, module: Any) -> None:
             model.trainer = self
             self.datamodule = kwargs.get("datamodule") or StandIn(stage.skipped("the data module"), False)
             run_fit_hooks(stage, model, self)
-        stage.training_begins()
+        stage.training_begins(model)
 
     trainer.__init__, trainer.fit = initialise_quietly, fit
     trainer.from_argparse_args = classmethod(lambda cls, args, **kwargs: cls(**kwargs))
@@ -104,7 +105,10 @@ def run_fit_hooks(stage: Stage, model: Any, trainer: Any = None) -> None:
         call(hook)
     if trainer is not None and stage.is_own_code(model.training_step):
         batch = StandIn(stage.skipped("the dataset"), False)
+        # What the step itself changes is toggling.
+        stage.training.history.loops.append(STEP)
         stage.invoke(model.training_step, (batch, 0, 0)[: model.training_step.__code__.co_argcount - 1], {})
+        stage.training.history.loops.pop()
 
 
 def _optimizers(configured: Any) -> Any:

@@ -1,11 +1,13 @@
 """torch: models are built but never run, there appears to be one GPU, and training begins at a backward."""
 
 import importlib
+import weakref
 from typing import Any
 
 import torch
 from torch import nn
 
+from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.doubts import DOUBT, LOOP, doubt_model, under_construction
 from freezelint.worker.stage import FORWARD, Stage, UnknownError
@@ -83,11 +85,13 @@ def _watch_construction(stage: Stage) -> None:
     def note_construction(self: Any, *args: Any, **kwargs: Any) -> None:
         initialise(self, *args, **kwargs)
         stage.models_built += 1
+        stage.training.built.append(weakref.ref(self))
         if guesses.open_loops:
             vars(self)[LOOP] = guesses.open_loops[-1]
 
     def set_attribute(self: Any, name: str, value: Any) -> None:
         if type(value) is not StandIn:
+            stage.recorder.observe(stage.training.assignments.note, self, name, value)
             return assign(self, name, value)
         replaces_part = name in vars(self).get("_modules", ())
         if may_be_model(value) or replaces_part:
@@ -100,6 +104,7 @@ def _watch_construction(stage: Stage) -> None:
     def add_module(self: Any, name: str, module: Any) -> None:
         if doubt := doubt_of(module) or doubt_of(name):
             doubt_model(self, doubt, whole=False)
+        stage.recorder.observe(stage.training.assignments.note, self, str(name), module)
         add(self, str(name), _Unknown(doubt) if type(module) is StandIn else module)
 
     nn.Module.__init__, nn.Module.__setattr__, nn.Module.add_module = note_construction, set_attribute, add_module
@@ -151,6 +156,7 @@ def _skip_forward_passes(stage: Stage) -> None:
         if is_traced or (under_construction() is not None and not any(map(doubt_of, args))):
             return model(*args, **kwargs)
         stage.steps += under_construction() is None
+        stage.training.called(model if is_model(model) else model.__self__)
         return StandIn(stage.skipped("the forward pass"), False)
 
     stage.replace_calls(f"{FORWARD} *.GenerationMixin.generate peft.*.generate", call)
@@ -161,12 +167,18 @@ def _watch_optimizers(stage: Stage) -> None:
     # These wrappers import the compiler, which takes a second and changes nothing here.
     for name in ("add_param_group", "zero_grad", "state_dict", "load_state_dict"):
         setattr(optimizer, name, getattr(getattr(optimizer, name), "__wrapped__", getattr(optimizer, name)))
-    add_group = optimizer.add_param_group
+    initialise, add_group = optimizer.__init__, optimizer.add_param_group
+
+    def note_optimizer(self: Any, params: Any, defaults: dict[str, Any]) -> None:
+        stage.training.optimizers.append((self, stage.program.here()))
+        groups = params if isinstance(params, torch.Tensor) else list(params)
+        # An empty list would raise, where FZ202 can say why it is empty.
+        initialise(self, groups if len(groups) else [{"params": []}], defaults)
 
     def add_param_group(self: Any, group: dict[str, Any]) -> None:
         decay = group.get("weight_decay", self.defaults.get("weight_decay", 0))
         stage.recorder.witness.trace.decays.append(float(decay) if isinstance(decay, int | float) else 1.0)
         add_group(self, group)
 
-    optimizer.add_param_group = add_param_group
+    optimizer.__init__, optimizer.add_param_group = note_optimizer, add_param_group
     optimizer.zero_grad = lambda self, *args, **kwargs: None

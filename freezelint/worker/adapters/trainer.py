@@ -95,7 +95,7 @@ def _get_peft_model(model: Any, config: Any) -> Any:
 def _begin(stage: Stage, model: Any, *args: Any, **kwargs: Any) -> Any:
     if is_model(model):
         model.train()
-    stage.training_begins()
+    stage.training_begins(model)
     return data(_RESULTS)
 
 
@@ -123,7 +123,7 @@ def _patch_trainer(stage: Stage, module: Any) -> None:
                     method: Any = getattr(callback, hook, None)
                     if stage.is_own_code(method) and not isinstance(callback, type):
                         method(self.args, self.state, self.control, model=self.model, optimizer=self.optimizer)
-        stage.training_begins()
+        stage.training_begins(self.model)
         return data(_RESULTS)
 
     base.__init__, base.train = initialise, train

@@ -202,8 +202,9 @@ def _imitate_loading(model: Any, version: str) -> None:
     model.eval()
     if int(version.partition(".")[0]) >= 5:
         # Loading replaces each parameter with a trainable one, whatever the constructor set.
-        for parameter in model.parameters():
-            if parameter.is_floating_point() and not parameter.requires_grad:
+        has_frozen = not all(parameter.requires_grad for parameter in model.parameters())
+        for parameter in model.parameters() if has_frozen else ():
+            if parameter.is_floating_point():
                 parameter.requires_grad = True
     quantization = getattr(model.config, "quantization_config", None)
     if isinstance(quantization, dict) and quantization.get("quant_method", "bitsandbytes") != "bitsandbytes":

@@ -1,0 +1,1 @@
+"""Applies the edits that diagnostics carry, after proving on a copy in memory that they help."""

@@ -1,0 +1,93 @@
+"""Chooses the fixes that survive a second check, and writes or shows them."""
+
+import difflib
+import os
+import stat
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from freezelint.errors import UsageError
+from freezelint.findings import Diagnostic, Edit, Findings
+from freezelint.fixes.rewrite import CannotFixError, rewritten
+from freezelint.source import UnreadableError, read_bytes, read_source
+from freezelint.store import write_atomically
+
+_MOST_SEPARATE_TRIES = 20
+Recheck = Callable[[dict[str, bytes]], Findings]
+"""Checks again with these contents in place of the files'."""
+
+
+@dataclass
+class Fixes:
+    before: dict[str, bytes] = field(default_factory=dict)
+    after: dict[str, bytes] = field(default_factory=dict)
+    count: int = 0
+    remaining: Findings | None = None
+
+    def diff(self, shown: Callable[[str], str]) -> str:
+        parts = []
+        for path, data in self.after.items():
+            old, new = (
+                read_source(path, content).text.splitlines(keepends=True) for content in (self.before[path], data)
+            )
+            lines = difflib.unified_diff(old, new, shown(path), shown(path))
+            parts += [line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines]
+        return "".join(parts)
+
+    def write(self) -> None:
+        for path, data in self.after.items():
+            try:
+                if read_bytes(path) != self.before[path]:
+                    raise UsageError(f"{path} changed while it was being checked, and was not fixed")
+                if not os.stat(path).st_mode & stat.S_IWUSR:
+                    raise UsageError(f"{path} is read-only, and was not fixed")
+                write_atomically(path, data, stat.S_IMODE(os.stat(path).st_mode))
+            except (OSError, UnreadableError) as error:
+                raise UsageError(f"{path} could not be written, and is unchanged: {error}") from error
+
+
+def fixable(findings: Findings, unsafe: bool) -> list[Diagnostic]:
+    return [found for found in findings.diagnostics if found.edits and (unsafe or found.is_fix_safe)]
+
+
+def find_fixes(findings: Findings, unsafe: bool, recheck: Recheck) -> Fixes:
+    candidates = fixable(findings, unsafe)
+    originals = {edit.location.path: read_bytes(edit.location.path) for found in candidates for edit in found.edits}
+    if not candidates:
+        return Fixes()
+    if together := _tried(findings, candidates, originals, recheck):
+        return together
+    accepted: list[Diagnostic] = []
+    best = Fixes()
+    for candidate in candidates[:_MOST_SEPARATE_TRIES] if len(candidates) > 1 else ():
+        if fixes := _tried(findings, [*accepted, candidate], originals, recheck):
+            accepted.append(candidate)
+            best = fixes
+    return best
+
+
+def _tried(findings: Findings, chosen: list[Diagnostic], originals: dict[str, bytes], recheck: Recheck) -> Fixes | None:
+    edits: dict[str, list[Edit]] = defaultdict(list)
+    for edit in dict.fromkeys(edit for found in chosen for edit in found.edits):
+        edits[edit.location.path].append(edit)
+    try:
+        after = {path: rewritten(path, originals[path], own) for path, own in edits.items()}
+    except CannotFixError:
+        return None
+    remaining = recheck(after)
+    expected = _tally(findings.diagnostics) - _tally(chosen)
+    # A corrected freeze may bring a warning to light, such as drifting statistics; it must not cause an error.
+    worse = {
+        key
+        for key in _tally(remaining.diagnostics) - expected
+        if key[2] == "error" or key[:2] in {(found.code, found.location.path) for found in chosen}
+    }
+    is_proved = not worse and not remaining.faults and remaining.summary["unverified"] <= findings.summary["unverified"]
+    return Fixes(originals, after, len(chosen), remaining) if is_proved else None
+
+
+def _tally(diagnostics: list[Diagnostic]) -> Counter[tuple[str, str, str]]:
+    return Counter(
+        (found.code, found.location.path, found.severity) for found in diagnostics if found.severity != "note"
+    )

@@ -1,0 +1,68 @@
+"""Writes many names and large counts briefly."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+_INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """`0..3,7,10,11`."""
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(
+        f"{low}..{high}" if high > low + 1 else f"{low},{high}" if high > low else str(low) for low, high in runs
+    )
+
+
+def fold(names: Iterable[str]) -> list[str]:
+    """`layers.0.mlp` and `layers.1.mlp` become `layers.{0,1}.mlp`. Inner indexes fold first; the order is kept."""
+    folded = list(dict.fromkeys(names))
+    deepest = max((len(_INDEX.findall(name)) for name in folded), default=0)
+    for depth in reversed(range(deepest)):
+        groups: dict[tuple[str, str | None], list[int]] = defaultdict(list)
+        for name in folded:
+            index = next(iter(list(_INDEX.finditer(name))[depth:]), None)
+            if index is None or index[0] != str(int(index[0])):
+                groups[name, None] = []
+            else:
+                groups[name[: index.start()], name[index.end() :]].append(int(index[0]))
+        folded = [
+            before
+            if after is None
+            else f"{before}{numbers[0] if len(numbers) == 1 else '{' + ranges(numbers) + '}'}{after}"
+            for (before, after), numbers in groups.items()
+        ]
+    return folded
+
+
+def unfold(name: str) -> list[str]:
+    """The inverse of `fold`, for one entry."""
+    found = re.search(r"(?<![^.])\{([\d.,]+)\}(?![^.])", name)
+    if found is None:
+        return [name]
+    bounds = [[int(bound) for bound in run.split("..")] for run in found[1].split(",")]
+    tails = unfold(name[found.end() :])
+    return [
+        f"{name[: found.start()]}{number}{tail}"
+        for run in bounds
+        for number in range(run[0], run[-1] + 1)
+        for tail in tails
+    ]
+
+
+def brief(count: int) -> str:
+    """`14.2M`."""
+    for size, unit in ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "K")):
+        if count >= size * 0.99995 and count >= 10**4:
+            return f"{count / size:.1f}{unit}"
+    return f"{count:,}"
+
+
+def amount(count: int) -> str:
+    return f"{brief(count)} parameter{'' if count == 1 else 's'}"

@@ -1,0 +1,113 @@
+"""Notes which line sets each parameter's `requires_grad` and each module's mode."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+
+from freezelint.locations import Location
+from freezelint.probes.program import Program
+from freezelint.probes.snapshot import Identities, is_model
+from freezelint.state import Change, State
+
+_FLAG = torch.Tensor.requires_grad
+_ABSENT = object()
+_PASS_THROUGH = ("torch.nn.", "freezelint.probes.", "freezelint.worker.calls", "freezelint.runtime.")
+
+
+class History:
+    def __init__(self, program: Program, state: State, identities: Identities) -> None:
+        self._program, self._state, self._identities = program, state, identities
+        self._known: dict[tuple[Any, ...], int] = {}
+        self._routes: dict[int, int] = {}
+        self._replaced: list[tuple[type, str, Any]] = []
+        self.changes: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        """For each tensor, its changes and the module through which each got to it."""
+        self.modes: dict[int, dict[bool, Location]] = defaultdict(dict)
+        self.loops: list[int] = []
+        self.on_tensor: Callable[[Any], None] = lambda tensor: None
+
+    def install(self) -> None:
+        set_mode, listed, attribute = nn.Module.train, nn.Module.named_parameters, nn.Module.__getattr__
+
+        def set_flag(parameter: Any, value: Any) -> None:
+            before = _FLAG.__get__(parameter)
+            _FLAG.__set__(parameter, value)
+            self._note(parameter, value, before)
+
+        def requires_grad_(parameter: Any, requires_grad: bool = True) -> Any:
+            before = _FLAG.__get__(parameter)
+            torch.Tensor.requires_grad_(parameter, requires_grad)
+            self._note(parameter, requires_grad, before)
+            return parameter
+
+        def train(module: Any, mode: bool = True) -> Any:
+            if "track_running_stats" in vars(module) and (place := self._program.here()):
+                self.modes[id(module)][mode] = place
+            return set_mode(module, mode)
+
+        def named_parameters(module: Any, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Any]]:
+            for name, parameter in listed(module, *args, **kwargs):
+                by_alias = kwargs.get("remove_duplicate") is False and not args and "prefix" not in kwargs
+                self._routes[id(parameter)] = id(module.get_submodule(name.rpartition(".")[0]) if by_alias else module)
+                yield name, parameter
+
+        def get_attribute(module: Any, name: str) -> Any:
+            value = attribute(module, name)
+            if name == "weight":
+                self._routes[id(value)] = id(module)
+            return value
+
+        self._replace(nn.Parameter, "requires_grad", property(_FLAG.__get__, set_flag))
+        self._replace(nn.Parameter, "requires_grad_", requires_grad_)
+        self._replace(nn.Module, "train", train)
+        self._replace(nn.Module, "named_parameters", named_parameters)
+        self._replace(nn.Module, "__getattr__", get_attribute)
+
+    def _replace(self, owner: type, name: str, value: Any) -> None:
+        self._replaced.append((owner, name, vars(owner).get(name, _ABSENT)))
+        setattr(owner, name, value)
+
+    def uninstall(self) -> None:
+        while self._replaced:
+            owner, name, original = self._replaced.pop()
+            delattr(owner, name) if original is _ABSENT else setattr(owner, name, original)
+
+    def _note(self, parameter: Any, value: bool, before: bool) -> None:
+        lines, via, in_constructor = self._callers()
+        if not lines:
+            return
+        key = (lines, value, via, len(self._state.starts), *self.loops[:-2])
+        if key not in self._known:
+            self._known[key] = len(self._state.changes)
+            stack = [Location.of_line(*line) for line in lines]
+            self._state.changes.append(Change(stack, value, via, in_constructor, loops=list(self.loops), phase=key[3]))
+        change, identity = self._state.changes[self._known[key]], self._identities.of(parameter)
+        self.on_tensor(parameter)
+        self.changes[identity].append((self._known[key], self._routes.get(id(parameter), 0)))
+        change.tensors.append(identity)
+        if before != value:
+            change.flipped.append(identity)
+
+    def _callers(self) -> tuple[tuple[tuple[str, int], ...], str, bool]:
+        """The project's lines on the stack, the library function that the innermost one called, and if it builds."""
+        lines: list[tuple[str, int]] = []
+        via, in_constructor = "", False
+        frame: FrameType | None = sys._getframe(2)
+        while frame:
+            code = frame.f_code
+            if code.co_filename in self._program.files:
+                lines.append((code.co_filename, frame.f_lineno))
+            elif (
+                not lines
+                and code.co_name[0] not in "<_"
+                and not frame.f_globals.get("__name__", "").startswith(_PASS_THROUGH)
+            ):
+                via = via if code.co_name in ("meet", "as_given", "invoke", "wrapper") else code.co_name
+            in_constructor |= code.co_name == "__init__" and is_model(frame.f_locals.get("self"))
+            frame = frame.f_back
+        return tuple(lines), via, in_constructor

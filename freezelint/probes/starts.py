@@ -1,0 +1,77 @@
+"""Takes the state of live models and optimizers as plain data."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from freezelint.locations import Location
+from freezelint.probes.history import History
+from freezelint.probes.snapshot import Identities, own_tensors, take_tree, walk
+from freezelint.state import Group, Model, Optimizer, Parameter, Statistics, Wrapper
+
+
+def outermost(models: Iterable[Any]) -> list[Any]:
+    """Those with parameters that are not part of another one."""
+    distinct = list({id(model): model for model in models}.values())
+    inner = {id(part) for model in distinct for name, part in walk(model) if name}
+    return [model for model in distinct if id(model) not in inner and next(model.parameters(), None) is not None]
+
+
+def updates_statistics(module: Any) -> bool:
+    state = vars(module)
+    keeps_them = state.get("track_running_stats") and state.get("_buffers", {}).get("running_mean") is not None
+    return bool(keeps_them and module.training and state.get("momentum") != 0)
+
+
+@dataclass
+class Observer:
+    identities: Identities
+    history: History | None = None
+    added: dict[int, tuple[Location, str]] = field(default_factory=dict)
+    """For each parameter that was put into a finished model: where, and by which library function."""
+    wrappers: dict[int, Wrapper] = field(default_factory=dict)
+    """By the `id` of the wrapping module."""
+
+    def wrapped(
+        self, wrapper: Any, kind: str, place: Location | None, freezing: bool = False, unfreezing: bool = False
+    ) -> None:
+        flags = [(self.identities.of(parameter), parameter.requires_grad) for parameter in wrapper.parameters()]
+        trainable, frozen = ([identity for identity, flag in flags if flag == wanted] for wanted in (True, False))
+        self.wrappers[id(wrapper)] = Wrapper(kind, place, trainable, frozen, freezing, unfreezing)
+
+    def model(self, model: Any) -> Model:
+        state = Model(take_tree(model, self.identities), {})
+        names = Counter(row.identity for row in state.tree.parameters)
+        for name, module in walk(model):
+            for _, kind, tensor in own_tensors(name, module):
+                if kind == "parameter":
+                    identity = self.identities.of(tensor)
+                    state.parameters[str(identity)] = self._parameter(tensor, identity, is_tied=names[identity] > 1)
+            if updates_statistics(module):
+                modes = self.history.modes.get(id(module), {}) if self.history else {}
+                state.updating.append(Statistics(name, modes.get(True), modes.get(False)))
+            if id(module) in self.wrappers:
+                state.wrappers.append(self.wrappers[id(module)])
+        return state
+
+    def _parameter(self, tensor: Any, identity: int, is_tied: bool) -> Parameter:
+        changes = self.history.changes.get(identity, []) if self.history else []
+        routes = [self.identities.get(route, -1) for _, route in changes] if is_tied else []
+        added_at, added_by = self.added.get(identity, (None, ""))
+        return Parameter(tensor.requires_grad, [change for change, _ in changes], routes, added_at, added_by)
+
+    def optimizer(self, optimizer: Any, place: Location | None, models: list[Model]) -> Optimizer:
+        known = {identity for model in models for identity in model.parameters}
+        groups, trains_others = [], False
+        for group in getattr(optimizer, "param_groups", ()):
+            identities = [self.identities.of(tensor) for tensor in group["params"]]
+            held = zip(identities, group["params"], strict=True)
+            trains_others |= any(tensor.requires_grad and str(identity) not in known for identity, tensor in held)
+            rate = group.get("initial_lr", group.get("lr"))
+            groups.append(Group(identities, _number(rate), _number(group.get("weight_decay"))))
+        return Optimizer(type(optimizer).__name__, place, groups, trains_others)
+
+
+def _number(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) else None

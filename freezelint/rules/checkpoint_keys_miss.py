@@ -1,0 +1,42 @@
+"""FZ107: `load_state_dict(strict=False)` that loads nothing."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from freezelint.findings import Diagnostic, counted, listed, quoted
+from freezelint.rules.moments import unless_doubted
+from freezelint.state import Load, State
+
+
+def check(state: State, condition: str) -> Iterator[Diagnostic]:
+    for load in state.loads:
+        message = (
+            f"load_state_dict loads none of the {counted(len(load.expected), 'tensor')} of {load.model}{condition}"
+        )
+        notes = ["strict=False hides it, so training starts from the weights that the model already has", _cause(load)]
+        yield unless_doubted(Diagnostic("FZ107", load.place, message, notes), load.doubt)
+
+
+def _best_prefix(longer: list[str], shorter: list[str]) -> tuple[str, int]:
+    wanted = set(shorter)
+    splits = (name.split(".") for name in longer)
+    prefixes = Counter(
+        ".".join(parts[:cut]) + "."
+        for parts in splits
+        for cut in range(1, len(parts))
+        if ".".join(parts[cut:]) in wanted
+    )
+    return prefixes.most_common(1)[0] if prefixes else ("", 0)
+
+
+def _cause(load: Load) -> str:
+    if not load.keys:
+        return "the state dict is empty"
+    (extra, fitting), (lacking, filled) = _best_prefix(load.keys, load.expected), _best_prefix(load.expected, load.keys)
+    if fitting and fitting >= filled:
+        return f"the keys start with {quoted(extra)}: without it, {counted(fitting, 'tensor')} would load"
+    if filled:
+        return f"the model's keys start with {quoted(lacking)}: with it, {counted(filled, 'tensor')} would load"
+    if inner := next((key for key in load.keys if "state_dict" in key or key in ("model", "module", "net")), None):
+        return f"this is the whole checkpoint: pass its [{quoted(inner)}] entry"
+    return f"the keys are {listed(load.keys, 2)}; the model has {listed(load.expected, 2)}"

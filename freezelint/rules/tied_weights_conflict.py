@@ -1,0 +1,55 @@
+"""FZ204: one tensor is told to train under one name and to stay frozen under another."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from freezelint.findings import Diagnostic
+from freezelint.names.folding import amount
+from freezelint.names.tree import lineage
+from freezelint.rules.moments import Moment, unless_doubted
+from freezelint.state import Model
+
+
+def check(moment: Moment) -> Iterator[Diagnostic]:
+    for model in moment.start.models:
+        names = defaultdict(list)
+        for row in model.tree.parameters:
+            names[row.identity].append(row.name)
+        for row in (row for row in model.rows if len(names[row.identity]) > 1):
+            steps = [
+                (change, _names_through(model, names[row.identity], route))
+                for change, route in zip(moment.history(model, row), model.of(row).routes, strict=True)
+            ]
+            if not steps or steps[-1][0].via or moment.is_toggling(steps[-1][0]):
+                continue
+            last, last_names = steps[-1]
+            # The instruction that stands for each other name is the latest one given through it.
+            others = (
+                next(((change, found) for change, found in reversed(steps) if name in found), None)
+                for name in names[row.identity]
+                if name not in last_names
+            )
+            for other, other_names in filter(None, others):
+                if (
+                    last_names
+                    and other.value != last.value
+                    and not other.via
+                    and other.phase == last.phase
+                    and not set(other_names) & set(last_names)
+                ):
+                    verbs = {True: "unfrozen", False: "frozen"}
+                    message = f"{last_names[0]} is {verbs[last.value]} here, and {other_names[0]} is {verbs[other.value]} at {other.place}, but they are one tensor{moment.condition}"
+                    notes = [
+                        f"the later line wins: both are {'trainable' if last.value else 'frozen'} ({amount(row.size)})",
+                        "untie them (tie_word_embeddings=False), or give both the same instruction",
+                    ]
+                    yield unless_doubted(
+                        Diagnostic("FZ204", last.place, message, notes, related=[*other.stack, *last.stack]),
+                        moment.start.doubt,
+                    )
+                    break
+
+
+def _names_through(model: Model, names: list[str], route: int) -> list[str]:
+    modules = {row.name for row in model.tree.modules if row.identity == route}
+    return [name for name in names if not modules.isdisjoint(lineage(name))]

@@ -1,0 +1,181 @@
+"""The state of models and optimizers when training begins, and the lines that led to it: plain data."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from freezelint.codec import stored
+from freezelint.locations import Location
+from freezelint.names.tree import TensorRow, Tree
+
+STEP = -1
+"""Among a change's loops: a framework's training step."""
+
+
+@stored
+@dataclass
+class Change:
+    """One line setting `requires_grad` to one value, on any number of tensors."""
+
+    stack: list[Location]
+    """The project's lines that led to it, innermost first."""
+    value: bool
+    via: str = ""
+    """The library function that did it on the project's behalf."""
+    in_constructor: bool = False
+    tensors: list[int] = field(default_factory=list)
+    flipped: list[int] = field(default_factory=list)
+    """The tensors whose flag was not already so."""
+    loops: list[int] = field(default_factory=list)
+    """The runs of loops around it."""
+    phase: int = 0
+    """How many times training had begun before it."""
+
+    @property
+    def place(self) -> Location:
+        return self.stack[0]
+
+
+@stored
+@dataclass
+class Parameter:
+    trainable: bool
+    changes: list[int] = field(default_factory=list)
+    """Oldest first."""
+    routes: list[int] = field(default_factory=list)
+    """For a tied tensor, the module through which each change got to it."""
+    added_at: Location | None = None
+    """For one that was put into a finished model."""
+    added_by: str = ""
+    is_guessed_size: bool = False
+
+
+@stored
+@dataclass
+class Statistics:
+    """A module that keeps running statistics and is in training mode."""
+
+    name: str
+    set_at: Location | None
+    was_in_eval_at: Location | None = None
+
+
+@stored
+@dataclass
+class Wrapper:
+    """DDP or FSDP around part of a model."""
+
+    kind: str
+    place: Location | None
+    trainable: list[int]
+    frozen: list[int]
+    tolerates_freezing: bool = False
+    tolerates_unfreezing: bool = False
+
+
+@stored
+@dataclass
+class Model:
+    tree: Tree
+    parameters: dict[str, Parameter]
+    """By identity, written as a decimal string."""
+    updating: list[Statistics] = field(default_factory=list)
+    wrappers: list[Wrapper] = field(default_factory=list)
+    doubt: str | None = None
+    """Why its parts are not certain."""
+
+    def of(self, row: TensorRow) -> Parameter:
+        return self.parameters[str(row.identity)]
+
+    @cached_property
+    def rows(self) -> list[TensorRow]:
+        """Each parameter once, under its first name."""
+        return [self.tree.tensor[name] for name in self.tree.names("parameters")]
+
+    @cached_property
+    def trainable(self) -> list[TensorRow]:
+        return [row for row in self.rows if self.of(row).trainable]
+
+
+@stored
+@dataclass
+class Group:
+    tensors: list[int]
+    learning_rate: float | None = None
+    weight_decay: float | None = None
+
+
+@stored
+@dataclass
+class Optimizer:
+    name: str
+    place: Location | None
+    groups: list[Group]
+    trains_other_tensors: bool = False
+    """It holds a trainable tensor that belongs to none of the models, such as a prompt or an image."""
+
+
+@stored
+@dataclass
+class Removal:
+    """Parameters that an assignment took out of a model."""
+
+    place: Location
+    name: str
+    tensors: list[int]
+    size: int
+
+
+@stored
+@dataclass
+class Start:
+    """Training begins. If it never does, the end of the script takes its place."""
+
+    place: Location | None
+    models: list[Model]
+    optimizers: list[Optimizer]
+    has_begun: bool = True
+    loop: int | None = None
+    """The run of the innermost loop around it: what changes inside that loop is toggling, not for good."""
+    doubt: str | None = None
+    """Why flags and modes are not certain."""
+    optimizer_doubt: str | None = None
+
+
+@stored
+@dataclass
+class Assignment:
+    """An attribute set on a module that may not do what it seems to."""
+
+    kind: str
+    """flag for `module.requires_grad = ...`, part for a new submodule, size for `fc.out_features = ...`."""
+    place: Location
+    owner: str
+    attribute: str
+    size: int
+    """The parameters concerned; for `size`, the real number of outputs."""
+    value: str = ""
+    head: str = ""
+    """For `part`, the layer that the model really ends in."""
+    doubt: str | None = None
+
+
+@stored
+@dataclass
+class Load:
+    """A `load_state_dict(strict=False)` that loaded nothing."""
+
+    place: Location
+    model: str
+    keys: list[str]
+    expected: list[str]
+    doubt: str | None = None
+
+
+@stored
+@dataclass
+class State:
+    changes: list[Change] = field(default_factory=list)
+    starts: list[Start] = field(default_factory=list)
+    removals: list[Removal] = field(default_factory=list)
+    assignments: list[Assignment] = field(default_factory=list)
+    loads: list[Load] = field(default_factory=list)
