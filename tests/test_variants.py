@@ -115,3 +115,19 @@ def test_a_pattern_for_a_part_that_another_option_builds_is_no_error(project):
         "rank_head": "unverified",
         "rank_haed": "dead",
     }
+
+
+def test_a_miss_behind_a_required_choice_is_settled_by_trying_the_choices(project):
+    report = project.check_script(
+        """
+        import argparse
+        from torch import nn
+
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--kind", required=True, choices=["full", "some"])
+        model = nn.ModuleDict({"encoder": nn.Linear(2, 2), "neck": nn.Linear(2, 2)})
+        if parser.parse_args().kind != "full":
+            chosen = [p for n, p in model.named_parameters() if n.startswith(("neck", "encodre"))]
+        """
+    )
+    assert report.verdicts == {"neck": "matched", "encodre": "dead"}

@@ -97,6 +97,8 @@ class Literals:
         labels: set[str] = set()
         for outer in self._file.ancestors(node):
             match outer:
+                case ast.Subscript() if node is outer.slice and isinstance(node, ast.Constant):
+                    return set()
                 case (
                     ast.Assign() | ast.AnnAssign() | ast.AugAssign() | ast.NamedExpr() | ast.For() | ast.comprehension()
                 ):

@@ -10,7 +10,7 @@ from freezelint.locations import Location
 from freezelint.project.documented import Documents
 from freezelint.rehearsal.plan import Planned, Planner
 from freezelint.rules.evidence import Run
-from freezelint.rules.trials import trials_of
+from freezelint.rules.trials import Trial, trials_of
 from freezelint.rules.verdicts import has_dead_pattern
 from freezelint.trace import Doubt, Lead, Variant, site_id
 
@@ -25,6 +25,7 @@ class Explorer:
         self._evidence = planner.evidence
         self._tried: set[str] = set()
         self._spent: dict[str, int] = {}
+        self._tried_patterns: dict[Run, list[Trial]] = {}
         self._has_dead: dict[Run, bool] = {}
 
     def explore(self) -> None:
@@ -52,7 +53,7 @@ class Explorer:
 
     def _next_variants(self) -> list[Planned]:
         """At most one run towards each open site, so that the budget is not spent on several ways to one."""
-        settled = self._evidence.settled()
+        settled = self._settled()
         plan: list[Planned] = []
         for run in self._evidence.runs:
             for lead in self._leads(run):
@@ -91,6 +92,21 @@ class Explorer:
                     plan.append(Planned(job, label, is_default=False))
         return plan
 
+    def _settled(self) -> set[str]:
+        """A site stays open while one of its patterns misses in a model that is in doubt, and no run is sure."""
+        trials = [trial for run in self._evidence.runs for trial in self._trials(run) if not trial.is_inner]
+        known = {(trial.location, trial.text) for trial in trials if trial.hits or not trial.doubt}
+        unsure = (trial.meeting.use for trial in trials if (trial.location, trial.text) not in known)
+        paths = [use for run in self._evidence.runs for use in run.trace.paths]
+        open_paths = {site_id(use.path, use.site) for use in paths if use.doubt}
+        open_paths -= {site_id(use.path, use.site) for use in paths if not use.doubt}
+        return self._evidence.settled() - {site_id(use.path, use.site) for use in unsure} - open_paths
+
+    def _trials(self, run: Run) -> list[Trial]:
+        if run not in self._tried_patterns:
+            self._tried_patterns[run] = trials_of(self._evidence, run)
+        return self._tried_patterns[run]
+
     def _leads(self, run: Run) -> list[Lead]:
         leads = sorted(run.trace.leads, key=lambda lead: lead.changes_model)
         job = self._planner.jobs[run]
@@ -98,7 +114,7 @@ class Explorer:
             return leads
         open_sites = [site_id(stall.path, stall.site) for stall in run.trace.stalls]
         open_sites += [site_id(path, site.key) for path in run.trace.files for site in self._evidence.scan(path).sites]
-        if self._evidence.settled().issuperset(open_sites) or job.script.endswith(".ipynb"):
+        if self._settled().issuperset(open_sites) or job.script.endswith(".ipynb"):
             return leads
         commands = self._documents.commands(job.script, job.root)[:_MOST_COMMANDS]
         labels = [f"the arguments at {Location.of_line(command.path, command.line)}" for command in commands]
@@ -117,7 +133,7 @@ class Explorer:
     def _needs_other_model(self, run: Run) -> bool:
         """A pattern that is dead here may be meant for another choice of model."""
         if run not in self._has_dead:
-            self._has_dead[run] = has_dead_pattern(trials_of(self._evidence, run)) or any(
+            self._has_dead[run] = has_dead_pattern(self._trials(run)) or any(
                 use.failed_step is not None and not use.handled and not run.is_default for use in run.trace.paths
             )
         return self._has_dead[run]

@@ -120,6 +120,9 @@ class Hint:
 
         dropped = [use for use in trace.uses if not is_kept(use)]
         trace.uses, trace.paths = list(filter(is_kept, trace.uses)), list(filter(is_kept, trace.paths))
+        for use in trace.uses:
+            if site_id(use.path, use.site) in self._replaced:
+                use.doubt = self._stage.doubts.of_model(self.model) if not self._stage.doubts.everything else None
         return dropped
 
     def _test(self, path: str, site: NameTest, patterns: list[Pattern]) -> None:

@@ -36,8 +36,9 @@ class Scout:
         self._stage, self._decisions = stage, decisions
         self._files = stage.program.files
         self._trace = stage.recorder.witness.trace
-        settled = {site_id(use.path, use.site) for use in self._trace.uses} | set(self._trace.dismissed)
-        settled |= {site_id(use.path, use.site) for use in self._trace.paths}
+        met: list[Any] = [*self._trace.uses, *self._trace.paths]
+        settled = {site_id(use.path, use.site) for use in met if not use.doubt} | set(self._trace.dismissed)
+        self._blocking = {each.doubt.detail for each in (*self._trace.stalls, *met) if each.doubt}
         enrolled = {
             site_id(path, site.key): (path, site) for path, site in stage.recorder.enrolled if isinstance(site, Site)
         }
@@ -51,7 +52,7 @@ class Scout:
         self._follow_other_lists()
         self._note_dormant_parts()
         for option in list(self._stage.options.known.values()):
-            is_blocking = any(stall.doubt.detail == option.doubt("").detail for stall in self._trace.stalls)
+            is_blocking = option.doubt("").detail in self._blocking
             is_unknown = bool(doubt_of(option.value)) and bool(self._open)
             if (
                 is_blocking

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from freezelint.trace import Doubt
-from freezelint.worker.stage import Stage
+from freezelint.worker.stage import Stage, as_given
 from freezelint.worker.standin import Size, StandIn, doubt_of, guesses
 
 _INERT = """subprocess.* posix.system nt.system os.popen posix.fork posix.kill posix.exec* os.exec* os.spawn*
@@ -29,6 +29,7 @@ def install(stage: Stage) -> None:
         stage.finish(Doubt(f"the script exits at {stage.program.here()}", "arguments"))
 
     stage.replace_calls(_INERT, leave_out)
+    stage.replace_calls("freezelint.worker.adapters.*.<lambda>", as_given)
     stage.replace_calls("time.sleep", sleep)
     stage.replace_calls("posix._exit nt._exit", exit_at_once)
     stage.replace_calls("builtins.print pprint.pprint", lambda *args, **kwargs: None)
