@@ -72,6 +72,11 @@ def matcher(dialect: str, pattern: str, options: Options | None = None) -> Match
         raise BadPatternError(str(error)) from error
 
 
+def is_character_set(text: str) -> bool:
+    """Whether a string is iterated on purpose, as "012" is for layers and "qkv" for projections."""
+    return len(text) < 2 or text.isdigit() or set(text) <= set("qkvo")
+
+
 def derive(name: str, steps: list[list[Any]]) -> Any:
     """Apply string operations to a name. None where one of them fails, as an index past the end does."""
     value: Any = name

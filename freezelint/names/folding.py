@@ -15,9 +15,17 @@ def ranges(numbers: Iterable[int]) -> str:
             runs[-1][1] = number
         else:
             runs.append([number, number])
-    return ",".join(
-        f"{low}..{high}" if high > low + 1 else f"{low},{high}" if high > low else str(low) for low, high in runs
-    )
+    return ",".join(_run(low, high) for low, high in runs)
+
+
+def _run(low: int, high: int) -> str:
+    if high == low:
+        return str(low)
+    return f"{low},{high}" if high == low + 1 else f"{low}..{high}"
+
+
+def _indexes(numbers: list[int]) -> str:
+    return str(numbers[0]) if len(numbers) == 1 else "{" + ranges(numbers) + "}"
 
 
 def fold(names: Iterable[str]) -> list[str]:
@@ -33,9 +41,7 @@ def fold(names: Iterable[str]) -> list[str]:
             else:
                 groups[name[: index.start()], name[index.end() :]].append(int(index[0]))
         folded = [
-            before
-            if after is None
-            else f"{before}{numbers[0] if len(numbers) == 1 else '{' + ranges(numbers) + '}'}{after}"
+            before if after is None else before + _indexes(numbers) + after
             for (before, after), numbers in groups.items()
         ]
     return folded

@@ -10,14 +10,14 @@ from freezelint.state import Load, State
 
 def check(state: State, condition: str) -> Iterator[Diagnostic]:
     for load in state.loads:
-        message = (
-            f"load_state_dict loads none of the {counted(len(load.expected), 'tensor')} of {load.model}{condition}"
-        )
+        tensors = counted(len(load.expected), "tensor")
+        message = f"load_state_dict loads none of the {tensors} of {load.model}{condition}"
         notes = ["strict=False hides it, so training starts from the weights that the model already has", _cause(load)]
         yield unless_doubted(Diagnostic("FZ107", load.place, message, notes), load.doubt)
 
 
 def _best_prefix(longer: list[str], shorter: list[str]) -> tuple[str, int]:
+    """The prefix whose removal turns most of the longer names into shorter ones, and how many."""
     wanted = set(shorter)
     splits = (name.split(".") for name in longer)
     prefixes = Counter(
@@ -32,7 +32,8 @@ def _best_prefix(longer: list[str], shorter: list[str]) -> tuple[str, int]:
 def _cause(load: Load) -> str:
     if not load.keys:
         return "the state dict is empty"
-    (extra, fitting), (lacking, filled) = _best_prefix(load.keys, load.expected), _best_prefix(load.expected, load.keys)
+    extra, fitting = _best_prefix(load.keys, load.expected)
+    lacking, filled = _best_prefix(load.expected, load.keys)
     if fitting and fitting >= filled:
         return f"the keys start with {quoted(extra)}: without it, {counted(fitting, 'tensor')} would load"
     if filled:

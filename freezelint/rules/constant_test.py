@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from freezelint.findings import Diagnostic, Edit, counted, quoted
+from freezelint.names.dialects import is_character_set
 from freezelint.rules.evidence import Evidence
 from freezelint.rules.trials import Trial
 
@@ -10,7 +11,7 @@ from freezelint.rules.trials import Trial
 def check(evidence: Evidence, trials: list[Trial]) -> Iterator[Diagnostic]:
     for trial in trials:
         meeting, text = trial.meeting, trial.meeting.use.options.get("bare_string", "")
-        if len(text) > 1 and (meeting.reads_characters or meeting.use.options.get("iterates_string")):
+        if not is_character_set(text) and (meeting.reads_characters or meeting.use.options.get("iterates_string")):
             hits = {name for char in text for name in meeting.try_hits(char)}
             message = f"{quoted(text)} is a string where a list of patterns is expected, so each character is a pattern"
             notes = [

@@ -29,10 +29,10 @@ def check(evidence: Evidence, trials: list[Trial]) -> Iterator[Diagnostic]:
         if argument == "exclude_modules":
             yield from _children_stay_targeted(trial)
         elif meeting.unit == "module" and (freezes or argument == "modules_to_save"):
-            if (trial.location, trial.text) not in has_effect and not getattr(meeting.site, "negated", False):
-                yield _diagnose(
-                    trial, f"matches only {listed(fold(trial.hits), 3)}, with no parameters", "nothing is changed by it"
-                )
+            is_empty = (trial.location, trial.text) not in has_effect
+            if is_empty and not getattr(meeting.site, "negated", False) and not _is_in_a_stem(trial):
+                problem = f"matches only {listed(fold(trial.hits), 3)}, with no parameters"
+                yield _diagnose(trial, problem, "nothing is changed by it")
             elif freezes:
                 yield from _own_parameters_left(trial)
     yield from _empty_paths(evidence)
@@ -49,6 +49,11 @@ def _holds_anything(trial: Trial) -> bool:
     return drops or any(not hits.isdisjoint(lineage(row.name)) for row in tree.tensors)
 
 
+def _is_in_a_stem(trial: Trial) -> bool:
+    """`name in ("conv1", "bn1", "relu")` lists the children up to some point, empty or not."""
+    return trial.meeting.view == "children" and any(map(_holds_anything, trial.meeting.siblings))
+
+
 def _diagnose(trial: Trial, problem: str, *notes: str) -> Diagnostic:
     meeting = trial.meeting
     message = f"{meeting.noun} {quoted(trial.text)} {problem}{meeting.run.condition}"
@@ -61,12 +66,10 @@ def _own_parameters_left(trial: Trial) -> Iterator[Diagnostic]:
     if stem == trial.text or not (parents := {parent_of(name) for name in trial.hits} - set(trial.hits)):
         return
     aimed_at = {name for name in parents if name == stem or (name and meeting.try_hits(stem, [name]))}
-    covered = {
-        row.identity for row in meeting.tree.parameters_under([name for each in meeting.siblings for name in each.hits])
-    }
-    if left := [
-        row for row in meeting.tree.parameters if parent_of(row.name) in aimed_at and row.identity not in covered
-    ]:
+    selected = [name for sibling in meeting.siblings for name in sibling.hits]
+    covered = {row.identity for row in meeting.tree.parameters_under(selected)}
+    left = [row for row in meeting.tree.parameters if parent_of(row.name) in aimed_at and row.identity not in covered]
+    if left:
         names, size = listed(fold(row.name for row in left)), amount(sum(row.size for row in left))
         diagnostic = _diagnose(
             trial,
@@ -82,8 +85,10 @@ def _children_stay_targeted(trial: Trial) -> Iterator[Diagnostic]:
     excluded = {name for sibling in trial.meeting.siblings for name in sibling.hits}
     targets = trial.meeting.use.options.get("targets", [])
     if still := [name for name in targets if name not in excluded and not set(trial.hits).isdisjoint(lineage(name))]:
-        regex = re.escape(trial.hits[0]) + r"\..*"
-        problem = f"names a parent, and {counted(len(still), 'target')} inside it still get adapters"
+        is_regex = trial.meeting.use.dialect.startswith("regex")
+        parent = f"({trial.text})" if is_regex else r"(.*\.)?" + re.escape(trial.text)
+        regex = parent + r"\..*"
+        problem = f"names a parent, and {counted(len(still), 'target')} inside it still get{'s' if len(still) == 1 else ''} adapters"
         diagnostic = _diagnose(
             trial,
             problem,
@@ -101,16 +106,14 @@ def _empty_paths(evidence: Evidence) -> Iterator[Diagnostic]:
     full = {(use.path, _list_start(evidence, use.path, site.span.line)) for use, site in found if use.tensors}
     for use, site in found:
         text = site.written[0].text
-        if (
-            ":" not in text
-            and not use.doubt
-            and (use.path, _list_start(evidence, use.path, site.span.line)) not in full
-        ):
+        is_beside_full = (use.path, _list_start(evidence, use.path, site.span.line)) in full
+        if ":" not in text and not use.doubt and not is_beside_full:
             message = f"{text} holds no parameters in {use.model}"
             yield Diagnostic("FZ106", Location(use.path, site.span), message, ["nothing is changed by this line"])
 
 
 def _list_start(evidence: Evidence, path: str, line: int) -> int:
-    while evidence.source(path).line(line - 1).partition("#")[0].rstrip().endswith((",", "[", "(")):
+    source = evidence.source(path)
+    while line > 1 and source.line(line - 1).partition("#")[0].rstrip().endswith((",", "[", "(")):
         line -= 1
     return line

@@ -17,12 +17,14 @@ def check(evidence: Evidence, state: State, condition: str) -> Iterator[Diagnost
         if found.kind != "flag":
             continue
         outcome = "stay frozen" if found.value == "True" else "keep training"
-        message = f"setting requires_grad on the module {found.owner} changes no parameter{condition}: {amount(found.size)} {outcome}"
-        diagnostic = Diagnostic(
-            "FZ201", found.place, message, [f"it only stores an attribute: call requires_grad_({found.value})"]
-        )
+        problem = f"setting requires_grad on the module {found.owner} changes no parameter{condition}"
+        note = f"it only stores an attribute: call requires_grad_({found.value})"
+        diagnostic = Diagnostic("FZ201", found.place, f"{problem}: {amount(found.size)} {outcome}", [note])
         line = found.place.span.line
-        if written := _ASSIGNMENT.search(evidence.source(found.place.path).line(line)):
+        text = evidence.source(found.place.path).line(line)
+        written = _ASSIGNMENT.search(text)
+        # In `a.requires_grad = b.requires_grad = False` a call cannot take the place of the assignment.
+        if written and text.count(".requires_grad", 0, written.start()) == 0:
             diagnostic.location = Location(found.place.path, Span(line, written.start() + 1, line, written.end() + 1))
             diagnostic.edits = [Edit(diagnostic.location, f"requires_grad_({written[1]})")]
         yield diagnostic

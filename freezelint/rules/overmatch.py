@@ -9,6 +9,11 @@ from freezelint.rules.evidence import Evidence
 from freezelint.rules.trials import Trial
 
 _LONG_NUMBER = re.compile(r"\d{2,}")
+_LAST_NUMBER_END = re.compile(r"(?<=[\d\]])(?=(\.?\*)?$)")
+_WHOLE_NAMES = ("equals", "dot-suffix", "within", "peft-layer-index")
+_BLOCK_LINES = 4
+"""How far below a test to look for what is done with the modules that pass it."""
+_GLOBS = ("glob", "wcmatch", "wcmatch-glob", "fnmatch")
 
 
 def check(evidence: Evidence, trials: list[Trial]) -> Iterator[Diagnostic]:
@@ -20,16 +25,15 @@ def check(evidence: Evidence, trials: list[Trial]) -> Iterator[Diagnostic]:
             and (trial.pattern.origin or trial.pattern.given)
         ):
             yield from _longer_numbers(trial)
-            yield from _root(trial)
+            yield from _root(evidence, trial)
 
 
 def _by_accident(trial: Trial, name: str) -> str | None:
     """The part of the name whose number matches only because of its first or last digits."""
 
     def matches(number: re.Match[str], text: str) -> bool:
-        return bool(
-            trial.meeting.try_hits(trial.alternative.pattern, [name[: number.start()] + text + name[number.end() :]])
-        )
+        changed = name[: number.start()] + text + name[number.end() :]
+        return bool(trial.meeting.try_hits(trial.alternative.pattern, [changed]))
 
     for number in _LONG_NUMBER.finditer(name):
         by_start, by_end = matches(number, number[0][:-1] + "x"), matches(number, "x" + number[0][1:])
@@ -39,71 +43,69 @@ def _by_accident(trial: Trial, name: str) -> str | None:
     return None
 
 
-def _longer_numbers(trial: Trial) -> Iterator[Diagnostic]:
-    meeting = trial.meeting
-    if (
-        not re.search(r"\d", trial.text)
-        or meeting.reads_characters
-        or meeting.use.dialect in ("equals", "dot-suffix", "within")
-    ):
-        return
+def _accidents(trial: Trial) -> dict[str, str]:
+    """Each name that is selected by accident, with its part up to the number."""
     # Whole layers are selected, so one name decides for all that share its part up to the number.
     verdicts: dict[str, str | None] = {}
-    extra = {}
+    accidents = {}
     for name in filter(_LONG_NUMBER.search, trial.hits):
-        key = name[: list(_LONG_NUMBER.finditer(name))[-1].end()]
-        if part := verdicts[key] if key in verdicts else verdicts.setdefault(key, _by_accident(trial, name)):
-            extra[name] = part
-    for sibling in meeting.siblings if extra else ():
-        for name in (
-            ()
-            if sibling is trial
-            else [name for name in sibling.hits if name in extra and not _by_accident(sibling, name)]
-        ):
-            del extra[name]
+        *_, last = _LONG_NUMBER.finditer(name)
+        layer = name[: last.end()]
+        if layer not in verdicts:
+            verdicts[layer] = _by_accident(trial, name)
+        if part := verdicts[layer]:
+            accidents[name] = part
+    return accidents
+
+
+def _longer_numbers(trial: Trial) -> Iterator[Diagnostic]:
+    meeting = trial.meeting
+    if not re.search(r"\d", trial.text) or meeting.reads_characters or meeting.use.dialect in _WHOLE_NAMES:
+        return
+    extra = _accidents(trial)
+    for sibling in meeting.siblings:
+        if sibling is not trial and not extra.keys().isdisjoint(sibling.hits):
+            asked_for = set(sibling.hits) - _accidents(sibling).keys()
+            extra = {name: part for name, part in extra.items() if name not in asked_for}
     if not extra:
         return
-    size = sum({row.identity: row.size for row in meeting.tree.parameters_under(list(extra))}.values())
-    message = f"{meeting.noun} {quoted(trial.text)} also selects {listed(fold(extra.values()))}{meeting.run.condition}: {amount(size)} more"
-    dot = r"\." if meeting.use.dialect.startswith("regex") else "."
-    closed = (
-        re.sub(r"(?<=[\d\]])(?=(\.?\*)?$)", lambda _: dot, trial.text, count=1)
-        if trial.text[-1] != "."
-        else dot + trial.text
-    )
-    is_exact = (
-        set(meeting.try_hits(trial.alternative.pattern.replace(trial.text, closed, 1)))
-        == set(trial.hits) - extra.keys()
-    )
-    diagnostic = Diagnostic(
-        "FZ104",
-        trial.location,
-        message,
-        ["a number also matches the longer numbers that hold it"],
-        related=[meeting.location],
-    )
-    if is_exact:
-        diagnostic.suggestions, diagnostic.edits = [closed], [Edit(trial.location, closed, trial.text)]
-        diagnostic.notes.append(f"write {quoted(closed)}")
+    diagnostic = _diagnose(trial, listed(fold(extra.values())), list(extra))
+    diagnostic.notes.append("a number also matches the longer numbers that hold it")
+    meant = set(trial.hits) - extra.keys()
+    for closed in _closed_spellings(trial) if meant else ():
+        if set(meeting.try_hits(trial.alternative.pattern.replace(trial.text, closed, 1))) == meant:
+            diagnostic.suggestions, diagnostic.edits = [closed], [Edit(trial.location, closed, trial.text)]
+            diagnostic.notes.append(f"write {quoted(closed)}")
+            break
     yield diagnostic
 
 
-def _root(trial: Trial) -> Iterator[Diagnostic]:
+def _closed_spellings(trial: Trial) -> list[str]:
+    """The pattern with a dot after its number, before it, or both."""
+    dot = r"\." if trial.meeting.use.dialect.startswith("regex") else "."
+    ended = _LAST_NUMBER_END.sub(lambda _: dot, trial.text, count=1)
+    return [ended, dot + trial.text, dot + ended]
+
+
+def _root(evidence: Evidence, trial: Trial) -> Iterator[Diagnostic]:
     meeting = trial.meeting
-    is_glob = meeting.use.dialect in ("glob", "wcmatch", "wcmatch-glob", "fnmatch")
     acts_on_children = meeting.purpose == "freeze" or meeting.argument is not None
-    if (
-        is_glob
-        and acts_on_children
-        and "" in trial.hits
-        and (spared := [name for name in meeting.names if name not in set(trial.hits)])
-    ):
-        size = sum(row.size for row in meeting.tree.parameters_under(spared))
-        message = f"{meeting.noun} {quoted(trial.text)} also selects the root, whose name is empty, and with it {listed(fold(spared), 3)}: {amount(size)} more"
-        yield Diagnostic(
-            "FZ104",
-            trial.location,
-            message,
-            ["name the parts that it is meant for instead"],
-            related=[meeting.location],
-        )
+    if meeting.use.dialect not in _GLOBS or not acts_on_children or "" not in trial.hits:
+        return
+    line = meeting.site.span.line
+    block = "".join(evidence.source(meeting.use.path).lines[line - 1 : line + _BLOCK_LINES])
+    if meeting.use.options.get("recursive") is False or re.search(r"recurse\s*=\s*False|parameters\(False", block):
+        return
+    hits = set(trial.hits)
+    if spared := [name for name in meeting.names if name not in hits]:
+        diagnostic = _diagnose(trial, f"the root, whose name is empty, and with it {listed(fold(spared), 3)}", spared)
+        diagnostic.notes.append("name the parts that it is meant for instead")
+        yield diagnostic
+
+
+def _diagnose(trial: Trial, what: str, names: list[str]) -> Diagnostic:
+    meeting = trial.meeting
+    sizes = {row.identity: row.size for row in meeting.tree.parameters_under(names)}
+    problem = f"{meeting.noun} {quoted(trial.text)} also selects {what}{meeting.run.condition}"
+    message = f"{problem}: {amount(sum(sizes.values()))} more"
+    return Diagnostic("FZ104", trial.location, message, [], related=[meeting.location])

@@ -7,18 +7,37 @@ import libcst as cst
 
 from freezelint.findings import quoted
 from freezelint.locations import Span
-from freezelint.scan.flow import NameFlow
-from freezelint.scan.iterators import exhausted_iterators
-from freezelint.scan.syntax import Node, Syntax, constant, dotted, last_name, targets_of
+from freezelint.names.dialects import is_character_set
+from freezelint.scan.iterators import exhausted_iterators, is_stored
+from freezelint.scan.syntax import Node, Syntax, constant, dotted, last_name
+from freezelint.scan.triggers import uses_torch
 from freezelint.sites import Flaw, NameTest
 
-_MISSPELT_FLAG = re.compile(
-    r"(require|required|requiers|requries|reqires|requres|requiress|requires)_?(grad|grads|gard|gradient|grad_)"
+_MISSPELT_FLAG = re.compile(r"(requires?s?|required|requiers|requries|reqires|requres)_?(grads?|gard|gradients?)_?")
+_PARAMETER = re.compile(r"param|weight|bias|^[pw]$")
+_SETTINGS = re.compile(r"args|cfg|config|opts?$")
+_GIVES_MODULE = re.compile(
+    r"torch\.nn\.(?!Parameter|Buffer|Uninit)[A-Z]\w+|torchvision\.models\..+|timm\.create_model"
+    r"|(?!torch\.|.*Peft).*\.from_pretrained|.*\.(children|modules)"
 )
+_FLAG_WRITE = re.compile(r"\.requires_grad(?:_\(|\s*=(?!=))")
+_FREEZING_CALL = re.compile(r"^(?!\s*def ).*(?:freez|peft)\w*\(", re.MULTILINE)
 
 
-def find_flaws(syntax: Syntax, flow: NameFlow, tests: list[NameTest]) -> list[Flaw]:
-    return [*_constant_tests(syntax, tests), *exhausted_iterators(syntax), *_no_op_freezes(syntax, flow)]
+def find_flaws(syntax: Syntax, tests: list[NameTest]) -> list[Flaw]:
+    return [
+        *_constant_tests(syntax, tests),
+        *_bare_strings(syntax, tests),
+        *exhausted_iterators(syntax),
+        *_misspelt_flags(syntax),
+        *_flags_on_modules(syntax),
+        *_flags_on_copies(syntax),
+        *_compared_flags(syntax),
+    ]
+
+
+def _fixable(code: str, span: Span, message: str, fixed: str) -> Flaw:
+    return Flaw(code, span, message, [f"write {fixed}"], fixed)
 
 
 def _operands(node: Node, operator: type) -> list[Node]:
@@ -33,186 +52,212 @@ def _is_text(node: Node) -> bool:
 
 def _constant_tests(syntax: Syntax, tests: list[NameTest]) -> Iterator[Flaw]:
     by_span = {test.span: test for test in tests}
-    by_pattern = {test.pattern: test for test in tests}
+    patterns = {test.pattern for test in tests}
     for node in syntax.all(cst.BooleanOperation) if tests else ():
         outer = syntax.parent[node]
         if isinstance(outer, cst.BooleanOperation) and type(outer.operator) is type(node.operator):
             continue
         operands = _operands(node, type(node.operator))
-        texts = [operand for operand in operands if _is_text(operand)]
-        word = "or" if isinstance(node.operator, cst.Or) else "and"
-        if len(texts) == len(operands) and syntax.span(node) in by_pattern:
-            kept = constant(texts[0 if word == "or" else -1])
-            yield Flaw(
-                "FZ105",
-                syntax.span(node),
-                f"this is just {quoted(kept)}: the other patterns are never tested",
-                ["test the name against each pattern"],
-            )
-        elif (
-            texts
-            and not isinstance(outer, cst.Assign | cst.Arg)
-            and (
-                test := next((by_span[span] for operand in operands if (span := syntax.span(operand)) in by_span), None)
-            )
-        ):
-            for text in texts:
-                outcome = "the test passes for every name" if word == "or" else "it is never tested against the name"
-                source = syntax.source
-                spelt = source.segment(
-                    Span(test.span.line, test.span.column, test.pattern.line, test.pattern.column)
-                ) + syntax.text(text)
-                spelt += source.segment(
-                    Span(test.pattern.end_line, test.pattern.end_column, test.span.end_line, test.span.end_column)
-                )
-                yield Flaw(
-                    "FZ105",
-                    syntax.span(text),
-                    f"{quoted(constant(text))} on its own is always true, so {outcome}",
-                    [f"write {spelt}"],
-                    spelt,
-                )
+        is_or = isinstance(node.operator, cst.Or)
+        if all(map(_is_text, operands)) and syntax.span(node) in patterns:
+            kept = constant(operands[0 if is_or else -1])
+            message = f"this is just {quoted(kept)}: the other patterns are never tested"
+            yield Flaw("FZ105", syntax.span(node), message, ["test the name against each pattern"])
+            continue
+        spans = [syntax.span(each.expression if isinstance(each, cst.UnaryOperation) else each) for each in operands]
+        if test := next((by_span[span] for span in spans if span in by_span), None):
+            # Outside a condition, a last string is the value: `"bias" in name and "no_decay"`.
+            for text in filter(_is_text, operands if _is_condition(syntax, node) else operands[:-1]):
+                yield _lone_string(syntax, node, text, test)
+
+
+def _is_condition(syntax: Syntax, node: Node) -> bool:
+    outer = syntax.parent[node]
+    if isinstance(outer, cst.BooleanOperation):
+        return _is_condition(syntax, outer)
+    if isinstance(outer, cst.GeneratorExp | cst.ListComp | cst.Lambda):
+        call = syntax.parent[syntax.parent[outer]]
+        return isinstance(call, cst.Call) and last_name(call.func) in ("any", "all", "filter")
+    return isinstance(outer, cst.UnaryOperation) or getattr(outer, "test", None) is node
+
+
+def _lone_string(syntax: Syntax, operation: cst.BooleanOperation, text: Node, test: NameTest) -> Flaw:
+    is_or = isinstance(operation.operator, cst.Or)
+    outcome = "the test passes for every name" if is_or else "it is never tested against the name"
+    message = f"{quoted(constant(text))} on its own is always true, so {outcome}"
+    whole, pattern = test.span, test.pattern
+    before = syntax.source.segment(Span(whole.line, whole.column, pattern.line, pattern.column))
+    after = syntax.source.segment(Span(pattern.end_line, pattern.end_column, whole.end_line, whole.end_column))
+    # Spelt out, `name != "a" or "b"` would still always pass: the `or` is wrong as well.
+    is_negated = re.search(r"\bnot\b|!=", syntax.text(operation))
+    if is_negated and (is_or or not re.search(r"\bnot\b|!=", before + after)):
+        return Flaw("FZ105", syntax.span(text), message, ["test the name against each pattern"])
+    return _fixable("FZ105", syntax.span(text), message, before + syntax.text(text) + after)
+
+
+def _bare_strings(syntax: Syntax, tests: list[NameTest]) -> Iterator[Flaw]:
     for test in tests:
-        text = test.written[0] if test.pool and len(test.written) == 1 and test.dialect != "member" else None
-        if text and len(text.text) > 1 and _is_bare_string(syntax, test, text.span):
-            written = syntax.source.segment(text.span)
-            message = (
-                f"{quoted(text.text)} is a string where a list of patterns is expected, so each character is a pattern"
-            )
-            yield Flaw("FZ105", text.span, message, [f"write [{written}]"], f"[{written}]")
+        if not test.pool or len(test.written) != 1 or test.dialect == "member":
+            continue
+        text, span = test.written[0].text, test.written[0].span
+        if not is_character_set(text) and _is_bare_string(syntax, test, span):
+            message = f"{quoted(text)} is a string where a list of patterns is expected, so each character is a pattern"
+            yield _fixable("FZ105", span, message, f"[{syntax.source.segment(span)}]")
 
 
 def _is_bare_string(syntax: Syntax, test: NameTest, span: Span) -> bool:
-    for node in syntax.all(cst.SimpleString):
-        if syntax.span(node) == span:
-            return isinstance(syntax.parent[node], cst.Assign | cst.AnnAssign) or span == test.pool
-    return False
+    literal = next((node for node in syntax.all(cst.SimpleString) if syntax.span(node) == span), None)
+    if literal is None or span == test.pool:
+        return literal is not None
+    assign = syntax.parent[literal]
+    if not isinstance(assign, cst.Assign | cst.AnnAssign):
+        return False
+    variable = last_name(assign.targets[0].target if isinstance(assign, cst.Assign) else assign.target)
+    return not re.search(rf"(?:global|nonlocal) .*\b{variable}\b", syntax.source.text)
 
 
-def _no_op_freezes(syntax: Syntax, flow: NameFlow) -> Iterator[Flaw]:
+def _attribute_assignments(syntax: Syntax) -> Iterator[tuple[cst.Assign, cst.Attribute]]:
     for assign in syntax.all(cst.Assign):
-        target = targets_of(assign)[0]
-        if not isinstance(target, cst.Attribute) or dotted(target.value) in ("self", "cls", "ctx"):
+        target = assign.targets[0].target
+        if isinstance(target, cst.Attribute) and dotted(target.value) not in ("self", "cls", "ctx"):
+            yield assign, target
+
+
+def _as_call(syntax: Syntax, assign: cst.Assign, target: cst.Attribute, message: str) -> Flaw:
+    start, end = syntax.span(target.attr), syntax.span(assign)
+    span = Span(start.line, start.column, end.end_line, end.end_column)
+    call = f"requires_grad_({syntax.text(assign.value)})"
+    return Flaw("FZ201", span, message, [f"write {call}"], call if len(assign.targets) == 1 else None)
+
+
+def _misspelt_flags(syntax: Syntax) -> Iterator[Flaw]:
+    for assign, target in _attribute_assignments(syntax):
+        name = target.attr.value
+        if name == "requires_grad" or not _MISSPELT_FLAG.fullmatch(name):
             continue
-        name, value = (
-            target.attr.value,
-            syntax.text(assign.value) if "grad" in target.attr.value or "gard" in target.attr.value else "",
-        )
-        start, end = syntax.span(target.attr), syntax.span(assign)
-        span = Span(start.line, start.column, end.end_line, end.end_column)
-        if name == "requires_grad":
-            yield from _on_a_copy(syntax, flow, target.value, assign)
-            if value == "False" and _is_surely_a_module(syntax, target.value):
-                message = "setting requires_grad on a module changes no parameter"
-                yield Flaw(
-                    "FZ201",
-                    span,
-                    message,
-                    ["it only stores an attribute: call requires_grad_(False)"],
-                    "requires_grad_(False)",
-                )
-        elif _MISSPELT_FLAG.fullmatch(name) and _is_never_read(syntax, name):
-            what = (
-                "replaces the method instead of calling it"
-                if name == "requires_grad_"
-                else "is not requires_grad: it only stores a new attribute"
-            )
-            fixed = f"requires_grad_({value})"
-            if not re.search(r"args|cfg|config|opts?$", dotted(target.value) or "") and not isinstance(
-                assign.value, cst.Lambda | cst.Attribute | cst.Call
-            ):
-                yield Flaw("FZ201", span, f"{name} {what}, so nothing changes", [f"write {fixed}"], fixed)
+        if not _is_loop_parameter(syntax, target.value):
+            # A function may be a deliberate patch, and settings may be spelt any way.
+            is_flag = isinstance(constant(assign.value), int)
+            if not is_flag or _SETTINGS.search(dotted(target.value) or "") or not uses_torch(syntax.source.text):
+                continue
+        if name == "requires_grad_":
+            message = f"{name} replaces the method instead of calling it, so nothing changes"
+            yield _as_call(syntax, assign, target, message)
+        elif not re.search(rf"""\.{name}\b(?!\s*=[^=])|self\.{name}\b|["']{name}["']""", syntax.source.text):
+            message = f"{name} is not requires_grad: it only stores a new attribute, so nothing changes"
+            yield _as_call(syntax, assign, target, message)
+
+
+def _is_loop_parameter(syntax: Syntax, node: Node) -> bool:
+    source = _source_of(syntax, node)
+    return isinstance(source, cst.Call) and last_name(source.func) in ("parameters", "named_parameters")
+
+
+def _source_of(syntax: Syntax, node: Node) -> Node | None:
+    """The one value that a variable or `self.x` is given, or what its loop runs over."""
+    if isinstance(node, cst.Attribute):
+        name = dotted(node)
+        scope = syntax.function_of(node)
+        given = [
+            assign.value
+            for assign in syntax.all(cst.Assign)
+            if name and dotted(assign.targets[0].target) == name and syntax.function_of(assign) is scope
+        ]
+        return given[0] if len(given) == 1 else None
+    if not isinstance(node, cst.Name):
+        return None
+    match syntax.bindings(node):
+        case [cst.For() as loop]:
+            is_rebound = any(is_stored(syntax, each) for each in _mentions(syntax, loop.body, node.value))
+            return None if is_rebound else loop.iter
+        case [cst.Assign() as assign]:
+            return assign.value
+    return None
+
+
+def _mentions(syntax: Syntax, block: Node, name: str) -> list[Node]:
+    return [node for node in syntax.descendants(block) if isinstance(node, cst.Name) and node.value == name]
+
+
+def _flags_on_modules(syntax: Syntax) -> Iterator[Flaw]:
+    flags = [
+        (assign, target)
+        for assign, target in _attribute_assignments(syntax)
+        if target.attr.value == "requires_grad" and constant(assign.value) is False and _is_module(syntax, target.value)
+    ]
+    text = syntax.source.text
+    # Where the file also freezes properly, only a run can tell whether anything is left to freeze.
+    if not flags or len(_FLAG_WRITE.findall(text)) > len(flags) or _FREEZING_CALL.search(text):
+        return
+    for assign, target in flags:
+        if not re.search(rf"\b{re.escape(syntax.text(target))}\b(?!\s*=[^=])", text):
+            yield _as_call(syntax, assign, target, "setting requires_grad on a module changes no parameter")
+
+
+def _is_module(syntax: Syntax, node: Node) -> bool:
+    source = _source_of(syntax, node)
+    return isinstance(source, cst.Call) and bool(_GIVES_MODULE.fullmatch(syntax.qualified(source.func)))
+
+
+def _flag_writes(syntax: Syntax) -> Iterator[tuple[Node, Node, bool]]:
+    """Each statement that does nothing but set the flag, its tensor, and whether it plainly freezes."""
+    for assign, target in _attribute_assignments(syntax):
+        if target.attr.value == "requires_grad":
+            yield assign, target.value, constant(assign.value) is False
     for statement in syntax.all(cst.Expr):
-        found = statement.value
-        if (
-            isinstance(found, cst.Call)
-            and isinstance(found.func, cst.Attribute)
-            and found.func.attr.value == "requires_grad_"
-        ):
-            yield from _on_a_copy(syntax, flow, found.func.value, found)
-        elif (
-            isinstance(found, cst.Comparison)
-            and last_name(found.left) == "requires_grad"
-            and isinstance(found.comparisons[0].operator, cst.Equal)
-        ):
-            fixed = f"{syntax.text(found.left)} = {syntax.text(found.comparisons[0].comparator)}"
-            yield Flaw(
-                "FZ201",
-                syntax.span(found),
-                "this compares requires_grad instead of setting it",
-                [f"write {fixed}"],
-                fixed,
-            )
+        match statement.value:
+            case cst.Call(func=cst.Attribute(value=tensor, attr=cst.Name(value="requires_grad_")), args=args):
+                yield statement.value, tensor, bool(args) and constant(args[0].value) is False
 
 
-def _is_never_read(syntax: Syntax, name: str) -> bool:
-    reads = (
-        node
-        for node in syntax.all(cst.Attribute)
-        if node.attr.value == name and not isinstance(syntax.parent[node], cst.AssignTarget)
-    )
-    return name == "requires_grad_" or not any(reads)
+def _flags_on_copies(syntax: Syntax) -> Iterator[Flaw]:
+    for statement, tensor, freezes in _flag_writes(syntax):
+        match tensor:
+            case cst.Attribute(value=original, attr=cst.Name(value="data")):
+                cause = ".data is a new tensor"
+            case cst.Call(func=cst.Attribute(value=original, attr=cst.Name(value="detach"))):
+                cause = "detach() gives a new tensor"
+            case _:
+                if _is_state_value(syntax, tensor, freezes):
+                    message = "state_dict() gives detached copies, so the parameter keeps its requires_grad"
+                    yield Flaw("FZ201", syntax.span(statement), message, ["set it on what named_parameters() gives"])
+                continue
+        if _PARAMETER.search(last_name(original)) or _is_loop_parameter(syntax, original):
+            fixed = syntax.text(statement).replace(syntax.text(tensor), syntax.text(original), 1)
+            message = f"{cause}, so the parameter keeps its requires_grad"
+            yield _fixable("FZ201", syntax.span(statement), message, fixed)
 
 
-def _on_a_copy(syntax: Syntax, flow: NameFlow, tensor: Node, statement: Node) -> Iterator[Flaw]:
-    is_detached = isinstance(tensor, cst.Call) and last_name(tensor.func) == "detach"
-    if (
-        isinstance(tensor, cst.Attribute)
-        and tensor.attr.value == "data"
-        and dotted(tensor.value) not in ("self", "batch")
-    ):
-        inner = tensor.value
-        if re.search(r"param|weight|bias|^p$|^w$", last_name(inner)):
-            fixed = syntax.text(statement).replace(syntax.text(tensor), syntax.text(inner), 1)
-            yield Flaw(
-                "FZ201",
-                syntax.span(statement),
-                ".data is a new tensor, so the parameter keeps its requires_grad",
-                [f"write {fixed}"],
-                fixed,
-            )
-    elif is_detached or (_is_state_value(syntax, flow, tensor) and "False" in syntax.text(statement)):
-        what = "detach() gives a new tensor" if is_detached else "state_dict() gives detached copies"
-        yield Flaw(
-            "FZ201",
-            syntax.span(statement),
-            f"{what}, so the parameter keeps its requires_grad",
-            ["set it on what named_parameters() gives"],
-        )
-
-
-def _is_state_value(syntax: Syntax, flow: NameFlow, tensor: Node) -> bool:
-    def is_state(node: Node) -> bool:
-        sources = flow.of[node].sources if node in flow.of else ()
-        calls = [syntax.parent[source] for source in sources if last_name(source) == "state_dict"]
-        return (
-            bool(calls) and len(calls) == len(sources) and not any("keep_vars" in syntax.text(call) for call in calls)
-        )
-
+def _is_state_value(syntax: Syntax, tensor: Node, freezes: bool) -> bool:
+    """A copy that is kept may be given gradients on purpose, as in meta-learning, so only a freeze counts there."""
+    state: Node | None = None
+    is_kept = False
     if isinstance(tensor, cst.Subscript):
-        return is_state(tensor.value)
-    for binding in syntax.bindings(tensor) if isinstance(tensor, cst.Name) else ():
-        if (
-            isinstance(binding, cst.For)
-            and isinstance(binding.iter, cst.Call)
-            and isinstance(binding.iter.func, cst.Attribute)
-        ):
-            return binding.iter.func.attr.value in ("items", "values") and is_state(binding.iter.func.value)
-    return False
+        state = tensor.value
+    elif isinstance(tensor, cst.Name):
+        match _source_of(syntax, tensor):
+            case cst.Call(func=cst.Attribute(value=table, attr=cst.Name(value="items" | "values"))):
+                state = table
+                uses = _mentions(syntax, syntax.bindings(tensor)[0], tensor.value)
+                is_kept = any(
+                    not is_stored(syntax, use) and not isinstance(syntax.parent[use], cst.Attribute) for use in uses
+                )
+    if isinstance(state, cst.Name):
+        is_edited = re.search(rf"\b{state.value}(?:\[[^\]\n]+\]\s*=[^=]|\.update\()", syntax.source.text)
+        state, is_kept = None if is_edited else _source_of(syntax, state), True
+    is_state = isinstance(state, cst.Call) and last_name(state.func) == "state_dict" and not state.args
+    return is_state and (freezes or not is_kept)
 
 
-def _is_surely_a_module(syntax: Syntax, node: Node) -> bool:
-    """Unless the same function also freezes parameters properly, which only a run can weigh."""
-    bindings = syntax.bindings(node) if isinstance(node, cst.Name) else []
-    sources = [getattr(binding, "iter", None) or getattr(binding, "value", None) for binding in bindings]
-    builds = re.compile(
-        r"torch\.nn\.(?!Parameter|Buffer|Uninit)[A-Z]\w+|torchvision\.models\..+|timm\.create_model|.*\.from_pretrained|.*\.(children|modules)"
-    )
-    is_module = (
-        len(sources) == 1 and isinstance(sources[0], cst.Call) and builds.fullmatch(syntax.qualified(sources[0].func))
-    )
-    scope = syntax.function_of(node)
-    return (
-        bool(is_module)
-        and len(re.findall(r"\.requires_grad", syntax.text(scope) if scope else syntax.source.text)) == 1
-    )
+def _compared_flags(syntax: Syntax) -> Iterator[Flaw]:
+    for statement in syntax.all(cst.Expr):
+        match statement.value:
+            case cst.Comparison(
+                left=cst.Attribute(attr=cst.Name(value="requires_grad")) as flag,
+                comparisons=[cst.ComparisonTarget(operator=cst.Equal(), comparator=value)],
+            ):
+                # At the top level of a notebook, a comparison is there to be displayed.
+                if not isinstance(syntax.parent[syntax.parent[statement]], cst.Module):
+                    fixed = f"{syntax.text(flag)} = {syntax.text(value)}"
+                    message = "this compares requires_grad instead of setting it"
+                    yield _fixable("FZ201", syntax.span(statement.value), message, fixed)

@@ -57,4 +57,4 @@ def _find(syntax: Syntax) -> FileScan:
     flow = NameFlow(syntax)
     tests, sources = find_name_tests(syntax, flow)
     sites: list[Site] = [*tests, *find_paths(syntax), *find_calls(syntax, flow)]
-    return FileScan(sorted(sites, key=lambda site: site.span), sources, flaws=find_flaws(syntax, flow, tests))
+    return FileScan(sorted(sites, key=lambda site: site.span), sources, flaws=find_flaws(syntax, tests))

@@ -17,15 +17,34 @@ NAME_TRIGGER = (
 )
 FREEZE_HELPER = r"(?:_?(?:un)?freeze|_?set_(?:\w+_)?(?:requires_grad|trainable)|requires_grad|toggle_grad)\w*"
 _KEPT_ITERATOR = (
-    r"\w *= *(?:(?:filter|chain|map|itertools\.chain)?\([^\n]*|[\w.\[\]]+)\.(?:parameters|modules|children|buffers)\(\)"
+    r"\w *= *(?:(?:filter|chain|map|itertools\.chain)?\((?:[^\n]{0,240}|[^=]{0,120})|[\w.\[\]]{1,120})"
+    r"\.(?:parameters|modules|children|buffers)\(\)"
 )
-_CHANGES_TRAINING = re.compile(
-    r"\.\s*requires_grad(?:_\s*\(|\s*=(?!=))|load_state_dict\((?:[^\n]*,\s*False\b|[^=]*(?:=[^=]*)?strict\s*=(?!\s*True))|get_peft_model\(|Peft\w*\.from_pretrained"
-    r"|\.out_(?:features|channels)\s*=(?!=)(?<!self\.out_features =)(?<!self\.out_channels =)|\b(?:un)?freeze\w*\("
-    r"|^[ \t]*(?!self\.\w+\s*=)[\w.\[\]-]+(?:\.\w+|\])\s*=\s*(?:torch\.)?(?:nn\.)?(?:Linear|Sequential|Conv\dd|\w*(?:Head|Classifier|Predictor))\("
-    r"|(?:optim\.\w+|Adam\w*|SGD)\(\s*(?:params=)?(?!self\.\w+\.param)\w+(?:\.\w+|\[[^\]]+\])+\.parameters\(",
-    re.MULTILINE,
-)
+_TORCH = re.compile(r"torch|transformers|lightning|timm|diffusers|requires_grad")
+# Each expression starts at a literal or at the start of a line, and repeats little, so that a search takes linear time.
+_SURE_CHANGES = [
+    re.compile(expression, re.MULTILINE)
+    for expression in (
+        r"""requires_grad(?:(?<=\.requires_grad)\s{0,80}=(?!=)|_\s{0,80}\(|["']\s{0,80},)""",
+        r"freez\w{0,80}(?:\s{0,80}\(| as )",
+        r"peft(?:\b|_model)(?<!\wpeft)|Peft\w{0,80}\.from_pretrained",
+        r"\.(?<!self\.)(?:(?:add|load|set)_adapter|(?:add|register|set)_(?:sub)?module|register_parameter)\(",
+        r"\.(?:reset_classifier|resize_token_embeddings|set_(?:in|out)put_embeddings|add_param_group)\(",
+        r"\.out_(?:features|channels)(?<!self\.out_features)(?<!self\.out_channels)\s{0,80}=(?!=)",
+        r"setattr\(\s{0,80}[\w.]{0,80}(?:model|net)",
+    )
+]
+_LOAD = re.compile(r"load_state_dict\s{0,80}\(")
+_STRICT_OPTIONS = re.compile(r"(?:\s|,|(?:strict\s*=\s*)?True|assign\s*=\s*\w+\b)*")
+_PUNCTUATION = re.compile(r"#.*|[()\[\]{},]")
+_LONGEST_CALL = 1000
+_ASSIGNMENT = re.compile(r"^[ \t]*(\w[\w.\[\]-]{0,200}) ?= ?(?!=)(?:\(\s{0,80})?([\w.]{1,200})(\(?)", re.MULTILINE)
+_PART = re.compile(r"(.+)(?:\.(\w+)|\[-?\d+\])")
+_MODEL = re.compile(r"model|net\b|backbone|encoder|decoder|classifier", re.IGNORECASE)
+_HEAD = re.compile(r"(?:\b|_)(?:fc\d?|heads?|classifier|predictor|linear|score|logits)$")
+_SETTINGS = re.compile(r"(?:args|cfg|config|opts?|os|sys)\b")
+_PARAMETERS_OF_A_PART = re.compile(r"[\w\]]\.(?<!self\.)\w{1,80}\.parameters\(|\]\.parameters\(")
+_OPTIMIZER = re.compile(r"optim|Adam|SGD")
 _FREEZE_TRIGGER = (
     rf"{_KEPT_ITERATOR}|\.\s*req\w+(?:grad|gard)(?:_\s*\(|\w*\s*=)|\b{FREEZE_HELPER}\s*\(|[\"']requires_grad[\"']\s*,"
 )
@@ -64,7 +83,50 @@ def has_site_trigger(data: bytes) -> bool:
 
 def changes_training(text: str) -> bool:
     """Whether a file has a line that can change what trains without naming anything, so that its state is checked."""
-    return bool(_CHANGES_TRAINING.search(text))
+    return (
+        any(expression.search(text) for expression in _SURE_CHANGES)
+        or any(_may_be_lenient(text[call.end() : call.end() + _LONGEST_CALL]) for call in _LOAD.finditer(text))
+        or bool(_OPTIMIZER.search(text) and _PARAMETERS_OF_A_PART.search(text))
+        or _replaces_a_part(text)
+    )
+
+
+def uses_torch(text: str) -> bool:
+    """Other libraries have a `parameters()` or a `require_grad` of their own, which behave differently."""
+    return bool(_TORCH.search(text)) and not re.search(r"(?:import|from) (?:paddle|mlx|jittor|mindspore)\b", text)
+
+
+def _may_be_lenient(arguments: str) -> bool:
+    """Takes what follows `load_state_dict(`. A `strict` that is not plainly True may be False."""
+    depth, first_comma = 0, None
+    for mark in _PUNCTUATION.finditer(arguments):
+        if mark[0] in "([{":
+            depth += 1
+        elif mark[0] in ")]}":
+            depth -= 1
+        elif mark[0] == "," and depth == 0 and first_comma is None:
+            first_comma = mark.start()
+        if depth < 0:
+            return first_comma is not None and not _STRICT_OPTIONS.fullmatch(arguments[first_comma : mark.start()])
+    return True
+
+
+def _replaces_a_part(text: str) -> bool:
+    """`model.fc = Head(...)` and `net.layers[-1] = head`, but not a class that builds its own parts."""
+    has_torch = uses_torch(text)
+    for target, value, is_call in _ASSIGNMENT.findall(text):
+        part = _PART.fullmatch(target)
+        if not part or part[1] == "self" or _SETTINGS.match(target) or value in ("True", "False", "None"):
+            continue
+        owner, attribute = part[1], part[2]
+        is_model = bool(_MODEL.search(owner)) and not owner.endswith("config")
+        is_constructed = is_call and value.rpartition(".")[2][:1].isupper()
+        is_head = _HEAD.search(attribute or owner) or _HEAD.search(value)
+        if (has_torch or is_model) and (is_constructed or is_head):
+            return True
+        if has_torch and is_model and not value[0].isdigit():
+            return True
+    return False
 
 
 def has_comment_trigger(data: bytes) -> bool:

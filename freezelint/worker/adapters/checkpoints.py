@@ -95,8 +95,10 @@ def install(stage: Stage) -> None:
     def load_state_dict(function: Any, state_dict: Any, strict: Any = True, *args: Any, **kwargs: Any) -> Any:
         if not _is_known(state_dict):
             stage.training.has_unknown_checkpoint = True
-        elif strict is False and is_model(model := getattr(function, "__self__", None)):
-            stage.recorder.observe(stage.training.loaded, model, state_dict, list(model.state_dict()))
+        elif type(strict) in (bool, int) and not strict:
+            model: Any = getattr(function, "__self__", None)
+            if is_model(model) and not _may_rename(model, state_dict):
+                stage.recorder.observe(stage.training.loaded, model, state_dict, list(model.state_dict()))
         return function(state_dict, strict)
 
     def patch_safetensors(module: Any) -> None:
@@ -128,6 +130,17 @@ def install(stage: Stage) -> None:
 
 def _is_known(state: Any) -> bool:
     return isinstance(state, Mapping) and not isinstance(state, UnknownWeights) and not any(map(doubt_of, state))
+
+
+def _may_rename(model: Any, state: Mapping[str, Any]) -> bool:
+    """Whether some key gets to a hook or an override, which may load it under another name."""
+    for name, module in model.named_modules():
+        is_overridden = not type(module)._load_from_state_dict.__module__.startswith("torch.nn.")
+        if is_overridden or module._load_state_dict_pre_hooks:
+            prefix = f"{name}." if name else ""
+            if any(str(key).startswith(prefix) for key in state):
+                return True
+    return False
 
 
 def _compare_keys(self: Any, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
