@@ -25,6 +25,15 @@ RULES = {
     "FZ206": ("optimizer-mismatch", "error"),
     "FZ207": ("head-not-replaced", "error"),
     "FZ208": ("freeze-after-wrap", "error"),
+    "FZ209": ("lock-mismatch", "error"),
+    "FZ301": ("unknown-field", "error"),
+    "FZ302": ("missing-field", "error"),
+    "FZ303": ("wrong-field-type", "error"),
+    "FZ304": ("field-not-in-version", "error"),
+    "FZ401": ("frozen-tensor-changed", "error"),
+    "FZ402": ("freeze-broken", "error"),
+    "FZ403": ("never-trained", "warning"),
+    "FZ404": ("ranks-disagree", "error"),
 }
 """Each code's name and usual severity."""
 

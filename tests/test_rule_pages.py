@@ -1,27 +1,19 @@
 """The examples on each rule's page do what the page says."""
 
-import re
-
 import pytest
+from pages import examples
 
 from freezelint.catalogue import read_text
 from freezelint.findings import RULES
 
-
-def examples(code, *headings):
-    sections = re.split(r"^## (.+)\n", read_text(f"{code}.md"), flags=re.MULTILINE)
-    return [
-        block
-        for heading, text in zip(sections[1::2], sections[2::2], strict=True)
-        if heading in headings
-        for block in re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    ]
+# The examples of the others need a lock file or a real run, and are tested with those.
+FOUND_BY_CHECK = [code for code in RULES if code != "FZ209" and not code.startswith("FZ4")]
 
 
 def each(*headings):
     return [
         pytest.param(code, block, id=f"{code}-{number}")
-        for code in RULES
+        for code in FOUND_BY_CHECK
         for number, block in enumerate(examples(code, *headings), 1)
     ]
 
