@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import importlib
 import io
 import os
 import signal
@@ -70,6 +71,14 @@ def build_parser() -> argparse.ArgumentParser:
     check.add_argument("--diff", action="store_true", help="show the fixes instead of applying them")
     check.add_argument("--output-format", choices=("full", "concise", "json"), default="full")
 
+    # Listed for help and completion only: freezelint.run parses its own words.
+    run = command("run", "run the real job, with its patterns checked and its frozen weights guarded", "")
+    run.usage = "%(prog)s [--on-violation raise|warn] [--report FILE] (SCRIPT | -m MODULE) [ARGS...]"
+    run.add_argument("--on-violation", choices=("raise", "warn"), help="stop the job, or only warn")
+    run.add_argument("--report", metavar="FILE", help="write the findings as JSON")
+    run.add_argument("-m", metavar="MODULE", help="run a module, as python -m does")
+    run.add_argument("script", nargs="*", metavar="SCRIPT", help="the script and its arguments")
+
     rule = command("rule", "list the rules, or explain one", "examples:\n  freezelint rule\n  freezelint rule FZ101")
     rule.add_argument("code", nargs="?", metavar="CODE", help="a rule's code or name")
     return parser
@@ -77,6 +86,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == ["run"]:
+        # The job keeps its own signals, streams and exceptions.
+        return importlib.import_module("freezelint.run").main(words[1:])
     split = words.index("--") if "--" in words else None
     options = build_parser().parse_args(words[:split])
     options.arguments = None if split is None else words[split + 1 :]
