@@ -45,6 +45,61 @@ def _peft_layer_index(pattern: str, options: Options) -> Matcher:
     return lambda name: str(peft_layer_index(name, options.get("layers_pattern", []))) == pattern
 
 
+def _layer_index(pattern: str, options: Options) -> Matcher:
+    return re.compile(_starred(pattern, r"(\d+)", options)).fullmatch
+
+
+def _same_layer_index(pattern: str, options: Options) -> Matcher:
+    """The patterns of a list describe one layer, so `indexes` holds those at which all of them match."""
+    if "*" not in pattern:
+        raise BadPatternError("it needs a * for the layer index")
+    matches, indexes = re.compile(_starred(pattern, r"(\d+)", options)).fullmatch, options.get("indexes")
+    return lambda name: (found := matches(name)) and (indexes is None or found[1] in indexes) and found
+
+
+def _starred(pattern: str, star: str, options: Options) -> str:
+    prefix = options.get("prefix")
+    return re.escape(f"{prefix}.{pattern}" if prefix else pattern).replace(r"\*", star)
+
+
+def _segments(pattern: str, options: Options) -> Matcher:
+    parts = [re.compile(fnmatch.translate(part)).match for part in pattern.split(".")] if pattern else []
+
+    def matches(name: str) -> bool:
+        words = name.split(".") if name else []
+        return len(words) == len(parts) and all(part(word) for part, word in zip(parts, words, strict=True))
+
+    return matches
+
+
+def _substring_or_regex(pattern: str, options: Options) -> Matcher:
+    whole = re.compile(pattern).fullmatch
+    return lambda name: pattern in name or whole(name)
+
+
+def _skip_modules(pattern: str, options: Options) -> Matcher:
+    start = re.compile(rf"(?:{pattern})(?:(?<=\.)|(?=\.|$))").match
+    return lambda name: start(name) or name.endswith(pattern)
+
+
+def _axolotl(pattern: str, options: Options) -> Matcher:
+    """Dots are literal except in `.+`, and a trailing `[a:b]` selects rows, not names."""
+    without_rows = re.sub(r"(?<=.)\[\d*(:\d*)?\]$", "", pattern)
+    return re.compile(re.sub(r"\.(?!\+)", r"\\.", without_rows)).match
+
+
+def _layer_part(pattern: str, options: Options) -> Matcher:
+    def matches(name: str) -> bool:
+        marker = next((marker for marker in (".0.", ".1.") if marker in name), None)
+        return marker is not None and name.rpartition(marker)[2].partition(".")[0] == pattern
+
+    return matches
+
+
+def _outside_layers(pattern: str, options: Options) -> Matcher:
+    return lambda name: not re.search(r"\.\d+\.", name) and name.split(".")[-2:-1] == [pattern]
+
+
 DIALECTS: dict[str, Callable[[str, Options], Matcher]] = {
     "substring": lambda pattern, _: lambda name: pattern in name,
     "within": lambda pattern, _: lambda name: name in pattern,
@@ -62,6 +117,19 @@ DIALECTS: dict[str, Callable[[str, Options], Matcher]] = {
     "glob": _glob,
     "peft-layer-index": _peft_layer_index,
     "peft-layer-list": _regex("match", r"(?:^|.*?\.){}\.\d+\."),
+    "dot-prefix": lambda pattern, _: lambda name: name == pattern or name.startswith(pattern + "."),
+    "dotted-substring": lambda pattern, _: lambda name: pattern in (name if "." in name else "." + name),
+    "segment-fnmatch": _segments,
+    "substring-or-regex": _substring_or_regex,
+    "star-search": lambda pattern, _: re.compile(pattern.replace("*", ".*")).search,
+    "starred-index": lambda pattern, _: lambda name: re.sub(r"\.\d+(\.|$)", r".*\1", name) == pattern,
+    "skip-modules": _skip_modules,
+    "veomni": lambda pattern, options: re.compile(_starred(pattern, ".*", options)).fullmatch,
+    "layer-index": _layer_index,
+    "same-layer-index": _same_layer_index,
+    "axolotl": _axolotl,
+    "layer-part": _layer_part,
+    "outside-layers": _outside_layers,
 }
 
 
