@@ -1,10 +1,12 @@
 """Writes many names and large counts briefly."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
+_FOLDED = re.compile(r"(?<![^.])\{(\d+(?:\.\.\d+)?(?:,\d+(?:\.\.\d+)?)*)\}(?![^.])")
 
 
 def ranges(numbers: Iterable[int]) -> str:
@@ -47,19 +49,25 @@ def fold(names: Iterable[str]) -> list[str]:
     return folded
 
 
+def _runs(written: str) -> list[tuple[int, int]]:
+    bounds = (run.split("..") for run in written.split(","))
+    return [(int(run[0]), int(run[-1]) + 1) for run in bounds]
+
+
 def unfold(name: str) -> list[str]:
     """The inverse of `fold`, for one entry."""
-    found = re.search(r"(?<![^.])\{([\d.,]+)\}(?![^.])", name)
+    found = _FOLDED.search(name)
     if found is None:
         return [name]
-    bounds = [[int(bound) for bound in run.split("..")] for run in found[1].split(",")]
     tails = unfold(name[found.end() :])
     return [
-        f"{name[: found.start()]}{number}{tail}"
-        for run in bounds
-        for number in range(run[0], run[-1] + 1)
-        for tail in tails
+        f"{name[: found.start()]}{number}{tail}" for run in _runs(found[1]) for number in range(*run) for tail in tails
     ]
+
+
+def unfolded_count(name: str) -> int:
+    """How many names `unfold` would give, without making them."""
+    return math.prod(sum(max(0, stop - low) for low, stop in _runs(written)) for written in _FOLDED.findall(name))
 
 
 def brief(count: int) -> str:

@@ -1,0 +1,80 @@
+"""What a lock holds, in a form that is the same on every machine."""
+
+import os
+import re
+import shlex
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+ELSEWHERE = "/.../"
+"""Stands for the folders above a path outside the project."""
+_ABSOLUTE_PATH = re.compile(r"""(?<![^=,\["'])(?:/|[A-Za-z]:[\\/])[^,\]"']+""")
+
+
+class Size(NamedTuple):
+    tensors: int
+    parameters: int | None
+    """None where it rests on a stand-in."""
+
+
+@dataclass
+class LockedModel:
+    """Each parameter lies in exactly one part, which is a module or the parameter itself."""
+
+    name: str
+    trainable: dict[str, Size]
+    frozen: dict[str, Size]
+
+
+@dataclass
+class Entry:
+    script: str
+    """From the lock's folder, as is `folder`."""
+    arguments: list[str] = field(default_factory=list)
+    folder: str = "."
+    """The working folder."""
+    name: str = ""
+    """For arguments that come from the settings, the name of their set."""
+    models: list[LockedModel] = field(default_factory=list)
+    line: int = field(default=1, compare=False)
+
+    @property
+    def command(self) -> str:
+        return shlex.join([self.script, *self.arguments])
+
+    @property
+    def names_outside_path(self) -> bool:
+        return any(ELSEWHERE in argument for argument in self.arguments)
+
+    def is_for_same_job(self, other: "Entry") -> bool:
+        """A named set stays the same job when its arguments are edited."""
+        if self.name and other.name:
+            return (self.script, self.name) == (other.script, other.name)
+        return (self.script, self.arguments) == (other.script, other.arguments)
+
+
+def is_inside(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(os.path.join(folder, ""))
+
+
+def path_from(folder: str, path: str) -> str:
+    return os.path.relpath(path, folder).replace(os.sep, "/")
+
+
+def entry_for(root: str, script: str, arguments: list[str], cwd: str, name: str = "") -> Entry:
+    """An entry without models. `root` is the lock's folder."""
+    if not is_inside(cwd, root):
+        paths = (os.path.normpath(os.path.join(cwd, word)) for word in arguments)
+        arguments = [
+            path if word and os.path.exists(path) else word for word, path in zip(arguments, paths, strict=True)
+        ]
+        cwd = root
+
+    def portable(found: re.Match[str]) -> str:
+        spellings = (os.path.normpath(found[0]), os.path.realpath(found[0]))
+        if inside := next((path for path in spellings if is_inside(path, root)), None):
+            return path_from(cwd, inside) + "/" * found[0].endswith("/")
+        return ELSEWHERE + os.path.basename(spellings[0])
+
+    words = [_ABSOLUTE_PATH.sub(portable, word) for word in arguments]
+    return Entry(path_from(root, script), words, path_from(root, cwd), name)
