@@ -1,0 +1,1 @@
+"""What training scripts import: the library and the guard."""
