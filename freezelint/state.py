@@ -28,7 +28,9 @@ class Change:
     loops: list[int] = field(default_factory=list)
     """The runs of loops around it."""
     phase: int = 0
-    """How many times training had begun before it."""
+    """Goes up whenever a model is put to work, so changes of one phase have no training between them."""
+    guards: list[str] = field(default_factory=list)
+    """The conditions around it, apart from those that choose among parameters."""
 
     @property
     def place(self) -> Location:
@@ -47,6 +49,9 @@ class Parameter:
     """For one that was put into a finished model."""
     added_by: str = ""
     is_guessed_size: bool = False
+    """Its shape rests on a value that a rehearsal made up, such as the number of classes in a dataset."""
+    is_idle: bool = False
+    """The step uses it only under `no_grad`, or not at all."""
 
 
 @stored
@@ -57,6 +62,7 @@ class Statistics:
     name: str
     set_at: Location | None
     was_in_eval_at: Location | None = None
+    """The project's own `eval()` that `set_at` undoes."""
 
 
 @stored
@@ -70,6 +76,7 @@ class Wrapper:
     frozen: list[int]
     tolerates_freezing: bool = False
     tolerates_unfreezing: bool = False
+    name: str = ""
 
 
 @stored
@@ -112,6 +119,8 @@ class Optimizer:
     groups: list[Group]
     trains_other_tensors: bool = False
     """It holds a trainable tensor that belongs to none of the models, such as a prompt or an image."""
+    other_sizes: list[int] = field(default_factory=list)
+    """The sizes of the trainable tensors that it holds of modules which take no part in the step."""
 
 
 @stored
@@ -123,6 +132,7 @@ class Removal:
     name: str
     tensors: list[int]
     size: int
+    successors: list[int] = field(default_factory=list)
 
 
 @stored
@@ -137,8 +147,14 @@ class Start:
     loop: int | None = None
     """The run of the innermost loop around it: what changes inside that loop is toggling, not for good."""
     doubt: str | None = None
-    """Why flags and modes are not certain."""
+    """Why flags are not certain."""
     optimizer_doubt: str | None = None
+    mode_doubt: str | None = None
+    by_framework: bool = False
+    """A trainer runs the loop, and makes an optimizer itself if need be."""
+    averages_weights: bool = False
+    """The project's code keeps a moving average of some weights."""
+    phase: int = 0
 
 
 @stored

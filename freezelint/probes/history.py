@@ -1,10 +1,11 @@
 """Notes which line sets each parameter's `requires_grad` and each module's mode."""
 
+import ast
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -19,6 +20,14 @@ _ABSENT = object()
 _PASS_THROUGH = ("torch.nn.", "freezelint.probes.", "freezelint.worker.calls", "freezelint.runtime.")
 
 
+class ModeChange(NamedTuple):
+    training: bool
+    place: Location
+    loops: tuple[int, ...]
+    is_direct: bool
+    """The project called `train` or `eval` itself."""
+
+
 class History:
     def __init__(self, program: Program, state: State, identities: Identities) -> None:
         self._program, self._state, self._identities = program, state, identities
@@ -27,7 +36,9 @@ class History:
         self._replaced: list[tuple[type, str, Any]] = []
         self.changes: dict[int, list[tuple[int, int]]] = defaultdict(list)
         """For each tensor, its changes and the module through which each got to it."""
-        self.modes: dict[int, dict[bool, Location]] = defaultdict(dict)
+        self.modes: dict[int, list[ModeChange]] = defaultdict(list)
+        """By the `id` of each module that keeps running statistics."""
+        self.phase = 0
         self.loops: list[int] = []
         self.on_tensor: Callable[[Any], None] = lambda tensor: None
 
@@ -47,7 +58,9 @@ class History:
 
         def train(module: Any, mode: bool = True) -> Any:
             if "track_running_stats" in vars(module) and (place := self._program.here()):
-                self.modes[id(module)][mode] = place
+                changes, loops = self.modes[id(module)], tuple(self.loops)
+                if not changes or changes[-1][:3] != (mode, place, loops):
+                    changes.append(ModeChange(mode, place, loops, not self._callers()[1]))
             return set_mode(module, mode)
 
         def named_parameters(module: Any, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Any]]:
@@ -81,17 +94,29 @@ class History:
         lines, via, in_constructor = self._callers()
         if not lines:
             return
-        key = (lines, value, via, len(self._state.starts), *self.loops[:-2])
+        key = (lines, value, via, len(self._state.starts), self.phase, *self.loops[:-2])
         if key not in self._known:
             self._known[key] = len(self._state.changes)
             stack = [Location.of_line(*line) for line in lines]
-            self._state.changes.append(Change(stack, value, via, in_constructor, loops=list(self.loops), phase=key[3]))
+            guards = [guard for depth, line in enumerate(lines) for guard in self._guards(*line, is_inner=depth == 0)]
+            self._state.changes.append(
+                Change(stack, value, via, in_constructor, loops=list(self.loops), phase=self.phase, guards=guards)
+            )
         change, identity = self._state.changes[self._known[key]], self._identities.of(parameter)
         self.on_tensor(parameter)
         self.changes[identity].append((self._known[key], self._routes.get(id(parameter), 0)))
         change.tensors.append(identity)
         if before != value:
             change.flipped.append(identity)
+
+    def _guards(self, path: str, line: int, is_inner: bool) -> Iterator[str]:
+        file = self._program.files[path]
+        statement = file.statement_at(line)
+        around = list(file.ancestors(statement)) if statement else []
+        over_parameters = [node for node in around if isinstance(node, ast.For) and "param" in ast.unparse(node.iter)]
+        if is_inner and over_parameters:
+            around = around[around.index(over_parameters[0]) :]
+        return (ast.unparse(node.test) for node in around if isinstance(node, ast.If))
 
     def _callers(self) -> tuple[tuple[tuple[str, int], ...], str, bool]:
         """The project's lines on the stack, the library function that the innermost one called, and if it builds."""

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from freezelint.locations import Location
@@ -49,11 +49,20 @@ class Observer:
                     identity = self.identities.of(tensor)
                     state.parameters[str(identity)] = self._parameter(tensor, identity, is_tied=names[identity] > 1)
             if updates_statistics(module):
-                modes = self.history.modes.get(id(module), {}) if self.history else {}
-                state.updating.append(Statistics(name, modes.get(True), modes.get(False)))
+                state.updating.append(self.statistics(name, module))
             if id(module) in self.wrappers:
-                state.wrappers.append(self.wrappers[id(module)])
+                state.wrappers.append(replace(self.wrappers[id(module)], name=name))
         return state
+
+    def statistics(self, name: str, module: Any) -> Statistics:
+        """For a module in training mode: the line that put it there, and the `eval()` that this undid."""
+        found = Statistics(name, None)
+        for change in reversed(self.history.modes.get(id(module), []) if self.history else []):
+            if not change.training:
+                found.was_in_eval_at = change.place if change.is_direct and found.set_at else None
+                break
+            found.set_at = change.place
+        return found
 
     def _parameter(self, tensor: Any, identity: int, is_tied: bool) -> Parameter:
         changes = self.history.changes.get(identity, []) if self.history else []

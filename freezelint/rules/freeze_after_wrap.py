@@ -5,44 +5,46 @@ from collections.abc import Iterator
 
 from freezelint.findings import Diagnostic
 from freezelint.locations import Location
-from freezelint.names.tree import TensorRow
+from freezelint.names.tree import TensorRow, lineage
 from freezelint.rules.moments import Moment, summed, unless_doubted
+from freezelint.state import Model, Wrapper
 
-_CONSEQUENCES = {
-    (
-        "DDP",
-        False,
-    ): "DDP waits for their gradients and raises in the second step: freeze before wrapping, or pass find_unused_parameters=True",
-    (
-        "DDP",
-        True,
-    ): "DDP does not average their gradients, so the ranks silently diverge: unfreeze before wrapping, or wrap again",
+_UNDER_DDP = {
+    "frozen": "DDP waits for their gradients and raises in the second step: "
+    "freeze before wrapping, or pass find_unused_parameters=True",
+    "unfrozen": "DDP does not average their gradients, so the ranks silently diverge: "
+    "unfreeze before wrapping, or wrap again",
+    "added": "DDP does not average their gradients, so the ranks silently diverge: add them before wrapping",
 }
 _FLATTENED = "FSDP has merged them into flat parameters: make the change before wrapping, or pass use_orig_params=True"
 
 
 def check(moment: Moment) -> Iterator[Diagnostic]:
-    for model in moment.start.models:
+    start = moment.start
+    for model in start.models if start.has_begun or start.optimizers else ():
         for wrapper in model.wrappers:
-            was_trainable, was_frozen = set(wrapper.trainable), set(wrapper.frozen)
-            # A wrapped teacher that is frozen as a whole takes no part in the backward pass.
-            takes_part = any(row.identity in was_trainable or row.identity in was_frozen for row in model.trainable)
-            changed: dict[tuple[bool, Location | None], list[TensorRow]] = defaultdict(list)
-            for row in model.rows if takes_part else ():
-                now, change = model.of(row).trainable, moment.last_change(model, row)
-                is_tolerated = wrapper.tolerates_unfreezing if now else wrapper.tolerates_freezing
-                if (
-                    row.identity in (was_frozen if now else was_trainable)
-                    and not is_tolerated
-                    and not moment.is_toggling(change)
-                ):
-                    changed[now, change.place if change else wrapper.place or moment.start.place].append(row)
-            for (now, place), rows in changed.items():
-                if place:
-                    at = f" at {wrapper.place}" if wrapper.place else ""
-                    message = f"{summed(model, rows)} {'unfrozen' if now else 'frozen'} after {wrapper.kind} wrapped the model{at}{moment.condition}"
-                    notes = [_CONSEQUENCES.get((wrapper.kind, now), _FLATTENED)]
-                    yield unless_doubted(
-                        Diagnostic("FZ208", place, message, notes, related=list(filter(None, [wrapper.place]))),
-                        moment.start.doubt,
-                    )
+            for (how, place), rows in _changed(moment, model, wrapper).items():
+                at = f" at {wrapper.place}" if wrapper.place else ""
+                message = f"{summed(model, rows)} {how} after {wrapper.kind} wrapped the model{at}{moment.condition}"
+                notes = [_UNDER_DDP[how] if wrapper.kind == "DDP" else _FLATTENED]
+                diagnostic = Diagnostic("FZ208", place, message, notes, related=list(filter(None, [wrapper.place])))
+                # An unknown option of DDP shows as a doubt about the model; FSDP's names are always in doubt.
+                yield unless_doubted(diagnostic, start.doubt, model.doubt if wrapper.kind == "DDP" else None)
+
+
+def _changed(moment: Moment, model: Model, wrapper: Wrapper) -> dict[tuple[str, Location], list[TensorRow]]:
+    was_trainable, was_frozen = set(wrapper.trainable), set(wrapper.frozen)
+    rows = [row for row in model.rows if wrapper.name in lineage(row.name)]
+    changed: dict[tuple[str, Location], list[TensorRow]] = defaultdict(list)
+    # A wrapped teacher that is frozen as a whole takes no part in the backward pass.
+    if not any(model.of(row).trainable and not model.of(row).is_idle for row in rows):
+        return changed
+    for row in rows:
+        parameter, change = model.of(row), moment.last_change(model, row)
+        if row.identity in (was_frozen if parameter.trainable else was_trainable):
+            is_tolerated = wrapper.tolerates_unfreezing if parameter.trainable else wrapper.tolerates_freezing
+            if change and not is_tolerated and not moment.is_toggling(change):
+                changed["unfrozen" if parameter.trainable else "frozen", moment.place_of(change)].append(row)
+        elif parameter.trainable and row.identity not in was_trainable and parameter.added_at and wrapper.kind == "DDP":
+            changed["added", parameter.added_at].append(row)
+    return changed

@@ -1,12 +1,15 @@
 """FZ203: a freeze or unfreeze of a named part that is undone before training."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic
-from freezelint.names.tree import TensorRow, parent_of
-from freezelint.rules.moments import Moment, summed, unless_doubted
+from freezelint.findings import Diagnostic, counted, listed
+from freezelint.names.tree import TensorRow, leaf_of, lineage
+from freezelint.rules.moments import Moment, apart, parts, size_of, summed, unless_doubted
 from freezelint.state import Change, Model
+
+_SCHEDULE_OR_OVERRIDE = re.compile(r"epoch|step|iter|stage|phase|full|unfr[eo]|train_all|fine_?tun", re.IGNORECASE)
 
 
 def check(moment: Moment) -> Iterator[Diagnostic]:
@@ -15,11 +18,15 @@ def check(moment: Moment) -> Iterator[Diagnostic]:
             yield unless_doubted(diagnostic, moment.start.doubt)
 
 
+def _is_asked_for(change: Change) -> bool:
+    """By the project's own line, or by a library's method such as `freeze_encoder`."""
+    return not change.via or "freeze" in change.via
+
+
 def _overridden(moment: Moment, model: Model) -> Iterator[Diagnostic]:
     changes = moment.state.changes
     undone: dict[tuple[int, int], list[TensorRow]] = defaultdict(list)
-    names = Counter(row.identity for row in model.tree.parameters)
-    for row in (row for row in model.rows if names[row.identity] == 1):
+    for row in model.rows:
         history, is_trainable = model.of(row).changes, model.of(row).trainable
         earlier = [position for position, index in enumerate(history) if changes[index].value != is_trainable]
         # With `modules_to_save`, a trainable copy takes the place of the frozen original.
@@ -27,35 +34,54 @@ def _overridden(moment: Moment, model: Model) -> Iterator[Diagnostic]:
             undone[history[earlier[-1]], history[earlier[-1] + 1]].append(row)
     for (first, second), rows in undone.items():
         named, blanket = changes[first], changes[second]
-        if _is_overruled(moment, model, named, blanket, rows):
-            was, now = ("unfrozen", "freezes") if named.value else ("frozen", "unfreezes")
-            message = (
-                f"{blanket.via or 'this line'} {now} {summed(model, rows)}, {was} at {named.place}{moment.condition}"
-            )
-            remedy = (
-                "list the part in modules_to_save, or unfreeze it afterwards"
-                if named.value and "Peft" in model.tree.model
-                else "make the change to the part after the one to the whole"
-            )
-            yield Diagnostic(
-                "FZ203",
-                blanket.place,
-                message,
-                [f"the earlier line has no effect: {remedy}"],
-                related=[*named.stack, *blanket.stack],
-            )
+        if _covers(model, named, blanket, rows) and not _is_deliberate(moment, model, named, blanket, rows):
+            yield _diagnose(moment, model, named, blanket, rows)
 
 
-def _is_overruled(moment: Moment, model: Model, named: Change, blanket: Change, rows: list[TensorRow]) -> bool:
+def _covers(model: Model, named: Change, blanket: Change, rows: list[TensorRow]) -> bool:
     present = {row.identity for row in model.rows}
-    aimed_at = set(named.tensors) & present
-    is_within = aimed_at == {row.identity for row in rows} and aimed_at < set(blanket.tensors)
-    is_deliberate = (
-        named.via or named.phase != blanket.phase or moment.is_toggling(blanket) or named.place == blanket.place
+    aimed_at, swept = set(named.tensors) & present, set(blanket.tensors)
+    names = Counter(row.identity for row in model.tree.parameters)
+    # Tied weights that get two instructions have a rule of their own.
+    is_tie = all(names[row.identity] > 1 for row in rows) and not blanket.via and not present <= swept
+    # A script that starts afresh and picks again means it; PEFT and a loop over several patterns do not.
+    may_be_partial = bool(blanket.via) or _is_one_loop(named, blanket)
+    return aimed_at < swept and not is_tie and (may_be_partial or len(aimed_at) == len(rows))
+
+
+def _is_one_loop(named: Change, blanket: Change) -> bool:
+    return len(named.loops) > 1 and named.loops[:-1] == blanket.loops[:-1] and named.stack[1:] == blanket.stack[1:]
+
+
+def _is_deliberate(moment: Moment, model: Model, named: Change, blanket: Change, rows: list[TensorRow]) -> bool:
+    if not _is_asked_for(named) or named.phase != blanket.phase or moment.is_in_step(named):
+        return True
+    if moment.is_in_step(blanket) and not (blanket.value and any(row.identity in moment.optimized for row in rows)):
+        return True
+    if blanket.via and not _is_asked_for(blanket):
+        return False
+    if any(map(_SCHEDULE_OR_OVERRIDE.search, set(blanket.guards) - set(named.guards))):
+        return True
+    # A builder that picks what trains by default may still make a frozen teacher or backbone.
+    serves_frozen = named.in_constructor or (
+        not model.trainable and not (moment.start.has_begun and moment.trains_nothing)
     )
-    # A class that picks what trains by default may still serve as a frozen teacher or backbone.
-    serves_frozen = named.in_constructor and not blanket.value and not blanket.via
-    return is_within and not is_deliberate and not serves_frozen
+    return serves_frozen and not blanket.value
+
+
+def _diagnose(moment: Moment, model: Model, named: Change, blanket: Change, rows: list[TensorRow]) -> Diagnostic:
+    there, here = apart(named, blanket)
+    was, now = ("unfrozen", "freezes") if named.value else ("frozen", "unfreezes")
+    message = f"{blanket.via or 'this line'} {now} {summed(model, rows)}, {was} at {there}{moment.condition}"
+    if _is_one_loop(named, blanket):
+        note = "each turn of the loop overrides the one before: test all the patterns at once, with any()"
+    elif blanket.via == "from_pretrained" and named.in_constructor:
+        note = "loading replaces the parameters that the constructor froze: freeze after from_pretrained"
+    elif named.value and "Peft" in model.tree.model:
+        note = "the earlier line has no effect: list the part in modules_to_save, or unfreeze it afterwards"
+    else:
+        note = "the earlier line has no effect: make the change to the part after the one to the whole"
+    return Diagnostic("FZ203", here, message, [note], related=[*named.stack, *blanket.stack])
 
 
 def _adapters_in_frozen_part(moment: Moment, model: Model) -> Iterator[Diagnostic]:
@@ -63,33 +89,24 @@ def _adapters_in_frozen_part(moment: Moment, model: Model) -> Iterator[Diagnosti
     for row in model.rows:
         owner, marker, _ = row.name.partition(".base_layer.")
         if marker:
-            own = [change for change in moment.history(model, row) if not change.via]
+            own = [change for change in moment.history(model, row) if _is_asked_for(change)]
             frozen_by[owner] = own[-1] if own and not own[-1].value else None
-    adapters = [row for row in model.trainable if model.of(row).added_by]
     inside: dict[int, list[TensorRow]] = defaultdict(list)
     freezes = {}
-    for row in adapters:
-        owner = parent_of(row.name)
-        while owner and owner not in frozen_by:
-            owner = parent_of(owner)
+    # If no layer of the same name is adapted outside the frozen part, it was a freeze of the base weights, as usual.
+    adapted_outside = {leaf_of(owner) for owner, change in frozen_by.items() if change is None}
+    for row in (row for row in model.trainable if model.of(row).added_by):
+        owner = next((name for name in lineage(row.name) if name in frozen_by), "")
         change = frozen_by.get(owner)
-        if change and not any(not later.via for later in moment.history(model, row)):
+        if change and leaf_of(owner) in adapted_outside and all(later.via for later in moment.history(model, row)):
             inside[id(change)].append(row)
             freezes[id(change)] = change
-    # If every adapter is in a frozen part, the freeze was of the base weights, as usual.
-    for key, rows in (
-        inside.items() if sum(map(len, inside.values())) < len(adapters) and None in frozen_by.values() else ()
-    ):
-        change, place = freezes[key], model.of(rows[0]).added_at
-        part = summed(model, [row for row in model.rows if row.identity in set(change.tensors)] + rows).rpartition(
-            " ("
-        )[0]
-        size = summed(model, rows).rpartition(" (")[2][:-1]
-        message = f"{len(rows)} adapter tensors ({size}) land in {part}, frozen at {change.place}, and will train{moment.condition}"
-        yield Diagnostic(
-            "FZ203",
-            place or change.place,
-            message,
-            ["narrow target_modules with a regex, or use exclude_modules"],
-            related=change.stack,
+    for key, rows in inside.items():
+        change, frozen = freezes[key], set(freezes[key].tensors)
+        part = listed(parts(model, [row for row in model.rows if row.identity in frozen] + rows), 3)
+        message = (
+            f"{counted(len(rows), 'adapter tensor')} ({size_of(model, rows)}) land in {part}, "
+            f"frozen at {moment.place_of(change)}, and will train{moment.condition}"
         )
+        notes = ["narrow target_modules with a regex, or use exclude_modules"]
+        yield Diagnostic("FZ203", model.of(rows[0]).added_at or change.place, message, notes, related=change.stack)

@@ -9,51 +9,71 @@ from freezelint.locations import Location
 from freezelint.names.folding import fold
 from freezelint.names.tree import TensorRow, lineage, parent_of
 from freezelint.rules.moments import Moment, unless_doubted
-from freezelint.state import Model, Statistics
+from freezelint.rules.nothing_trainable import frozen_model
+from freezelint.state import Change, Model, Statistics
 
-_AVERAGED = re.compile(r"(^|[._])(ema|momentum|target|teacher|key|k|m|avg|averaged|shadow)($|[._])", re.IGNORECASE)
+_AVERAGED = re.compile(r"(^|[._])(ema|momentum|target|key|k|m|avg|averaged|shadow|slow)($|[._])", re.IGNORECASE)
 
 
 def check(moment: Moment) -> Iterator[Diagnostic]:
-    for model in moment.start.models if moment.start.has_begun else ():
+    start = moment.start
+    for model in start.models if start.has_begun and not frozen_model(moment) else ():
         under: dict[str, list[TensorRow]] = defaultdict(list)
         for row in model.tree.parameters if model.updating else ():
             for name in lineage(parent_of(row.name)):
                 under[name].append(row)
-        drifting: dict[Location | None, list[Statistics]] = defaultdict(list)
+        drifting: dict[Location | None, list[tuple[Statistics, Change | None]]] = defaultdict(list)
         for norm in model.updating:
             # A norm layer without weights of its own is as frozen as the module around it.
             rows = under.get(norm.name) or under.get(parent_of(norm.name))
             if rows and not any(model.of(row).trainable for row in rows):
                 change = moment.last_change(model, rows[0])
-                if not moment.is_toggling(change) and not _is_averaged_copy(moment, model, norm.name):
-                    drifting[change.place if change else None].append(norm)
-        for place, norms in drifting.items():
-            if at := place or norms[0].set_at or moment.start.place:
-                yield unless_doubted(_diagnose(moment, at, norms), moment.start.doubt)
+                if not moment.is_toggling(change) and not _is_averaged_copy(moment, model, norm.name, under):
+                    frozen_at = moment.place_of(change) if change else None
+                    place = norm.set_at if norm.was_in_eval_at else frozen_at or norm.set_at
+                    drifting[place or start.place].append((norm, change))
+        for place, found in drifting.items():
+            if place:
+                yield unless_doubted(_diagnose(moment, model, place, found), start.doubt, start.mode_doubt)
 
 
-def _is_averaged_copy(moment: Moment, model: Model, name: str) -> bool:
+def _is_averaged_copy(moment: Moment, model: Model, name: str, under: dict[str, list[TensorRow]]) -> bool:
     """A momentum encoder or mean teacher mirrors a trainable twin, and is meant to run in training mode."""
-    shape = [row.size for row in model.rows]
-    has_twin = any(
-        other is not model and other.trainable and [row.size for row in other.rows] == shape
-        for other in moment.start.models
+    if not model.trainable:
+        sizes = [row.size for row in model.rows]
+        twins = (other for other in moment.start.models if [row.size for row in other.rows] == sizes)
+        return moment.start.averages_weights and any(other.trainable for other in twins)
+    part = next(part for part in reversed(lineage(name)) if not any(model.of(row).trainable for row in under[part]))
+    if not moment.start.averages_weights and not _AVERAGED.search(part):
+        return False
+    sizes = [row.size for row in under[part]]
+    # A student may end in a predictor that its teacher lacks.
+    return len(sizes) > 2 and any(
+        other != part
+        and other not in lineage(part)
+        and [row.size for row in rows[: len(sizes)]] == sizes
+        and any(model.of(row).trainable for row in rows)
+        and not (parent_of(other) == parent_of(part) and other[-1].isdigit() and part[-1].isdigit())
+        for other, rows in under.items()
     )
-    tail = name.partition(".")[2] if not name.startswith("module.") else name.split(".", 2)[-1]
-    has_sibling = any(other.name != name and other.name.endswith("." + tail) for other in model.updating)
-    return has_twin or (has_sibling and bool(_AVERAGED.search(name.removesuffix(tail))))
 
 
-def _diagnose(moment: Moment, place: Location, norms: list[Statistics]) -> Diagnostic:
-    first = norms[0]
-    message = f"{counted(len(norms), 'frozen norm layer')} will still update running statistics{moment.condition}: {listed(fold(norm.name for norm in norms), 2)}"
-    if first.set_at and first.was_in_eval_at:
+def _diagnose(
+    moment: Moment, model: Model, place: Location, found: list[tuple[Statistics, Change | None]]
+) -> Diagnostic:
+    first, change = found[0]
+    message = (
+        f"{counted(len(found), 'frozen norm layer')} of {model.tree.model} will still update running statistics"
+        f"{moment.condition}: {listed(fold(norm.name for norm, _ in found), 2)}"
+    )
+    if first.was_in_eval_at:
         why = f"train() at {first.set_at} undoes eval() at {first.was_in_eval_at}"
     else:
         why = f"train() at {first.set_at} leaves them in training mode" if first.set_at else "they are in training mode"
+    frozen = f"the part frozen at {moment.place_of(change)}" if change else "the frozen part"
     notes = [
-        f"{why}, so the frozen part's outputs drift",
+        f"{why}, so the outputs of {frozen} drift",
         "call eval() on the frozen part after each train(), or use freezelint.freeze, which keeps it there",
     ]
-    return Diagnostic("FZ205", place, message, notes, related=list(filter(None, [first.set_at])))
+    related = [*filter(None, [first.set_at, first.was_in_eval_at]), *(change.stack if change else ())]
+    return Diagnostic("FZ205", place, message, notes, related=related)

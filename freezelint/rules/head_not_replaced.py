@@ -12,12 +12,18 @@ from freezelint.state import State
 def check(state: State, condition: str) -> Iterator[Diagnostic]:
     for found in state.assignments:
         if found.kind == "size":
-            message = f"setting {found.attribute} does not resize the {found.owner}{condition}: it still gives {found.size:,} outputs, not {found.value}"
+            message = (
+                f"setting {found.attribute} does not resize the {found.owner}{condition}: "
+                f"it still gives {found.size:,} outputs, not {found.value}"
+            )
             yield Diagnostic(
                 "FZ207", found.place, message, ["the weights keep their shape: assign a new layer instead"]
             )
         elif found.kind == "part":
-            message = f"{found.owner} has no {quoted(found.attribute)}, and nothing uses the new one{condition}: its {amount(found.size)} never train"
+            message = (
+                f"{found.owner} has no {quoted(found.attribute)} of its own, and nothing uses the new one{condition}: "
+                f"its {amount(found.size)} never train"
+            )
             head = re.sub(r"\.(\d+)", r"[\1]", found.head)
             notes = [f"the model still ends in {head}: assign to that"] if head else []
             yield unless_doubted(Diagnostic("FZ207", found.place, message, notes, [head] if head else []), found.doubt)

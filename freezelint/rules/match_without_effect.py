@@ -88,7 +88,8 @@ def _children_stay_targeted(trial: Trial) -> Iterator[Diagnostic]:
         is_regex = trial.meeting.use.dialect.startswith("regex")
         parent = f"({trial.text})" if is_regex else r"(.*\.)?" + re.escape(trial.text)
         regex = parent + r"\..*"
-        problem = f"names a parent, and {counted(len(still), 'target')} inside it still get{'s' if len(still) == 1 else ''} adapters"
+        verb = "gets" if len(still) == 1 else "get"
+        problem = f"names a parent, and {counted(len(still), 'target')} inside it still {verb} adapters"
         diagnostic = _diagnose(
             trial,
             problem,

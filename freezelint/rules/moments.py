@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from freezelint.findings import Diagnostic, listed
+from freezelint.findings import Diagnostic, counted, listed
+from freezelint.locations import Location
 from freezelint.names.folding import amount, fold
 from freezelint.names.tree import TensorRow, lineage
 from freezelint.state import STEP, Change, Model, Start, State
@@ -17,10 +18,7 @@ class Moment:
     start: Start
     condition: str = ""
     """The options under which it came about, as a message names them."""
-
-    @cached_property
-    def phase(self) -> int:
-        return next(index for index, start in enumerate(self.state.starts) if start is self.start)
+    _toggling: dict[int, bool] = field(default_factory=dict)
 
     def history(self, model: Model, row: TensorRow) -> list[Change]:
         return [self.state.changes[index] for index in model.of(row).changes]
@@ -31,8 +29,35 @@ class Moment:
 
     def is_toggling(self, change: Change | None) -> bool:
         """A change in the training loop itself, as a GAN makes, is undone within the step."""
-        loops = {STEP, *(start.loop for start in self.state.starts)}
-        return change is not None and not loops.isdisjoint(change.loops)
+        if change is not None and id(change) not in self._toggling:
+            tensors = set(change.tensors)
+            # The first half of a toggle may stand before the loop.
+            self._toggling[id(change)] = self.is_in_step(change) or any(
+                other.phase > self.start.phase
+                and other.value != change.value
+                and self.is_in_step(other)
+                and not tensors.isdisjoint(other.tensors)
+                for other in self.state.changes
+            )
+        return change is not None and self._toggling[id(change)]
+
+    def is_in_step(self, change: Change) -> bool:
+        return not {STEP, *(start.loop for start in self.state.starts)}.isdisjoint(change.loops)
+
+    def place_of(self, change: Change) -> Location:
+        """The line that decided it: for a helper that both freezes and unfreezes, its caller."""
+        is_generic = len(change.stack) > 1 and any(
+            other.place == change.place and other.value != change.value and other.stack[1:2] != change.stack[1:2]
+            for other in self.state.changes
+        )
+        return change.stack[is_generic]
+
+    @cached_property
+    def trains_nothing(self) -> bool:
+        """No optimizer holds a trainable tensor."""
+        return not any(found.trains_other_tensors for found in self.start.optimizers) and not any(
+            row.identity in self.optimized for model in self.start.models for row in model.trainable
+        )
 
     @cached_property
     def optimized(self) -> set[int]:
@@ -49,6 +74,12 @@ def unless_doubted(diagnostic: Diagnostic, *doubts: str | None) -> Diagnostic:
     return Diagnostic("FZ002", diagnostic.location, message, notes, related=diagnostic.related)
 
 
+def apart(first: Change, second: Change) -> tuple[Location, Location]:
+    """The innermost lines at which two changes differ, so that a helper which made both is looked through."""
+    pairs = zip(first.stack, second.stack, strict=False)
+    return next((pair for pair in pairs if pair[0] != pair[1]), (first.place, second.place))
+
+
 def parts(model: Model, rows: Iterable[TensorRow]) -> list[str]:
     """The fewest module and parameter names that cover exactly these parameters, with layers folded."""
     chosen = list(rows)
@@ -58,5 +89,12 @@ def parts(model: Model, rows: Iterable[TensorRow]) -> list[str]:
     return fold([top or f"all of {model.tree.model}" for top in dict.fromkeys(tops)])
 
 
+def size_of(model: Model, rows: list[TensorRow]) -> str:
+    """A size that rests on a made-up number is left to the count of tensors."""
+    size = sum(row.size for row in rows)
+    guessed = sum(row.size for row in rows if model.of(row).is_guessed_size)
+    return counted(len(rows), "tensor") if guessed * 20 > size else amount(size)
+
+
 def summed(model: Model, rows: list[TensorRow]) -> str:
-    return f"{listed(parts(model, rows), 3)} ({amount(sum(row.size for row in rows))})"
+    return f"{listed(parts(model, rows), 3)} ({size_of(model, rows)})"

@@ -1,18 +1,19 @@
 """FZ206: the optimizers do not hold what is trainable, or hold what is gone."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from freezelint.findings import Diagnostic
 from freezelint.locations import Location
 from freezelint.names.folding import amount
 from freezelint.names.tree import TensorRow
-from freezelint.rules.moments import Moment, summed, unless_doubted
-from freezelint.state import Model
+from freezelint.rules.moments import Moment, size_of, summed, unless_doubted
+from freezelint.state import Change, Model, Optimizer
 
 _NEVER_OPTIMIZED = re.compile(
-    r"(^|[._])(teacher|ema|momentum|target|ref|reference|shadow|loss|criterion|lpips|perceptual|metrics?|fid|encoder_k)($|[._])",
+    r"(^|[._])(teacher|ema|momentum|target|ref|reference|shadow|loss|criterion|lpips|perceptual|metrics?|fid|encoder_k)"
+    r"($|[._])",
     re.IGNORECASE,
 )
 
@@ -21,93 +22,118 @@ def check(moment: Moment) -> Iterator[Diagnostic]:
     start = moment.start
     if not start.has_begun or not start.optimizers:
         return
+    reported = set()
     for model in start.models:
-        for diagnostic in _left_out(moment, model):
+        for diagnostic in _holds_a_twin(moment, model) or _left_out(moment, model):
+            reported.add(diagnostic.location)
             yield unless_doubted(diagnostic, start.doubt, start.optimizer_doubt, model.doubt)
     for diagnostic in _gone(moment):
-        yield unless_doubted(diagnostic, start.optimizer_doubt)
+        if diagnostic.location not in reported:
+            yield unless_doubted(diagnostic, start.optimizer_doubt)
+
+
+def _held(optimizers: list[Optimizer]) -> set[int]:
+    return {identity for found in optimizers for group in found.groups for identity in group.tensors}
+
+
+def _holders(moment: Moment, model: Model) -> list[Optimizer]:
+    own = {row.identity for row in model.rows}
+    return [found for found in moment.start.optimizers if not own.isdisjoint(_held([found]))]
+
+
+def _holds_a_twin(moment: Moment, model: Model) -> list[Diagnostic]:
+    """The only optimizer with anything to train was made for another copy of the model."""
+    last = moment.start.optimizers[-1]
+    is_twin = len(last.other_sizes) > 1 and not Counter(last.other_sizes) - Counter(row.size for row in model.trainable)
+    is_explained = _any_trains(moment) or _holds_removed(moment)
+    place = last.place or moment.start.place
+    if not is_twin or is_explained or not place or all(model.of(row).is_idle for row in model.trainable):
+        return []
+    built = f" built at {model.tree.built_at}" if model.tree.built_at else ""
+    message = (
+        f"the optimizer holds none of the {size_of(model, model.trainable)} "
+        f"of the {model.tree.model}{built} that is trained{moment.condition}"
+    )
+    notes = ["it was made for another model or an earlier copy, so no step changes this one"]
+    return [Diagnostic("FZ206", place, message, notes, related=list(filter(None, [model.tree.built_at])))]
+
+
+def _is_explicit(model: Model, row: TensorRow, change: Change | None) -> bool:
+    """Restating the flag of every parameter singles out none."""
+    if change is None or (change.via and "unfreeze" not in change.via):
+        return False
+    return row.identity in change.flipped or len(change.tensors) < len(model.rows)
 
 
 def _left_out(moment: Moment, model: Model) -> Iterator[Diagnostic]:
-    optimizers = moment.start.optimizers
-    held_by = [
-        found
-        for found in optimizers
-        if any(str(identity) in model.parameters for group in found.groups for identity in group.tensors)
-    ]
-    made_at = (held_by or optimizers)[-1].place
+    start, holders = moment.start, _holders(moment, model)
+    made_at = (holders or start.optimizers)[-1].place
+    # An optimizer that is made later, for a stage of its own, takes care of what it holds.
+    held_later = _held(
+        [found for other in moment.state.starts if other.phase > start.phase for found in other.optimizers]
+    )
+    # A model that no optimizer touches is a teacher, a reference or a loss, unless nothing else trains.
+    is_trained = bool(holders) or moment.trains_nothing or (_holds_removed(moment) and not _any_trains(moment))
+    is_partly_frozen = len(model.trainable) < len(model.rows)
     meant: dict[tuple[str, Location], list[TensorRow]] = defaultdict(list)
     forgotten = []
-    for row in model.trainable:
+    for row in (row for row in model.trainable if row.identity not in moment.optimized):
         change, parameter = moment.last_change(model, row), model.of(row)
-        if row.identity in moment.optimized or moment.is_toggling(change):
+        if parameter.is_idle or _NEVER_OPTIMIZED.search(row.name) or _is_toggled(moment, model, row):
             continue
-        if change and not change.via and row.identity in change.flipped:
-            meant["unfrozen", change.place].append(row)
-        elif parameter.added_at:
-            meant["added", parameter.added_at].append(row)
-        elif not _NEVER_OPTIMIZED.search(row.name):
+        if row.identity in held_later:
             forgotten.append(row)
-    # A model that no optimizer touches is a teacher, a reference or a loss, unless nothing else trains.
-    others_train = any(row.identity in moment.optimized for other in moment.start.models for row in other.trainable)
-    is_trained = bool(held_by) or not (
-        others_train or any(found.trains_other_tensors and not _holds_removed(moment) for found in optimizers)
-    )
-    where = f" made at {made_at}" if made_at else ""
-    for (how, place), rows in meant.items() if is_trained else ():
-        message = (
-            f"{summed(model, rows)} {how} here {'is' if len(rows) == 1 else 'are'} in no optimizer{moment.condition}"
-        )
+        elif change and _is_explicit(model, row, change):
+            if is_trained or (row.identity in change.flipped and is_partly_frozen and _any_trains(moment)):
+                meant["unfrozen", moment.place_of(change)].append(row)
+        elif parameter.added_at and is_trained:
+            meant["added", parameter.added_at].append(row)
+        else:
+            forgotten.append(row)
+    for (how, place), rows in meant.items():
+        message = f"no optimizer holds {summed(model, rows)}, {how} here{moment.condition}"
         notes = [
-            f"the optimizer{where} does not hold them, so they never change",
-            "create the optimizer after this line, or call add_param_group",
+            f"the optimizer{f' made at {made_at}' if made_at else ''} does not hold them, so they never change",
+            "create the optimizer after this line and give it these parameters, or call add_param_group",
         ]
         yield Diagnostic("FZ206", place, message, notes, related=list(filter(None, [made_at])))
-    if forgotten and held_by and (at := made_at or moment.start.place):
-        message = f"the optimizer leaves out {summed(model, forgotten)}, which {'is' if len(forgotten) == 1 else 'are'} not frozen{moment.condition}"
+    if forgotten and holders and (at := made_at or start.place):
+        message = f"the optimizer leaves out {summed(model, forgotten)}, which nothing freezes{moment.condition}"
         notes = [
-            "they never change, yet their gradients cost time and memory",
+            "they do not change, yet their gradients cost time and memory",
             "add them to the optimizer, or freeze them",
         ]
         yield Diagnostic("FZ206", at, message, notes, severity="warning")
-    elif forgotten and not others_train and _holds_another_model(moment) and (at := made_at or moment.start.place):
-        message = (
-            f"the optimizer holds none of the parameters of the {model.tree.model} that is trained{moment.condition}"
-        )
-        yield Diagnostic(
-            "FZ206", at, message, ["it was made for another model or an earlier copy, so no step changes this one"]
-        )
+
+
+def _is_toggled(moment: Moment, model: Model, row: TensorRow) -> bool:
+    """Unfrozen within the step, and frozen there too."""
+    change = moment.last_change(model, row)
+    return moment.is_toggling(change) and any(
+        not other.value and moment.is_in_step(other) and row.identity in other.tensors for other in moment.state.changes
+    )
+
+
+def _any_trains(moment: Moment) -> bool:
+    return any(row.identity in moment.optimized for model in moment.start.models for row in model.trainable)
 
 
 def _holds_removed(moment: Moment) -> bool:
-    return any(not moment.optimized.isdisjoint(removal.tensors) for removal in moment.state.removals)
-
-
-def _holds_another_model(moment: Moment) -> bool:
-    """As many tensors as a model in use, and none of them its own."""
-    sizes = {len(rows) for model in moment.start.models for rows in (model.rows, model.trainable)}
-    return (
-        len(moment.start.models) == 1
-        and sum(len(group.tensors) for group in moment.start.optimizers[-1].groups) in sizes
-    )
+    return any(not moment.optimized.isdisjoint(found.tensors) for found in moment.state.removals)
 
 
 def _gone(moment: Moment) -> Iterator[Diagnostic]:
     present = {int(identity) for model in moment.start.models for identity in model.parameters}
+    # An optimizer from an earlier phase, since replaced, is out of use.
+    last = moment.start.optimizers[-1]
+    held = _held([last])
     for removal in moment.state.removals:
-        gone = set(removal.tensors) - present
-        holders = [
-            found
-            for found in moment.start.optimizers
-            if any(not gone.isdisjoint(group.tensors) for group in found.groups)
-        ]
-        # An optimizer from an earlier phase, since replaced, is out of use.
-        if holders and holders[-1] is moment.start.optimizers[-1]:
-            message = f"the optimizer made at {holders[-1].place} holds the old {removal.name} ({amount(removal.size)}), which this line takes out of the model{moment.condition}"
-            yield Diagnostic(
-                "FZ206",
-                removal.place,
-                message,
-                ["create the optimizer after this line"],
-                related=list(filter(None, [holders[-1].place])),
+        # Heads that take turns are all in the optimizer.
+        takes_turns = bool(removal.successors) and moment.optimized.issuperset(removal.successors)
+        if not held.isdisjoint(set(removal.tensors) - present) and not takes_turns:
+            message = (
+                f"the optimizer made at {last.place} holds the old {removal.name} ({amount(removal.size)}), "
+                f"which this line takes out of the model{moment.condition}"
             )
+            notes = ["create the optimizer after this line"]
+            yield Diagnostic("FZ206", removal.place, message, notes, related=list(filter(None, [last.place])))

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from freezelint.findings import Diagnostic
-from freezelint.names.folding import amount
 from freezelint.names.tree import lineage
-from freezelint.rules.moments import Moment, unless_doubted
-from freezelint.state import Model
+from freezelint.rules.moments import Moment, apart, size_of, unless_doubted
+from freezelint.state import Change, Model
 
 
 def check(moment: Moment) -> Iterator[Diagnostic]:
@@ -17,7 +16,7 @@ def check(moment: Moment) -> Iterator[Diagnostic]:
             names[row.identity].append(row.name)
         for row in (row for row in model.rows if len(names[row.identity]) > 1):
             steps = [
-                (change, _names_through(model, names[row.identity], route))
+                (change, _names_through(model, names[row.identity], route, change))
                 for change, route in zip(moment.history(model, row), model.of(row).routes, strict=True)
             ]
             if not steps or steps[-1][0].via or moment.is_toggling(steps[-1][0]):
@@ -38,18 +37,25 @@ def check(moment: Moment) -> Iterator[Diagnostic]:
                     and not set(other_names) & set(last_names)
                 ):
                     verbs = {True: "unfrozen", False: "frozen"}
-                    message = f"{last_names[0]} is {verbs[last.value]} here, and {other_names[0]} is {verbs[other.value]} at {other.place}, but they are one tensor{moment.condition}"
+                    there, here = apart(other, last)
+                    message = (
+                        f"{last_names[0]} is {verbs[last.value]} here, and {other_names[0]} is {verbs[other.value]} "
+                        f"at {there}, but they are one tensor of {size_of(model, [row])}{moment.condition}"
+                    )
                     notes = [
-                        f"the later line wins: both are {'trainable' if last.value else 'frozen'} ({amount(row.size)})",
+                        f"the later line wins: both are {'trainable' if last.value else 'frozen'}",
                         "untie them (tie_word_embeddings=False), or give both the same instruction",
                     ]
                     yield unless_doubted(
-                        Diagnostic("FZ204", last.place, message, notes, related=[*other.stack, *last.stack]),
+                        Diagnostic("FZ204", here, message, notes, related=[*other.stack, *last.stack]),
                         moment.start.doubt,
                     )
                     break
 
 
-def _names_through(model: Model, names: list[str], route: int) -> list[str]:
+def _names_through(model: Model, names: list[str], route: int, change: Change) -> list[str]:
     modules = {row.name for row in model.tree.modules if row.identity == route}
-    return [name for name in names if not modules.isdisjoint(lineage(name))]
+    reached = [name for name in names if not modules.isdisjoint(lineage(name))]
+    # A loop that picks a few of a model's parameters by name sees a tied tensor under its first name only.
+    is_picked = len(reached) > 1 and 2 * len(set(change.tensors)) < len(model.tree.parameters_under(list(modules)))
+    return reached[:1] if is_picked else reached
