@@ -1,14 +1,20 @@
 """Reads the catalogue: rule pages, library descriptions and role spellings."""
 
+import json
 import os
 import sys
-from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache, wraps
+from typing import Any, TypeVar
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _PACKAGED = os.path.join(_HERE, "_catalogue")
 FOLDER = _PACKAGED if os.path.isdir(_PACKAGED) else os.path.join(os.path.dirname(_HERE), "rules")
+SECTIONS = ("calls", "keywords", "attributes", "configs")
+PROJECT = "project"
+"""The library under which a project's own declarations go."""
+_T = TypeVar("_T")
 
 
 def parse_toml(text: str) -> dict[str, Any]:
@@ -26,7 +32,7 @@ def read_text(*parts: str) -> str:
 
 @dataclass(frozen=True)
 class Argument:
-    """An argument or key that holds patterns."""
+    """An argument, attribute or key that holds patterns. docs/libraries.md explains each field."""
 
     name: str
     dialect: str
@@ -35,31 +41,70 @@ class Argument:
     noun: str = "pattern"
     position: int | None = None
     string_dialect: str | None = None
-    """The dialect of a bare string, where it differs from that of a list's entries."""
+    split: str = ""
     special: list[str] = field(default_factory=list)
-    """Keywords that are not patterns."""
+    keywords: list[str] = field(default_factory=list)
+    nested: bool = False
+    option: str = ""
+    """A keyword of the same call that the dialect needs, such as `prefix`."""
     freezes: bool = False
-    """What it selects gets frozen or unfrozen."""
+    lenient: str = ""
     on_one_miss: str = ""
     on_all_miss: str = ""
+    keys: list[str] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)
+    multimodal_dialect: str | None = None
+    idle_unless: list[str] = field(default_factory=list)
+    idle_if: list[str] = field(default_factory=list)
+    unverified_if: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Consumer:
-    """A function, method or config class that takes patterns."""
+    """A function, keyword, attribute or kind of config file that takes patterns."""
 
     key: str
-    callees: list[str]
-    """Globs on the callee's qualified name."""
+    section: str
     arguments: list[Argument]
+    callees: list[str] = field(default_factory=list)
     model: list[str] = field(default_factory=list)
-    """The model's keyword and position, or `self` for a method. Empty for a config that meets its model later."""
+    meets: str = "now"
+    """When the patterns meet their model: now, later, as an adapter, or through one of its names."""
     requires: str | None = None
-    """A module that the callee must use, for a function that projects copy rather than import."""
+    stock: str | None = None
     code: str = "FZ101"
+    files: list[str] = field(default_factory=list)
+    when: list[str] = field(default_factory=list)
+    hub: list[str] = field(default_factory=list)
+    target: str = ""
+    classes: list[str] = field(default_factory=list)
+    class_if: dict[str, str] = field(default_factory=dict)
+    class_keys: list[str] = field(default_factory=list)
+    unverified_if: list[str] = field(default_factory=list)
+    schema: str = ""
+    upgrade: str = ""
 
     def argument(self, name: str) -> Argument:
         return next(argument for argument in self.arguments if argument.name == name)
+
+
+_declared = "{}"
+
+
+def declare(description: str) -> None:
+    """Adds a project's own functions and config keys, given as JSON in the shape of a library's description."""
+    global _declared
+    _declared = description
+
+
+def declared() -> str:
+    return _declared
+
+
+def per_catalogue(compute: Callable[[], _T]) -> Callable[[], _T]:
+    """Caches what is derived from the consumers, which change with the project."""
+    kept = lru_cache(maxsize=4)(lambda description: compute())
+    return wraps(compute)(lambda: kept(_declared))
 
 
 @cache
@@ -68,14 +113,33 @@ def libraries() -> dict[str, dict[str, Any]]:
     return {name.removesuffix(".toml"): parse_toml(read_text("libraries", name)) for name in files}
 
 
-@cache
+@per_catalogue
 def consumers() -> dict[str, Consumer]:
-    found = {}
-    for library, description in libraries().items():
-        for name, entry in description.get("calls", {}).items():
-            arguments = [Argument(argument, **fields) for argument, fields in entry["arguments"].items()]
-            found[f"{library}.{name}"] = Consumer(f"{library}.{name}", **{**entry, "arguments": arguments})
-    return found
+    """A project's own come first, so that they win over a library's."""
+    entries = {
+        f"{library}.{name}": (section, entry)
+        for library, description in {PROJECT: json.loads(_declared), **libraries()}.items()
+        for section in SECTIONS
+        for name, entry in description.get(section, {}).items()
+    }
+
+    def argument(name: str, fields: dict[str, Any]) -> Argument:
+        own = {key: value for key, value in fields.items() if key != "like"}
+        if "like" not in fields:
+            return Argument(name, **own)
+        consumer, _, other = fields["like"].rpartition(".")
+        return replace(argument(other, entries[consumer][1]["arguments"][other]), name=name, **own)
+
+    return {
+        key: Consumer(
+            key, section, **{**entry, "arguments": [argument(*each) for each in entry.get("arguments", {}).items()]}
+        )
+        for key, (section, entry) in entries.items()
+    }
+
+
+def consumers_in(*sections: str) -> list[Consumer]:
+    return [consumer for consumer in consumers().values() if consumer.section in sections]
 
 
 @cache

@@ -11,6 +11,7 @@ from freezelint.project.files import list_files, matches_glob
 from freezelint.project.graph import Graph
 from freezelint.project.settings import Settings, load_settings, suggestion
 from freezelint.rehearsal.explore import Explorer
+from freezelint.rehearsal.fields import check_calls
 from freezelint.rehearsal.hints import apply_hints
 from freezelint.rehearsal.plan import Planner
 from freezelint.rehearsal.rehearser import Rehearser, Workers
@@ -18,7 +19,7 @@ from freezelint.rules import unreadable_file
 from freezelint.rules.evidence import Evidence
 from freezelint.rules.judge import judge
 from freezelint.scan.cached import Scans
-from freezelint.source import PYTHON_SUFFIXES, edited_files
+from freezelint.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, edited_files
 from freezelint.store import Store
 
 BEST_EFFORT = "this system offers no confinement: side effects were prevented on a best-effort basis only"
@@ -52,15 +53,20 @@ class Check:
         if edited_files():
             self._store.kinds = ("hub",)
         self.scans = Scans(self._store)
-        self._named = [path for path in self._paths if not os.path.isdir(path)]
+        files = [path for path in self._paths if not os.path.isdir(path)]
+        self._named = [path for path in files if not path.endswith(CONFIG_SUFFIXES)]
         if request.arguments is not None and (len(self._paths) != 1 or not self._named):
             raise UsageError("arguments after `--` need exactly one script before them")
         found = [
             path
             for folder in self._paths
             if os.path.isdir(folder)
-            for path in list_files(folder, PYTHON_SUFFIXES, self.settings)
+            for path in list_files(folder, (*PYTHON_SUFFIXES, *CONFIG_SUFFIXES), self.settings)
         ]
+        self._named_configs = [path for path in files if path.endswith(CONFIG_SUFFIXES)]
+        self._configs = [*self._named_configs, *(path for path in found if path.endswith(CONFIG_SUFFIXES))]
+        self._on_configs: list[Diagnostic] = []
+        found = [path for path in found if path.endswith(PYTHON_SUFFIXES)]
         self.evidence = Evidence(
             self.settings.root, list(dict.fromkeys([*self._named, *found])), self.scans.of, self.scans.source
         )
@@ -74,6 +80,7 @@ class Check:
                 remarks.append(BEST_EFFORT)
         else:
             self.evidence.not_run = "--no-build runs no code"
+            self._check_configs(None)
         for path in self._named:
             self.scans.require_readable(path)
         for path in self.evidence.targets:
@@ -86,7 +93,9 @@ class Check:
         for path in self.evidence.targets:
             if path.endswith(".ipynb"):
                 unreadable += unreadable_file.diagnose_cells(self.scans.source(path))
-        findings = judge(self.evidence, unreadable + self._stale_hints, self._is_enabled, self._is_ignored)
+        findings = judge(
+            self.evidence, unreadable + self._stale_hints + self._on_configs, self._is_enabled, self._is_ignored
+        )
         findings.remarks, findings.faults = remarks, faults
         return findings
 
@@ -105,9 +114,22 @@ class Check:
         planner.rehearse()
         Explorer(planner).explore()
         planner.note_cut_off()
+        self._check_configs(planner)
         self._stale_hints = list(apply_hints(planner))
         graph.save()
         return rehearser
+
+    def _check_configs(self, planner: Planner | None) -> None:
+        if planner:
+            self._on_configs = check_calls(planner, self._store)
+        if self._configs:
+            from freezelint.rehearsal.configs import check_configs
+
+            is_all = self.settings.root in self._paths
+            files = self._configs if is_all else list_files(self.settings.root, CONFIG_SUFFIXES, self.settings)
+            self._on_configs += check_configs(
+                self._configs, self._named_configs, files, self._store, self.evidence, planner
+            )
 
     def _is_ignored(self, code: str, path: str) -> bool:
         settings = self.settings

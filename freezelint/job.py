@@ -1,7 +1,9 @@
 """What the linter asks of a worker, and what comes back beside the trace."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
+from freezelint import catalogue
 from freezelint.codec import stored
 from freezelint.trace import Trace, Variant
 
@@ -12,6 +14,38 @@ MODEL_LIBRARIES = (
     *("torch", "torchvision", "timm", "transformers", "peft", "diffusers", "accelerate"),
     *("lightning", "pytorch_lightning"),
 )
+UNKNOWN_VALUE = "\0"
+"""Starts the text of a config's value that only a run can give."""
+
+
+@stored
+@dataclass
+class Recipe:
+    """The model that a config file names: on the hub, or as a table with a `_target_`."""
+
+    hub: str = ""
+    classes: list[str] = field(default_factory=list)
+    """The first of these transformers classes that fits the config builds it."""
+    trusts_remote_code: bool = False
+    target: dict[str, Any] | None = None
+
+
+@stored
+@dataclass
+class Construction:
+    """A table of a config file, and the class or function that it fills."""
+
+    BUILT = UNKNOWN_VALUE + "an object"
+
+    callee: str
+    fields: dict[str, Any]
+    is_whole: bool
+    """No other file adds to it."""
+    is_target: bool = False
+    is_mixed: bool = False
+    """It holds keys from another file, which may be meant for another callee."""
+    upgrade: str = ""
+    """A function that migrates the table first."""
 
 
 @stored
@@ -31,6 +65,10 @@ class Job:
     """Contents, as Latin-1 text, that take the place of these files while a fix is tried."""
     memory_limit: int = 4096
     """In megabytes, on top of the loaded libraries."""
+    recipe: Recipe | None = None
+    constructions: list[Construction] = field(default_factory=list)
+    declared: str = field(default_factory=catalogue.declared)
+    """The project's own functions and config keys."""
 
 
 @stored

@@ -80,7 +80,9 @@ class CallSite(Site):
     arguments: dict[str, Span]
     """By keyword, or by position as a decimal string."""
     assigned: str | None = None
-    """For `config.target_modules = ...`, the field. `callee` then covers `config`."""
+    """The field, where the site is one value and not a call."""
+    form: str = "call"
+    """Or assignment, where `callee` covers the attribute's owner; keyword; class, for a class attribute; or return."""
 
 
 @stored

@@ -10,17 +10,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from freezelint.locations import Span
+from freezelint.locations import Location, Span
 
 MAX_SOURCE_BYTES = 20 * 2**20
 MAX_NOTEBOOK_BYTES = 500 * 2**20  # Outputs make notebooks large.
 PYTHON_SUFFIXES = (".py", ".ipynb")
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 
 
 class UnreadableError(Exception):
     def __init__(self, message: str, line: int = 1, column: int = 1) -> None:
         super().__init__(message)
         self.span = Span(line, column, line, column + 1)
+
+    def location(self, path: str) -> Location:
+        return Location(path, self.span)
 
 
 @dataclass
@@ -107,7 +111,7 @@ def normalise_line_ends(text: str) -> str:
 
 
 def _encoding_of(path: str, data: bytes) -> str:
-    if path.endswith((".ipynb", ".json", ".yaml", ".yml", ".toml")):
+    if path.endswith((".ipynb", *CONFIG_SUFFIXES)):
         if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
             return "utf-16"
         return "utf-8-sig" if data.startswith(b"\xef\xbb\xbf") else "utf-8"

@@ -77,4 +77,4 @@ class Store:
 
 def _seal(kind: str, body: bytes) -> bytes:
     # Hub configs are not freezelint's own work, and an offline user could not fetch them again.
-    return (("" if kind == "hub" else _own_stamp()) + digest(body)).encode()
+    return (("" if kind == "hub" else _own_stamp() + digest(catalogue.declared())) + digest(body)).encode()

@@ -106,6 +106,40 @@ class Lead:
 
 @stored
 @dataclass
+class Built:
+    """The model that a config file names."""
+
+    tree: Tree | None
+    doubt: Doubt | None
+
+
+@stored
+@dataclass
+class BadField:
+    """A field that a config class or function does not take as it is given."""
+
+    problem: str
+    """unknown, missing, type or version."""
+    owner: str
+    path: list[str]
+    """The field, after the keys of the tables that hold it."""
+    outcome: str
+    """What the owner does with it."""
+    suggestions: list[str] = field(default_factory=list)
+    is_slip: bool = False
+    is_legal: bool = False
+    """The owner accepts any keyword, so it is a mistake only if nothing reads it."""
+    library: str = ""
+    """The installed library and version that judged it, if another version may differ."""
+    written_at: Location | None = None
+    call_at: Location | None = None
+    files: list[str] = field(default_factory=list)
+    """The config files that it may have been read from."""
+    construction: int | None = None
+
+
+@stored
+@dataclass
 class Trace:
     trees: list[Tree] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
@@ -133,6 +167,8 @@ class Trace:
     """Required choices that the rehearsal made itself."""
     hint_failed: Doubt | None = None
     confinement: list[str] = field(default_factory=list)
+    built: Built | None = None
+    bad_fields: list[BadField] = field(default_factory=list)
 
 
 def site_id(path: str, key: str) -> str:

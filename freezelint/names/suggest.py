@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Iterable
 
+from freezelint.findings import quoted
+
 _WORD = re.compile(r"(?<!\\)[^\W\d]\w*")
 _MOST = 3
 
@@ -43,6 +45,11 @@ def nearest(written: str, candidates: Iterable[str], most: int = _MOST) -> list[
         elif min(len(candidate), len(written)) >= 3 and (written in candidate or candidate in written):
             scored.append((limit + 1, candidate))
     return [candidate for _, candidate in sorted(scored)[:most]]
+
+
+def suggestion(written: str, known: list[str], better: list[str] | None = None) -> str:
+    near = better or nearest(written, known, 1)
+    return f"; did you mean {quoted(near[0])}?" if near else ""
 
 
 def corrections(

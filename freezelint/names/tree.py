@@ -38,6 +38,9 @@ class Tree:
     built_from: str = ""
     shipped: list[str] = field(default_factory=list)
     """Patterns that the model's own library supplies, such as timm's `no_weight_decay()`."""
+    fused: dict[str, str] = field(default_factory=dict)
+    """For each module that experts once had, such as `w1`, the parameter that PEFT points it at."""
+    is_multimodal: bool = False
 
     def __post_init__(self) -> None:
         self.modules = [ModuleRow(*row) for row in self.modules]
@@ -72,6 +75,8 @@ class Tree:
                 return [row.name for row in self.tensors if row.kind != "transient"]
             case "classes":
                 return [row.cls for row in self.modules]
+            case "linear":
+                rows = [row for row in self.modules if row.kind == "linear"]
             case "all":
                 return self.names("modules+") + [row.name for row in self.tensors]
             case _:

@@ -1,11 +1,12 @@
 """Follows PEFT configs from where they are written to where they meet a model."""
 
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from freezelint.catalogue import consumers
-from freezelint.names.dialects import BadPatternError, matcher, peft_layer_index
+from freezelint.catalogue import consumers, libraries
+from freezelint.names.peft_views import AdapterViews
 from freezelint.names.tree import Tree
 from freezelint.probes.calls import Listed
 from freezelint.probes.selections import strings_in
@@ -81,16 +82,20 @@ class Adapters:
         witness = self._witness
         tree = witness.tree_of(model)
         doubt = witness.certainty.of_model(model)
-        views = _Views(config, model, witness.trace.trees[tree], is_real=not witness.certainty.of_value(value))
-        for name, listed in config.fields.items():
-            offered = views.offered(listed)
-            use = listed.use(witness, tree, doubt or (views.doubt if isinstance(offered, list) else None), offered)
+        is_real = not witness.certainty.of_value(value)
+        names = witness.trace.trees[tree]
+        names.fused = fused_names(model, names)
+        fields = {
+            name: ("" if listed.options.get("special") else listed.dialect, [each.text for each in listed.patterns])
+            for name, listed in config.fields.items()
+        }
+        defaults = None if "target_modules" in fields or not is_real else _default_targets(value, model)
+        views = AdapterViews(names, fields, defaults, remaps=config.adapter == "LoRA")
+        targets = config.fields.get("target_modules")
+        for listed in config.fields.values():
+            use = listed.use(witness, tree, doubt)
             use.met_at = witness.program.here()
-            use.options.update(adapter=config.adapter, layers_pattern=views.texts("layers_pattern"))
-            if name == "target_modules":
-                use.options["remapped"] = views.remapped
-            elif name == "exclude_modules":
-                use.options["targets"] = views.targets
+            views.complete(use, config.adapter, targets and targets.doubt)
 
     def _find(self, value: Any) -> _Config | None:
         """Libraries copy configs, so one with equal contents counts when the object itself is unknown."""
@@ -109,86 +114,28 @@ def _is_copy(value: Any, original: Any) -> bool:
     return all(getattr(value, name, None) == getattr(original, name, None) for name in names)
 
 
-class _Views:
-    """The names that each field of a config is matched against."""
+def _default_targets(config: Any, model: Any) -> list[str] | None:
+    with suppress(ImportError, AttributeError):
+        from peft.mapping import PEFT_TYPE_TO_TUNER_MAPPING
 
-    def __init__(self, config: _Config, model: Any, tree: Tree, is_real: bool) -> None:
-        self._config, self._model, self._tree = config, model, tree
-        self.doubt: Doubt | None = None
-        self.remapped = self._remapped() if is_real else {}
-        self.targets = self._targets()
-
-    def texts(self, name: str) -> list[str]:
-        return [pattern.text for pattern in self._config.fields[name].patterns] if name in self._config.fields else []
-
-    def offered(self, listed: Listed) -> str | list[str]:
-        if listed.argument.names == "targets":
-            return self.targets
-        if listed.argument.names != "adapted":
-            return listed.argument.names
-        indexes, lists = self.texts("layers_to_transform"), self.texts("layers_pattern")
-        excluded = set(self._selected("exclude_modules", "modules"))
-        kept = [
-            name
-            for name in self.targets
-            if not indexes or str(peft_layer_index(name, lists)) in indexes or name in self.texts("target_modules")
-        ]
-        fused = [name for names in self.remapped.values() for name in names]
-        return (
-            [name for name in kept if name not in excluded] + self._selected("target_parameters", "parameters") + fused
-        )
-
-    def _selected(self, name: str, view: str) -> list[str]:
-        listed = self._config.fields.get(name)
-        return _matching(listed.dialect, self.texts(name), self._tree.names(view)) if listed else []
-
-    def _targets(self) -> list[str]:
-        listed = self._config.fields.get("target_modules")
-        if listed and not listed.options.get("special"):
-            self.doubt = listed.doubt
-            found = self._selected("target_modules", "modules")
-            if not found and not self.remapped:
-                self.doubt = self.doubt or Doubt("no target matches, so there is nothing to match this against")
-            return found
-        if not listed and (defaults := self._default_targets()):
-            return _matching("dot-suffix", defaults, self._tree.names("modules"))
-        return [row.name for row in self._tree.modules if row.kind == "linear" or (not listed and row.kind)]
-
-    def _default_targets(self) -> list[str] | None:
-        with suppress(ImportError, AttributeError):
-            from peft.mapping import PEFT_TYPE_TO_TUNER_MAPPING
-
-            tuner = PEFT_TYPE_TO_TUNER_MAPPING.get(self._config.value.peft_type)
-            return strings_in(tuner.target_module_mapping.get(self._model.config.model_type))
-        return None
-
-    def _remapped(self) -> dict[str, list[str]]:
-        """PEFT points targets such as Mixtral's `w1` at the fused parameters that replaced those modules."""
-        listed = self._config.fields.get("target_modules")
-        if listed is None or not any(row.dimensions == 3 and "expert" in row.name for row in self._tree.parameters):
-            return {}
-        try:
-            from peft.utils import transformers_weight_conversion as conversion
-
-            family = conversion._MODEL_TO_CONVERSION_PATTERN.get(self._model.config.model_type)
-            renames = conversion._MOE_TARGET_MODULE_MAPPING.get(family, {})
-        except (ImportError, AttributeError):
-            return {}
-        remapped: dict[str, list[str]] = {}
-        for old, new in renames.items() if self._config.adapter == "LoRA" else ():
-            for name in self._tree.names("parameters"):
-                if name.endswith("." + new):
-                    remapped.setdefault(name.removesuffix(new) + old, []).append(name)
-        wanted = set(_matching(listed.dialect, self.texts("target_modules"), list(remapped)))
-        return {old: names for old, names in remapped.items() if old in wanted}
+        tuner = PEFT_TYPE_TO_TUNER_MAPPING.get(config.peft_type)
+        return strings_in(tuner.target_module_mapping.get(model.config.model_type))
+    return None
 
 
-def _matching(dialect: str, patterns: list[str], names: list[str]) -> list[str]:
+def fused_names(model: Any, tree: Tree) -> dict[str, str]:
+    """For experts whose modules were fused into one parameter, the old names that PEFT still accepts."""
+    if not any(row.dimensions == 3 and "expert" in row.name for row in tree.parameters):
+        return {}
     try:
-        matchers = [matcher(dialect, pattern) for pattern in patterns]
-    except BadPatternError:
-        return []
-    return [name for name in names if any(matches(name) for matches in matchers)]
+        from peft.utils import transformers_weight_conversion as conversion
+
+        family = conversion._MODEL_TO_CONVERSION_PATTERN.get(model.config.model_type)
+        return dict(conversion._MOE_TARGET_MODULE_MAPPING.get(family, {}))
+    except ImportError:
+        return {} if "peft" in sys.modules else libraries()["peft"]["fused"]
+    except AttributeError:
+        return {}
 
 
 def watch_injection(tuners: Any, meet: Any) -> None:

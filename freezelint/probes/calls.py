@@ -7,7 +7,8 @@ from typing import Any
 
 from freezelint.catalogue import Argument, Consumer, consumers
 from freezelint.probes.selections import MOST_PATTERNS, strings_in
-from freezelint.probes.snapshot import is_model
+from freezelint.probes.snapshot import is_model, take_tree
+from freezelint.probes.views import complete
 from freezelint.probes.witness import Witness
 from freezelint.sites import CallSite
 from freezelint.trace import Doubt, Pattern, Use
@@ -20,6 +21,10 @@ class Listed:
         self.path, self.site, self.argument = path, site, argument
         self.dialect = argument.dialect
         self.options: dict[str, Any] = {}
+        if argument.split and isinstance(value, str):
+            value = [piece.strip() for piece in value.split(argument.split)]
+        if argument.nested and isinstance(value, dict) and all(isinstance(entry, dict) for entry in value.values()):
+            value = [key for table in value.values() for key in table]
         entries = strings_in(value)
         if isinstance(value, str) and argument.string_dialect == "characters":
             self.options["bare_string"] = value
@@ -30,6 +35,7 @@ class Listed:
         texts = [
             str(entry) for entry in entries if isinstance(entry, str | int) and not witness.certainty.of_value(entry)
         ]
+        texts = [text for text in texts if text not in argument.keywords]
         if isinstance(value, str) and value.lower() in argument.special:
             self.options["special"] = True
         self.is_empty = not entries
@@ -56,9 +62,11 @@ def listed_arguments(
 ) -> list[Listed]:
     found = []
     for argument in consumers()[site.consumer].arguments:
-        value = _argument(args, kwargs, argument.name, argument.position)
+        value = given_as(args, kwargs, argument.name, argument.position)
         if value is not None:
             found.append(Listed(witness, path, site, argument, value))
+            if isinstance(option := kwargs.get(argument.option), str):
+                found[-1].options[argument.option] = option
     return found
 
 
@@ -75,18 +83,29 @@ def record_call(
     model = _model(consumer, callee, args, kwargs, certainty.of_value(callee) is not None)
     if not certainty.of_value(callee) and not _is_the_described_function(consumer, callee):
         return witness.dismiss(path, site)
+    view = None
+    if consumer.meets == "name":
+        # The call is made for every name, and the first says all there is.
+        if (key := (path, site.key, repr([*args[:1], kwargs.get("prefix")]))) in witness.answered:
+            return None
+        model, view = _holder_of_name(witness, model)
+        witness.answered.update([key] if view else [])
     model = certainty.hinted(path, site, model)
     for listed in listed_arguments(witness, path, site, args, kwargs):
         if is_model(model) and not listed.is_empty:
-            use = listed.use(witness, witness.tree_of(model), certainty.of_model(model))
+            use = listed.use(witness, witness.tree_of(model), certainty.of_model(model), view)
+            complete(use, model, witness.trace.trees[use.tree], listed.argument.lenient == "creates")
             if consumer.requires and certainty.of_value(callee):
                 use.options["assumed"] = True
             if kwargs.get("recursive", args[2:3] != (False,)) is False:
                 use.options["recursive"] = False
             if "bare_string" in use.options and _iterates_strings(callee):
                 use.options["iterates_string"] = True
-            if witness.program.handles(AttributeError() if consumer.code == "FZ103" else ValueError()):
+            raises = consumer.requires or "raises" in listed.argument.on_all_miss
+            if raises and witness.program.handles(AttributeError() if consumer.code == "FZ103" else ValueError()):
                 use.options["handled"] = True
+        elif is_model(model) and not listed.argument.freezes:
+            witness.dismiss(path, site)
         elif is_model(model):
             witness.stall(path, site, Doubt("its list of patterns is empty under these options", "arguments"))
         elif doubt := certainty.of_value(model):
@@ -96,14 +115,28 @@ def record_call(
     return None
 
 
-def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], name: str, position: int | None) -> Any:
+def given_as(args: tuple[Any, ...], kwargs: dict[str, Any], name: str, position: int | None) -> Any:
     return kwargs.get(name, args[position] if position is not None and position < len(args) else None)
 
 
 def _model(consumer: Consumer, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_unknown: bool) -> Any:
     if consumer.model == ["self"]:
         return callee if is_unknown else getattr(callee, "__self__", None)
-    return _argument(args, kwargs, consumer.model[0], int(consumer.model[1]))
+    return given_as(args, kwargs, consumer.model[0], int(consumer.model[1]))
+
+
+def _holder_of_name(witness: Witness, subject: Any) -> tuple[Any, str | None]:
+    """The model in reach that has this name, and the kind of name that it is."""
+    name = next(iter(strings_in(subject) or [subject]), None)
+    if witness.certainty.of_value(name) or not isinstance(name, str):
+        return name, None
+    for frame in witness.program.frames():
+        values = [*frame.f_locals.values(), *getattr(frame.f_locals.get("self"), "__dict__", {}).values()]
+        trees = [(take_tree(model, witness.identities), model) for model in filter(is_model, values)]
+        for tree, model in sorted(trees, key=lambda pair: -len(pair[0].modules)):
+            if name in tree.tensor or name in tree.module:
+                return model, "parameters" if name in tree.tensor else "modules"
+    return None, None
 
 
 def _iterates_strings(callee: Any) -> bool:

@@ -3,14 +3,18 @@
 import builtins
 import functools
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from freezelint.catalogue import consumers
 from freezelint.probes.adapters import Adapters, watch_injection
-from freezelint.probes.calls import listed_arguments, record_call
+from freezelint.probes.calls import given_as, listed_arguments, record_call
+from freezelint.probes.carriers import Carriers
 from freezelint.probes.imports import after_import
 from freezelint.probes.paths import Paths
 from freezelint.probes.selections import Selections
+from freezelint.probes.snapshot import is_model
 from freezelint.probes.taps import RECORDER
 from freezelint.probes.witness import Witness
 from freezelint.sites import NameSource, NameTest, Site
@@ -23,6 +27,7 @@ class Recorder:
         self.witness = witness
         self.enrolled: list[tuple[str, Any]] = []
         self.adapters = Adapters(witness)
+        self.carriers = Carriers(witness)
         self._selections = Selections(witness)
         self._paths = Paths(witness)
         self._assigned: dict[int, Any] = {}
@@ -113,14 +118,49 @@ class Recorder:
             self.observe(self._created, path, site, callee, config, args, kwargs)
             return config
 
-        return call if consumers()[site.consumer].model else construct
+        def hand_over(*args: Any, **kwargs: Any) -> Any:
+            holder, owner = self.invoke(callee, args, kwargs), self._self()
+            for argument in consumers()[site.consumer].arguments:
+                if (value := given_as(args, kwargs, argument.name, argument.position)) is not None:
+                    self.observe(
+                        self.carriers.carry,
+                        path,
+                        replace(site, assigned=argument.name),
+                        value,
+                        holder if owner is None else owner,
+                    )
+            return holder
+
+        return {"adapter": construct, "later": hand_over}.get(consumers()[site.consumer].meets, call)
+
+    def carried(self, number: int, value: Any) -> Any:
+        path, site = self.enrolled[number]
+        self.observe(self.carriers.carry, path, site, value, self._self() if site.form == "return" else value)
+        return value
+
+    def _self(self) -> Any:
+        """The model whose method is running, or None."""
+        owners = (frame.f_locals.get("self") for frame in islice(self.witness.program.frames(), 2))
+        return next(filter(is_model, owners), None)
+
+    def built(self, model: Any) -> None:
+        """A model of the project's own meets the lists that its class declares."""
+        self.carriers.built(model)
+        for path, site in self.enrolled:
+            method = getattr(type(model), site.assigned, None) if getattr(site, "form", "") == "return" else None
+            if getattr(getattr(method, "__code__", None), "co_filename", "") == path:
+                self.invoke(method, (model,), {})
 
     def assigned(self, number: int, value: Any) -> Any:
         self._assigned[number] = value
         return value
 
     def assigned_to(self, number: int, owner: Any) -> Any:
-        self.observe(self.adapters.assigned, *self.enrolled[number], owner, self._assigned.pop(number, None))
+        (path, site), value = self.enrolled[number], self._assigned.pop(number, None)
+        if consumers()[site.consumer].meets == "adapter":
+            self.observe(self.adapters.assigned, path, site, owner, value)
+        else:
+            self.observe(self.carriers.carry, path, site, value, owner)
         return owner
 
     def _created(

@@ -1,8 +1,10 @@
 """Takes the name tree of a live model."""
 
+import math
 import re
 from collections.abc import Iterator
 from functools import cache
+from itertools import count
 from typing import Any
 
 from torch import nn
@@ -19,7 +21,28 @@ _NORM_CLASS = re.compile(r"Norm([123]d|Act2d|Act|Fp32|2dFp32|Gated|32)?$")
 
 
 def is_model(value: object) -> bool:
-    return issubclass(type(value), nn.Module)
+    return issubclass(type(value), nn.Module) or is_foreign(value)
+
+
+def is_foreign(value: object) -> bool:
+    """A module of another library, such as Hidet, that keeps `_parameters` and `_submodules`."""
+    if not type(value).__dictoffset__ or issubclass(type(value), type):
+        return False
+    state = object.__getattribute__(value, "__dict__")
+    return "_submodules" in state and "_parameters" in state
+
+
+def children_of(module: Any) -> dict[str, Any]:
+    state = vars(module)
+    return state.get("_modules") or state.get("_submodules") or {}
+
+
+def size_of(tensor: Any) -> tuple[int, int]:
+    """Its elements and dimensions."""
+    if nn.parameter.is_lazy(tensor):
+        return 0, 0
+    shape = getattr(tensor, "shape", ())
+    return math.prod(size for size in shape if isinstance(size, int)), len(shape)
 
 
 @cache
@@ -41,7 +64,7 @@ def walk(model: Any) -> Iterator[tuple[str, Any]]:
         name, module, above = pending.pop()
         yield name, module
         above = (*above, id(module))
-        for key, child in reversed(vars(module).get("_modules", {}).items()):
+        for key, child in reversed(children_of(module).items()):
             if is_model(child) and id(child) not in above:
                 pending.append((f"{name}.{key}" if name else key, child, above))
 
@@ -86,9 +109,11 @@ class Identities(dict[int, int]):
 
 def take_tree(model: Any, identities: Identities) -> Tree:
     modules, tensors = [], []
+    # Another library lists a shared part under each of its names.
+    numbers = count(2**32)
+    identity = (lambda part: next(numbers)) if is_foreign(model) else identities.of
     for name, module in walk(model):
-        modules.append(ModuleRow(name, type(module).__name__, kind_of(module.__class__), identities.of(module)))
+        modules.append(ModuleRow(name, type(module).__name__, kind_of(module.__class__), identity(module)))
         for full_name, kind, tensor in own_tensors(name, module):
-            size, dimensions = (0, 0) if nn.parameter.is_lazy(tensor) else (tensor.numel(), tensor.dim())
-            tensors.append(TensorRow(full_name, kind, identities.of(tensor), size, dimensions))
+            tensors.append(TensorRow(full_name, kind, identity(tensor), *size_of(tensor)))
     return Tree(describe(model), modules, tensors)

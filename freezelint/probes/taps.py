@@ -34,7 +34,9 @@ def insert_taps(tree: ast.Module, file: File, scan: FileScan, enrol: Callable[[S
             wanted += [(span, _tap(method, number)) for method, span in taps.items() if span]
         elif isinstance(site, CallSite):
             number = enrol(site)
-            if site.assigned:
+            if site.assigned and site.form != "assignment":
+                wanted.append((site.span, _tap("carried", number)))
+            elif site.assigned:
                 wanted += [(site.span, _tap("assigned", number)), (site.callee, _tap("assigned_to", number))]
             else:
                 wanted.append((site.callee, _tap("callee", number)))

@@ -44,6 +44,7 @@ class Witness:
         self.progress = 0
         """Counts what was new, so that a rehearsal can tell a sweep from a training loop."""
         self.reached: set[str] = set()
+        self.answered: set[tuple[str, ...]] = set()
         self._trees_by_model: dict[int, int] = {}
         self._stalls: dict[str, Stall] = {}
 

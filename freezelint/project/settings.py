@@ -1,18 +1,21 @@
 """Reads `[tool.freezelint]` from the nearest `pyproject.toml` that has it."""
 
+import json
 import os
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from freezelint import catalogue
 from freezelint.catalogue import parse_toml
 from freezelint.errors import UsageError
 from freezelint.findings import RULES, quoted
-from freezelint.names.suggest import nearest
+from freezelint.names.suggest import suggestion as suggestion
+from freezelint.project.declarations import declarations
 from freezelint.source import UnreadableError, read_source
 
-_ROOT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
+_ROOT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "freezelint.lock")
 
 
 @dataclass
@@ -34,6 +37,8 @@ class Settings:
     """For each script, its named sets of arguments."""
     models: dict[str, str] = field(default_factory=dict)
     """For each `path` or `path:line`, its model."""
+    calls: dict[str, Any] = field(default_factory=dict)
+    configs: dict[str, Any] = field(default_factory=dict)
 
     def absolute(self, path: str) -> str:
         return os.path.realpath(os.path.join(self.root, os.path.expanduser(path)))
@@ -46,7 +51,13 @@ def ancestors(folder: str) -> Iterator[str]:
 
 
 def load_settings(start: str) -> Settings:
-    """`start` is the folder that holds what is being checked."""
+    """`start` is the folder that holds what is being checked. The project's declarations take effect."""
+    settings = _nearest(start)
+    catalogue.declare(json.dumps({"calls": settings.calls, "configs": settings.configs}))
+    return settings
+
+
+def _nearest(start: str) -> Settings:
     for folder in ancestors(start):
         path = os.path.join(folder, "pyproject.toml")
         if os.path.isfile(path) and (table := _table(path)) is not None:
@@ -87,11 +98,6 @@ def codes(value: Any) -> list[str]:
             by_name = [known for known, (name, _) in RULES.items() if name == code.lower()]
             raise ValueError(f"names no rule: {quoted(code)}{suggestion(code, list(RULES), by_name)}")
     return ["FZ" if code == "ALL" else code for code in found]
-
-
-def suggestion(written: str, known: list[str], better: list[str] | None = None) -> str:
-    near = better or nearest(written, known, 1)
-    return f"; did you mean {quoted(near[0])}?" if near else ""
 
 
 def _kind(kind: type, description: str) -> Callable[[Any], Any]:
@@ -158,6 +164,8 @@ _KEYS: dict[str, Callable[[Any], Any]] = {
     "allow-unconfined": _flag,
     "scripts": _each(_argument_sets),
     "models": _each(_text),
+    "calls": lambda table: declarations("calls", table),
+    "configs": lambda table: declarations("configs", table),
 }
 
 

@@ -39,7 +39,7 @@ def in_settings(settings: Settings, evidence: Evidence, key: str) -> Location:
     return Location(settings.path, Span(line, column, line, column + len(key)))
 
 
-def _hints(settings: Settings, evidence: Evidence) -> list[_Hint]:
+def model_hints(settings: Settings, evidence: Evidence) -> list[_Hint]:
     hints = []
     for key, model in settings.models.items():
         name, cell, line = re.fullmatch(r"(.*?)(?::cell (\d+))?(?::(\d+))?", key, re.DOTALL).groups()  # type: ignore[union-attr]
@@ -58,7 +58,7 @@ def _hints(settings: Settings, evidence: Evidence) -> list[_Hint]:
 def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
     evidence, settings = planner.evidence, planner.settings
     yield from _stale_scripts(planner)
-    hints = _hints(settings, evidence)
+    hints = model_hints(settings, evidence)
     claimed = evidence.settled() - _in_doubt(evidence) if hints else set()
     reached = evidence.reached()
     for hint in hints:

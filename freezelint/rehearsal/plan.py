@@ -42,7 +42,7 @@ class Planner:
 
     def rehearse(self) -> None:
         self._warm_up()
-        self.run([planned for script in self._scripts() for planned in self._own_runs(script)])
+        self.run([planned for script in self._scripts() for planned in self.own_runs(script)])
 
     def note_cut_off(self) -> None:
         """A script that fails early must not pass for having checked nothing."""
@@ -102,7 +102,7 @@ class Planner:
         cwd = os.path.dirname(script) if script.endswith(".ipynb") else self.settings.root
         return Job(script, self.settings.root, cwd, memory_limit=self.settings.memory_limit, edited=edited_files())
 
-    def _own_runs(self, script: str) -> list[Planned]:
+    def own_runs(self, script: str) -> list[Planned]:
         if self.arguments is not None and script in self.named:
             job = self.job(script)
             job.arguments, job.cwd = self.arguments, os.path.realpath(os.getcwd())
@@ -117,11 +117,20 @@ class Planner:
             planned.append(Planned(job, f'the arguments "{name}"' if len(sets) > 1 else "", is_named=True))
         return planned or [Planned(self.job(script), is_named=script in self.named)]
 
+    def may_run_anything(self) -> bool:
+        return self.settings.allow_unconfined or self.rehearser.is_confined()
+
+    def run_aside(self, plan: list[Planned]) -> list[Run]:
+        """For runs that are made for one fact alone, and whose own findings were not asked for."""
+        runs = self.run(plan)
+        for run in runs:
+            self.evidence.runs.remove(run)
+            del self.jobs[run]
+        return runs
+
     def run(self, plan: list[Planned]) -> list[Run]:
         traces = [self.rehearser.cached(planned.job) for planned in plan]
-        allowed = [
-            planned.is_named or self.settings.allow_unconfined or self.rehearser.is_confined() for planned in plan
-        ]
+        allowed = [planned.is_named or self.may_run_anything() for planned in plan]
         if not all(allowed):
             self.evidence.not_run = UNCONFINED
         missing = [

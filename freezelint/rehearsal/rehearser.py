@@ -5,19 +5,21 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from freezelint import codec
-from freezelint.job import Job, Result
+from freezelint.job import Job, Reads, Result
 from freezelint.project.graph import Graph
 from freezelint.project.settings import Settings
 from freezelint.rehearsal.freshness import Freshness, changed_since
 from freezelint.rehearsal.hub import Hub
 from freezelint.rehearsal.interpreter import find_interpreter
 from freezelint.scan.cached import Scans
+from freezelint.source import CONFIG_SUFFIXES
 from freezelint.store import Store, digest
 from freezelint.trace import Trace
 
 if TYPE_CHECKING:
     from freezelint.rehearsal.pool import Pool, Task
 
+_FOR_HUB_MODELS = [["transformers", "AutoModel"], ["transformers.modeling_utils", ""]]
 _CLOCK_SLACK_NS = 10**7  # File times come from a coarser clock than `time_ns`.
 
 
@@ -52,14 +54,14 @@ class Rehearser:
     ) -> None:
         self._settings, self._chosen, self._store, self._scans = settings, python, store, scans
         self._graph, self._workers, self._progress = graph, workers, progress
-        self._hub = Hub(store, settings.offline)
+        self.hub = Hub(store, settings.offline)
         self._freshness = Freshness()
         self._python: str | None = None
         self._began = time.time_ns() - _CLOCK_SLACK_NS
         self._confinement: list[str] | None = None
         self.faults: list[str] = []
-        self.inputs: set[str] = set()
-        """The files that any trace depends on."""
+        self.reads: list[Reads] = []
+        """What each trace depends on."""
 
     @property
     def python(self) -> str:
@@ -84,7 +86,7 @@ class Rehearser:
     def rehearse(self, jobs: list[Job]) -> list[Trace]:
         from freezelint.rehearsal.pool import Task
 
-        tasks = [Task(job, self._graph.library_imports(job.script)) for job in jobs]
+        tasks = [Task(job, self._preloads(job)) for job in jobs]
         traces = {}
         for task, result in self._workers.pool(self.python).run(
             tasks, self._settings.timeout, self._answer, self._progress
@@ -98,10 +100,15 @@ class Rehearser:
         self._progress([])
         return [traces[task] for task in tasks]
 
+    def _preloads(self, job: Job) -> list[list[str]]:
+        if job.script.endswith(CONFIG_SUFFIXES):
+            return [["torch", ""], *_FOR_HUB_MODELS] if job.recipe and job.recipe.hub else [["torch", ""]]
+        return self._graph.library_imports(job.script)
+
     def _accept(self, result: Result) -> Trace:
         if result.complete:
             self._confinement = result.trace.confinement
-        self.inputs.update(result.reads.contents)
+        self.reads.append(result.reads)
         return result.trace
 
     def _key(self, job: Job) -> str:
@@ -109,11 +116,11 @@ class Rehearser:
 
     def _fingerprint(self, result: Result, asked: list[list[Any]]) -> str:
         """The hub is asked again, so a fault that has passed or a login since makes the trace stale."""
-        answers = codec.dumps([self._hub.config(*question) for question in asked])
+        answers = codec.dumps([self.hub.config(*question) for question in asked])
         return self._freshness.fingerprint(result.reads) + digest(answers)
 
     def _answer(self, task: "Task", question: str, arguments: list[Any]) -> object:
         if question == "scan":
             return self._scans.of(arguments[0])
         task.asked.append(arguments)
-        return self._hub.config(*arguments)
+        return self.hub.config(*arguments)

@@ -21,10 +21,11 @@ def diagnose(evidence: Evidence, trial: Trial) -> Diagnostic:
     if place.path != used.path or not used.span.line <= place.span.line <= used.span.end_line:
         message += f" (used at {used})"
     decays = meeting.run.trace.decays
-    has_no_effect = meeting.purpose == "decay" and bool(decays) and not any(decays)
+    is_without_decay = meeting.purpose == "decay" and bool(decays) and not any(decays)
+    idle = "the weight decay is 0" if is_without_decay else meeting.use.options.get("idle")
     notes = [
         _consequence(trial),
-        "the weight decay is 0, so this has no effect yet" if has_no_effect else "",
+        f"{idle}, so this has no effect yet" if idle else "",
         provenance(meeting.tree).replace(f" from {evidence.root}{os.sep}", " from "),
     ]
     notes.append("the pattern was given in the script's arguments" if trial.pattern.given else "")
@@ -35,7 +36,7 @@ def diagnose(evidence: Evidence, trial: Trial) -> Diagnostic:
         message,
         [note for note in notes if note],
         cause.suggestions if cause else [],
-        "warning" if has_no_effect else "error",
+        "warning" if idle else "error",
         [used, *filter(None, [meeting.use.met_at])],
         [Edit(place, cause.suggestions[0], trial.text)] if cause and cause.is_certain and trial.pattern.origin else [],
     )
@@ -50,9 +51,8 @@ def _consequence(trial: Trial) -> str:
     meeting = trial.meeting
     live = next((sibling for sibling in meeting.siblings if sibling.hits), None)
     if meeting.argument:
-        return (meeting.argument.on_one_miss if live else meeting.argument.on_all_miss).format(
-            sibling=quoted(live.text) if live else ""
-        )
+        one, every = meeting.argument.on_one_miss, meeting.argument.on_all_miss
+        return (one or every if live else every or one).replace("{sibling}", quoted(live.text) if live else "")
     assert isinstance(meeting.site, NameTest)
     return {
         "freeze": "nothing is frozen or kept trainable by it, so the run trains other parameters than intended",

@@ -18,6 +18,8 @@ def why_spare(trial: Trial) -> str | None:
     meeting = trial.meeting
     if trial.invalid:
         return None
+    if reason := meeting.use.options.get("spare", {}).get(trial.pattern.text):
+        return str(reason)
     if meeting.purpose == "log":
         return "the test only logs or checks"
     if meeting.purpose == "discard":

@@ -58,7 +58,7 @@ class Meeting:
     @property
     def noun(self) -> str:
         if self.argument:
-            return self.argument.noun.format(adapter=self.use.options.get("adapter", ""))
+            return self.argument.noun.replace("{adapter}", self.use.options.get("adapter", "LoRA"))
         return {"freeze": "freeze pattern", "decay": "weight-decay pattern"}.get(self.purpose, "pattern")
 
     @property

@@ -63,6 +63,8 @@ def _may_yet_be_needed(evidence: Evidence, path: str, ignore: Ignore, unverified
         if is_opaque or any(_covers(ignore, place) for place in places):
             return True
     has_run = any(path in run.trace.files for run in evidence.runs)
+    if not has_run and any(code.startswith("FZ3") for code in ignore.codes):
+        return True
     # These rules need the state at the start of training, which only a whole, certain run gives.
     starts = [start for run in evidence.runs if path in run.trace.files for start in run.trace.state.starts]
     needs_state = any(code.startswith("FZ2") or code == "FZ107" for code in ignore.codes or ["FZ2"])

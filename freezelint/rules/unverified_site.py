@@ -83,6 +83,9 @@ def diagnose(evidence: Evidence, rows: list[Row], doubt: Doubt) -> Diagnostic:
 
 def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:
     hint = f"add `# freezelint: model=HUB_ID` or `# freezelint: model=package.module:factory` at {used}"
+    if used.path.endswith(".json"):
+        key = _toml(os.path.relpath(used.path, evidence.root).replace(os.sep, "/"))
+        hint = f'add `models.{key} = "HUB_ID"` to [tool.freezelint]'
     script = _script_for(evidence, used.path, doubt)
     if doubt.needs == "arguments" and not script.endswith(".ipynb"):
         setting = _arguments_setting(evidence, script, doubt.detail or "ARGUMENTS")

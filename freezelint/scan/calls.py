@@ -1,31 +1,30 @@
-"""Finds the library calls that take patterns, as `rules/libraries` describes them."""
+"""Finds the library calls, keywords and attributes that take patterns, as `rules/libraries` describes them."""
 
 import re
 from collections.abc import Iterator
 from fnmatch import translate
-from functools import cache
 
 import libcst as cst
 
-from freezelint.catalogue import consumers
+from freezelint.catalogue import Consumer, consumers_in, per_catalogue
 from freezelint.scan.flow import NameFlow
 from freezelint.scan.syntax import Node, Syntax, argument_of, constant, last_name, targets_of
 from freezelint.sites import CallSite, Written
 
 
 def find_calls(syntax: Syntax, flow: NameFlow) -> list[CallSite]:
-    return [*_calls(syntax, flow), *_assignments(syntax)]
+    return [*_calls(syntax, flow), *_assignments(syntax), *_keywords(syntax), *_attributes(syntax)]
 
 
-@cache
-def _callees(key: str) -> re.Pattern[str]:
-    return re.compile("|".join(map(translate, consumers()[key].callees)))
+@per_catalogue
+def _callees() -> list[tuple[re.Pattern[str], Consumer]]:
+    return [(re.compile("|".join(map(translate, found.callees))), found) for found in consumers_in("calls")]
 
 
 def _calls(syntax: Syntax, flow: NameFlow) -> Iterator[CallSite]:
     for call in syntax.all(cst.Call):
         name = syntax.qualified(call.func)
-        consumer = next((found for found in consumers().values() if _callees(found.key).match(name)), None)
+        consumer = next((found for callees, found in _callees() if callees.match(name)), None)
         if consumer is None:
             continue
         arguments: dict[str, Node] = {}
@@ -33,8 +32,13 @@ def _calls(syntax: Syntax, flow: NameFlow) -> Iterator[CallSite]:
             value = argument_of(call, -1 if argument.position is None else argument.position, argument.name)
             if value and constant(value) is not None and value not in flow.of:
                 arguments[argument.name] = value
-        written = [found for value in arguments.values() for found in syntax.written(value)]
-        unpacked = [argument for argument in call.args if argument.star == "**" and not consumer.model]
+        written = [
+            found
+            for name, value in arguments.items()
+            for part in (_inner_tables(syntax, value) if consumer.argument(name).nested else [value])
+            for found in syntax.written(part)
+        ]
+        unpacked = [argument for argument in call.args if argument.star == "**" and consumer.meets == "adapter"]
         if written or (unpacked and not arguments):
             written = written or [Written(syntax.text(unpacked[0]), syntax.span(unpacked[0]))]
             spans = {name: syntax.span(value) for name, value in arguments.items()}
@@ -43,7 +47,7 @@ def _calls(syntax: Syntax, flow: NameFlow) -> Iterator[CallSite]:
 
 def _assignments(syntax: Syntax) -> Iterator[CallSite]:
     """`lora_config.target_modules = [...]`."""
-    fields = {arg.name: found for found in consumers().values() if not found.model for arg in found.arguments}
+    fields = {arg.name: found for found in consumers_in("calls") if found.meets == "adapter" for arg in found.arguments}
     for assign in syntax.all(cst.Assign):
         target = targets_of(assign)[0]
         if not isinstance(target, cst.Attribute) or target.attr.value not in fields or constant(assign.value) is None:
@@ -52,4 +56,55 @@ def _assignments(syntax: Syntax) -> Iterator[CallSite]:
             field, value = target.attr.value, syntax.span(assign.value)
             written = syntax.written(assign.value)
             owner = syntax.span(target.value)
-            yield CallSite(value, syntax.scope(assign), written, fields[field].key, owner, {field: value}, field)
+            yield CallSite(
+                value, syntax.scope(assign), written, fields[field].key, owner, {field: value}, field, "assignment"
+            )
+
+
+def _inner_tables(syntax: Syntax, value: Node) -> list[Node]:
+    """A plan may be a dict of plans."""
+    entries = [element.value for element in value.elements] if isinstance(value, cst.Dict) else []
+    return entries if entries and all(isinstance(entry, cst.Dict | cst.Name) for entry in entries) else [value]
+
+
+def _value_site(
+    syntax: Syntax, consumer: Consumer, name: str, value: Node, form: str, owner: Node | None = None
+) -> Iterator[CallSite]:
+    is_word = constant(value) is None or constant(value) in consumer.argument(name).special
+    is_handed_on = isinstance(value, cst.Attribute) and value.attr.value in ("_no_split_modules", "_tp_plan")
+    is_stock = consumer.stock and re.search(consumer.stock, syntax.source.text)
+    if not is_word and not is_handed_on and not is_stock and (written := syntax.written(value)):
+        span = syntax.span(value)
+        yield CallSite(
+            span, syntax.scope(value), written, consumer.key, syntax.span(owner or value), {name: span}, name, form
+        )
+
+
+def _keywords(syntax: Syntax) -> Iterator[CallSite]:
+    """`custom_keys=...` in any call, and `"custom_keys": ...` in any dict."""
+    owners = {argument.name: found for found in consumers_in("keywords") for argument in found.arguments}
+    named = [(argument.keyword.value, argument.value) for argument in syntax.all(cst.Arg) if argument.keyword]
+    for name, value in (*named, *((constant(item.key), item.value) for item in syntax.all(cst.DictElement))):
+        if name in owners:
+            yield from _value_site(syntax, owners[name], name, value, "keyword")
+
+
+def _attributes(syntax: Syntax) -> Iterator[CallSite]:
+    """`model._no_split_modules = ...`, the same in a class's body, and what `no_weight_decay` returns."""
+    owners = {argument.name: found for found in consumers_in("attributes", "keywords") for argument in found.arguments}
+    for assign in (*syntax.all(cst.Assign), *syntax.all(cst.AnnAssign)):
+        target = targets_of(assign)[0]
+        if (name := last_name(target)) in owners and assign.value and name != "no_weight_decay":
+            scopes = (outer for outer in syntax.ancestors(assign) if isinstance(outer, cst.ClassDef | cst.FunctionDef))
+            if isinstance(target, cst.Attribute) and (
+                owners[name].section == "attributes" or last_name(target.value) != "self"
+            ):
+                yield from _value_site(syntax, owners[name], name, assign.value, "assignment", target.value)
+            elif isinstance(next(scopes, None), cst.ClassDef) and owners[name].section == "attributes":
+                yield from _value_site(syntax, owners[name], name, assign.value, "class")
+    for returned in syntax.all(cst.Return):
+        function = syntax.function_of(returned)
+        if function and (name := function.name.value) in owners and returned.value and syntax.scope(function):
+            has_text = any(isinstance(node, cst.SimpleString) for node in syntax.descendants(function.body))
+            if has_text and owners[name].section == "attributes":
+                yield from _value_site(syntax, owners[name], name, returned.value, "return")

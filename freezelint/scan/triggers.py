@@ -1,9 +1,8 @@
 """Words without which a file can hold no site, so that most files are never parsed."""
 
 import re
-from functools import cache
 
-from freezelint.catalogue import consumers
+from freezelint.catalogue import consumers_in, per_catalogue
 
 NAME_METHODS = ("named_parameters", "named_modules", "named_children", "named_buffers", "state_dict")
 _WORDS = "named_param named_modules named_children named_buffers _grad reez rozen state_dict trainable decay".split()
@@ -48,34 +47,48 @@ _OPTIMIZER = re.compile(r"optim|Adam|SGD")
 _FREEZE_TRIGGER = (
     rf"{_KEPT_ITERATOR}|\.\s*req\w+(?:grad|gard)(?:_\s*\(|\w*\s*=)|\b{FREEZE_HELPER}\s*\(|[\"']requires_grad[\"']\s*,"
 )
+_OWN_TRIGGER = re.compile(f"{NAME_TRIGGER}|{_FREEZE_TRIGGER}")
 
 
-@cache
+@per_catalogue
 def _consumer_words() -> tuple[str, ...]:
     words = []
-    for consumer in consumers().values():
+    for consumer in consumers_in("calls", "keywords", "attributes"):
         words += [
             re.split(r"[.*]", callee)[-1] if "*" not in callee[1:] else callee.split(".")[0]
             for callee in consumer.callees
+            if not re.fullmatch(FREEZE_HELPER, callee.rpartition(".")[2]) and not callee.startswith("freezelint.")
         ]
-        if not consumer.model:
-            words += [argument.name for argument in consumer.arguments]
-    return tuple(dict.fromkeys(words))
+        if consumer.meets == "adapter" or consumer.section != "calls":
+            words += [argument.name for argument in consumer.arguments if not consumer.stock]
+    return tuple(dict.fromkeys([*words, "import freezelint", "from freezelint", "freezelint."]))
 
 
-@cache
+@per_catalogue
+def _stock_words() -> list[tuple[list[str], re.Pattern[bytes]]]:
+    """Words that count only outside a library's own models, each with the mark of those."""
+    marked = [found for found in consumers_in("keywords", "attributes") if found.stock]
+    return [
+        ([argument.name for argument in found.arguments], re.compile(str(found.stock).encode())) for found in marked
+    ]
+
+
+@per_catalogue
 def site_trigger() -> re.Pattern[str]:
-    return re.compile("|".join([NAME_TRIGGER, _FREEZE_TRIGGER, *map(re.escape, _consumer_words())]))
+    words = [*_consumer_words(), *(word for words, _ in _stock_words() for word in words)]
+    return re.compile("|".join([_OWN_TRIGGER.pattern, *map(re.escape, words)]))
 
 
 def has_site_trigger(data: bytes) -> bool:
     # Plain searches are far quicker than the expression, which only sees the neighbourhood of their hits.
     if any(word.encode() in data for word in _consumer_words()):
         return True
+    if any(any(word.encode() in data for word in words) and not stock.search(data) for words, stock in _stock_words()):
+        return True
     for word in _WORDS:
         position = data.find(word.encode())
         while position >= 0:
-            if site_trigger().search(data[max(0, position - 120) : position + 200].decode(errors="replace")):
+            if _OWN_TRIGGER.search(data[max(0, position - 120) : position + 200].decode(errors="replace")):
                 return True
             position = data.find(word.encode(), position + 1)
     return False

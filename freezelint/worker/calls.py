@@ -11,6 +11,7 @@ import torch
 
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
+from freezelint.worker.constructions import LOADER
 from freezelint.worker.doubts import BUILT_AT, BUILT_FROM, DOUBT, doubt_model
 from freezelint.worker.effects import keeps_names
 from freezelint.worker.failures import Failures
@@ -28,6 +29,8 @@ _COUNTS = re.compile(r"layers|depth|blocks|stages|experts")
 _IRRELEVANT = re.compile(
     r"drop|rate|_ids?$|_idx$|2id|id2|2label|dtype|device|cache|dir$|token$|revision|lr$|eps|decay|beta|momentum|pretrained$|weights$|seed|attn_impl|attention_impl|quantiz|_bit$|load_in|memory|output_|trust|task|from_tf|use_|checkpoint|max_|ignore"
 )
+_WATCHED = re.compile(rf"^(?:step|forward|_replace|apply)$|{LOADER.pattern}")
+"""The project's own functions whose calls matter to an adapter or a watcher."""
 _UNEXPECTED = re.compile(r"unexpected keyword argument '(\w+)'")
 _KEEPS_STAND_INS = re.compile(
     r"(argparse|dataclasses|functools|copy|types|collections|itertools|contextlib|importlib|tqdm)\.|builtins\.(setattr|getattr|print|next|dict$|SimpleNamespace|\w+\.(append|extend|add|update|insert|setdefault|format|pop)$)"
@@ -55,12 +58,21 @@ class Calls:
 
     def callee(self, function: Any) -> Any:
         code = getattr(function, "__code__", None) if type(function) in (FunctionType, MethodType) else None
-        if code is not None and code.co_filename in self._files and code.co_name not in ("step", "forward"):
+        if code is not None and code.co_filename in self._files and not _WATCHED.search(code.co_name):
             return function
         return lambda *args, **kwargs: self.invoke(function, args, kwargs)
 
     def invoke(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        name = qualified_name(function)
+        name, stage = qualified_name(function), self._stage
+        followers: list[Any] = []
+        for watch in () if stage.is_strict else stage.watchers:
+            stage.recorder.observe(lambda watch: followers.append(watch(function, name, args, kwargs)), watch)
+        result = self._result(function, name, args, kwargs)
+        for follow in filter(None, followers):
+            stage.recorder.observe(follow, result)
+        return result
+
+    def _result(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             result = self._call(function, name, self._replacement(name), args, kwargs)
         except Exception as error:
@@ -74,6 +86,8 @@ class Calls:
                 vars(result)[BUILT_FROM] = (
                     f"{name.rpartition('.')[2]} (torchvision {sys.modules['torchvision'].__version__})"
                 )
+            for listener in self._stage.on_built:
+                self._stage.recorder.observe(listener, result)
         return result
 
     def _call(

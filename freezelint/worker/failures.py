@@ -39,7 +39,7 @@ class Failures:
                 Doubt(f"the rehearsal ran out of its {limit} MB at {self._stage.program.here()}", "memory"),
                 complete=False,
             )
-        if error is self._raising or not isinstance(error, Exception):
+        if self._stage.is_strict or error is self._raising or not isinstance(error, Exception):
             return True
         is_own = isinstance(error, UnknownError | RefusedError) or "StandIn" in str(error)
         if not is_own and self._stage.program.handles(error, line):

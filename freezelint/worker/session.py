@@ -10,21 +10,23 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, NoReturn
 
-from freezelint import codec
+from freezelint import catalogue, codec
 from freezelint.job import MODEL_LIBRARIES, RESULT_FILE, Job, Result
 from freezelint.locations import Location
 from freezelint.probes.imports import instrument_imports
 from freezelint.probes.program import File, Program, parse
 from freezelint.probes.recorder import Recorder
+from freezelint.probes.starts import outermost
 from freezelint.probes.taps import insert_taps
 from freezelint.probes.witness import Witness
 from freezelint.sites import FileScan
-from freezelint.source import PYTHON_SUFFIXES, UnreadableError, pretending, read_source
+from freezelint.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, UnreadableError, pretending, read_source
 from freezelint.trace import Doubt, Trace
 from freezelint.worker import adapters, confine, entry
 from freezelint.worker.alone import rehearse_alone
 from freezelint.worker.channel import Channel
 from freezelint.worker.constants import PREFIX, override_constants
+from freezelint.worker.constructions import Constructions
 from freezelint.worker.director import Director
 from freezelint.worker.disk import Disk
 from freezelint.worker.doubts import Doubts
@@ -33,7 +35,9 @@ from freezelint.worker.hints import Hint
 from freezelint.worker.leads import Scout
 from freezelint.worker.meta import build_without_weights
 from freezelint.worker.options import Options
+from freezelint.worker.recipes import as_built, build
 from freezelint.worker.stage import Stage
+from freezelint.worker.standin import doubt_of, may_be_model
 from freezelint.worker.tolerant import DIRECTOR, make_tolerant
 
 _exit = os._exit
@@ -56,6 +60,7 @@ class _RehearsalRecorder(Recorder):
 class Session:
     def __init__(self, job: Job, channel: Channel, disk: Disk, confinement: list[str]) -> None:
         self._job = job
+        catalogue.declare(job.declared)
         program = Program([*job.arguments, *job.variant.arguments])
         program.config_files = disk.config_files
         doubts = Doubts(program)
@@ -80,6 +85,9 @@ class Session:
         stage.on_training.append(self._keep_what_is_known)
         hint = Hint(stage)
         stage.doubts.replace_unknown = hint.replacing
+        constructions = Constructions(stage)
+        stage.watchers += [constructions.watch, self._follow_carriers]
+        stage.on_built.append(self._recorder.built)
         ended = None
         stage.training.history.install()
         edited = {path: text.encode("latin-1") for path, text in job.edited.items()}
@@ -89,7 +97,7 @@ class Session:
                     file.write(data)
         try:
             with pretending(edited):
-                self._run_script()
+                self._run_script(hint)
         except SystemExit as leaving:
             ended = self._why_it_left(leaving)
         except UnreadableError as error:
@@ -99,6 +107,8 @@ class Session:
             ended = Doubt(f"the script raised {describe(error)}")
         if not job.hint:
             self._recorder.observe(stage.training.conclude)
+            self._recorder.observe(self._conclude_carriers)
+            self._recorder.observe(constructions.conclude)
         if job.hint:
             self._recorder.observe(hint.settle_the_rest)
         else:
@@ -108,9 +118,26 @@ class Session:
         )
         self.finish(ended)
 
-    def _run_script(self) -> None:
-        package = entry.prepare_imports(self._job)
-        if self._job.alone:
+    def _follow_carriers(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        carriers = self._recorder.carriers
+        if not (
+            involved := carriers.before_call([function, getattr(function, "__self__", None), *args, *kwargs.values()])
+        ):
+            return None
+        unknown = doubt_of(kwargs.get("model", args[0] if args and may_be_model(args[0]) else None))
+        loads = name.endswith("from_pretrained")
+        return lambda result: carriers.after_call(involved, result, doubt_of(result) if loads else unknown)
+
+    def _conclude_carriers(self) -> None:
+        alive = (model for reference in self._stage.training.built if (model := reference()) is not None)
+        self._recorder.carriers.conclude(outermost(alive))
+
+    def _run_script(self, hint: Hint) -> None:
+        job, package = self._job, entry.prepare_imports(self._job)
+        if job.script.endswith(CONFIG_SUFFIXES):
+            if job.recipe or job.hint:
+                self._trace.built = as_built(self._stage, build(self._stage, job.recipe) if job.recipe else hint.model)
+        elif self._job.alone:
             rehearse_alone(self._stage, entry.import_as_module(self._job, package), self._job.alone)
         else:
             entry.run_as_script(self._job, package, self._compile(self._job.script))

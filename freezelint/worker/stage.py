@@ -18,6 +18,8 @@ from freezelint.worker.training import Training
 
 Replacement = Callable[..., Any]
 """Called with the original callee, then its arguments."""
+Watcher = Callable[[Any, str, tuple[Any, ...], dict[str, Any]], Callable[[Any], None] | None]
+"""Sees a callee, its name and its arguments before the call. What it returns sees the result."""
 FORWARD = "torch.nn.Module.__call__"
 """The name under which any call of a model is looked up."""
 
@@ -55,6 +57,10 @@ class Stage:
     training_loops: set[tuple[str, tuple[int, int]]] = field(default_factory=set)
     """The loops that were cut after their first step."""
     on_training: list[Callable[[], None]] = field(default_factory=list)
+    on_built: list[Callable[[Any], None]] = field(default_factory=list)
+    watchers: list[Watcher] = field(default_factory=list)
+    is_strict: bool = False
+    """While set, a statement that fails raises as it really would, and nothing is watched."""
     _replacements: list[tuple[re.Pattern[str], Replacement]] = field(default_factory=list)
 
     def replace_calls(self, names: str, replacement: Replacement) -> None:

@@ -1,0 +1,1 @@
+"""Reads YAML, JSON and TOML files as data with positions, and recognises the ones that configure training."""

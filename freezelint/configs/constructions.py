@@ -1,0 +1,72 @@
+"""Finds the tables of a config that fill a class or function, so that their keys can be checked against it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from freezelint.codec import stored
+from freezelint.configs.documents import Document
+from freezelint.configs.nodes import Node, Path
+from freezelint.configs.subjects import TARGET_KEYS, describing
+from freezelint.job import Construction
+from freezelint.locations import Location
+
+_TRAINING = re.compile(
+    r"torch|lightning|transformers|timm|peft|diffusers|model|optim|train|net\b|backbone", re.IGNORECASE
+)
+
+
+@stored
+@dataclass
+class Filling:
+    """A construction, and where it is written."""
+
+    construction: Construction
+    path: str
+    location: Location
+    keys: dict[str, Location]
+    """By the dotted path of each key in the table."""
+    values: dict[str, Location]
+    name: str = ""
+    """The table's own key."""
+    is_nested: bool = False
+    """Hydra builds it on the way to its parent, so no code can add arguments."""
+
+
+def fillings_of(document: Document, root: str) -> Iterator[Filling]:
+    if document.is_fallback:
+        return
+    for consumer in describing(document, root):
+        if consumer.schema:
+            construction = Construction(consumer.schema, document.root.plain(), is_whole=True, upgrade=consumer.upgrade)
+            yield _filling(document, document.root, construction, document.root.location, "**")
+    targets = [(path[:-1], node) for key in TARGET_KEYS for path, node in document.root.select(f"**.{key}")]
+    if any(_TRAINING.search(f"{' '.join(path)} {node.value}") for path, node in targets):
+        for path, node in targets:
+            if isinstance(node.value, str) and path[:1] != ("hydra",):
+                yield _target(document, path, node)
+
+
+def _target(document: Document, path: Path, target: Node) -> Filling:
+    table = document.root.at(path)
+    assert table
+    is_whole = document.is_whole and not document.missing and not table.holds("_partial_")
+    construction = Construction(target.value, table.plain(), is_whole, is_target=True)
+    for key, child in table.children.items():
+        if isinstance(child.value, dict) and any(map(child.text, TARGET_KEYS)):
+            construction.fields[key] = Construction.BUILT
+        # In one option of a group, a key from another file may be meant for another option.
+        if not document.is_whole and child.key_location and child.key_location.path != target.location.path:
+            construction.is_mixed = True
+    filling = _filling(document, table, construction, target.location, "*")
+    parents = [parent for depth in range(1, len(path)) if (parent := document.root.at(path[:depth]))]
+    is_built_by_parent = any(parent.text("_target_") for parent in parents)
+    filling.is_nested = is_built_by_parent and not any(parent.holds("_recursive_=false") for parent in parents)
+    filling.name = next((key for key in reversed(path) if not key.isdigit()), "")
+    return filling
+
+
+def _filling(document: Document, table: Node, construction: Construction, location: Location, depth: str) -> Filling:
+    nodes = {".".join(path): node for path, node in table.select(depth) if path}
+    keys = {key: node.key_location or node.location for key, node in nodes.items()}
+    return Filling(construction, document.path, location, keys, {key: node.location for key, node in nodes.items()})

@@ -1,0 +1,134 @@
+"""Turns a project's config files into whole configs: each file alone, or composed as Hydra would."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from freezelint.configs.hydra import Composer, Composition, File, has_defaults, package_header
+from freezelint.configs.interpolation import interpolated
+from freezelint.configs.nodes import Node, Path
+from freezelint.configs.reading import read_config
+from freezelint.source import UnreadableError, read_source
+
+_MOST_OTHER_MODELS = 6
+_TEMPLATE = re.compile(r"\{\{|\{%|<%")
+
+
+@dataclass
+class Document:
+    path: str
+    """The file that a user would name to get it."""
+    root: Node
+    label: str = ""
+    is_default: bool = True
+    is_fallback: bool = False
+    """Worth trying only for a pattern that is dead elsewhere."""
+    is_whole: bool = True
+    """False for a file that others complete."""
+    missing: list[tuple[Path, str]] = field(default_factory=list)
+
+
+class Documents:
+    def __init__(self, telling: list[str], listing_defaults: list[str]) -> None:
+        """`telling` are the files that hold a word of some description; `listing_defaults` may include them."""
+        self._telling, self._listing = telling, listing_defaults
+        self._files: dict[str, File] = {}
+        self.unreadable: dict[str, UnreadableError] = {}
+
+    def load(self, path: str) -> File:
+        if path not in self._files:
+            text = ""
+            try:
+                text = (source := read_source(path)).text
+                self._files[path] = File(read_config(source), package_header(text))
+            except UnreadableError as error:
+                if not _TEMPLATE.search(text) or "not valid" not in str(error):
+                    self.unreadable[path] = error
+                self._files[path] = File(Node(None, error.location(path)), None)
+        return self._files[path]
+
+    def all(self) -> list[Document]:
+        documents: list[Document] = []
+        covered: set[str] = set()
+        primaries = list(self._primaries())
+        included = {path for _, _, composition in primaries for path in composition.files[1:]}
+        for primary, composer, composition in primaries:
+            covered.update(composition.files)
+            is_whole = primary not in included
+            documents += self._document(primary, composition, is_default=is_whole, is_whole=is_whole)
+            if is_whole:
+                documents += self._variants(primary, composer, composition, covered)
+        for path in self._telling:
+            if path not in covered:
+                file = self.load(path)
+                documents += self._document(path, Composition(file.root), is_whole=not file.package)
+        return documents
+
+    def _primaries(self) -> Iterator[tuple[str, Composer, Composition]]:
+        """The files with a defaults list that are not an option of a group, outermost first."""
+        tops: list[str] = []
+        groups: set[str] = set()
+        for path in sorted(self._listing, key=lambda path: (path.count(os.sep), path)):
+            folder, file = os.path.dirname(path), self.load(path)
+            above = [top for top in tops if folder.startswith(top + os.sep)]
+            is_option = any((folder + os.sep).startswith(group + os.sep) for group in groups) or (
+                above and file.package
+            )
+            if has_defaults(file.root) and not is_option:
+                composer = Composer([folder, *reversed(above), os.path.dirname(folder)], self.load)
+                if composition := self._compose(composer, path, {}):
+                    tops.append(folder)
+                    groups.update(os.path.join(folder, *group.split("/")) for group in composition.choices if group)
+                    yield path, composer, composition
+
+    def _compose(
+        self, composer: Composer, primary: str, chosen: dict[str, str], blamed: str = ""
+    ) -> Composition | None:
+        try:
+            return composer.compose(primary, chosen)
+        except UnreadableError as error:
+            self.unreadable[blamed or primary] = error
+            return None
+
+    def _variants(self, primary: str, composer: Composer, default: Composition, covered: set[str]) -> list[Document]:
+        """The config under each other option of a group, and under each experiment."""
+        options = {}
+        for path in dict.fromkeys([*self._telling, *self._listing]):
+            group, _, name = os.path.relpath(path, os.path.dirname(primary)).replace(os.sep, "/").rpartition("/")
+            known = next((each for each in default.choices if f"{group}/".startswith(each + "/")), None)
+            if (
+                group
+                and not group.startswith("..")
+                and path not in default.files
+                and (known or self.load(path).package)
+            ):
+                chosen = group if group in default.choices else known or group
+                options[path] = {chosen: os.path.splitext(f"{group}/{name}"[len(chosen) + 1 :])[0]}
+        models = [chosen for chosen in options.values() if "model" in next(iter(chosen))][:_MOST_OTHER_MODELS]
+        documents = []
+        for path, chosen in options.items():
+            if not (composition := self._compose(composer, primary, chosen, path)):
+                continue
+            covered.update(composition.files)
+            # An experiment that picks its model is a whole config, while one option may be meant for another model.
+            picks_model = any("model" in group for group in composition.overrides.keys() - default.overrides.keys())
+            documents += self._document(path, composition, chosen, is_default=picks_model, is_whole=picks_model)
+            for model in models if not picks_model and "model" not in next(iter(chosen)) else ():
+                both = {**chosen, **model}
+                if composition := self._compose(composer, primary, both, path):
+                    documents += self._document(path, composition, both, is_default=False, is_fallback=True)
+        return documents
+
+    def _document(
+        self, path: str, composition: Composition, chosen: dict[str, str] | None = None, **traits: bool
+    ) -> list[Document]:
+        if composition.root is None or not isinstance(composition.root.value, dict):
+            return []
+        try:
+            root = interpolated(composition.root) if path.endswith("ml") else composition.root
+        except UnreadableError as error:
+            self.unreadable[path] = error
+            return []
+        label = " ".join(f"{group}={option}" for group, option in (chosen or {}).items())
+        return [Document(path, root, label, missing=composition.missing, **traits)]

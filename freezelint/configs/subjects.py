@@ -1,0 +1,151 @@
+"""Finds the patterns of a config and the model that they are meant for, as `rules/libraries` describes them."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from freezelint.catalogue import Argument, Consumer, consumers_in
+from freezelint.codec import stored
+from freezelint.configs.documents import Document
+from freezelint.configs.nodes import Node, Path, Unknown
+from freezelint.job import Recipe
+from freezelint.locations import Location, Span
+from freezelint.source import read_source
+from freezelint.trace import Doubt, Pattern
+
+TARGET_KEYS = ("_target_", "_component_")
+_SCHEMA_NAME = re.compile(r"schema|(^|/)base_")
+
+
+@stored
+@dataclass
+class Entry:
+    """One key that holds patterns."""
+
+    argument: str
+    location: Location
+    patterns: list[Pattern]
+    is_bare: bool
+    """Written as one string, not as a list."""
+    idle: str = ""
+    """Why it has no effect in this config."""
+    doubt: Doubt | None = None
+    owner: str = ""
+    """The function that it is handed to."""
+
+
+@stored
+@dataclass
+class Subject:
+    """The patterns of one config that meet one model."""
+
+    path: str
+    consumer: str
+    label: str
+    is_default: bool
+    is_fallback: bool
+    recipe: Recipe | None
+    doubt: Doubt | None
+    """Why there is no recipe, or why the model that it gives is not certain."""
+    model_at: Location | None
+    entries: list[Entry] = field(default_factory=list)
+
+
+def describing(document: Document, root: str) -> Iterator[Consumer]:
+    name = os.path.relpath(document.path, root).replace(os.sep, "/")
+    for consumer in consumers_in("configs"):
+        is_listed = not consumer.files or any(fnmatchcase(name, glob) for glob in consumer.files)
+        if is_listed and all(map(document.root.holds, consumer.when)):
+            yield consumer
+
+
+def subjects_of(document: Document, root: str) -> list[Subject]:
+    subjects: dict[tuple[str, Path], Subject] = {}
+    taken: set[Path] = set()
+    for consumer in describing(document, root):
+        for argument in consumer.arguments:
+            for path, node in (
+                found for keys in argument.keys or [argument.name] for found in document.root.select(keys)
+            ):
+                if path in taken or not (entry := _entry(document.root, path, node, argument)):
+                    continue
+                taken.add(path)
+                key = (consumer.key, _model_path(document.root, path, consumer.target))
+                if key not in subjects:
+                    traits = (document.label, document.is_default, document.is_fallback)
+                    subjects[key] = Subject(document.path, consumer.key, *traits, *_model(document, consumer, key[1]))
+                subjects[key].entries.append(entry)
+    return list(subjects.values())
+
+
+def _entry(root: Node, path: Path, node: Node, argument: Argument) -> Entry | None:
+    if isinstance(node.value, dict):
+        parts = [Node(key, child.key_location or child.location) for key, child in node.value.items()]
+    else:
+        parts = node.value if isinstance(node.value, list) else [node]
+    is_bare = isinstance(node.value, str)
+    if is_bare and argument.split:
+        parts, is_bare = _pieces(node, argument.split), False
+    patterns = [
+        Pattern(str(part.value), part.location) for part in parts if type(part.value) in (str, int) and part.value != ""
+    ]
+    patterns = [pattern for pattern in patterns if pattern.text not in argument.keywords]
+    unknown = next((part for part in parts if isinstance(part.value, Unknown)), None)
+    if not patterns and not unknown:
+        return None
+    owner = root.at(path[:-1])
+    entry = Entry(argument.name, node.key_location or node.location, patterns, is_bare)
+    entry.owner = next(filter(None, (owner.text(key) for key in TARGET_KEYS)), "") if owner else ""
+    if unknown:
+        entry.doubt = Doubt(f"the value {unknown.value.text} at {unknown.location} is known only in a run", "pattern")
+    elif found := next(filter(root.holds, argument.unverified_if), None):
+        entry.doubt = Doubt(f"with {_spelt(found)}, the names differ from those of the plain model", "pattern")
+    if found := next(filter(root.holds, argument.idle_if), None):
+        entry.idle = f"{_spelt(found)} is set"
+    elif found := next((each for each in argument.idle_unless if not root.holds(each)), None):
+        entry.idle = f"{_spelt(found)} is not set"
+    return entry
+
+
+def _spelt(condition: str) -> str:
+    return "`" + condition.partition("|")[0].replace("=", ": ") + "`"
+
+
+def _pieces(node: Node, separator: str) -> list[Node]:
+    """Each piece of `q_proj,v_proj` at its own column."""
+    place = node.location
+    written = read_source(place.path).segment(place.span) if place.span.line == place.span.end_line else ""
+    pieces, position = [], 0
+    for text in filter(None, (piece.strip() for piece in node.value.split(separator))):
+        start = written.find(text, position)
+        position = max(position, start + len(text))
+        span = Span(place.span.line, place.span.column + start, place.span.line, place.span.column + position)
+        pieces.append(Node(text, Location(place.path, span) if start >= 0 else place))
+    return pieces
+
+
+def _model_path(root: Node, path: Path, key: str) -> Path:
+    """The nearest model above the patterns, as `trainer.model` is for `trainer.optim`."""
+    candidates = ((*path[:depth], *key.split(".")) for depth in reversed(range(len(path)))) if key else ()
+    return next((candidate for candidate in candidates if root.at(candidate)), ())
+
+
+def _model(document: Document, consumer: Consumer, path: Path) -> tuple[Recipe | None, Doubt | None, Location | None]:
+    root = document.root
+    found = next(filter(root.holds, consumer.unverified_if), None)
+    doubt = Doubt(f"{_spelt(found)} changes the model in ways that only the library knows") if found else None
+    for package, name in document.missing:
+        if path[: len(package)] == package[: len(path)] and not _SCHEMA_NAME.search(name):
+            doubt = Doubt(f"the defaults list names {name}, which is not a file of the project")
+    if path and (node := root.at(path)) and (key := next((key for key in TARGET_KEYS if node.text(key)), None)):
+        return Recipe(target=node.plain()), doubt, node.children[key].location
+    for _, node in (each for key in consumer.hub for each in root.select(key)):
+        if isinstance(node.value, str) and node.value:
+            named = [root.text(key) for key in consumer.class_keys]
+            implied = [name for condition, name in consumer.class_if.items() if root.holds(condition)]
+            classes = list(filter(None, [*named, *implied, *consumer.classes]))
+            runs_hub_code = root.holds("trust_remote_code")
+            return Recipe(hub=node.value, classes=classes, trusts_remote_code=runs_hub_code), doubt, node.location
+    return None, doubt or Doubt("the config names no model"), None

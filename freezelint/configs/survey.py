@@ -1,0 +1,98 @@
+"""What a project's config files ask to have checked. It is kept until one of them changes."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from freezelint import codec
+from freezelint.catalogue import consumers_in, per_catalogue
+from freezelint.codec import stored
+from freezelint.configs.constructions import Filling, fillings_of
+from freezelint.configs.documents import Documents
+from freezelint.configs.subjects import TARGET_KEYS, Subject, subjects_of
+from freezelint.locations import Location
+from freezelint.source import UnreadableError, edited_files, read_source
+from freezelint.store import Store, digest
+
+MOST_CONFIG_BYTES = 2 * 2**20
+"""A larger file is data, unless the user names it."""
+_LISTS_DEFAULTS = re.compile(r"^defaults\s*:|@package", re.MULTILINE)
+
+
+@stored
+@dataclass
+class Refusal:
+    location: Location
+    reason: str
+
+
+@stored
+@dataclass
+class Survey:
+    subjects: list[Subject] = field(default_factory=list)
+    fillings: list[Filling] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+
+
+def survey(root: str, files: list[str], named: list[str], store: Store) -> Survey:
+    stamps = {path: stamp for path in files if (stamp := _stamp(path, path in named))}
+    key, seal = codec.dumps([root, named]), digest(codec.dumps([stamps, edited_files()]))
+    kept = store.load("surveys", key)
+    if not kept or kept[0] != seal:
+        kept = [seal, _survey(root, list(stamps), named)]
+        store.save("surveys", key, kept)
+    return kept[1]
+
+
+def _stamp(path: str, is_named: bool) -> str | None:
+    with suppress(OSError):
+        status = os.stat(path)
+        if is_named or status.st_size <= MOST_CONFIG_BYTES:
+            return f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_size}"
+    return None
+
+
+@per_catalogue
+def _word_sets() -> list[list[re.Pattern[str]]]:
+    """A file is worth parsing if it holds every word of one of these sets, as a key."""
+
+    def key(names: list[str]) -> re.Pattern[str]:
+        words = {[part for part in name.partition("=")[0].split(".") if "*" not in part][-1] for name in names}
+        return re.compile(rf"""(?:{"|".join(map(re.escape, sorted(words)))})["']?\s*[:=\]]""")
+
+    sets = [[key(list(TARGET_KEYS))]]
+    for consumer in consumers_in("configs"):
+        if names := [name for argument in consumer.arguments for name in argument.keys or [argument.name]]:
+            sets.append([key(names)])
+        if consumer.schema and consumer.when:
+            sets.append([key(condition.split("|")) for condition in consumer.when])
+    return sets
+
+
+def _survey(root: str, files: list[str], named: list[str]) -> Survey:
+    globs = [glob for consumer in consumers_in("configs") for glob in consumer.files]
+    telling, listing = [], []
+    for path in files:
+        text = ""
+        with suppress(UnreadableError):
+            text = read_source(path).text
+        is_declared = any(fnmatchcase(os.path.relpath(path, root).replace(os.sep, "/"), glob) for glob in globs)
+        if path in named or is_declared or any(all(word.search(text) for word in words) for words in _word_sets()):
+            telling.append(path)
+        if path.endswith(("yaml", "yml")) and _LISTS_DEFAULTS.search(text):
+            listing.append(path)
+    documents = Documents(telling, listing if telling else [])
+    found = Survey()
+    fillings: dict[str, Filling] = {}
+    for document in documents.all():
+        found.subjects += subjects_of(document, root)
+        for filling in fillings_of(document, root):
+            fillings.setdefault(codec.dumps([filling.construction, filling.keys, filling.location]), filling)
+    found.fillings = list(fillings.values())
+    for path, error in documents.unreadable.items():
+        # A workflow or a chart also has `defaults`, and is not this tool's business.
+        if path in telling or "defaults lists" in str(error):
+            found.refusals.append(Refusal(error.location(path), str(error)))
+    return found

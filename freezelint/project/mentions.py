@@ -1,0 +1,52 @@
+"""Searches the text of a project's code, for the few questions that a trace cannot answer."""
+
+import re
+from contextlib import suppress
+from functools import cached_property
+
+from freezelint.source import UnreadableError, read_source
+
+
+class Mentions:
+    def __init__(self, files: list[str]) -> None:
+        self._files = files
+
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        texts = {}
+        for path in self._files:
+            with suppress(UnreadableError):
+                texts[path] = read_source(path).text
+        return texts
+
+    def has(self, *words: str) -> bool:
+        return any(word in text for text in self.texts.values() for word in words)
+
+    def reads(self, key: str) -> bool:
+        """Whether some code takes this key or attribute from a config."""
+        word = re.escape(key)
+        quoted = rf"""["']{word}["']"""
+        read = re.compile(
+            rf"\.{word}\b(?!\s*=[^=])|\[{quoted}\](?!\s*=[^=])|(?:get|pop|setdefault)\({quoted}"
+            rf"|(?:get|has)attr\([^()]*{quoted}|{quoted}\s+(?:not\s+)?in\b"
+        )
+        return any(key in text and read.search(text) for text in self.texts.values())
+
+    def removes(self, key: str) -> bool:
+        word = re.escape(key)
+        removal = re.compile(rf"""pop\(["']{word}["']|\bdel\b.*\b{word}\b|(?:!=|not in).*["']{word}["']""")
+        return any(key in text and removal.search(text) for text in self.texts.values())
+
+    def may_supply(self, table: str, argument: str) -> bool:
+        """Whether a call of `instantiate` may add this argument to those of a table."""
+        calls = [
+            call for text in self.texts.values() for call in re.findall(r"instantiate\(((?:[^()]|\([^()]*\))*)", text)
+        ]
+        extended = [call.partition(",") for call in calls]
+        is_named = any(re.search(rf"\b{re.escape(table)}\b", first) for first, _, _ in extended)
+        for first, _, rest in extended:
+            is_about_it = not is_named or re.search(rf"\b{re.escape(table)}\b", first)
+            if is_about_it and re.search(rf"\b{re.escape(argument)}\s*=|\*|_partial_|^\s*(?!\w+\s*=)\w", rest):
+                return True
+        is_set = re.compile(rf"""(?:cfg|conf|config)\b[\w.\[\]"']*(?:\.{argument}|\[["']{argument}["']\])\s*=[^=]""")
+        return any(argument in text and is_set.search(text) for text in self.texts.values())

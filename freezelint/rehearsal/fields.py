@@ -1,0 +1,114 @@
+"""Rehearses the code and the tables that fill config classes, and places what the worker found wrong in them."""
+
+import os
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from freezelint.findings import Diagnostic
+from freezelint.locations import Location
+from freezelint.project.config_calls import files_filling_configs
+from freezelint.project.mentions import Mentions
+from freezelint.rehearsal.plan import Planned, Planner
+from freezelint.rules import config_fields
+from freezelint.rules.evidence import Run
+from freezelint.source import UnreadableError
+from freezelint.store import Store
+from freezelint.trace import BadField
+
+if TYPE_CHECKING:
+    from freezelint.configs.constructions import Filling
+
+
+def check_calls(planner: Planner, store: Store) -> list[Diagnostic]:
+    evidence, graph = planner.evidence, planner.graph
+    concerned = {*evidence.targets, *(path for script in planner.named for path in graph.closure(script))}
+    filling = {
+        path: calls
+        for path, calls in files_filling_configs(planner.settings.root, graph.files, store).items()
+        if path in concerned and path not in planner.scans.unreadable
+    }
+    scripts = {
+        script for script in planner.named if graph.runs_code(script) and not graph.closure(script).isdisjoint(filling)
+    }
+    for path in (path for path in evidence.targets if path in filling):
+        if graph.is_script(path) or filling[path].needs_a_run:
+            scripts.update([path] if graph.is_script(path) else graph.scripts_reaching(path))
+    scripts -= {job.script for job in planner.jobs.values() if not job.alone}
+    planner.run([planned for script in sorted(scripts) for planned in planner.own_runs(script)])
+    loaded = {path for run in evidence.runs for path in run.trace.files}
+    unloaded = [path for path in evidence.targets if path in filling and path not in loaded and path.endswith(".py")]
+    imports = planner.run_aside(
+        [Planned(replace(planner.job(path), alone=[""]), is_named=path in planner.named) for path in unloaded]
+    )
+    mentions = Mentions(graph.files)
+    found = [
+        diagnostic
+        for run in (*evidence.runs, *imports)
+        for bad in run.trace.bad_fields
+        if (diagnostic := _in_code(planner, run, bad, mentions))
+    ]
+    return _each_once(found)
+
+
+def _in_code(planner: Planner, run: Run, bad: BadField, mentions: Mentions) -> Diagnostic | None:
+    if bad.is_legal and mentions.reads(bad.path[-1]):
+        return None
+    place = bad.written_at or _in_config_files(planner, bad)
+    # A value that is written nowhere, or a key that invented options led to, is not the author's.
+    if place is None and (bad.problem == "type" or not run.is_default) and (bad.problem != "missing" or bad.files):
+        return None
+    place = place or bad.call_at
+    return config_fields.diagnose(bad, place, planner.evidence.text(place)) if place else None
+
+
+def _in_config_files(planner: Planner, bad: BadField) -> Location | None:
+    from freezelint.configs.reading import read_config
+
+    keys = bad.path[:-1] if bad.problem == "missing" else bad.path
+    for path in reversed(bad.files) if keys else ():
+        with suppress(UnreadableError):
+            for _, node in read_config(planner.evidence.source(path)).select(".".join(["**", *keys])):
+                if bad.problem != "type":
+                    return node.key_location or node.location
+                if bad.outcome.startswith((f"is {node.plain()!r},", f"is {planner.evidence.text(node.location)!r},")):
+                    return node.location
+    return None
+
+
+def check_fillings(
+    planner: Planner, fillings: "list[Filling]", concerned: set[str], named: list[str]
+) -> list[Diagnostic]:
+    by_folder: dict[str, list[Filling]] = defaultdict(list)
+    for filling in fillings:
+        if not concerned.isdisjoint([filling.path, *(place.path for place in filling.keys.values())]):
+            top = next((each for each in by_folder if filling.path.startswith(each + os.sep)), None)
+            by_folder[top or os.path.dirname(filling.path)].append(filling)
+    mentions, found = Mentions(planner.graph.files), []
+    for group in by_folder.values():
+        job = replace(planner.job(group[0].path), constructions=[filling.construction for filling in group])
+        planner.evidence.targets += {filling.path for filling in group} & concerned - {*planner.evidence.targets}
+        for run in planner.run_aside([Planned(job, is_named=any(filling.path in named for filling in group))]):
+            for bad in run.trace.bad_fields:
+                if bad.construction is not None and (place := _in_table(group[bad.construction], bad, mentions)):
+                    found.append(config_fields.diagnose(bad, place, planner.evidence.text(place)))
+    return _each_once(found)
+
+
+def _in_table(filling: "Filling", bad: BadField, mentions: Mentions) -> Location | None:
+    name, key = bad.path[-1], ".".join(bad.path)
+    if bad.problem == "missing":
+        is_left_to_code = name in ("params", "optimizer") or mentions.may_supply(filling.name, name)
+        if filling.construction.is_target and (name == "params" or (is_left_to_code and not filling.is_nested)):
+            return None
+        return filling.keys.get(".".join(bad.path[:-1]), filling.location)
+    if bad.problem == "unknown" and (mentions.removes(name) or (bad.is_legal and mentions.reads(name))):
+        return None
+    places = filling.values if bad.problem == "type" else filling.keys
+    # A migration may have moved it.
+    return places.get(key) or next((place for other, place in places.items() if other.endswith("." + name)), None)
+
+
+def _each_once(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+    return list({(each.code, each.location, each.message): each for each in reversed(diagnostics)}.values())

@@ -1,0 +1,19 @@
+"""Calls that shard or describe a model and leave its names as they are, whether or not their library is installed."""
+
+from typing import Any
+
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import data
+
+
+def install(stage: Stage) -> None:
+    def unchanged(function: Any, *args: Any, **kwargs: Any) -> Any:
+        return args[0] if args else kwargs.get("module")
+
+    def leave_out(function: Any, *args: Any, **kwargs: Any) -> Any:
+        return data("it depends on the other processes of a distributed job")
+
+    stage.replace_calls("torch.distributed.*.parallelize_module", unchanged)
+    stage.replace_calls(
+        "*ParallelPlan.apply accelerate.*infer_auto_device_map accelerate.*get_balanced_memory", leave_out
+    )
