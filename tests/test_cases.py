@@ -10,11 +10,10 @@ from freezelint.findings import RULES
 
 CASES = Path(__file__).parent / "cases"
 TRUTH = {path.parent.name: json.loads(path.read_text()) for path in sorted(CASES.glob("*/truth.json"))}
-NOT_YET_FOUND = {"fsdp-wrap-class-name"}
 FOUND = [
     case
     for case, truth in TRUTH.items()
-    if truth["mode"] == "check" and truth["code"] in RULES and case not in NOT_YET_FOUND
+    if truth["mode"] == "check" and truth["code"] in RULES
 ]
 
 

@@ -110,7 +110,7 @@ def test_head_names_that_peft_adds_are_no_sites(project):
 
 def test_bare_string_to_save_is_read_by_character(project):
     call = 'get_peft_model(model, LoraConfig(target_modules=["attention"], modules_to_save="classifier"))'
-    assert "character" in project.check_script(PEFT, NET, call).only("FZ101")["text"]
+    assert "character" in project.check_script(PEFT, NET, call).only("FZ105")["text"]
 
 
 def test_config_without_a_model_is_unverified(project):

@@ -1,5 +1,6 @@
 """Words without which a file can hold no site, so that most files are never parsed."""
 
+import itertools
 import re
 
 from freezelint.catalogue import consumers_in, per_catalogue
@@ -44,6 +45,16 @@ _HEAD = re.compile(r"(?:\b|_)(?:fc\d?|heads?|classifier|predictor|linear|score|l
 _SETTINGS = re.compile(r"(?:args|cfg|config|opts?|os|sys)\b")
 _PARAMETERS_OF_A_PART = re.compile(r"[\w\]]\.(?<!self\.)\w{1,80}\.parameters\(|\]\.parameters\(")
 _OPTIMIZER = re.compile(r"optim|Adam|SGD")
+_OPTIMIZED = re.compile(
+    r"(?:Adam\w{0,9}|SGD|RMSprop|optim\.\w{1,20})\([^()]{0,80}?(?<![\w.])([\w.]{1,80})\.parameters\("
+)
+_MOST_OPTIMIZERS = 20
+_GROWS = re.compile(r"assign ?= ?True|(?:model|net|layers|blocks|heads)\.(?:append|extend|insert)\((?:torch\.)?nn\.")
+_REBUILDS_A_PART = re.compile(
+    r"def (?!__init__)\w{1,80}\(self[^\n]{0,200}\n(?:(?![ \t]{0,20}def )[^\n]{0,200}\n){0,12}?"
+    r"[ \t]{1,20}self\.\w{1,80} ?= ?(?:torch\.)?nn\.(?:Linear|Sequential|Conv|Embedding|Parameter)"
+)
+_PART_NAME = re.compile(r"(?:head|fc|classifier|backbone|body|trunk|encoder|decoder|base|base_model)$")
 _FREEZE_TRIGGER = (
     rf"{_KEPT_ITERATOR}|\.\s*req\w+(?:grad|gard)(?:_\s*\(|\w*\s*=)|\b{FREEZE_HELPER}\s*\(|[\"']requires_grad[\"']\s*,"
 )
@@ -101,6 +112,7 @@ def changes_training(text: str) -> bool:
         or any(_may_be_lenient(text[call.end() : call.end() + _LONGEST_CALL]) for call in _LOAD.finditer(text))
         or bool(_OPTIMIZER.search(text) and _PARAMETERS_OF_A_PART.search(text))
         or _replaces_a_part(text)
+        or _may_outgrow_its_optimizer(text)
     )
 
 
@@ -138,6 +150,19 @@ def _replaces_a_part(text: str) -> bool:
         if (has_torch or is_model) and (is_constructed or is_head):
             return True
         if has_torch and is_model and not value[0].isdigit():
+            return True
+    return False
+
+
+def _may_outgrow_its_optimizer(text: str) -> bool:
+    """What an optimizer was given may not be the model that trains: it is rebuilt, extended, or one part of it."""
+    given = list(itertools.islice(_OPTIMIZED.finditer(text), _MOST_OPTIMIZERS))
+    if given and (_GROWS.search(text) or _REBUILDS_A_PART.search(text)):
+        return True
+    for found in given:
+        name = re.escape(found[1])
+        is_rebuilt = re.compile(rf"^[ \t]*{name} ?= ?(?!{name}\.(?:to|cuda)\()", re.MULTILINE).search(text, found.end())
+        if is_rebuilt or _PART_NAME.search(found[1]):
             return True
     return False
 
