@@ -6,6 +6,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "DeadPatternError",
+    "Finding",
+    "FreezeError",
+    "FreezeWarning",
+    "Guard",
     "__version__",
     "add_tag",
     "freeze",
@@ -20,6 +24,7 @@ __all__ = [
 if TYPE_CHECKING:
     from freezelint.runtime.freezing import freeze, freeze_modules, unfreeze
     from freezelint.runtime.groups import param_groups
+    from freezelint.runtime.guard import Finding, FreezeError, FreezeWarning, Guard
     from freezelint.runtime.naming import add_tag, get_by_path, select, set_by_path
     from freezelint.runtime.patterns import DeadPatternError
 else:
@@ -27,6 +32,7 @@ else:
     _HOMES = {
         "freezing": ("freeze", "freeze_modules", "unfreeze"),
         "groups": ("param_groups",),
+        "guard": ("Finding", "FreezeError", "FreezeWarning", "Guard"),
         "naming": ("add_tag", "get_by_path", "select", "set_by_path"),
         "patterns": ("DeadPatternError",),
     }

@@ -14,11 +14,18 @@ from freezelint.probes.snapshot import own_tensors, walk
 _ATTRIBUTE = "_freezelint_frozen"
 
 listeners: list[Callable[[set[int]], None]] = []
-"""Called just before a freeze or unfreeze, with the `id` of each tensor that it releases."""
+"""Called just before an unfreeze, with the `id` of each tensor that it releases, and after any change with none."""
+
+
+def announce(released: set[int]) -> None:
+    for listener in list(listeners):
+        listener(released)
 
 
 @dataclass
 class Declaration:
+    owner: int
+    """The `id` of the module that was frozen, by which a copy of it is told apart."""
     places: dict[str, Location] = field(default_factory=dict)
     """The line that froze each of the module's own tensors, by attribute name."""
     was_trainable: dict[str, bool] = field(default_factory=dict)
@@ -30,8 +37,8 @@ def declaration_of(module: Any) -> Declaration | None:
 
 
 def declare(module: Any, key: str, place: Location, was_trainable: bool | None = None) -> None:
-    declaration = vars(module).setdefault(_ATTRIBUTE, Declaration())
-    declaration.places[key] = place
+    declaration = vars(module).setdefault(_ATTRIBUTE, Declaration(id(module)))
+    declaration.owner, declaration.places[key] = id(module), place
     if was_trainable is not None:
         declaration.was_trainable.setdefault(key, was_trainable)
 
@@ -60,6 +67,7 @@ class EvalLock:
 
     def __init__(self, module: Any, place: Location, recursive: bool) -> None:
         self.module, self.place, self.recursive = module, place, recursive
+        self.owner = id(module)
         self.replaced = vars(module).get("train")
         self.wanted: bool = module.training
         """The mode that the module would be in without the lock."""
@@ -115,6 +123,7 @@ def lock_of(module: Any) -> EvalLock | None:
 def lock(modules: list[Any], place: Location, recursive: bool) -> None:
     for module in modules:
         if existing := lock_of(module):
+            existing.owner = id(module)
             existing.recursive |= recursive
         else:
             vars(module)["train"] = EvalLock(module, place, recursive)

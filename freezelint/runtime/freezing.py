@@ -152,8 +152,6 @@ def _frozen_around(trained: _Part, rest: set[str]) -> set[str]:
 
 def _freeze(query: Query, tensors: set[str], modules: set[str], recursive: bool = True) -> None:
     place = declared.caller()
-    for listener in list(declared.listeners):
-        listener(set())
     rows = [row for row in query.tree.tensors if row.name in tensors]
     for row in rows:
         owner = parent_of(row.name)
@@ -171,12 +169,12 @@ def _freeze(query: Query, tensors: set[str], modules: set[str], recursive: bool 
             module for name, module in query.modules.items() if name in modules and (name in open_below) != is_whole
         ]
         declared.lock(chosen, place, recursive and is_whole)
+    declared.announce(set())
 
 
 def _unfreeze(part: _Part, restore: bool) -> None:
     query = part.query
-    for listener in list(declared.listeners):
-        listener({id(query.tensors[name]) for name in part.tensors})
+    declared.announce({id(query.tensors[name]) for name in part.tensors})
     flags: dict[int, bool] = {}
     rows = [row for row in query.tree.tensors if row.name in part.tensors]
     for row in rows:
@@ -191,3 +189,4 @@ def _unfreeze(part: _Part, restore: bool) -> None:
     opened -= {parent_of(name) for name in query.tags["computed"] if name not in part.tensors}
     for name in opened & query.modules.keys():
         declared.unlock(query.modules[name])
+    declared.announce(set())

@@ -1,0 +1,1 @@
+"""`freezelint.Guard` as a callback: `GuardCallback` in `.lightning` and in `.transformers`."""

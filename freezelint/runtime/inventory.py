@@ -1,0 +1,181 @@
+"""The tensors and modules under guard, listed once so that a step need not walk the model.
+
+Nothing here keeps a model alive, and nothing refers to a tensor, even weakly: `swap_tensors` would refuse it.
+"""
+
+import gc
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any
+
+from freezelint.locations import Location
+from freezelint.names.selector import Selector
+from freezelint.probes.snapshot import Identities, own_tensors, take_tree, unwrapped, walk
+from freezelint.probes.tags import tags_of
+from freezelint.runtime.checksum import checksum
+from freezelint.runtime.declared import declaration_of, lock_of
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """The place of one parameter or buffer in its module, whichever tensor fills it."""
+
+    name: str
+    owner: "weakref.ref[Any]"
+    store: Any
+    key: str
+    trainable: bool
+    is_parameter: bool
+    declared_at: Location | None = None
+    """Set for a freeze made through freezelint, which is strict."""
+    has_flipped: bool = False
+    flipped_at: int | None = None
+    """The step at which its flag last changed, once training was under way."""
+    toggles: bool = False
+    """Its flag goes back and forth as a matter of course, as in a GAN."""
+    reported: set[str] = field(default_factory=set)
+    is_audited: bool = False
+    parting: tuple[Any, Any] | None = None
+    """The dtype and checksum that it had when its module was freed, if a check was still to come."""
+
+    def tensor(self) -> Any:
+        return self.store.get(self.key)
+
+    def let_go(self) -> None:
+        tensor, self.store = self.tensor(), {}
+        if tensor is not None and (self.declared_at or self.is_audited):
+            # This runs wherever the collector does, even in a forked process that cannot use the device.
+            with suppress(RuntimeError):
+                self.parting = tensor.dtype, checksum(tensor)
+
+
+@dataclass(eq=False)
+class Part:
+    """A module under guard."""
+
+    name: str
+    module: "weakref.ref[Any]"
+    locked_at: Location | None = None
+    slots: dict[str, Slot] = field(default_factory=dict)
+    is_reported: bool = False
+
+
+class _ScriptStore:
+    """A scripted module's parameters are not in a dict."""
+
+    def __init__(self, wrapper: Any) -> None:
+        self._wrapper = wrapper
+
+    def get(self, key: str) -> Any:
+        return self._wrapper[key]
+
+
+class Inventory:
+    def __init__(self, allow: list[str]) -> None:
+        self._allow = allow
+        self._models: list[weakref.ref[Any]] = []
+        self.parts: dict[int, Part] = {}
+        """By the `id` of the module."""
+        self.slots: list[Slot] = []
+        """One for each tensor, without those that are allowed to change."""
+        self.by_tensor: dict[int, Slot] = {}
+        self.allowed: set[int] = set()
+        """The `id` of each module and tensor that is exempt."""
+        self.used_allowances: set[str] = set()
+        self.left_to_others: weakref.WeakSet[Any] = weakref.WeakSet()
+        """Modules that another guard watches."""
+        self.is_stale = True
+
+    @property
+    def models(self) -> list[Any]:
+        return [model for reference in self._models if (model := reference()) is not None]
+
+    def set_models(self, models: Iterable[Any]) -> None:
+        self._models = [weakref.ref(model) for model in models]
+        self.is_stale = True
+
+    def refresh(self) -> None:
+        """A slot that is still there keeps what is known of it."""
+        self.is_stale = False
+        models = self.models
+        named: dict[int, tuple[str, Any]] = {}
+        for model in models:
+            for name, module in walk(model):
+                named.setdefault(id(module), (name, module))
+        self.allowed = {identity for model in models for identity in self._allowed_in(model)}
+        for module in self.left_to_others:
+            self.allowed |= {id(module), *(id(tensor) for _, _, tensor in own_tensors("", module))}
+        parts: dict[int, Part] = {}
+        self.by_tensor = {}
+        for identity, (name, module) in named.items():
+            part = self.parts.get(identity)
+            if part is None or part.module() is not module:
+                part = Part(name, weakref.ref(module, self._forget(identity)))
+            parts[identity] = part
+            self._describe(part, name, module, named.keys())
+        self.parts = parts
+        self.slots = list(self.by_tensor.values())
+
+    def _describe(self, part: Part, name: str, module: Any, watched: Any) -> None:
+        def is_strict(mark: Any) -> bool:
+            # Beside its original, a copy is an average or a teacher, and is there to be changed.
+            return bool(mark) and (mark.owner == id(module) or mark.owner not in watched)
+
+        lock, declaration = lock_of(module), declaration_of(module)
+        part.name = name
+        part.locked_at = lock.place if lock and is_strict(lock) and id(module) not in self.allowed else None
+        places = declaration.places if declaration and is_strict(declaration) else {}
+        known, part.slots = part.slots, {}
+        for key, kind, tensor in own_tensors("", module):
+            is_parameter = kind == "parameter"
+            if id(tensor) in self.allowed or not (is_parameter or key in places):
+                continue
+            store = vars(module)["_parameters" if is_parameter else "_buffers"]
+            slot = known.get(key) or Slot("", part.module, None, key, tensor.requires_grad, is_parameter)
+            slot.name, slot.declared_at = f"{name}.{key}" if name else key, places.get(key)
+            slot.store = store if isinstance(store, dict) else _ScriptStore(store)
+            part.slots[key] = slot
+            first = self.by_tensor.setdefault(id(tensor), slot)
+            first.declared_at = first.declared_at or slot.declared_at
+
+    def _forget(self, identity: int) -> Any:
+        inventory = weakref.ref(self)
+
+        def forget(reference: Any) -> None:
+            if (alive := inventory()) and (part := alive.parts.get(identity)) and part.module is reference:
+                alive.is_stale = True
+                for slot in part.slots.values():
+                    slot.let_go()
+
+        return forget
+
+    def _allowed_in(self, model: Any) -> Iterator[int]:
+        """Patterns are tried inside each wrapper too, since a framework may add one after they were written."""
+        while self._allow and model is not None:
+            selector = Selector(take_tree(model, Identities()), tags_of(model))
+            names: set[str] = set()
+            for pattern in self._allow:
+                selection = selector.select([pattern])
+                names |= selection.covered
+                if not selection.misses:
+                    self.used_allowances.add(pattern)
+            for path, module in walk(model):
+                tensors = [id(tensor) for name, _, tensor in own_tensors(path, module) if name in names]
+                yield from tensors
+                if path in names or (tensors and len(tensors) == len(list(own_tensors("", module)))):
+                    yield id(module)
+            model = unwrapped(model)
+
+
+def live_instances(cls: type) -> list[Any]:
+    """It takes a fraction of a second, and saves patching constructors that have often run already."""
+    kinds, pending = set(), [cls]
+    while pending:
+        if id(kind := pending.pop()) not in kinds:
+            kinds.add(id(kind))
+            pending += type.__subclasses__(kind)
+    objects = gc.get_objects()
+    return list(compress(objects, map(kinds.__contains__, map(id, map(type, objects)))))

@@ -1,0 +1,194 @@
+"""Catches an optimizer moving a frozen parameter (FZ401), however it was frozen."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from freezelint.locations import Location
+from freezelint.runtime import flags
+from freezelint.runtime.checksum import Comparison, checksum, parts_of
+from freezelint.runtime.inventory import Inventory, Slot
+from freezelint.runtime.violations import Violation, brief_list, new_by_place
+
+_ADVICE = {
+    "zeroed": (
+        "zero_grad(set_to_none=False) kept its old gradient as zeros, "
+        "so {optimizer} still applies momentum and weight decay",
+        "set its .grad to None when freezing it, or use freezelint.freeze, which does",
+    ),
+    "stale": (
+        "it still has a gradient from before the freeze, and {optimizer} applies it",
+        "set its .grad to None when freezing it, or use freezelint.freeze, which does",
+    ),
+    "alias": (
+        "{optimizer} trains a tensor that shares its memory, such as one made from its .data",
+        "give the trained tensor a copy, with .clone()",
+    ),
+    "blind": (
+        "{optimizer} also changes the parameters that have no gradient",
+        "leave frozen parameters out of the optimizer",
+    ),
+}
+
+
+@dataclass
+class Holding:
+    """What one optimizer has to do with the tensors under guard."""
+
+    size: int
+    slots: list[Slot]
+    foreign: int
+    """How many of its tensors are in none of the models."""
+    aliased: list[Slot] = field(default_factory=list)
+    steps: int = 0
+    harmless: int = 0
+    """Steps in which it could have moved a frozen tensor and did not."""
+    doubtful: "_Move | None" = None
+
+
+@dataclass
+class _Move:
+    slots: list[Slot]
+    cause: str
+    step: int
+    optimizer: str
+    place: Location
+    gradients: list[Any] = field(default_factory=list)
+    """Their checksums."""
+    trains_others: bool = True
+
+
+def held_by(optimizer: Any) -> list[Any]:
+    return [tensor for group in getattr(optimizer, "param_groups", ()) for tensor in group["params"]]
+
+
+def survey(optimizer: Any, inventory: Inventory, earlier: Holding | None) -> Holding:
+    tensors = held_by(optimizer)
+    slots = [slot for tensor in tensors if (slot := inventory.by_tensor.get(id(tensor)))]
+    holding = earlier or Holding(0, [], 0)
+    holding.size, holding.slots = len(tensors), slots
+    holding.foreign = sum(id(each) not in inventory.by_tensor and id(each) not in inventory.allowed for each in tensors)
+    holding.aliased = _sharing_memory(inventory.slots, tensors)
+    return holding
+
+
+def _sharing_memory(slots: list[Slot], tensors: list[Any]) -> list[Slot]:
+    """The frozen slots whose bytes overlap those of a trainable tensor."""
+
+    def extents(tensor: Any) -> list[tuple[int, int]]:
+        return [(part.data_ptr(), part.data_ptr() + part.nbytes) for part in parts_of(tensor)]
+
+    trained = sorted(extent for tensor in tensors if tensor.requires_grad for extent in extents(tensor))
+    found = []
+    for slot in slots if trained else ():
+        tensor = slot.tensor()
+        for start, end in extents(tensor) if tensor is not None and not tensor.requires_grad else ():
+            nearest = bisect.bisect_left(trained, (end, 0)) - 1
+            if nearest >= 0 and trained[nearest][1] > start:
+                found.append(slot)
+    return found
+
+
+class Moves:
+    def __init__(self, frozen_at: Callable[[Slot], Location | None]) -> None:
+        self._frozen_at = frozen_at
+        self._suspects: list[tuple[Slot, str, Any]] = []
+        self._pending: list[tuple[Comparison, list[tuple[Slot, str]], Holding, _Move]] = []
+
+    def before(self, optimizer: Any, holding: Holding, has_closure: bool) -> None:
+        """In an ordinary step there is no suspect, and nothing is read."""
+        suspects = {
+            slot: "stale"
+            for slot in holding.slots
+            if not slot.trainable and (tensor := slot.store.get(slot.key)) is not None and tensor.grad is not None
+        }
+        for slot in holding.aliased:
+            suspects.setdefault(slot, "alias")
+        # What a closure does, such as updating a moving average, would be blamed on the optimizer.
+        is_custom = not type(optimizer).__module__.startswith("torch.") and not has_closure
+        if is_custom and holding.steps in (0, 3, 63, 1023):
+            suspects = dict.fromkeys((slot for slot in holding.slots if not slot.trainable), "blind") | suspects
+        self._suspects = [
+            (slot, cause, checksum(slot.tensor()))
+            for slot, cause in suspects.items()
+            if not slot.trainable and not slot.reported and (slot.declared_at or not slot.toggles)
+        ]
+
+    def after(self, optimizer: Any, holding: Holding, step: int) -> list[Violation]:
+        found = self._settle(holding) if holding.doubtful else []
+        suspects = [each for each in self._suspects if self._is_still_suspect(*each[:2])]
+        self._suspects = []
+        if suspects:
+            comparison = Comparison([(before, checksum(slot.tensor())) for slot, _, before in suspects])
+            move = _Move([], "", step, type(optimizer).__name__, flags.here())
+            self._pending.append((comparison, [each[:2] for each in suspects], holding, move))
+        return found + self._collect(wait=bool(suspects) and holding.harmless < 4) if self._pending else found
+
+    def conclude(self, holdings: list[Holding]) -> list[Violation]:
+        found = self._collect(wait=True)
+        for holding in holdings:
+            move, holding.doubtful = holding.doubtful, None
+            if move and move.trains_others:
+                found += self._report(move, [slot for slot in move.slots if not slot.trainable and not slot.toggles])
+        return found
+
+    def _is_still_suspect(self, slot: Slot, cause: str) -> bool:
+        """A closure may have unfrozen it, or cleared its gradient."""
+        tensor = slot.tensor()
+        if tensor is None or tensor.requires_grad or (slot.toggles and not slot.declared_at):
+            return False
+        return cause != "stale" or tensor.grad is not None
+
+    def _collect(self, wait: bool) -> list[Violation]:
+        found: list[Violation] = []
+        while self._pending and (wait or self._pending[0][0].is_ready()):
+            comparison, suspects, holding, move = self._pending.pop(0)
+            moved: dict[str, list[Slot]] = defaultdict(list)
+            for index in comparison.differing():
+                moved[suspects[index][1]].append(suspects[index][0])
+            holding.harmless += not moved
+            for cause, slots in moved.items():
+                found += self._judge(holding, _Move(slots, cause, move.step, move.optimizer, move.place))
+        return found
+
+    def _judge(self, holding: Holding, move: _Move) -> list[Violation]:
+        gradients = [getattr(slot.tensor(), "grad", None) for slot in move.slots]
+        parts = [part for gradient in gradients if gradient is not None for part in parts_of(gradient)]
+        if move.cause == "stale" and parts and not any(part.any() for part in parts):
+            move.cause = "zeroed"
+        if move.cause != "stale" or any(slot.declared_at for slot in move.slots):
+            return self._report(move, move.slots)
+        # StyleGAN's loop freezes a network between its backward pass and its step. The next step tells the two apart.
+        move.gradients = [None if gradient is None else checksum(gradient) for gradient in gradients]
+        move.trains_others = any(slot.trainable for slot in holding.slots)
+        holding.doubtful = move
+        return []
+
+    def _settle(self, holding: Holding) -> list[Violation]:
+        move, holding.doubtful = holding.doubtful, None
+        assert move
+        gradients = [getattr(slot.tensor(), "grad", None) for slot in move.slots]
+        now = [None if gradient is None else checksum(gradient) for gradient in gradients]
+        renewed = [gradients[index] for index in Comparison(list(zip(move.gradients, now, strict=True))).differing()]
+        # Clipping rescales a stale gradient too, so a new one counts only if the flag was seen to flip for it.
+        is_fresh = any(part.any() for gradient in renewed for part in parts_of(gradient))
+        if is_fresh and (not move.trains_others or any(flags.has_toggled(slot.tensor()) for slot in move.slots)):
+            for slot in holding.slots:
+                slot.toggles |= not slot.trainable and getattr(slot.tensor(), "grad", None) is not None
+        return self._report(move, [slot for slot in move.slots if not slot.trainable and not slot.toggles])
+
+    def _report(self, move: _Move, slots: list[Slot]) -> list[Violation]:
+        found = []
+        for place, same in new_by_place(slots, "FZ401", lambda slot: self._frozen_at(slot) or move.place):
+            names = [slot.name for slot in same]
+            is_known = place != move.place
+            cause, remedy = (text.format(optimizer=move.optimizer) for text in _ADVICE[move.cause])
+            stepping = f"the optimizer at {move.place}" if is_known else "the optimizer"
+            message = (
+                f"{brief_list(names)}, frozen{' here' * is_known}, changed at step {move.step}: {stepping} moved it"
+            )
+            notes, related = [cause, remedy], [move.place]
+            found.append(Violation("FZ401", place, message, notes, related=related, names=names, step=move.step))
+        return found

@@ -1,0 +1,37 @@
+"""The diagnostics of a live job, and their words."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from freezelint.findings import Diagnostic, listed
+from freezelint.locations import Location
+from freezelint.names.folding import fold
+from freezelint.runtime.inventory import Slot
+
+
+@dataclass
+class Violation(Diagnostic):
+    names: list[str] = field(default_factory=list)
+    """The tensors or modules concerned."""
+    step: int | None = None
+
+
+def brief_list(names: Iterable[str]) -> str:
+    return listed(fold(name or "the model" for name in names), 3)
+
+
+def when(step: int) -> str:
+    return f"at step {step}" if step else "before the first step"
+
+
+def new_by_place(
+    slots: Iterable[Slot], code: str, place_of: Callable[[Slot], Location]
+) -> list[tuple[Location, list[Slot]]]:
+    """Groups the slots that have not been reported under this code, and marks them as reported."""
+    groups: dict[Location, list[Slot]] = defaultdict(list)
+    for slot in slots:
+        if code not in slot.reported:
+            slot.reported.add(code)
+            groups[place_of(slot)].append(slot)
+    return list(groups.items())
