@@ -178,12 +178,29 @@ class Assignment:
 @stored
 @dataclass
 class Load:
-    """A `load_state_dict(strict=False)` that loaded nothing."""
+    """A `load_state_dict(strict=False)` that loaded nothing, or so little that a prefix may be to blame."""
 
     place: Location
     model: str
     keys: list[str]
+    """Those that the model does not have."""
     expected: list[str]
+    """Those that stayed as they were."""
+    doubt: str | None = None
+    loaded: int = 0
+    is_partial: bool = False
+    """Some keys fit, if only the model's own."""
+
+
+@stored
+@dataclass
+class Exhaustion:
+    """A use of an iterator over parameters that has run out."""
+
+    place: Location
+    made_at: Location
+    used_up_at: Location
+    tensors: int
     doubt: str | None = None
 
 
@@ -195,3 +212,4 @@ class State:
     removals: list[Removal] = field(default_factory=list)
     assignments: list[Assignment] = field(default_factory=list)
     loads: list[Load] = field(default_factory=list)
+    exhaustions: list[Exhaustion] = field(default_factory=list)

@@ -2,9 +2,11 @@
 
 import difflib
 import os
+import re
 import stat
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from freezelint.errors import UsageError
@@ -29,22 +31,33 @@ class Fixes:
         parts = []
         for path, data in self.after.items():
             old, new = (
-                read_source(path, content).text.splitlines(keepends=True) for content in (self.before[path], data)
+                re.findall(r"[^\n]*\n|[^\n]+", read_source(path, both).text) for both in (self.before[path], data)
             )
             lines = difflib.unified_diff(old, new, shown(path), shown(path))
             parts += [line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines]
         return "".join(parts)
 
     def write(self) -> None:
-        for path, data in self.after.items():
-            try:
+        """The fixes were checked together, so none is written if a file is known not to take its own."""
+        try:
+            for path in self.after:
                 if read_bytes(path) != self.before[path]:
-                    raise UsageError(f"{path} changed while it was being checked, and was not fixed")
-                if not os.stat(path).st_mode & stat.S_IWUSR:
-                    raise UsageError(f"{path} is read-only, and was not fixed")
-                write_atomically(path, data, stat.S_IMODE(os.stat(path).st_mode))
-            except (OSError, UnreadableError) as error:
-                raise UsageError(f"{path} could not be written, and is unchanged: {error}") from error
+                    raise UsageError(f"{path} changed while it was being checked, so nothing was fixed")
+                if not os.stat(path).st_mode & stat.S_IWUSR or not os.access(path, os.W_OK):
+                    raise UsageError(f"{path} is read-only, so nothing was fixed")
+            for path, data in self.after.items():
+                _replace(os.path.realpath(path), data)
+        except (OSError, UnreadableError) as error:
+            raise UsageError(f"{path} could not be written, and is unchanged: {error}") from error
+
+
+def _replace(path: str, data: bytes) -> None:
+    status = os.stat(path)
+    write_atomically(path, data, stat.S_IMODE(status.st_mode))
+    if hasattr(os, "chown"):
+        # Root in a container must not take over the files of the user who mounted them.
+        with suppress(OSError):
+            os.chown(path, status.st_uid, status.st_gid)
 
 
 def fixable(findings: Findings, unsafe: bool) -> list[Diagnostic]:
@@ -88,6 +101,6 @@ def _tried(findings: Findings, chosen: list[Diagnostic], originals: dict[str, by
 
 
 def _tally(diagnostics: list[Diagnostic]) -> Counter[tuple[str, str, str]]:
-    return Counter(
-        (found.code, found.location.path, found.severity) for found in diagnostics if found.severity != "note"
-    )
+    # A fix that changes what trains is bound to depart from the lock.
+    problems = (found for found in diagnostics if found.severity != "note" and found.code != "FZ209")
+    return Counter((found.code, found.location.path, found.severity) for found in problems)

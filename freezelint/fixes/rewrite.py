@@ -17,6 +17,8 @@ class CannotFixError(Exception):
 def rewritten(path: str, data: bytes, edits: list[Edit]) -> bytes:
     source = read_source(path, data)
     text = data.decode(source.encoding)
+    if text.encode(source.encoding) != data and not source.encoding.startswith("utf-16"):
+        raise CannotFixError("writing the file in its encoding would change other bytes")
     changes = _resolved(source, edits)
     changed = _in_notebook(source, text, changes) if source.cells else _in_text(text, changes)
     try:
@@ -99,7 +101,7 @@ def _in_notebook(source: Source, text: str, changes: list[tuple[Span, str]]) -> 
 
 def _string_of_line(text: str, cell: int, line: int) -> tuple[int, int, int]:
     """Where the JSON string with this line of this cell starts and ends, and where the line starts within it."""
-    start = _member(text, _member(text, _member(text, len(text) - len(text.lstrip()), "cells"), cell), "source")
+    start = _member(text, _member(text, _member(text, text.index("{"), "cells"), cell), "source")
     starts = (
         [_member(text, start, index) for index in range(len(_DECODER.raw_decode(text, start)[0]))]
         if text[start] == "["

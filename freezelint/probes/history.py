@@ -1,6 +1,7 @@
 """Notes which line sets each parameter's `requires_grad` and each module's mode."""
 
 import ast
+import functools
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -41,6 +42,8 @@ class History:
         self.phase = 0
         self.loops: list[int] = []
         self.on_tensor: Callable[[Any], None] = lambda tensor: None
+        self.watch_iterator: Callable[[Iterator[Any]], Iterator[Any]] | None = None
+        """Wraps what the project's own calls of `parameters()` give."""
 
     def install(self) -> None:
         set_mode, listed, attribute = nn.Module.train, nn.Module.named_parameters, nn.Module.__getattr__
@@ -75,11 +78,26 @@ class History:
                 self._routes[id(value)] = id(module)
             return value
 
+        if watch := self.watch_iterator:
+            unwatched = nn.Module.parameters
+
+            @functools.wraps(unwatched)
+            def parameters(module: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
+                iterator = unwatched(module, *args, **kwargs)
+                return watch(iterator) if self._is_called_by_the_project() else iterator
+
+            self._replace(nn.Module, "parameters", parameters)
         self._replace(nn.Parameter, "requires_grad", property(_FLAG.__get__, set_flag))
         self._replace(nn.Parameter, "requires_grad_", requires_grad_)
         self._replace(nn.Module, "train", train)
         self._replace(nn.Module, "named_parameters", named_parameters)
         self._replace(nn.Module, "__getattr__", get_attribute)
+
+    def _is_called_by_the_project(self) -> bool:
+        frame = sys._getframe(2)
+        while frame.f_back and frame.f_globals.get("__name__") == "freezelint.worker.calls":
+            frame = frame.f_back
+        return frame.f_code.co_filename in self._program.files
 
     def _replace(self, owner: type, name: str, value: Any) -> None:
         self._replaced.append((owner, name, vars(owner).get(name, _ABSENT)))

@@ -1,4 +1,4 @@
-"""FZ107: `load_state_dict(strict=False)` that loads nothing."""
+"""FZ107: `load_state_dict(strict=False)` that loads nothing, or next to nothing because of a prefix."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,8 +10,12 @@ from freezelint.state import Load, State
 
 def check(state: State, condition: str) -> Iterator[Diagnostic]:
     for load in state.loads:
-        tensors = counted(len(load.expected), "tensor")
-        message = f"load_state_dict loads none of the {tensors} of {load.model}{condition}"
+        total = len(load.expected) + load.loaded
+        would_load = max(_best_prefix(load.keys, load.expected)[1], _best_prefix(load.expected, load.keys)[1])
+        if load.is_partial and 2 * would_load <= total:
+            continue
+        share = f"only {load.loaded:,}" if load.loaded else "none"
+        message = f"load_state_dict loads {share} of the {counted(total, 'tensor')} of {load.model}{condition}"
         notes = ["strict=False hides it, so training starts from the weights that the model already has", _cause(load)]
         yield unless_doubted(Diagnostic("FZ107", load.place, message, notes), load.doubt)
 

@@ -18,6 +18,9 @@ _AVERAGED = re.compile(r"(^|[._])(ema|momentum|target|key|k|m|avg|averaged|shado
 def check(moment: Moment) -> Iterator[Diagnostic]:
     start = moment.start
     for model in start.models if start.has_begun and not frozen_model(moment) else ():
+        # A model that is frozen throughout and has an optimizer takes turns with another, as a discriminator does.
+        if not model.trainable and len(start.optimizers) > 1 and model.rows[0].identity in moment.optimized:
+            continue
         under: dict[str, list[TensorRow]] = defaultdict(list)
         for row in model.tree.parameters if model.updating else ():
             for name in lineage(parent_of(row.name)):

@@ -40,7 +40,11 @@ def _draining_uses(syntax: Syntax, assign: cst.Assign, target: cst.Name) -> list
     if any(is_stored(syntax, node) for node in local):
         return []
     later = [node for node in local if syntax.span(node) > syntax.span(assign.value)]
-    return [node for node in later if _drains(syntax, node) and syntax.bindings(node) == [assign]]
+    return [
+        node
+        for node in later
+        if (_drains(syntax, node) or _is_searched(syntax, node)) and syntax.bindings(node) == [assign]
+    ]
 
 
 def is_stored(syntax: Syntax, node: Node) -> bool:
@@ -52,10 +56,23 @@ def is_stored(syntax: Syntax, node: Node) -> bool:
 
 def _why_empty(syntax: Syntax, assign: Node, use: Node, earlier_uses: list[cst.Name]) -> str | None:
     for earlier in earlier_uses:
-        if _surely_precedes(syntax, earlier, use):
+        if _drains(syntax, earlier) and _surely_precedes(syntax, earlier, use):
             _, line = syntax.source.cell_and_line(syntax.span(earlier).line)
             return f"line {line} has used it up"
+    if _is_searched(syntax, use):
+        is_repeated = any(isinstance(outer, COMPREHENSIONS) for outer in syntax.ancestors(use))
+        return "the first test that fails uses it up" if is_repeated or _is_in_own_loop(syntax, use, assign) else None
     return "the first turn of the loop uses it up" if _repeats(syntax, use, assign) else None
+
+
+def _is_searched(syntax: Syntax, use: Node) -> bool:
+    outer = syntax.parent[use]
+    return isinstance(outer, cst.ComparisonTarget) and isinstance(outer.operator, cst.In | cst.NotIn)
+
+
+def _is_in_own_loop(syntax: Syntax, use: Node, assign: Node) -> bool:
+    around_assign = set(syntax.ancestors(assign))
+    return any(isinstance(outer, cst.For) and outer not in around_assign for outer in syntax.ancestors(use))
 
 
 def _is_iterator(syntax: Syntax, node: Node) -> bool:

@@ -16,6 +16,7 @@ from freezelint.state import Assignment, Removal, State
 from freezelint.worker.doubts import BUILT_AT, Doubts, under_construction
 from freezelint.worker.readers import classes_read, may_look_up_by_name, project_reads
 from freezelint.worker.sizes import note_parameter
+from freezelint.worker.standin import doubt_of
 from freezelint.worker.unrun import mentions
 
 _PLUMBING = ("torch.nn.modules.", "freezelint.")
@@ -38,7 +39,9 @@ class Assignments:
         if isinstance(value, nn.Parameter):
             note_parameter(owner, name, value)
         is_part = is_model(value) or isinstance(value, nn.Parameter)
-        if (not is_part and name != "requires_grad" and name not in _SIZES) or _is_being_built(owner):
+        if not is_part and name != "requires_grad" and (name not in _SIZES or doubt_of(vars(owner).get(name))):
+            return
+        if _is_being_built(owner) and (name != "requires_grad" or not self._is_plain_freeze()):
             return
         frames = self._frames_below_the_project()
         callers = [frame for frame in frames if not frame.f_globals.get("__name__", "").startswith(_PLUMBING)]
@@ -50,8 +53,14 @@ class Assignments:
             self._note_part(owner, name, value, place, "PEFT" if by_peft else "")
             if not callers and _is_new_attribute(owner, name) and is_model(value) and _parameters(value):
                 self._pending[place, name] = ("part", owner, value)
-        elif not callers and (name in _SIZES or isinstance(value, bool)):
+        elif not callers and (name in _SIZES or type(value) in (bool, int)):
             self._pending[place, name] = ("size" if name in _SIZES else "flag", owner, value)
+
+    def _is_plain_freeze(self) -> bool:
+        """A constructor may store its argument as `self.requires_grad`; with a constant, it means to freeze."""
+        place = self._program.here()
+        line = self._program.files[place.path].source.line(place.span.line) if place else ""
+        return bool(re.search(r"self\.requires_grad\s*=\s*False", line))
 
     def _frames_below_the_project(self) -> list[FrameType]:
         frames = []
@@ -84,8 +93,8 @@ class Assignments:
                 self._state.assignments.append(found)
 
     def _flag(self, owner: Any, name: str, value: bool, found: Assignment) -> Assignment | None:
-        found.value = str(value)
-        found.size = _size(tensor for tensor in owner.parameters() if tensor.requires_grad != value)
+        found.value = str(bool(value))
+        found.size = _size(tensor for tensor in owner.parameters() if tensor.requires_grad != bool(value))
         return found if found.size and not classes_read(owner, name) else None
 
     def _size(self, owner: Any, name: str, value: Any, found: Assignment) -> Assignment | None:

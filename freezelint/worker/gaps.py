@@ -10,6 +10,7 @@ from freezelint.probes.program import Program, called_name
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.effects import keeps_names
+from freezelint.worker.exhaustion import WatchedParameters
 from freezelint.worker.unrun import sets_modes, with_callees
 
 _CHANGES_FLAGS = re.compile(r"requires_grad|toggle_grad|freez|trainable|peft|adapter|lora", re.IGNORECASE)
@@ -77,4 +78,7 @@ def _changes_optimizers(node: ast.AST) -> bool:
 def _holds_parameters(value: Any) -> bool:
     if type(value) in (list, tuple) and value:
         return isinstance(value[0], nn.Parameter) or (type(value[0]) is dict and "params" in value[0])
-    return type(value) is filter or getattr(getattr(value, "gi_code", None), "co_name", "") == "parameters"
+    return (
+        type(value) in (filter, WatchedParameters)
+        or getattr(getattr(value, "gi_code", None), "co_name", "") == "parameters"
+    )

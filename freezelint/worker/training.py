@@ -2,30 +2,30 @@
 
 import ast
 import re
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from freezelint.locations import Location
 from freezelint.probes.history import History
-from freezelint.probes.snapshot import describe, is_model, unwrapped, walk
+from freezelint.probes.snapshot import is_model, unwrapped, walk
 from freezelint.probes.starts import Observer, outermost
 from freezelint.probes.witness import Witness
-from freezelint.state import STEP, Load, Model, Optimizer, Start, Statistics
+from freezelint.state import STEP, Model, Optimizer, Start, Statistics
 from freezelint.trace import Doubt, Stall
 from freezelint.worker.assignments import Assignments
 from freezelint.worker.doubts import Doubts
+from freezelint.worker.exhaustion import WatchedParameters
 from freezelint.worker.gaps import Gaps
 from freezelint.worker.passes import Passes
 from freezelint.worker.sizes import GUESSED, REGISTERED, guessed_parameters
 from freezelint.worker.unrun import leads_to_a_step, mentions, step_sets_modes
 
 _MOST_STARTS = 16
-_MOST_KEYS = 5000
 _MAY_TRAIN = re.compile(r"(^|_)(train|fit|learn|run|finetune|tune)")
 _STEPS = re.compile(r"\.step\(")
 _UPDATES_BY_HAND = re.compile(r"(\._?grad(\.data)?\s{0,9}=(?!=|\s*None)|-=|\.(add|sub)_\()[^\n]{0,200}\.grad\b")
 _AVERAGES_WEIGHTS = re.compile(
-    r"lerp|\.mul_\([^\n]{0,80}\.add_|(\b|_)ema(\b|_)|E(ma|MA)|Averaged|update_momentum|(\.data\s?=|copy_\()[^\n]{0,200}\*"
+    r"lerp|\.mul_\([^\n]{0,80}\.add_|(\b|_)ema(\b|_)|E(ma|MA)|Averaged|update_momentum"
+    r"|(\.data\s?=|copy_\()[^\n]{0,200}\*|zip\([^\n]{0,80}parameters\(\),[^\n]{0,80}parameters\("
 )
 
 
@@ -50,6 +50,7 @@ class Training:
         # Tensors are known by their `id`, which must not pass to another.
         self._alive: list[Any] = []
         self.history.on_tensor = self._alive.append
+        self.history.watch_iterator = lambda found: WatchedParameters(found, self._program, self._state, doubts)
         self._gaps = Gaps(self._program)
         self._passes = self._latest_passes = Passes(self._program, self.observer)
         self._latest: list[Any] = []
@@ -57,8 +58,6 @@ class Training:
         self.built: list[Any] = []
         self.optimizers: list[tuple[Any, Location | None]] = []
         self._seen: tuple[Any, ...] = ()
-        self.has_read_checkpoint = self.has_unknown_checkpoint = False
-        """A state dict that a filter has emptied says something only if what went in was real."""
 
     def called(self, model: Any) -> None:
         if STEP in self.history.loops and not self._passes.is_of_a_framework:
@@ -107,7 +106,7 @@ class Training:
         loop = self.history.loops[-1] if self.history.loops and not by_framework else None
         start = Start(self._program.here(), states, optimizers, has_begun, loop, by_framework=by_framework, phase=phase)
         start.doubt, start.mode_doubt, start.optimizer_doubt = (
-            found and found.reason
+            found.reason if found else None
             for found in (self._gaps.flags or self._doubts.everything, self._gaps.modes, self._optimizer_doubt())
         )
         if any(state.updating for state in states) or self._resting:
@@ -194,26 +193,6 @@ class Training:
             later = [change for change in changes[count:] if not loops.isdisjoint(change.loops)]
             if later and later[-1].training and vars(module).get("momentum") != 0:
                 model.updating.append(Statistics(name, later[-1].place, changes[count - 1].place))
-
-    def loaded(self, model: Any, keys: Mapping[str, Any], expected: list[str]) -> None:
-        """A `load_state_dict(strict=False)` of the project's own."""
-        place = self._program.here()
-        if (
-            place
-            and expected
-            and keys.keys().isdisjoint(expected)
-            and (keys or (self.has_read_checkpoint and not self.has_unknown_checkpoint))
-        ):
-            doubt = self._doubts.of_model(model) or self._doubts.of_route()
-            names = [str(key) for key in keys][:_MOST_KEYS]
-            self._state.loads.append(Load(place, describe(model), names, expected[:_MOST_KEYS], doubt and doubt.reason))
-        elif expected:
-            # A loader that tries one spelling of the keys after another has now succeeded.
-            self._state.loads = [
-                load
-                for load in self._state.loads
-                if load.expected != expected[:_MOST_KEYS] or keys.keys().isdisjoint(expected)
-            ]
 
     def conclude(self) -> None:
         self.assignments.conclude()

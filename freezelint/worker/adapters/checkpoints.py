@@ -17,6 +17,7 @@ from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.failures import describe
+from freezelint.worker.loads import Loads
 from freezelint.worker.stage import Stage, UnknownError
 from freezelint.worker.standin import StandIn, data, doubt_of
 
@@ -28,9 +29,24 @@ class UnknownWeights(OrderedDict[str, Any]):
     """What a library gets in place of a download."""
 
 
+class _OpenTensors:
+    """What `safe_open` gives."""
+
+    def __init__(self, tensors: dict[str, Any]) -> None:
+        self.keys = self.offset_keys = lambda: list(tensors)
+        self.get_tensor = self.get_slice = tensors.__getitem__
+        self.metadata = lambda: data("it depends on a checkpoint's metadata")
+
+    def __enter__(self) -> "_OpenTensors":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        return None
+
+
 class _Saves:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, loads: Loads) -> None:
+        self._loads = loads
         self._kept: list[Any] = []
         self._load = torch.load
 
@@ -44,13 +60,13 @@ class _Saves:
                 file.write(ticket)
 
     def load(self, f: Any, *args: Any, **kwargs: Any) -> Any:
-        training = self._stage.training
-        was_unknown, training.has_unknown_checkpoint = training.has_unknown_checkpoint, True
+        loads = self._loads
+        was_unknown, loads.has_unknown_checkpoint = loads.has_unknown_checkpoint, True
         if doubt := doubt_of(f):
             raise UnknownError(doubt)
         with nullcontext(f) if hasattr(type(f), "read") else open(f, "rb") as file:
             loaded = self._read(file, getattr(file, "name", None))
-        training.has_read_checkpoint, training.has_unknown_checkpoint = True, was_unknown
+        loads.has_read_checkpoint, loads.has_unknown_checkpoint = True, was_unknown
         return loaded
 
     def _read(self, file: Any, path: Any) -> Any:
@@ -76,6 +92,8 @@ class _Saves:
 
 
 def _shallow_copy(value: Any) -> Any:
+    if type(value) is torch.Tensor:
+        return value.detach().clone()
     return (
         type(value)((key, _shallow_copy(entry)) for key, entry in value.items())
         if type(value) in (dict, OrderedDict)
@@ -84,7 +102,8 @@ def _shallow_copy(value: Any) -> Any:
 
 
 def install(stage: Stage) -> None:
-    saves = _Saves(stage)
+    loads = Loads(stage)
+    saves = _Saves(loads)
     torch.save = functools.wraps(torch.save)(lambda *args, **kwargs: saves.save(*args, **kwargs))
     torch.load = functools.wraps(torch.load)(lambda *args, **kwargs: saves.load(*args, **kwargs))
     nn.Module.load_state_dict = functools.wraps(nn.Module.load_state_dict)(
@@ -94,12 +113,16 @@ def install(stage: Stage) -> None:
 
     def load_state_dict(function: Any, state_dict: Any, strict: Any = True, *args: Any, **kwargs: Any) -> Any:
         if not _is_known(state_dict):
-            stage.training.has_unknown_checkpoint = True
-        elif type(strict) in (bool, int) and not strict:
-            model: Any = getattr(function, "__self__", None)
-            if is_model(model) and not _may_rename(model, state_dict):
-                stage.recorder.observe(stage.training.loaded, model, state_dict, list(model.state_dict()))
+            loads.has_unknown_checkpoint = True
+        elif is_model(model := getattr(function, "__self__", None)):
+            is_lenient = type(strict) in (bool, int) and not strict and not _may_rename(model, state_dict)
+            stage.recorder.observe(loads.note, model, state_dict, is_lenient)
+            if kwargs.get("assign") is True:
+                _replace_optimized(stage, model, state_dict)
         return function(state_dict, strict)
+
+    def load_model(function: Any, model: Any, filename: Any, strict: Any = True, *args: Any, **kwargs: Any) -> Any:
+        return load_state_dict(model.load_state_dict, saves.load(filename), strict)
 
     def patch_safetensors(module: Any) -> None:
         module.save_file = lambda tensors, filename, *args, **kwargs: saves.save(tensors, filename)
@@ -120,12 +143,24 @@ def install(stage: Stage) -> None:
     stage.replace_calls(
         "safetensors.*.save_file", lambda function, tensors, filename, **kwargs: saves.save(tensors, filename)
     )
+    stage.replace_calls("safetensors.torch.load_model", load_model)
+    stage.replace_calls("*.safe_open", lambda function, filename, *args, **kwargs: _OpenTensors(saves.load(filename)))
     stage.replace_calls("_pickle.load _pickle.loads pickle.load* joblib.* dill.* cloudpickle.*", refuse_pickle)
     stage.replace_calls("_pickle.dump pickle.dump", lambda *args, **kwargs: None)
     stage.replace_calls(
         "torch.hub.load_state_dict_from_url torch.hub.download_url_to_file torchvision.*.get_state_dict",
         lambda *args, **kwargs: data("it depends on weights that a rehearsal does not download"),
     )
+
+
+def _replace_optimized(stage: Stage, model: Any, state: Mapping[str, Any]) -> None:
+    """`assign=True` puts new parameters in place of the old, which matters only to an optimizer that holds those."""
+    groups = (group for optimizer, _ in stage.training.optimizers for group in getattr(optimizer, "param_groups", ()))
+    held = {id(tensor) for group in groups for tensor in group["params"]}
+    for name, old in list(model.named_parameters()):
+        if name in state and id(old) in held:
+            owner, _, attribute = name.rpartition(".")
+            setattr(model.get_submodule(owner), attribute, nn.Parameter(old.detach(), old.requires_grad))
 
 
 def _is_known(state: Any) -> bool:

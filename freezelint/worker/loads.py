@@ -1,0 +1,54 @@
+"""Compares the keys that a lenient load is given with those of its model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from freezelint.locations import Location
+from freezelint.probes.snapshot import describe
+from freezelint.state import Load
+from freezelint.worker.stage import Stage
+
+_MOST_KEYS = 5000
+
+
+class Loads:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._failed: list[tuple[Load, Any, set[str]]] = []
+        self._succeeded: list[tuple[Location, set[str]]] = []
+        self.has_read_checkpoint = self.has_unknown_checkpoint = False
+        """A state dict that a filter has emptied says something only if what went in was real."""
+
+    def note(self, model: Any, given: Mapping[str, Any], is_lenient: bool) -> None:
+        """A `load_state_dict` of the project's own."""
+        own, place = model.state_dict(), self._stage.program.here()
+        if not place or not own:
+            return
+        fitting = [key for key in own if key in given]
+        unexpected = [str(key) for key in given if key not in own]
+        # In `state = model.state_dict(); state.update(checkpoint)`, the keys that fit are the model's own.
+        loaded = {key for key in fitting if not _is_same(own[key], given[key])}
+        is_nothing = not fitting and (bool(given) or (self.has_read_checkpoint and not self.has_unknown_checkpoint))
+        is_little = 2 * len(loaded) < len(own) < 2 * len(unexpected)
+        if not is_nothing and not is_little:
+            self._succeeded += [(place, set(given))] if fitting else []
+            # A loader may try one spelling of the keys after another, or offer one file to each part in turn.
+            self._failed = [
+                (load, other, keys)
+                for load, other, keys in self._failed
+                if not fitting or (other is not model and (load.place, keys) != (place, set(given)))
+            ]
+        elif is_lenient and (place, set(given)) not in self._succeeded:
+            doubt = self._stage.doubts.of_model(model) or self._stage.doubts.of_route()
+            missing = [key for key in own if key not in loaded][:_MOST_KEYS]
+            load = Load(place, describe(model), unexpected[:_MOST_KEYS], missing, doubt.reason if doubt else None)
+            load.loaded, load.is_partial = len(loaded), bool(fitting)
+            self._failed.append((load, model, set(given)))
+        self._stage.recorder.witness.trace.state.loads = [load for load, _, _ in self._failed]
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    are_dense = all(type(value) is torch.Tensor and value.layout == torch.strided for value in (first, second))
+    return are_dense and first.untyped_storage()._cdata == second.untyped_storage()._cdata
