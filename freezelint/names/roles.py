@@ -17,10 +17,17 @@ def roles_of(pattern: str) -> list[str]:
     return [role for role, known in role_spellings().items() if core in known["spellings"] + known.get("fused", [])]
 
 
+def is_optional_part(role: str) -> bool:
+    """A token or table that only some members of a family of models have."""
+    return "marks" in role_spellings()[role]
+
+
 def tensors_in_role(tree: Tree, role: str, pattern: str) -> list[TensorRow] | None:
     """The parameters that the pattern would be after in this model, or None when they cannot be told."""
     if role == "bias":
         return [row for row in tree.parameters if row.name.endswith("bias") or leaf_of(row.name).startswith("bias_")]
+    if is_optional_part(role):
+        return [row for row in tree.parameters if re.search("|".join(role_spellings()[role]["marks"]), row.name)]
     owners = _modules_in_role(tree, role)
     if not owners and role in _ATTENTION_ROLES and any(_ATTENTION.search(row.name + row.cls) for row in tree.modules):
         return None

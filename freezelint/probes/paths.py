@@ -8,7 +8,7 @@ from freezelint.names.tree import leaf_of
 from freezelint.probes.snapshot import describe, is_model, own_tensors, walk
 from freezelint.probes.witness import Witness
 from freezelint.sites import PathSite
-from freezelint.trace import PathUse
+from freezelint.trace import Doubt, PathUse
 
 _MOST_LISTED = 200
 
@@ -80,7 +80,12 @@ class Paths:
         )
         # A tensor taken from a plain dict or list is no path into a model.
         if models or number in self._models:
-            self._record(site, PathUse(path, site.key, self._models.get(number) or describe(parts[0]), tensors))
+            use = PathUse(path, site.key, self._models.get(number) or describe(parts[0]), tensors)
+            if not tensors and isinstance(value, nn.ModuleList | nn.ModuleDict) and not len(value):
+                use.doubt = Doubt("the container is empty so far")
+            elif not tensors:
+                use.doubt = next(filter(None, map(self._witness.certainty.of_model, models)), None)
+            self._record(site, use)
         else:
             self._witness.dismiss(path, site)
         return None

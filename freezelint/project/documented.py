@@ -12,6 +12,7 @@ from freezelint.source import UnreadableError, read_source
 
 _ASSIGNMENT = re.compile(r"^\s*(?:export\s+)?(\w+)=(\"[^\"\n]*\"|'[^'\n]*'|\S*)", re.MULTILINE)
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
+_WORKING_FOLDER = re.compile(r"`pwd`|\$\(pwd\)|\$PWD\b|\$\{PWD\}")
 _PLACEHOLDER = re.compile(r"[$<>]|^\[.*\]$|^\{.*\}$")
 _EVALUATES = re.compile(r"--(eval|evaluate|test|resume|help)(_only|-only)?")
 
@@ -27,7 +28,7 @@ class Documents:
         self._texts = {}
         for path in list_files(settings.root, (".md", ".sh", ".slurm", ".sbatch"), settings):
             try:
-                self._texts[path] = read_source(path).text
+                self._texts[path] = _WORKING_FOLDER.sub(".", read_source(path).text)
             except UnreadableError:
                 continue
 

@@ -6,8 +6,11 @@ from dataclasses import replace
 from functools import cached_property
 
 from freezelint import codec
+from freezelint.forcing import is_forced
+from freezelint.job import Job
 from freezelint.locations import Location
 from freezelint.project.documented import Documents
+from freezelint.rehearsal.hints import only_sites
 from freezelint.rehearsal.plan import Planned, Planner
 from freezelint.rules.evidence import Run
 from freezelint.rules.trials import Trial, trials_of
@@ -24,15 +27,27 @@ class Explorer:
         self._planner = planner
         self._evidence = planner.evidence
         self._tried: set[str] = set()
+        self._forced_towards: dict[str, list[str]] = {}
+        self._beyond_bound: set[str] = set()
         self._spent: dict[str, int] = {}
         self._tried_patterns: dict[Run, list[Trial]] = {}
         self._has_dead: dict[Run, bool] = {}
 
     def explore(self) -> None:
         self._try_variants()
+        self._planner.run(self._defaults())
+        self._try_variants()
         self._planner.run(self._alone())
         self._try_variants()
+        self._name_the_bound()
         for run, job in self._planner.jobs.items():
+            if job.alone:
+                unfinished = Doubt(f"no script builds {job.alone[0]}, and its defaults may leave a part empty")
+                paths = [
+                    use if use.tensors or use.failed_step is not None else replace(use, doubt=unfinished)
+                    for use in run.trace.paths
+                ]
+                run.trace = replace(run.trace, paths=paths)
             if job.alone and self._has_subclass(job.script, job.alone[0]):
                 doubt = Doubt(f"no script builds {job.alone[0]}, and it is a base for other classes")
                 run.trace = replace(
@@ -41,6 +56,31 @@ class Explorer:
                     paths=[replace(use, doubt=use.doubt or doubt) for use in run.trace.paths],
                 )
 
+    def _defaults(self) -> list[Planned]:
+        """Arguments that were given for the sake of one site must not cost the others their verdicts."""
+        settings, reached = self._planner.settings, self._evidence.reached()
+        given = {job.script: run for run, job in self._planner.jobs.items() if run.is_default and job.arguments}
+        return [
+            Planned(self._planner.job(script), "the default options", is_default=False)
+            for script, run in given.items()
+            if self._planner.arguments is None
+            and script in map(settings.absolute, settings.scripts)
+            and any(
+                site_id(path, site.key) not in reached
+                for path in run.trace.files
+                for site in self._evidence.scan(path).sites
+            )
+        ]
+
+    def _name_the_bound(self) -> None:
+        bound = f", and the script has had its {self._planner.settings.max_variants} variants (`max-variants`)"
+        for run in self._evidence.runs if self._beyond_bound else ():
+            detours = {
+                key: replace(doubt, reason=doubt.reason + bound) if key in self._beyond_bound else doubt
+                for key, doubt in run.trace.detours.items()
+            }
+            run.trace = replace(run.trace, detours=detours)
+
     def _has_subclass(self, path: str, name: str) -> bool:
         """A class that is built alone does not see the files that import it."""
         derived = re.compile(rf"^\s*class\s+\w+\s*\([^)]*\b{name}\b|\b{name}\s+as\s", re.MULTILINE)
@@ -48,8 +88,14 @@ class Explorer:
         return any(derived.search(self._evidence.source(other).text) for other in importers)
 
     def _try_variants(self) -> None:
-        while (plan := self._next_variants()) and self._planner.run(plan):
-            pass
+        while (plan := self._next_variants()) and (runs := self._planner.run(plan)):
+            for run in runs:
+                if (sites := self._forced_towards.get(_key(self._planner.jobs[run]))) is not None:
+                    # No real run goes this way, so it says nothing about other sites or the state of training.
+                    leads = [
+                        replace(lead, towards=[*filter(sites.__contains__, lead.towards)]) for lead in run.trace.leads
+                    ]
+                    run.trace = replace(only_sites(run.trace, sites), leads=[lead for lead in leads if lead.towards])
 
     def _next_variants(self) -> list[Planned]:
         """At most one run towards each open site, so that the budget is not spent on several ways to one."""
@@ -58,38 +104,22 @@ class Explorer:
         for run in self._evidence.runs:
             for lead in self._leads(run):
                 job = replace(self._planner.jobs[run], variant=lead.variant)
-                key = codec.dumps(
-                    [
-                        job.script,
-                        job.alone,
-                        job.arguments,
-                        lead.variant.arguments,
-                        sorted(lead.variant.overrides.items()),
-                    ]
-                )
                 is_wanted = not settled.issuperset(lead.towards) or (
                     lead.changes_model and self._needs_other_model(run)
                 )
-                if (
-                    is_wanted
-                    and key not in self._tried
-                    and self._spent.get(job.script, 0) < self._planner.settings.max_variants
-                ):
-                    self._tried.add(key)
-                    self._spent[job.script] = self._spent.get(job.script, 0) + 1
-                    settled.update(lead.towards)
-                    label = " ".join(
-                        filter(
-                            None,
-                            [
-                                run.label
-                                if run.is_default or (job.alone and not self._planner.jobs[run].variant.label)
-                                else "",
-                                lead.variant.label,
-                            ],
-                        )
-                    )
-                    plan.append(Planned(job, label, is_default=False))
+                if not is_wanted or (key := _key(job)) in self._tried:
+                    continue
+                if self._spent.get(job.script, 0) >= self._planner.settings.max_variants:
+                    self._beyond_bound.update(lead.towards)
+                    continue
+                self._tried.add(key)
+                self._spent[job.script] = self._spent.get(job.script, 0) + 1
+                settled.update(lead.towards)
+                if is_forced(lead.variant):
+                    self._forced_towards[key] = lead.towards
+                keeps_label = run.is_default or (job.alone and not self._planner.jobs[run].variant.label)
+                label = " ".join(filter(None, [run.label if keeps_label else "", lead.variant.label]))
+                plan.append(Planned(job, label, is_default=False))
         return plan
 
     def _settled(self) -> set[str]:
@@ -160,3 +190,9 @@ class Explorer:
                         )
                     )
         return plan
+
+
+def _key(job: Job) -> str:
+    return codec.dumps(
+        [job.script, job.alone, job.arguments, job.variant.arguments, sorted(job.variant.overrides.items())]
+    )

@@ -110,14 +110,14 @@ def _rehearse(planner: Planner, hint: _Hint, wanted: list[str]) -> str | None:
     )
     label = " ".join(filter(None, [runs[0].label if runs else "", f"the hint {hint.model}"]))
     for run in planner.run([Planned(replace(job, hint=hint.model, hinted=wanted), label, is_named=True)]):
-        run.trace = _only(run.trace, wanted)
+        run.trace = only_sites(run.trace, wanted)
         if (failed := run.trace.hint_failed) and failed.needs != "hub":
             return failed.reason
     return None
 
 
-def _only(trace: Trace, sites: list[str]) -> Trace:
-    """A hint speaks for its own sites alone."""
+def only_sites(trace: Trace, sites: list[str]) -> Trace:
+    """A hint, or a branch that was forced, speaks for its own sites alone."""
     return Trace(
         trees=trace.trees,
         uses=[use for use in trace.uses if site_id(use.path, use.site) in sites],

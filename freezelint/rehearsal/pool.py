@@ -141,7 +141,8 @@ class Pool:
         assert task.worker
         result = Result(Trace(), complete=False)
         with suppress(OSError, ValueError), open(os.path.join(folder, RESULT_FILE), "rb") as file:
-            result = codec.loads(file.read())
+            # What the script wrote lies in scratch, and messages name it by the path that the script used.
+            result = codec.loads(file.read().replace(os.fsencode(os.path.join(folder, "overlay")), b""))
         output = task.worker.last_words(folder)
         if os.environ.get("FREEZELINT_DEBUG"):
             print(f"--- {task.job.script} {task.job.variant.label} {task.job.alone or ''}\n{output}", file=sys.stderr)

@@ -3,7 +3,7 @@
 import re
 
 from freezelint.findings import Diagnostic, quoted
-from freezelint.names.roles import roles_of, tensors_in_role
+from freezelint.names.roles import is_optional_part, roles_of, tensors_in_role
 from freezelint.names.tree import leaf_of
 from freezelint.rules.trials import Trial
 from freezelint.sites import NameTest
@@ -30,7 +30,22 @@ def why_spare(trial: Trial) -> str | None:
         return "it reads as a keyword, such as the fallback of a table, rather than as a name"
     if _WRAPPER.fullmatch(trial.text):
         return "it stands for a wrapper that this model does not have"
+    if isinstance(meeting.site, NameTest) and any(_is_same_part(trial, sibling) for sibling in meeting.siblings):
+        return "another test selects the same part"
     return next(filter(None, (_role_is_covered(trial, role) for role in roles_of(trial.text))), None)
+
+
+def _is_same_part(trial: Trial, sibling: Trial) -> bool:
+    """`name == "neck" or name.startswith("neck.")` takes the part and what is under it, and needs only one."""
+    is_pair = {trial.meeting.use.dialect, sibling.meeting.use.dialect} == {"equals", "prefix"}
+    is_one_condition = abs(trial.meeting.site.span.line - sibling.meeting.site.span.line) <= 1
+    return (
+        bool(sibling.hits)
+        and is_pair
+        and is_one_condition
+        and trial.text.rstrip(".") == sibling.text.rstrip(".")
+        and trial.text != sibling.text
+    )
 
 
 def _role_is_covered(trial: Trial, role: str) -> str | None:
@@ -38,7 +53,7 @@ def _role_is_covered(trial: Trial, role: str) -> str | None:
     wanted = tensors_in_role(meeting.tree, role, trial.text)
     if wanted is None:
         return None
-    noun = _PLURALS.get(role, f"{role.replace('-', ' ')} projections")
+    noun = _PLURALS.get(role) or role.replace("-", " ") + ("" if is_optional_part(role) else " projections")
     hits = [name for sibling in meeting.siblings for name in sibling.hits]
     if not wanted:
         # With nothing else selected, a list of attention or head names is simply on the wrong model.

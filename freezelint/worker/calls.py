@@ -159,7 +159,7 @@ class Calls:
                 doubts.append(doubt)
             elif doubt is None or type(value) is Size or (name.startswith("peft.") and key.endswith("config")):
                 real[key] = value
-            elif _SIZES.search(key) and not _IRRELEVANT.search(key) and not may_be_model(value):
+            elif _SIZES.search(key) and not _IRRELEVANT.search(key) and (takes_sizes or not may_be_model(value)):
                 real[key] = _sized(value)
             elif key in ("pretrained_model_name_or_path", "model_name", "params", "model", "module"):
                 real[key] = value

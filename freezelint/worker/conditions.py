@@ -14,7 +14,7 @@ class Wish:
 
     identifier: str
     relation: str
-    """true, false, is, is-not or contains."""
+    """true, false, is, is-not, contains or lacks."""
     values: tuple[Any, ...] = ()
 
 
@@ -59,9 +59,9 @@ def ways_to_make(test: ast.expr, outcome: bool) -> list[list[Wish]]:
         case ast.Compare(left=left, ops=[operator], comparators=[right]):
             wish = _compared(left, operator, right, outcome)
             return [[wish]] if wish else []
-        case ast.Call(func=ast.Attribute(attr="startswith" | "endswith", value=subject), args=[part]) if outcome:
+        case ast.Call(func=ast.Attribute(attr="startswith" | "endswith", value=subject), args=[part]):
             name = identifier_of(subject)
-            return [[Wish(name, "contains", literal_values(part))]] if name else []
+            return [[Wish(name, "contains" if outcome else "lacks", literal_values(part))]] if name else []
     name = identifier_of(test)
     return [[Wish(name, "true" if outcome else "false")]] if name else []
 
@@ -73,7 +73,7 @@ def _compared(left: ast.expr, operator: ast.cmpop, right: ast.expr, outcome: boo
         return None
     holds = outcome != isinstance(operator, ast.NotEq | ast.IsNot | ast.NotIn)
     if isinstance(operator, ast.In | ast.NotIn) and is_mirrored:
-        return Wish(name, "contains", values) if holds else None
+        return Wish(name, "contains" if holds else "lacks", values)
     if not isinstance(operator, ast.Gt | ast.GtE | ast.Lt | ast.LtE):
         return Wish(name, "is" if holds else "is-not", values)
     if not isinstance(values[0], int | float):

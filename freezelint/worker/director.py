@@ -8,9 +8,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 from typing import Any
 
+from freezelint.forcing import forcing_key, is_forced
 from freezelint.probes.program import File, called_name, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
+from freezelint.worker.branches import doubt_about_forcing
 from freezelint.worker.calls import Calls
 from freezelint.worker.doubts import doubt_model, under_construction
 from freezelint.worker.effects import containers_at_stake, models_at_stake
@@ -34,7 +36,9 @@ class Director:
         self.callee = self.calls.callee
         imports = Imports(stage)
         self.import_module, self.import_from = imports.module, imports.name_from
+        self.import_used = imports.names_used
         self._loop_runs = itertools.count()
+        self._forced = dict(stage.job.variant.overrides) if is_forced(stage.job.variant) else {}
         self._held: Any = None
         self._held_doubt: Doubt | None = None
         self._failed: StandIn | None = None
@@ -81,9 +85,17 @@ class Director:
     def branch(self, place: Place) -> bool:
         frame = sys._getframe(1)
         taken, doubt = _truth(self._held, self._held_doubt)
+        if self._forced and (key := forcing_key(frame.f_code.co_filename, place)) in self._forced:
+            taken, doubt = self._forced.pop(key), None
+            self._doubt_forcing(self._file(frame), place)
         self._note(frame, place, doubt)
         self.decisions.setdefault((frame.f_code.co_filename, place), set()).add(taken)
         return taken
+
+    def _doubt_forcing(self, file: File, place: Place) -> None:
+        branch, doubts = file.statements[place], self._stage.doubts
+        assert isinstance(branch, ast.If)
+        doubts.everything = doubts.everything or doubt_about_forcing(file, branch, self._stage.program.files.values())
 
     def subject(self, place: Place) -> Any:
         self._note(sys._getframe(1), place, doubt_of(self._held) or self._held_doubt)

@@ -1,5 +1,6 @@
 """The project's import statements: data and tracking libraries stay unloaded, and outdated names are looked up."""
 
+import ast
 import builtins
 import importlib
 import os
@@ -45,6 +46,7 @@ _MOVED_NAMES = {
     "container_abcs": "collections.abc",
     "inf": "math.inf",
 }
+_GONE = re.compile(r"AdamW|BertAdam|AutoModel\w+|Warmup\w+Schedule|\w+_ARCHIVE_(MAP|LIST)")
 _OTHER_HOMES = {
     "transformers": ("transformers", "transformers.pytorch_utils", "transformers.utils", "transformers.activations"),
     "timm": ("timm.layers", "timm.models", "timm.optim", "timm.utils"),
@@ -88,6 +90,20 @@ class Imports:
                 raise
             moved = None if level else _moved_name(module, name)
             return self._missing(f"{module}.{name}", error) if moved is None else moved
+
+    def names_used(self, module: str) -> None:
+        """`from module import *`, for the names that the project's files read. Some may be gone from this version."""
+        frame = sys._getframe(1)
+        try:
+            library = self._import(module, frame, (), 0)
+        except ImportError as error:
+            if self._stage.program.handles(error) or (library := _moved_module(module)) is None:
+                raise
+        offered = set(getattr(library, "__all__", None) or dir(library))
+        files = self._stage.program.files.values()
+        for name in sorted({node.id for file in files for node in file.nodes if isinstance(node, ast.Name)}):
+            if name in offered or (_GONE.fullmatch(name) and name not in frame.f_globals):
+                frame.f_globals[name] = self.name_from(library.__name__, name, 0)
 
     def _import(self, name: str, frame: FrameType, names: tuple[str, ...], level: int) -> Any:
         root = name.partition(".")[0]

@@ -9,11 +9,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from freezelint.locations import Location
+from freezelint.forcing import forcing_key
 from freezelint.probes.literals import identifiers
-from freezelint.probes.program import File
+from freezelint.probes.program import File, called_name
 from freezelint.sites import Site
 from freezelint.trace import Doubt, Lead, Variant, site_id
+from freezelint.worker.branches import condition_of, later_arms, missed_code, waits_for_later_step
 from freezelint.worker.conditions import Wish, identifier_of, literal_values, ways_to_make
 from freezelint.worker.constants import PREFIX, constants
 from freezelint.worker.options import ANY_VALUE, Option
@@ -26,8 +27,12 @@ _CHOOSES_MODEL = re.compile(
 )
 _DESCRIBES_MODEL = re.compile(r"model|arch|backbone|encoder|net|family|type|^is_", re.IGNORECASE)
 _NAMES_CONFIG = re.compile(r"(\w+_)?(config|cfg|conf)(_?(file|path))?")
+_MERGES = re.compile(
+    r"merge_from_file|\.merge\(|set_defaults\(\*\*|(__dict__|vars\(\w+\)|cfg|config)\.update\(|setattr\(\s*(args|cfg|config|opt)"
+)
 _MOST_CHOICES = 6
 _MOST_HOPS = 4
+Changes = dict[str, tuple[Option, Any]]
 Decisions = dict[tuple[str, tuple[int, int]], set[bool]]
 
 
@@ -36,6 +41,7 @@ class Scout:
         self._stage, self._decisions = stage, decisions
         self._files = stage.program.files
         self._trace = stage.recorder.witness.trace
+        self._doubt_unmerged_defaults()
         met: list[Any] = [*self._trace.uses, *self._trace.paths]
         settled = {site_id(use.path, use.site) for use in met if not use.doubt} | set(self._trace.dismissed)
         self._blocking = {each.doubt.detail for each in (*self._trace.stalls, *met) if each.doubt}
@@ -66,7 +72,18 @@ class Scout:
                 ]:
                     self._lead({option.name: (option, value)}, list(self._open) if is_first else [], changes_model=True)
 
-    def _lead(self, changes: dict[str, tuple[Option, Any]], towards: list[str], changes_model: bool = False) -> None:
+    def _doubt_unmerged_defaults(self) -> None:
+        """A script that lays a required config file over its defaults does not train the model of those defaults."""
+        configs = (
+            option for option in self._stage.options.known.values() if _NAMES_CONFIG.fullmatch(option.identifier)
+        )
+        doubt = next(filter(None, (doubt_of(option.value) for option in configs)), None)
+        if doubt and any(_MERGES.search(file.source.text) for file in self._files.values()):
+            missed: list[Any] = [use for use in self._trace.paths if use.failed_step is not None]
+            for use in (*self._trace.uses, *missed):
+                use.doubt = use.doubt or doubt
+
+    def _lead(self, changes: Changes, towards: list[str], changes_model: bool = False) -> None:
         base = self._stage.job.variant
         overrides = {**base.overrides, **{name: value for name, (_, value) in changes.items()}}
         label = " ".join([base.label, *(option.label(value) for option, value in changes.values())]).strip()
@@ -74,26 +91,63 @@ class Scout:
             self._trace.leads.append(Lead(Variant(overrides, base.arguments, label), towards, changes_model))
 
     def _follow_branches(self) -> None:
+        last_resorts = []
         for (path, place), taken in self._decisions.items():
             file = self._files[path]
             branch = file.branches.get(place) if len(taken) == 1 else None
             if branch is None or "__name__" in identifiers(branch.test):
                 continue
             wanted = True not in taken
-            towards = self._sites_behind(file, _missed_code(file, branch, wanted))
-            ways = [
-                changes
-                for way in (ways_to_make(branch.test, wanted) if towards else ())
-                if (changes := dict(change for wish in way for change in self._granting(wish)))
-            ]
-            for changes in ways:
-                self._lead(changes, towards)
-            condition = " ".join(ast.unparse(branch.test).split())[:80]
-            at = Location.of_line(path, branch.lineno)
-            reason = f"the branch `{condition}` at {at} does not lead here under the options tried"
-            for key in towards:
-                if key not in self._trace.detours or self._open[key][0] == path:
-                    self._trace.detours[key] = _detour(reason, list(ways[0].values()) if ways else [])
+            code = missed_code(file, branch, wanted)
+            if not (towards := self._sites_behind(file, code)):
+                continue
+            is_later = waits_for_later_step(branch)
+            ways = [] if is_later else self._ways(branch.test, wanted)
+            near = self._sites_near(file, code)
+            self._note_detour(path, branch, towards if ways else near, ways)
+            in_arms = [] if wanted or is_later else self._follow_arms(file, branch, ways[0] if ways else {})
+            for changes in ways if (rest := [key for key in towards if key not in in_arms]) else ():
+                self._lead(changes, rest)
+            if not ways and isinstance(branch, ast.If) and (left := [key for key in near if key not in in_arms]):
+                last_resorts.append(self._forcing(path, branch, wanted, left))
+        self._trace.leads += last_resorts if self._stage.models_built else ()
+
+    def _ways(self, test: ast.expr, outcome: bool) -> list[Changes]:
+        ways = (dict(change for wish in way for change in self._granting(wish)) for way in ways_to_make(test, outcome))
+        return [changes for changes in ways if changes]
+
+    def _follow_arms(self, file: File, branch: ast.If | ast.IfExp, leaving: Changes) -> list[str]:
+        """Goes straight to each `elif`, where one run for each arm on the way would use up the variants."""
+        led_to = []
+        for arm in later_arms(branch):
+            towards = self._sites_behind(file, arm.body)
+            if ways := [{**leaving, **way} for way in (self._ways(arm.test, True) if towards else ())]:
+                self._lead(ways[0], towards)
+                self._note_detour(file.source.path, arm, towards, ways)
+                led_to += towards
+        return led_to
+
+    def _note_detour(self, path: str, branch: ast.If | ast.IfExp, towards: list[str], ways: list[Changes]) -> None:
+        condition, place = condition_of(path, branch), (branch.lineno, branch.col_offset)
+        guesses = self._stage.doubts.guessed.items()
+        guess = next((at[place] for frame, at in guesses if frame.f_code.co_filename == path and place in at), None)
+        if waits_for_later_step(branch):
+            doubt = Doubt("only a later step of training gets here")
+        elif guess and not ways:
+            doubt = replace(guess, reason=f"the branch {condition} could not be decided: {guess.reason}")
+        else:
+            reason = f"the branch {condition} does not lead here under the options tried"
+            doubt = _detour(reason, list(ways[0].values()) if ways else [])
+        for key in towards:
+            at, site = self._open[key]
+            if key not in self._trace.detours or (at == path and branch.lineno <= site.span.line <= branch.end_lineno):
+                self._trace.detours[key] = doubt
+
+    def _forcing(self, path: str, branch: ast.If, wanted: bool, towards: list[str]) -> Lead:
+        base = self._stage.job.variant
+        overrides = {**base.overrides, forcing_key(path, (branch.lineno, branch.col_offset)): wanted}
+        label = f"{base.label} {condition_of(path, branch)} taken as {str(wanted).lower()}".strip()
+        return Lead(Variant(overrides, base.arguments, label), towards)
 
     def _note_dormant_parts(self) -> None:
         """A pattern may be meant for a part that another option builds."""
@@ -105,15 +159,11 @@ class Scout:
                 continue
             names = _parts_built_by(branch.orelse if True in taken else branch.body)
             if wanted := [name for name in names if any(text and (text in name or name in text) for text in written)]:
-                condition = " ".join(ast.unparse(branch.test).split())[:80]
-                ways = [
-                    dict(change for wish in way for change in self._granting(wish))
-                    for way in ways_to_make(branch.test, True not in taken)
-                ]
-                for changes in filter(None, ways[:1]):
+                ways = self._ways(branch.test, True not in taken)
+                for changes in ways[:1]:
                     self._lead(changes, [], changes_model=True)
                 for name in wanted:
-                    reason = f"{name} is built only in another arm of `{condition}` at {Location.of_line(path, branch.lineno)}"
+                    reason = f"{name} is built only in another arm of {condition_of(path, branch)}"
                     self._trace.dormant[name] = _detour(reason, list(ways[0].values()) if ways else [])
 
     def _follow_other_lists(self) -> None:
@@ -140,7 +190,7 @@ class Scout:
         for path, place in self._stage.training_loops:
             for key in self._sites_behind(self._files[path], [self._files[path].statements[place]]):
                 if key not in self._stage.recorder.witness.reached:
-                    self._trace.detours[key] = Doubt("only a later step of training gets here")
+                    self._trace.detours.setdefault(key, Doubt("only a later step of training gets here"))
 
     def _note_handlers(self) -> None:
         for key, (path, site) in self._open.items():
@@ -157,6 +207,16 @@ class Scout:
         }
         called = (self._holders.get(name, ()) for node in code for name in identifiers(node))
         return sorted(inside.union(*called))
+
+    def _sites_near(self, file: File, code: list[Any]) -> list[str]:
+        """The sites in this code, or in a function that it calls itself."""
+        lines = range(code[0].lineno, code[-1].end_lineno + 1)
+        called = {called_name(node) for part in code for node in ast.walk(part) if isinstance(node, ast.Call)}
+        return [
+            key
+            for key, (path, site) in self._open.items()
+            if (path == file.source.path and site.span.line in lines) or called & {*site.scope} - {"__init__"}
+        ]
 
     @cached_property
     def _holders(self) -> dict[str, set[str]]:
@@ -183,9 +243,15 @@ class Scout:
         if option is not None:
             for value in _values_for(wish, option, self._candidates(option))[:1]:
                 yield option.name, (option, value)
+                # A default in a signature is of no account when a caller passes a switch of another name.
+                for name in (
+                    self._feeding(wish.identifier) if option.name.startswith(PREFIX) and type(value) is bool else ()
+                ):
+                    if name.isupper() and (other := self._constants.get(name)) and other.value is (not value):
+                        yield other.name, (other, value)
 
-    def _option_behind(self, identifier: str) -> Option | None:
-        """The option that a variable gets its value from: a real one if there is any, else a constant in the code."""
+    def _feeding(self, identifier: str) -> list[str]:
+        """The variables that one gets its value from, nearest first."""
         origins = self._stage.recorder.witness.origins
         rings = [[identifier]]
         for _ in range(_MOST_HOPS):
@@ -193,7 +259,11 @@ class Scout:
                 source for name in rings[-1] for path in self._files for source in origins.of(path).feeds.get(name, ())
             }
             rings.append(sorted(fed.difference(*rings)))
-        names = [name for ring in rings for name in ring]
+        return [name for ring in rings for name in ring]
+
+    def _option_behind(self, identifier: str) -> Option | None:
+        """The option that a variable gets its value from: a real one if there is any, else a constant in the code."""
+        names = self._feeding(identifier)
         real = {option.identifier.lower(): option for option in reversed(self._stage.options.known.values())}
         found = (real.get(name.lower()) for name in names)
         return next(filter(None, found), None) or next(filter(None, map(self._constants.get, names)), None)
@@ -279,17 +349,6 @@ def _parts_built_by(code: list[ast.stmt]) -> Iterator[str]:
                 yield name
 
 
-def _missed_code(file: File, branch: ast.If | ast.IfExp, wanted: bool) -> list[Any]:
-    arm, other = (branch.body, branch.orelse) if wanted else (branch.orelse, branch.body)
-    if not isinstance(arm, list) or not isinstance(other, list):
-        return [arm]
-    if other and isinstance(other[-1], ast.Return | ast.Continue | ast.Break):
-        blocks = (getattr(file.parent[branch], part, []) for part in ("body", "orelse"))
-        block = next((found for found in blocks if branch in found), [branch])
-        return arm + block[block.index(branch) + 1 :]
-    return arm
-
-
 def _values_for(wish: Wish, option: Option, candidates: list[Any]) -> list[Any]:
     """Values that grant a wish. None if the option's present value already does."""
     current = ... if doubt_of(option.value) else option.value
@@ -319,7 +378,12 @@ def _values_for(wish: Wish, option: Option, candidates: list[Any]) -> list[Any]:
             flipped = [not current] if isinstance(current, bool) else [current + 2] if isinstance(current, int) else []
             return [*flipped, *(value for value in candidates if value not in wish.values), ANY_VALUE]
         case "contains" if not any(str(part) in str(current) for part in wish.values):
-            return [value for value in candidates if any(str(part) in str(value) for part in wish.values)]
+            holding = [value for value in candidates if any(str(part) in str(value) for part in wish.values)]
+            # A part of a model's name is no model.
+            is_free = isinstance(current, str) and not option.choices and not _DESCRIBES_MODEL.search(option.identifier)
+            return holding or ([*wish.values] if is_free else [])
+        case "lacks" if any(str(part) in str(current) for part in wish.values):
+            return [value for value in candidates if not any(str(part) in str(value) for part in wish.values)]
     return []
 
 

@@ -11,6 +11,8 @@ from typing import Any
 from freezelint.probes.taps import RECORDER, call_on
 
 DIRECTOR = "__rehearsal__"
+IMPORTED_BY_USE = ("transformers", "pytorch_transformers", "pytorch_pretrained_bert")
+"""A star import of these would load every model that they have."""
 _UNWRAPPED_CALLS = frozenset(
     (
         *("super", "locals", "globals", "vars", "dir", "eval", "exec", "_getframe", "currentframe"),
@@ -187,7 +189,8 @@ def _import(node: ast.Import | ast.ImportFrom) -> Iterator[ast.stmt]:
         return
     for alias in node.names:
         if alias.name == "*":
-            yield _attempt(node, node, [])
+            is_lazy = isinstance(node, ast.ImportFrom) and not node.level and node.module in IMPORTED_BY_USE
+            yield _attempt(node, ast.Expr(_ask("import_used", node.module)) if is_lazy else node, [])  # type: ignore[union-attr]
             continue
         if isinstance(node, ast.Import):
             name, value = (

@@ -23,6 +23,7 @@ def install(stage: Stage) -> None:
         after_import(f"{package}.trainer.trainer", functools.partial(_patch_trainer, stage))
         after_import(f"{package}.core.module", _patch_module)
         after_import(f"{package}.cli", functools.partial(_patch_command_line, stage))
+    after_import("jsonargparse._typehints", _let_linked_values_pass)
 
     def fabric(function: Any, *args: Any, **kwargs: Any) -> StandIn:
         facade: Any = data("it depends on Fabric", "fabric")
@@ -140,6 +141,13 @@ def _patch_command_line(stage: Stage, module: Any) -> None:
 
     build = command_line.instantiate_classes
     command_line.parse_arguments, command_line.instantiate_classes = parse_arguments, instantiate_classes
+
+
+def _let_linked_values_pass(module: Any) -> None:
+    """`link_arguments` hands the model a size from the data module, which would fail the check of its type."""
+    action = module.ActionTypeHint
+    instantiate = action.instantiate_classes
+    action.instantiate_classes = lambda self, value: value if doubt_of(value) else instantiate(self, value)
 
 
 def _instantiate(stage: Stage, cls: type, *args: Any, **kwargs: Any) -> Any:

@@ -22,7 +22,8 @@ def install(stage: Stage) -> None:
         return StandIn(stage.skipped(f"{getattr(function, '__name__', 'a call')}()"), False)
 
     def sleep(function: Any, seconds: Any) -> None:
-        if not stage.has_trained and not doubt_of(seconds):
+        # Scripts pause for some seconds so that jobs do not start together. A long sleep is a hang.
+        if not stage.has_trained and not doubt_of(seconds) and seconds not in range(2, 61):
             function(seconds)
 
     def exit_at_once(function: Any, status: int = 0) -> None:

@@ -10,6 +10,8 @@ from freezelint.worker.adapters.hub import config_file
 from freezelint.worker.doubts import BUILT_FROM
 from freezelint.worker.stage import Stage
 
+_NEWER_OPTIONS = ("pretrained_cfg", "pretrained_cfg_overlay", "cache_dir")
+
 
 def install(stage: Stage) -> None:
     after_import("timm.models._builder", _skip_loading)
@@ -35,6 +37,8 @@ def _patch_factory(stage: Stage, module: Any) -> None:
 
     def model_entrypoint(name: str, *args: Any, **kwargs: Any) -> Any:
         def build(**options: Any) -> Any:
+            # A builder that was registered for an older timm hands these on to a class that does not take them.
+            options = {key: value for key, value in options.items() if value is not None or key not in _NEWER_OPTIONS}
             model = stage.invoke(find_builder(name, *args, **kwargs), (), options)
             if is_model(model):
                 vars(model).setdefault(BUILT_FROM, f"{name} (timm {sys.modules['timm'].__version__})")

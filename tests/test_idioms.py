@@ -1,0 +1,124 @@
+"""Idioms of research code: older libraries, optional tokens and helpers that arrive as arguments."""
+
+import pytest
+from parts import assert_typo_found, check
+from toy import NET
+
+TOKENS = """
+    import torch
+    from torch import nn
+
+    model = nn.ModuleDict({"blocks": nn.Linear(2, 2)})
+    model.class_token = nn.Parameter(torch.zeros(2))
+    first = [p for n, p in model.named_parameters() if n in ("blocks.bias", "cls_token", "mask_token", "mask_tokn")]
+"""
+
+
+def test_a_token_that_the_model_lacks_is_spare_unless_it_has_another_name(project):
+    verdicts = project.check_script(TOKENS).verdicts
+    assert verdicts == {"blocks.bias": "matched", "cls_token": "dead", "mask_token": "spare", "mask_tokn": "dead"}
+
+
+@pytest.mark.parametrize(("part", "verdicts"), [("neck", ["spare", "matched"]), ("nekc", ["dead", "dead"])])
+def test_a_part_and_what_is_under_it(project, part, verdicts):
+    line = f'kept = [p for n, p in model.named_parameters() if n == "{part}" or n.startswith("{part}.")]\n'
+    report = project.check_script(NET, line)
+    assert [report.verdicts[part], report.verdicts[part + "."]] == verdicts
+
+
+def test_a_helper_that_arrives_as_an_argument(project):
+    script = """
+        from functools import partial
+
+        def depth_of(name, most):
+            return 0 if name.startswith("encoder") else 1 if name.startswith("haed") else most
+
+        def make_groups(model, measure):
+            return [dict(params=[p], depth=measure(name)) for name, p in model.named_parameters()]
+
+        def main():
+            make_groups(build(), partial(depth_of, most=3))
+
+        main()
+    """
+    assert_typo_found(check(project, script), project.root / "train.py")
+
+
+def test_a_builder_registered_for_an_older_timm(project):
+    script = """
+        import timm
+
+        @timm.models.register_model
+        def own_net(pretrained=False, **options):
+            return build(**options)
+
+        freeze(timm.create_model("own_net"), ["encoder", "haed"])
+    """
+    assert_typo_found(check(project, script), project.root / "train.py")
+
+
+def test_a_star_import_with_names_that_are_gone(project):
+    script = """
+        from transformers import *
+
+        KINDS = {"bert": BertModel, "language": AutoModelWithLMHead}
+        model = KINDS["bert"](BertConfig(num_hidden_layers=1))
+        freeze(model, ["encoder", "haed"])
+    """
+    assert_typo_found(check(project, script), project.root / "train.py")
+
+
+def test_a_size_that_lightning_links_from_the_data(project):
+    script = """
+        from lightning.pytorch import LightningDataModule, LightningModule
+        from lightning.pytorch.cli import LightningCLI
+        from torch import nn
+
+        class Task(LightningModule):
+            def __init__(self, classes: int = 2):
+                super().__init__()
+                self.encoder, self.head = nn.Linear(2, 2), nn.Linear(2, classes)
+
+        class Data(LightningDataModule):
+            classes = 5
+
+        class Command(LightningCLI):
+            def add_arguments_to_parser(self, parser):
+                parser.link_arguments("data.classes", "model.classes", apply_on="instantiate")
+
+        freeze(Command(Task, Data, run=False).model, ["encoder", "haed"])
+    """
+    assert_typo_found(check(project, script), project.root / "train.py")
+
+
+def test_a_part_that_could_not_be_built_is_not_called_empty(project):
+    script = """
+        from missing_library import Head
+        from torch import nn
+
+        model = nn.ModuleDict({"head": nn.Sequential(nn.ReLU(), Head())})
+        model.head.requires_grad_(True)
+    """
+    assert project.check_script(script).problems == []
+
+
+def test_a_reason_names_a_saved_file_by_the_path_in_the_script(project):
+    script = """
+        import torch
+        with open("net.pt", "w") as file:
+            file.write("")
+        freeze(torch.load("net.pt"), ["encoder"])
+    """
+    reason = check(project, script).site("encoder")["reason"]
+    assert "net.pt" in reason
+    assert "overlay" not in reason
+
+
+def test_a_container_that_is_filled_later_is_not_called_empty(project):
+    script = """
+        from torch import nn
+
+        model = nn.ModuleDict({"experts": nn.ModuleList()})
+        model.experts.requires_grad_(False)
+    """
+    assert project.check_script(script).problems == []
