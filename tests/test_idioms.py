@@ -88,7 +88,8 @@ def test_a_size_that_lightning_links_from_the_data(project):
 
         freeze(Command(Task, Data, run=False).model, ["encoder", "haed"])
     """
-    assert_typo_found(check(project, script), project.root / "train.py")
+    report = check(project, script)
+    assert (report.verdicts["encoder"], report.verdicts["haed"]) == ("matched", "dead")
 
 
 def test_a_part_that_could_not_be_built_is_not_called_empty(project):
