@@ -426,7 +426,7 @@ CORRECT = {
     "whole or prefix": LOOP.format(
         "any(name == key or name.startswith(key + '.') for key in ['neck', 'classifier.bias'])"
     ),
-    "swapped head": "model.probe = nn.Linear(4, 4)\n" + LOOP.format("'probe' in name"),
+    "swapped head": "model.classifier = nn.ModuleDict(dict(probe=nn.Linear(4, 4)))\n" + LOOP.format("'probe' in name"),
 }
 
 

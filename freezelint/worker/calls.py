@@ -15,6 +15,7 @@ from freezelint.worker.constructions import LOADER
 from freezelint.worker.doubts import BUILT_AT, BUILT_FROM, DOUBT, doubt_model
 from freezelint.worker.effects import keeps_names
 from freezelint.worker.failures import Failures
+from freezelint.worker.sizes import GUESSED
 from freezelint.worker.stage import FORWARD, Replacement, Stage, UnknownError
 from freezelint.worker.standin import UNKNOWN_KEYWORDS, Size, StandIn, data, doubt_of, may_be_model, name_of
 
@@ -109,6 +110,9 @@ class Calls:
         ):
             return StandIn(self._stage.skipped("the dataset"), False)
         if isinstance(getattr(function, "__self__", None), torch.optim.Optimizer) and name.endswith(".step"):
+            closure: Any = kwargs.get("closure", args[0] if args else None)
+            if self._stage.is_own_code(closure):
+                closure()
             self._stage.training_begins()
             return data("it depends on a training step")
         if self._is_own(function):
@@ -161,6 +165,8 @@ class Calls:
                 real[key] = value
             elif _SIZES.search(key) and not _IRRELEVANT.search(key) and (takes_sizes or not may_be_model(value)):
                 real[key] = _sized(value)
+            elif key == "id2label":
+                real.setdefault("num_labels", Size(doubt))
             elif key in ("pretrained_model_name_or_path", "model_name", "params", "model", "module"):
                 real[key] = value
             elif not _IRRELEVANT.search(key) and not name.startswith(("torch.optim", "peft.tuners")):
@@ -171,6 +177,8 @@ class Calls:
             for value in args
         ]
         result = self._forgiving(function, name, tuple(positional), real)
+        if isinstance(result, torch.optim.Optimizer):
+            vars(result)[GUESSED] = kwargs.keys() - real.keys()
         return _doubted(result, doubts[0]) if doubts else result
 
     def _unknown(self, function: Any, name: str, doubt: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> StandIn:

@@ -138,9 +138,10 @@ class Scout:
         else:
             reason = f"the branch {condition} does not lead here under the options tried"
             doubt = _detour(reason, list(ways[0].values()) if ways else [])
+        lines = range(branch.lineno, (branch.end_lineno or 0) + 1)
         for key in towards:
             at, site = self._open[key]
-            if key not in self._trace.detours or (at == path and branch.lineno <= site.span.line <= branch.end_lineno):
+            if key not in self._trace.detours or (at == path and site.span.line in lines):
                 self._trace.detours[key] = doubt
 
     def _forcing(self, path: str, branch: ast.If, wanted: bool, towards: list[str]) -> Lead:

@@ -35,7 +35,9 @@ def install(stage: Stage) -> None:
         self.find_unused_parameters = bool(kwargs.get("find_unused_parameters"))
         stage.has_wrapped = True
         if isinstance(self, nn.parallel.DistributedDataParallel):
-            stage.training.observer.wrapped(self, "DDP", stage.program.here(), freezing=self.find_unused_parameters)
+            options = (kwargs.get("find_unused_parameters"), kwargs.get("static_graph"))
+            tolerates = any(doubt_of(option) or option for option in options)
+            stage.training.observer.wrapped(self, "DDP", stage.program.here(), freezing=tolerates)
 
     if distributed.is_available():
         c10d = distributed.distributed_c10d

@@ -10,6 +10,7 @@ from torch import nn
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.doubts import DOUBT, LOOP, doubt_model, under_construction
+from freezelint.worker.sizes import GUESSED
 from freezelint.worker.stage import FORWARD, Stage, UnknownError
 from freezelint.worker.standin import StandIn, data, doubt_of, guesses, may_be_model
 
@@ -93,6 +94,8 @@ def _watch_construction(stage: Stage) -> None:
         if type(value) is not StandIn:
             stage.recorder.observe(stage.training.assignments.note, self, name, value)
             return assign(self, name, value)
+        if name == "out_features":
+            stage.recorder.observe(stage.training.assignments.note, self, name, value)
         replaces_part = name in vars(self).get("_modules", ())
         if may_be_model(value) or replaces_part:
             doubt_model(self, value.__doubt__, whole=False)
@@ -117,7 +120,9 @@ def _watch_construction(stage: Stage) -> None:
         function(name, torch.zeros(8) if type(tensor) is StandIn else tensor, persistent)
 
     def embedding(function: Any, embeddings: Any, freeze: Any = True, **kwargs: Any) -> Any:
-        return function(torch.zeros(8, 8) if type(embeddings) is StandIn else embeddings, bool(freeze))
+        layer = function(torch.zeros(8, 8) if type(embeddings) is StandIn else embeddings, bool(freeze))
+        vars(layer)[GUESSED] = ("weight",) * (type(embeddings) is StandIn)
+        return layer
 
     stage.replace_calls("torch.nn.parameter.Parameter", parameter)
     stage.replace_calls("torch.nn.modules.module.Module.register_buffer", buffer)

@@ -13,6 +13,7 @@ from freezelint.probes.imports import after_import
 from freezelint.trace import Doubt
 from freezelint.worker.adapters.hub import config_file, shown
 from freezelint.worker.doubts import BUILT_FROM, DOUBT, doubt_model
+from freezelint.worker.sizes import GUESSED
 from freezelint.worker.stage import Stage, UnknownError
 from freezelint.worker.standin import Size, StandIn, doubt_of
 
@@ -49,6 +50,9 @@ def install(stage: Stage) -> None:
 
 def _resize(function: Any, new_num_tokens: Any = None, *args: Any, **kwargs: Any) -> Any:
     if doubt_of(new_num_tokens):
+        for layer in (function.__self__.get_input_embeddings(), function.__self__.get_output_embeddings()):
+            if layer is not None:
+                vars(layer)[GUESSED] = ("weight", "bias")
         return function.__self__.get_input_embeddings()
     return function(new_num_tokens, mean_resizing=False)
 
@@ -74,6 +78,8 @@ def _patch_configs(stage: Stage, module: Any) -> None:
 
     def set_attribute(self: Any, name: str, value: Any) -> None:
         if doubt := doubt_of(value):
+            if name == "num_labels":
+                vars(self)[GUESSED] = True
             if not _NOT_STRUCTURE.search(name) and hasattr(self, name):
                 vars(self)[DOUBT] = doubt.reason
             if type(value) is StandIn and hasattr(self, name):
