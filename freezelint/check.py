@@ -1,12 +1,14 @@
 """`freezelint check`: scan, rehearse, judge."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from freezelint.errors import UsageError
 from freezelint.findings import Diagnostic, Findings
-from freezelint.job import Job
+from freezelint.job import Job, Reads
+from freezelint.lock import locks_over
 from freezelint.project.files import list_files, matches_glob
 from freezelint.project.graph import Graph
 from freezelint.project.settings import Settings, load_settings, suggestion
@@ -46,41 +48,52 @@ class Check:
         self, request: Request, workers: Workers, progress: Callable[[list[Job]], None] = lambda jobs: None
     ) -> None:
         self._request, self._workers, self._progress = request, workers, progress
-        self._paths = [_existing(path) for path in request.paths]
-        self.settings = _settings(request, self._paths)
-        self._stale_hints: list[Diagnostic] = []
+        self.paths = [_existing(path) for path in request.paths]
+        self.settings = _settings(request, self.paths)
+        self._found: list[Diagnostic] = []
+        """About hints, configs and the lock."""
+        self._remarks: list[str] = []
         self._store = Store(request.cache)
         if edited_files():
             self._store.kinds = ("hub",)
         self.scans = Scans(self._store)
-        files = [path for path in self._paths if not os.path.isdir(path)]
+        files = [path for path in self.paths if not os.path.isdir(path)]
         self._named = [path for path in files if not path.endswith(CONFIG_SUFFIXES)]
-        if request.arguments is not None and (len(self._paths) != 1 or not self._named):
+        if request.arguments is not None and (len(self.paths) != 1 or not self._named):
             raise UsageError("arguments after `--` need exactly one script before them")
         found = [
             path
-            for folder in self._paths
+            for folder in self.paths
             if os.path.isdir(folder)
             for path in list_files(folder, (*PYTHON_SUFFIXES, *CONFIG_SUFFIXES), self.settings)
         ]
         self._named_configs = [path for path in files if path.endswith(CONFIG_SUFFIXES)]
         self._configs = [*self._named_configs, *(path for path in found if path.endswith(CONFIG_SUFFIXES))]
-        self._on_configs: list[Diagnostic] = []
         found = [path for path in found if path.endswith(PYTHON_SUFFIXES)]
         self.evidence = Evidence(
             self.settings.root, list(dict.fromkeys([*self._named, *found])), self.scans.of, self.scans.source
         )
+        self.locks = [
+            lock for lock in locks_over(self.settings.root, self.evidence.targets) if self._is_enabled("FZ209", lock)
+        ]
+        self.inputs = {*self.paths, *self.evidence.targets, *self._configs}
+        """The project's files and folders that the outcome depends on, beside what the rehearsals read."""
+        self.reads: list[Reads] = []
 
     def run(self) -> Findings:
-        remarks, faults = [], []
+        faults: list[str] = []
         if self._request.build:
-            rehearser = self._rehearse()
-            faults = rehearser.faults
-            if self.evidence.runs and not rehearser.is_confined():
-                remarks.append(BEST_EFFORT)
+            with self.planning() as planner:
+                self._rehearse(planner)
+            faults = planner.rehearser.faults
+            if self.evidence.runs and not planner.rehearser.is_confined():
+                self._remarks.append(BEST_EFFORT)
         else:
             self.evidence.not_run = "--no-build runs no code"
             self._check_configs(None)
+            if self.locks:
+                with self.planning() as planner:
+                    self._compare_with_locks(planner)
         for path in self._named:
             self.scans.require_readable(path)
         for path in self.evidence.targets:
@@ -93,43 +106,59 @@ class Check:
         for path in self.evidence.targets:
             if path.endswith(".ipynb"):
                 unreadable += unreadable_file.diagnose_cells(self.scans.source(path))
-        findings = judge(
-            self.evidence, unreadable + self._stale_hints + self._on_configs, self._is_enabled, self._is_ignored
-        )
-        findings.remarks, findings.faults = remarks, faults
+        findings = judge(self.evidence, unreadable + self._found, self._is_enabled, self._is_ignored)
+        findings.remarks, findings.faults = self._remarks, faults
         return findings
 
-    def _rehearse(self) -> Rehearser:
+    def covers(self, code: str, path: str) -> bool:
+        """Whether this check would have reported the code in this file."""
+        is_checked = any(path == given or path.startswith(os.path.join(given, "")) for given in self.paths)
+        is_whole = self._request.build and self._request.arguments is None
+        return is_whole and is_checked and self._is_enabled(code, path)
+
+    @contextmanager
+    def planning(self) -> Iterator[Planner]:
+        """Starts no worker until a rehearsal needs one."""
         settings = self.settings
         files = (
             self.evidence.targets
-            if settings.root in self._paths
+            if settings.root in self.paths
             else list_files(settings.root, PYTHON_SUFFIXES, settings)
         )
         graph = Graph(settings.root, {*files, *self.evidence.targets}, self._store)
         rehearser = Rehearser(
             settings, self._request.python, self._store, self.scans, graph, self._workers, self._progress
         )
-        planner = Planner(settings, graph, self.scans, rehearser, self.evidence, self._named, self._request.arguments)
+        self.inputs.update(graph.files)
+        self.reads = rehearser.reads
+        yield Planner(settings, graph, self.scans, rehearser, self.evidence, self._named, self._request.arguments)
+        graph.save()
+
+    def _rehearse(self, planner: Planner) -> None:
         planner.rehearse()
+        if self.locks:
+            self._compare_with_locks(planner)
         Explorer(planner).explore()
         planner.note_cut_off()
         self._check_configs(planner)
-        self._stale_hints = list(apply_hints(planner))
-        graph.save()
-        return rehearser
+        self._found += apply_hints(planner)
+
+    def _compare_with_locks(self, planner: Planner) -> None:
+        from freezelint.lock.verify import Verification
+
+        verification = Verification(self.locks, planner, self.paths)
+        self._found += verification.check(self._request.build)
+        self._remarks += verification.remarks
 
     def _check_configs(self, planner: Planner | None) -> None:
         if planner:
-            self._on_configs = check_calls(planner, self._store)
+            self._found += check_calls(planner, self._store)
         if self._configs:
             from freezelint.rehearsal.configs import check_configs
 
-            is_all = self.settings.root in self._paths
+            is_all = self.settings.root in self.paths
             files = self._configs if is_all else list_files(self.settings.root, CONFIG_SUFFIXES, self.settings)
-            self._on_configs += check_configs(
-                self._configs, self._named_configs, files, self._store, self.evidence, planner
-            )
+            self._found += check_configs(self._configs, self._named_configs, files, self._store, self.evidence, planner)
 
     def _is_ignored(self, code: str, path: str) -> bool:
         settings = self.settings

@@ -5,7 +5,8 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import closing
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn
 
 from freezelint import catalogue
 from freezelint.check import Check, Request
@@ -14,10 +15,11 @@ from freezelint.findings import RULES, Findings, counted, quoted
 from freezelint.project.settings import suggestion
 from freezelint.rehearsal.rehearser import Workers
 from freezelint.report import json_format, terminal
+from freezelint.report.pages import rule_summary
 from freezelint.report.places import Places, printable, relative
 from freezelint.report.progress import Progress
 from freezelint.scan.cached import Scans
-from freezelint.source import pretending
+from freezelint.source import CONFIG_SUFFIXES, pretending
 from freezelint.store import Store
 
 if TYPE_CHECKING:
@@ -25,26 +27,46 @@ if TYPE_CHECKING:
 
 
 def check(options: Namespace) -> int:
-    request = Request(
+    request = _request(options)
+    request.build, request.strict = not options.no_build, options.strict
+    request.select, request.ignore = options.select, options.ignore
+    if options.update_baseline and not options.baseline:
+        raise UsageError("--update-baseline needs --baseline FILE")
+    if options.watch and (options.fix or options.diff or options.update_baseline):
+        raise UsageError("--watch cannot be combined with --fix, --diff or --update-baseline")
+    with closing(Workers()) as workers, closing(Progress(sys.stderr)) as progress:
+        again = partial(Check, request, workers, progress)
+        if options.watch:
+            _watch(options, again, workers, progress)
+        return _check_once(options, again(), again)
+
+
+def _request(options: Namespace) -> Request:
+    return Request(
         paths=options.paths or ["."],
         arguments=options.arguments,
         python=options.python,
-        build=not options.no_build,
         cache=not options.no_cache,
         offline=options.offline,
-        strict=options.strict,
         timeout=options.timeout,
-        select=options.select,
-        ignore=options.ignore,
     )
-    progress = Progress(sys.stderr)
-    with closing(Workers()) as workers:
-        try:
-            checking = Check(request, workers, progress)
-            findings = checking.run()
-            fixes = _fixes(options, findings, lambda: Check(request, workers, progress))
-        finally:
-            progress([])
+
+
+def _check_once(options: Namespace, checking: Check, again: Callable[[], Check]) -> int:
+    baseline = None
+    if options.baseline:
+        from freezelint.baseline import Baseline
+
+        baseline = Baseline(options.baseline, options.update_baseline)
+    findings = checking.run()
+    fixes = _fixes(options, findings, again)
+    if fixes and fixes.remaining and not options.diff:
+        fixes.write()
+        findings = fixes.remaining
+        findings.remarks.append(f"fixed {counted(fixes.count, 'problem')}")
+    places = Places(Scans(Store(False)).source)
+    if baseline and not findings.faults:
+        baseline.apply(findings, places, checking.covers)
     if options.diff:
         count = fixes.count if fixes else 0
         sys.stdout.writelines(
@@ -55,21 +77,41 @@ def check(options: Namespace) -> int:
             f"would fix {counted(count, 'problem')}{_withheld(findings, options.unsafe_fixes, True)}", file=sys.stderr
         )
         return int(count > 0 or findings.fails(checking.settings.strict))
-    if fixes and fixes.remaining:
-        fixes.write()
-        findings = fixes.remaining
-        findings.remarks.append(f"fixed {counted(fixes.count, 'problem')}")
     if advice := _withheld(findings, options.unsafe_fixes, options.fix).removeprefix("; "):
         findings.remarks.append(advice)
-    sys.stdout.write(_render(findings, Places(Scans(Store(False)).source), options.output_format))
-    for fault in dict.fromkeys(findings.faults):
+    _write(findings, places, options.output_format)
+    return _report_faults(findings.faults) or int(findings.fails(checking.settings.strict))
+
+
+def _report_faults(faults: list[str]) -> int:
+    for fault in dict.fromkeys(faults):
         detail = (
             fault
             if os.environ.get("FREEZELINT_DEBUG")
             else printable(fault.strip().rpartition("\n")[2]) + " (set FREEZELINT_DEBUG=1 for details)"
         )
         print(f"freezelint: internal error in a rehearsal: {detail}", file=sys.stderr)
-    return 2 if findings.faults else int(findings.fails(checking.settings.strict))
+    return 2 if faults else 0
+
+
+def _watch(options: Namespace, again: Callable[[], Check], workers: Workers, progress: Progress) -> NoReturn:
+    from freezelint.watch import Watch
+
+    watch = Watch()
+    checking = again()  # A mistake in the command line ends it at once.
+    while True:
+        if watch.begin_check():
+            workers.close()
+        if sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
+            print("\x1b[H\x1b[2J", end="", flush=True)
+        try:
+            checking = again()
+            _check_once(options, checking, again)
+        except UsageError as error:
+            progress.close()
+            print(f"freezelint: error: {printable(str(error))}", file=sys.stderr)
+        sys.stdout.flush()
+        watch.wait(checking, options.baseline, lambda: print("watching for changes; Ctrl-C stops", file=sys.stderr))
 
 
 def _fixes(options: Namespace, findings: Findings, again: Callable[[], Check]) -> "Fixes | None":
@@ -91,17 +133,70 @@ def _withheld(findings: Findings, allows_unsafe: bool, is_fixing: bool) -> str:
     return f"; {counted(len(fixable), 'problem')} can be fixed with --fix" if fixable and not is_fixing else ""
 
 
-def _render(findings: Findings, places: Places, output_format: str) -> str:
-    if output_format == "json":
-        return json_format.render(findings, places)
-    return terminal.render(findings, places, terminal.Paint(sys.stdout), full=output_format == "full")
+def _write(findings: Findings, places: Places, output_format: str) -> None:
+    if output_format in ("full", "concise"):
+        sys.stdout.write(terminal.render(findings, places, terminal.Paint(sys.stdout), full=output_format == "full"))
+    elif output_format == "json":
+        sys.stdout.write(json_format.render(findings, places))
+    else:
+        from freezelint.report import github, gitlab, sarif
+
+        writer = {"github": github.render, "gitlab": gitlab.render, "sarif": sarif.render}[output_format]
+        print(writer(findings, places), end="", flush=True)
+        # A build's log must still say how much was verified.
+        print(terminal.summary(findings, terminal.Paint(sys.stderr)), file=sys.stderr)
+
+
+def _require_scripts(paths: list[str]) -> None:
+    if config := next((path for path in paths if path.endswith(CONFIG_SUFFIXES)), None):
+        raise UsageError(f"{config} is not a script; name the script that reads it, with its arguments after `--`")
+
+
+def show(options: Namespace) -> int:
+    from freezelint.show import json_format as show_json
+    from freezelint.show.matching import require_valid
+    from freezelint.show.terminal import Drawing
+    from freezelint.show.views import views_of
+
+    if os.path.isdir(options.paths[0]):
+        raise UsageError(f"{options.paths[0]} is a folder; name the script to show")
+    _require_scripts(options.paths)
+    if options.match is not None:
+        require_valid(options.match, options.dialect)
+    with closing(Workers()) as workers, closing(Progress(sys.stderr)) as progress:
+        checking = Check(_request(options), workers, progress)
+        with checking.planning() as planner:
+            views = views_of(planner, options.depth, options.match, options.dialect)
+    places = Places(checking.scans.source)
+    is_json = options.output_format == "json"
+    sys.stdout.write(show_json.render(views, places) if is_json else Drawing(sys.stdout, places).render(views))
+    return _report_faults(planner.rehearser.faults) or int(not all(view.has_answer for view in views))
+
+
+def lock(options: Namespace) -> int:
+    from freezelint.lock.update import Update
+
+    _require_scripts(options.paths)
+    with closing(Workers()) as workers, closing(Progress(sys.stderr)) as progress:
+        checking = Check(_request(options), workers, progress)
+        with checking.planning() as planner:
+            outcomes = Update(planner, checking.paths, options.prune).run()
+    if status := _report_faults(planner.rehearser.faults):
+        return status
+    places, paint = Places(checking.scans.source), terminal.Paint(sys.stdout)
+    for outcome in outcomes:
+        verdict = paint("good" if outcome.is_settled else "error" if outcome.is_failure else "warning", outcome.verdict)
+        print(f"{paint('bold', printable(outcome.command))}: {verdict}: {printable(places.text(outcome.detail))}")
+        sys.stdout.writelines(f"  {printable(change)}\n" for change in outcome.changes)
+    if not outcomes:
+        print("found no script that trains a model; name one, as in `freezelint lock train.py`")
+    return int(any(outcome.is_failure for outcome in outcomes) or not any(outcome.is_settled for outcome in outcomes))
 
 
 def rule(options: Namespace) -> int:
     if options.code is None:
         for code, (name, severity) in RULES.items():
-            summary = catalogue.read_text(f"{code}.md").split("\n\n")[1].replace("\n", " ")
-            print(f"{code}  {name:<23}{severity:<9}{summary}")
+            print(f"{code}  {name:<23}{severity:<9}{rule_summary(code)}")
         return 0
     by_name = {name: code for code, (name, _) in RULES.items()}
     code = by_name.get(options.code.lower(), options.code.upper())

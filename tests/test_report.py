@@ -32,11 +32,12 @@ def test_formats(project, run):
     line, column = position(project.write("train.py", NET, SELECT.format("nekc")), '"nekc"')
     headline = f'train.py:{line}:{column}: error FZ101 pattern "nekc" matches nothing in Net'
     summary = "2 sites in 1 file: 1 matched, 1 dead, 0 spare, 0 unverified; 1 error"
-    assert run("--output-format", "concise") == (1, f"{headline}\n{summary}\n")
+    advice = "note: 1 problem can be fixed with --fix --unsafe-fixes, which changes what trains"
+    assert run("--output-format", "concise") == (1, f"{headline}\n{advice}\n{summary}\n")
 
     lines = run()[1].splitlines()
     assert lines[:3] == [headline, f"{line} | {SELECT.format('nekc').strip()}", "   |" + " " * column + "^^^^^^"]
-    assert lines[-3:] == ['   = did you mean "neck"? It matches 4 parameters', "", summary]
+    assert lines[-4:] == ['   = did you mean "neck"? It matches 4 parameters', "", advice, summary]
 
     report = json.loads(run("--output-format", "json")[1])
     where = {"path": "train.py", "line": line, "column": column, "cell": None}

@@ -15,3 +15,8 @@ def find_lock(folder: str) -> str | None:
         if os.path.exists(os.path.join(above, ".git")):
             break
     return None
+
+
+def locks_over(root: str, files: list[str]) -> list[str]:
+    """The project's lock, and those of the projects inside it that hold any of these files."""
+    return sorted(set(filter(None, map(find_lock, {root, *map(os.path.dirname, files)}))))

@@ -26,6 +26,8 @@ class Planned:
     is_default: bool = True
     is_named: bool = False
     """The user asked for exactly this run, so it goes ahead without confinement."""
+    name: str = ""
+    """Of its set of arguments in the settings."""
 
 
 @dataclass
@@ -114,7 +116,7 @@ class Planner:
         for name, arguments in sets.items():
             job = self.job(script)
             job.arguments = arguments
-            planned.append(Planned(job, f'the arguments "{name}"' if len(sets) > 1 else "", is_named=True))
+            planned.append(Planned(job, f'the arguments "{name}"' if len(sets) > 1 else "", is_named=True, name=name))
         return planned or [Planned(self.job(script), is_named=script in self.named)]
 
     def may_run_anything(self) -> bool:

@@ -28,3 +28,6 @@ class Progress:
             self._stream.write("\r\x1b[K" + line[: shutil.get_terminal_size().columns - 1])
             self._stream.flush()
             self._shown = line
+
+    def close(self) -> None:
+        self([])

@@ -9,7 +9,17 @@ from typing import TextIO
 from freezelint.findings import Diagnostic, Findings, counted
 from freezelint.report.places import Places, printable
 
-_STYLES = {"error": "1;31", "warning": "1;33", "note": "1;36", "bold": "1", "margin": "34", "good": "32", "dim": "2"}
+_STYLES = {
+    "error": "1;31",
+    "warning": "1;33",
+    "note": "1;36",
+    "bold": "1",
+    "margin": "34",
+    "dim": "2",
+    "good": "32",
+    "frozen": "36",
+    "mixed": "33",
+}
 _MOST_COLUMNS = 160
 
 
@@ -19,7 +29,7 @@ class Paint:
         self.is_on = not os.environ.get("NO_COLOR") and (is_terminal or bool(os.environ.get("FORCE_COLOR")))
 
     def __call__(self, style: str, text: str) -> str:
-        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.is_on and text else text
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.is_on and style and text else text
 
 
 def render(findings: Findings, places: Places, paint: Paint, full: bool) -> str:
@@ -60,11 +70,11 @@ def _details(diagnostic: Diagnostic, places: Places, paint: Paint) -> list[str]:
     )
     before = before if len(before) <= _MOST_COLUMNS else "..." + before[-60:]
     shown = re.sub(f"(?<=^.{{{len(before) + _MOST_COLUMNS}}}).+", "...", before + marked + after)
-    carets = " " * _width(before) + paint(diagnostic.severity, "^" * max(1, _width(marked[:_MOST_COLUMNS])))
+    carets = " " * width_of(before) + paint(diagnostic.severity, "^" * max(1, width_of(marked[:_MOST_COLUMNS])))
     return [f"{paint('margin', number + ' |')} {shown}", f"{paint('margin', margin + ' |')} {carets}", *notes, ""]
 
 
-def _width(text: str) -> int:
+def width_of(text: str) -> int:
     return sum(
         0 if unicodedata.combining(char) else 2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text
     )

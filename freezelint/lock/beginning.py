@@ -1,0 +1,46 @@
+"""Finds in a rehearsal each model as it stands when it first trains, and says whether that is certain."""
+
+from dataclasses import dataclass
+
+from freezelint.lock.parts import lock_model
+from freezelint.state import Model, Start, State
+from freezelint.trace import Doubt, Trace
+
+
+@dataclass
+class Beginning:
+    state: State
+    models: list[tuple[Start, Model]]
+    doubt: str | None
+
+
+def beginning_of(trace: Trace) -> Beginning:
+    """A GAN's generator may join at the second backward pass. Later stages and folds of one model do not count."""
+    models: list[tuple[Start, Model]] = []
+    seen: set[str] = set()
+    for start in trace.state.starts:
+        earlier = [model for _, model in models]
+        for model in start.models:
+            if not earlier or (seen.isdisjoint(model.parameters) and lock_model(model) not in map(lock_model, earlier)):
+                models.append((start, model))
+        seen.update(identity for model in start.models for identity in model.parameters)
+    return Beginning(trace.state, models, _doubt(trace, models))
+
+
+def _doubt(trace: Trace, models: list[tuple[Start, Model]]) -> str | None:
+    if trace.refused:
+        return f"the script refuses its arguments: {trace.refused}"
+    if not models:
+        doubt = trace.ended or next((stall.doubt for stall in trace.stalls), None)
+        return doubt.reason if doubt else "no model was built"
+    if trace.assumed:
+        return f"the rehearsal had to choose {' '.join(trace.assumed)} itself"
+    first = models[0][0]
+    if not first.has_begun and trace.ended and not (_is_exit(trace.ended) and first.optimizers):
+        return f"{trace.ended.reason}, before training began"
+    return next((reason for start, model in models if (reason := model.doubt or start.doubt)), None)
+
+
+def _is_exit(ended: Doubt) -> bool:
+    """As in `sys.exit(main())`."""
+    return ended.needs == "arguments"
