@@ -1,4 +1,7 @@
-"""The real pre-commit, with one hook environment for the whole run. Use `pytest_plugins = ["hook_support"]`."""
+"""The real pre-commit, with one hook environment for the whole run. Use `pytest_plugins = ["hook_support"]`.
+
+PYTEST_DONT_REWRITE, since tests import its helpers before pytest loads it as a plugin.
+"""
 
 import os
 import shutil
