@@ -128,7 +128,9 @@ def consumers() -> dict[str, Consumer]:
         if "like" not in fields:
             return Argument(name, **own)
         consumer, _, other = fields["like"].rpartition(".")
-        return replace(argument(other, entries[consumer][1]["arguments"][other]), name=name, **own)
+        inherited = argument(other, entries[consumer][1]["arguments"][other])
+        # A position belongs to one name.
+        return replace(inherited, **{"name": name, "position": inherited.position if name == other else None, **own})
 
     return {
         key: Consumer(

@@ -55,5 +55,4 @@ def test_namesake_keeps_its_own_dialect(project):
 def test_bare_string_is_read_by_character(project):
     project.write("freezing.py", FREEZE)
     report = project.check_script("from freezing import freeze_modules\n", NET, 'freeze_modules(model, "neck")\n')
-    assert report.only("FZ101")["suggestions"] == []
-    assert "character" in report.only("FZ101")["text"]
+    assert 'write ["neck"]' in report.only("FZ105")["text"]

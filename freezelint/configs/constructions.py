@@ -50,7 +50,7 @@ def fillings_of(document: Document, root: str) -> Iterator[Filling]:
 def _target(document: Document, path: Path, target: Node) -> Filling:
     table = document.root.at(path)
     assert table
-    is_whole = document.is_whole and not document.missing and not table.holds("_partial_")
+    is_whole = (document.is_whole or bool(document.label)) and not document.missing and not table.holds("_partial_")
     construction = Construction(target.value, table.plain(), is_whole, is_target=True)
     for key, child in table.children.items():
         if isinstance(child.value, dict) and any(map(child.text, TARGET_KEYS)):

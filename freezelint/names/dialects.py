@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from freezelint.names.tags import tags_in
+
 Matcher = Callable[[Any], object]
 Options = Mapping[str, Any]
 
@@ -134,6 +136,8 @@ DIALECTS: dict[str, Callable[[str, Options], Matcher]] = {
 
 
 def matcher(dialect: str, pattern: str, options: Options | None = None) -> Matcher:
+    if options and "tags" in options and (tags := tags_in(pattern)):
+        return {name for tag in tags for name in options["tags"].get(tag, ())}.__contains__
     try:
         return DIALECTS[dialect](pattern, options or {})
     except (re.error, OverflowError, RecursionError) as error:

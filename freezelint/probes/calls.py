@@ -1,6 +1,5 @@
 """Records the patterns that are handed to a library call, before the call is made."""
 
-import sys
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
@@ -31,6 +30,7 @@ class Listed:
         elif isinstance(value, str):
             self.dialect = argument.string_dialect or argument.dialect
         entries = [value] if entries is None else entries[:MOST_PATTERNS]
+        entries = [part for entry in entries for part in (entry if type(entry) is tuple else [entry])]
         self.doubt = next(filter(None, map(witness.certainty.of_value, [value, *entries])), None)
         texts = [
             str(entry) for entry in entries if isinstance(entry, str | int) and not witness.certainty.of_value(entry)
@@ -94,7 +94,7 @@ def record_call(
     for listed in listed_arguments(witness, path, site, args, kwargs):
         if is_model(model) and not listed.is_empty:
             use = listed.use(witness, witness.tree_of(model), certainty.of_model(model), view)
-            complete(use, model, witness.trace.trees[use.tree], listed.argument.lenient == "creates")
+            complete(use, model, witness.trace.trees[use.tree], listed.argument.lenient, kwargs)
             if consumer.requires and certainty.of_value(callee):
                 use.options["assumed"] = True
             if kwargs.get("recursive", args[2:3] != (False,)) is False:
@@ -142,14 +142,11 @@ def _holder_of_name(witness: Witness, subject: Any) -> tuple[Any, str | None]:
 def _iterates_strings(callee: Any) -> bool:
     """A project's own copy of a function may wrap a string in a list first."""
     code = getattr(callee, "__code__", None)
-    return isinstance(code, CodeType) and "str" not in code.co_names and not callee.__module__.startswith("freezelint")
+    return isinstance(code, CodeType) and "str" not in code.co_names
 
 
 def _is_the_described_function(consumer: Consumer, callee: Any) -> bool:
     if consumer.requires is None:
-        return True
-    module = sys.modules.get(getattr(callee, "__module__", ""))
-    if module and module.__name__.startswith("freezelint"):
         return True
     try:
         with open(callee.__code__.co_filename, "rb") as file:

@@ -6,26 +6,49 @@ from typing import Any
 
 import torch
 
-from freezelint.names.dialects import BadPatternError, matcher
+from freezelint.names.alternatives import alternatives
+from freezelint.names.dialects import DIALECTS, BadPatternError, Options, matcher
+from freezelint.names.selector import Selector
 from freezelint.names.suggest import nearest
+from freezelint.names.tags import PREFIX
 from freezelint.names.tree import Tree, leaf_of, parent_of
-from freezelint.trace import Doubt, Use
+from freezelint.probes.tags import tags_of
+from freezelint.trace import Doubt, Pattern, Use
 
 
-def complete(use: Use, model: Any, tree: Tree, creates: bool) -> None:
-    """`creates` says that the call adds what it does not find."""
+def complete(use: Use, model: Any, tree: Tree, lenient: str, keywords: dict[str, Any]) -> None:
     texts = [pattern.text for pattern in use.patterns]
-    if use.offered == "attributes":
+    if use.offered == "tagged":
+        _as_the_library_does(use, model, tree, lenient, keywords)
+    elif use.offered == "attributes":
         others = [text for text in texts if text not in tree.module and text not in tree.tensor and _has(model, text)]
         use.offered = tree.names("all") + others if others else "all"
     elif use.offered == "graph":
         use.offered, doubt = _graph_nodes(model)
         use.doubt = use.doubt or doubt
     if use.dialect == "same-layer-index":
-        use.options["indexes"] = _shared_indexes(texts, tree.names("all"))
-    if creates:
+        use.options["indexes"] = _shared_indexes(texts, tree.names("all"), use.options)
+    if lenient == "creates":
         new = (text for text in texts if parent_of(text) in tree.module and not _near_a_sibling(text, tree))
         use.options["spare"] = dict.fromkeys(new, "the call adds it as a new part")
+
+
+def _as_the_library_does(use: Use, model: Any, tree: Tree, lenient: str, keywords: dict[str, Any]) -> None:
+    """freezelint's own functions take tags and any dialect, and want every inner alternative to match."""
+    dialect, prefix, kind = (keywords.get(name) for name in ("dialect", "prefix", "kind"))
+    use.dialect = dialect if type(dialect) is str and dialect in DIALECTS else use.dialect
+    use.offered = f"{kind}+" if type(kind) is str and kind in ("modules", "parameters", "buffers") else "all"
+    tags = tags_of(model)
+    owners = {tag: list(map(parent_of, names)) for tag, names in tags.items()}
+    use.options.update(tags=owners if kind == "modules" else tags, prefix=prefix if type(prefix) is str else "")
+    for pattern in list(use.patterns):
+        with suppress(BadPatternError):
+            outer = {part.text for part in alternatives(use.dialect, pattern.text)}
+            for miss in Selector(tree, tags, use.dialect, use.options).select([pattern.text]).misses:
+                if miss.is_absent_role and lenient == "roles":
+                    use.options.setdefault("spare", {})[pattern.text] = f"{tree.model} has no such tensor"
+                elif miss.text not in outer and not miss.text.startswith(PREFIX):
+                    use.patterns.append(Pattern(miss.text, pattern.origin, pattern.given))
 
 
 def _has(model: Any, path: str) -> bool:
@@ -53,11 +76,11 @@ def _graph_nodes(model: Any) -> tuple[list[str], Doubt | None]:
     return list(dict.fromkeys([*training, *evaluating])), None
 
 
-def _shared_indexes(patterns: list[str], names: list[str]) -> list[str]:
+def _shared_indexes(patterns: list[str], names: list[str], options: Options) -> list[str]:
     """A pattern that matches nothing at all is left out, so that it alone gets the blame."""
     found = []
     for pattern in patterns:
         with suppress(BadPatternError):
-            matches: Any = matcher("same-layer-index", pattern)
+            matches: Any = matcher("same-layer-index", pattern, options)
             found.append({hit[1] for hit in map(matches, names) if hit})
     return sorted(set.intersection(*filter(None, found))) if any(found) else []

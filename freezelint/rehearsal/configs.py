@@ -237,4 +237,4 @@ def _field(entry: Entry, argument: Argument, tree: Tree | None) -> tuple[str, li
 def _tree_of_choices(entry: Entry, argument: Argument) -> Tree:
     modules = [ModuleRow(choice, "Linear", "linear", index) for index, choice in enumerate(argument.choices)]
     tensors = [TensorRow(f"{choice}.weight", "parameter", index, 1, 2) for index, choice in enumerate(argument.choices)]
-    return Tree(entry.owner.rpartition(".")[2] or "the model", modules, tensors)
+    return Tree(entry.owner.rpartition(".")[2] or "the model", [ModuleRow("", "", "", -1), *modules], tensors)

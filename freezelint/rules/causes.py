@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from freezelint.findings import counted, listed, quoted
 from freezelint.names.roles import roles_of, tensors_in_role
-from freezelint.names.suggest import corrections, is_slip
+from freezelint.names.suggest import corrections, is_slip, nearest
+from freezelint.names.tags import PREFIX
 from freezelint.names.tree import leaf_of, parent_of
 from freezelint.rules.trials import Trial
 
@@ -33,6 +34,7 @@ def explain(trial: Trial, written: str) -> Cause | None:
     if trial.meeting.reads_characters:
         return Cause(f"a bare string is read one character at a time here: write [{quoted(trial.pattern.text)}]", [])
     causes: list[Callable[[Trial], Cause | None]] = [
+        _tag,
         _index,
         _wrapper,
         _tie,
@@ -71,6 +73,15 @@ def _lost_comma(trial: Trial, written: str) -> Cause | None:
             f"a comma is missing: Python joins {listed([quoted(part) for part in parts])} into one string", parts
         )
     return None
+
+
+def _tag(trial: Trial) -> Cause | None:
+    tags = trial.meeting.use.options.get("tags")
+    if tags is None or not trial.text.startswith(PREFIX):
+        return None
+    carried = [PREFIX + tag for tag, names in tags.items() if names]
+    near = [] if trial.text.removeprefix(PREFIX) in tags else nearest(trial.text, carried, 1)
+    return Cause(f"the tags in this model are {listed(carried, 12)}", near, bool(near) and is_slip(trial.text, near[0]))
 
 
 def _index(trial: Trial) -> Cause | None:

@@ -45,7 +45,7 @@ class Meeting:
     @cached_property
     def names(self) -> list[str]:
         names = self.tree.names(self.use.offered) if isinstance(self.use.offered, str) else self.use.offered
-        return [name for name in names if name] if "adapter" in self.use.options else names
+        return [name for name in names if name] if {"adapter", "tags"} & self.use.options.keys() else names
 
     @cached_property
     def argument(self) -> Argument | None:
@@ -65,7 +65,7 @@ class Meeting:
     def unit(self) -> str:
         """What the names on offer are names of."""
         sample = self.names[-1] if self.names else ""
-        by_view = {"state": "key", "classes": "module", "children": "module"}.get(self.view)
+        by_view = {"all": "name", "state": "key", "classes": "module", "children": "module"}.get(self.view)
         return by_view or (
             "module" if sample in self.tree.module else "buffer" if self.view.startswith("buffer") else "parameter"
         )
@@ -178,13 +178,8 @@ def _trials(meeting: Meeting) -> Iterator[Trial]:
     use = meeting.use
     for pattern in _own_patterns(meeting):
         if use.options.get("special"):
-            yield Trial(
-                meeting,
-                pattern,
-                Alternative(pattern.text, pattern.text),
-                [row.name for row in meeting.tree.modules if row.kind == "linear"],
-                use.doubt,
-            )
+            everything = meeting.tree.names("linear") or meeting.names
+            yield Trial(meeting, pattern, Alternative(pattern.text, pattern.text), everything, use.doubt)
             continue
         flags = use.options.get("flags", 0)
         trials = [

@@ -63,8 +63,8 @@ def _why_not_reached(evidence: Evidence, path: str, site: Site) -> Doubt:
     runs = [run for run in evidence.runs if path in run.trace.files or run.script in (path, *evidence.reaching[path])]
     if not runs:
         return Doubt(evidence.not_run, "build") if evidence.not_run else Doubt("no script of the project reaches it")
-    if detour := next(filter(None, (run.trace.detours.get(site_id(path, site.key)) for run in reversed(runs))), None):
-        return detour
+    if detours := [found for run in runs if (found := run.trace.detours.get(site_id(path, site.key)))]:
+        return next((detour for detour in detours if detour.needs in ("arguments", "setting")), detours[-1])
     if ended := next((run for run in runs if run.trace.ended and run.is_default), None):
         assert ended.trace.ended
         return ended.trace.ended

@@ -7,8 +7,8 @@ from freezelint.catalogue import consumers_in, per_catalogue
 
 NAME_METHODS = ("named_parameters", "named_modules", "named_children", "named_buffers", "state_dict")
 _WORDS = "named_param named_modules named_children named_buffers _grad reez rozen state_dict trainable decay".split()
-_WORDS += ["_gard", "sgrad", ".parameters()", ".modules()", ".children()", ".buffers()"]
-NAME_HELPER = r"\w*(?:freez|frozen|trainable|decay)\w*"
+_WORDS += ["_gard", "sgrad", ".parameters()", ".modules()", ".children()", ".buffers()", "num_layer", "layer_id"]
+NAME_HELPER = r"\w*(?:freez|frozen|trainable|decay|num_layer|layer_id)\w*"
 """A function to which another file may hand one name, as in `is_frozen(name, keys)`."""
 NAME_PARAMETER = r"n|(?:(?:p|param|parameter|module|layer|var|full)_?)?name"
 NAME_TRIGGER = (
@@ -31,6 +31,8 @@ _SURE_CHANGES = [
         r"\.(?<!self\.)(?:(?:add|load|set)_adapter|(?:add|register|set)_(?:sub)?module|register_parameter)\(",
         r"\.(?:reset_classifier|resize_token_embeddings|set_(?:in|out)put_embeddings|add_param_group)\(",
         r"\.out_(?:features|channels)(?<!self\.out_features)(?<!self\.out_channels)\s{0,80}=(?!=)",
+        r"self\.\w{1,80} ?= ?(?:filter\([^\n]{0,120}?)?[\w.]{1,120}\.parameters\(\)",
+        r"load_model\([^\n]{0,200}strict ?= ?False",
         r"setattr\(\s{0,80}[\w.]{0,80}(?:model|net)",
     )
 ]

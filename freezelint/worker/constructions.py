@@ -84,7 +84,8 @@ class Constructions:
     def _constructed(self, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any], callee: Any) -> None:
         file, call = self._call_here(lambda node, frame: peek(node.func, frame) is callee)
         key = (cls, call, self._stage.program.here(), *kwargs)
-        if key not in self._seen:
+        # What `_replace` passes on was judged at its own call.
+        if key not in self._seen and all(frame.f_code.co_name != "_replace" for frame in self._stage.program.frames()):
             self._seen.add(key)
             given = _given(cls, args, kwargs)
             unpacks = call is None or any(word.arg is None for word in call.keywords)

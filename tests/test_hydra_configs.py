@@ -1,0 +1,155 @@
+"""Hydra configs are composed without Hydra and checked without an entry script."""
+
+import random
+
+import pytest
+import yaml
+from toy import place, position
+
+from freezelint.configs.documents import Documents
+from freezelint.configs.hydra import Composer
+from freezelint.configs.interpolation import interpolated
+
+MODELS = """
+    from torch import nn
+
+    class Tower(nn.Module):
+        def __init__(self, width: int, depth=2, head=None, with_tracker=False):
+            super().__init__()
+            self.aggregator = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
+            self.head = head or nn.Linear(width, 1)
+            if with_tracker:
+                self.tracker = nn.Linear(width, 1)
+"""
+PRIMARY = "defaults:\n  - model: small\n  - optim: plain\n  - experiment: null\n  - _self_\nwidth: 4\n"
+SMALL = "_target_: nets.Tower\nwidth: ${width}\nhead: {_target_: torch.nn.LayerNorm, normalized_shape: '${..width}'}\n"
+
+
+@pytest.fixture
+def tree(project):
+    project.write("nets.py", MODELS)
+    project.write("conf/train.yaml", PRIMARY)
+    project.write("conf/model/small.yaml", SMALL)
+    project.write("conf/model/tracking.yaml", "defaults: [small]\nwith_tracker: true\n")
+    project.write("conf/optim/plain.yaml", "frozen_module_names: ['aggregator*']\n")
+    return project
+
+
+def test_vggt_keys_need_no_settings(tree):
+    optim = tree.write(
+        "conf/optim/plain.yaml",
+        """
+        frozen_module_names:
+          - "*agregator*"
+          - head|aggregator.2
+        options:
+          weight_decay:
+            - param_names: ['*.bias', 'head.wieght']
+        """,
+    )
+    for paths in ([], ["conf/optim/plain.yaml"], ["conf/train.yaml"]):
+        report = tree.check(*paths)
+        assert report.verdicts == {
+            **dict.fromkeys(("*agregator*", "aggregator.2", "head.wieght"), "dead"),
+            **dict.fromkeys(("head", "*.bias"), "matched"),
+        }
+    assert place(report.site("*agregator*")) == position(optim, '"*agregator*"')
+
+
+def test_an_interpolated_list_is_reported_where_it_is_written(tree):
+    primary = tree.write("conf/train.yaml", PRIMARY, "parts: [haed]\n")
+    tree.write("conf/optim/plain.yaml", "frozen_module_names: ${parts}\n")
+    site = tree.check().site("haed")
+    assert (site["path"], place(site), site["verdict"]) == ("conf/train.yaml", position(primary, "haed"), "dead")
+
+
+def test_another_option_may_be_meant_for_another_model(tree):
+    tree.write("conf/optim/tracks.yaml", "frozen_module_names: [tracker, trakcer]\n")
+    report = tree.check()
+    assert (report.verdicts["tracker"], report.verdicts["trakcer"]) == ("spare", "dead")
+    assert "optim=tracks" in report.only("FZ101")["message"]
+
+
+def test_an_experiment_is_composed_over_the_primary_config(tree):
+    tree.write(
+        "conf/experiment/deep.yaml",
+        "# @package _global_\ndefaults:\n  - override /model: tracking\n",
+        "model: {depth: 4}\noptim:\n  frozen_module_names: [tracker, aggregator.3, aggregator.4]\n",
+    )
+    verdicts = tree.check().verdicts
+    assert [verdicts[name] for name in ("tracker", "aggregator.3", "aggregator.4")] == ["matched", "matched", "dead"]
+
+
+@pytest.mark.parametrize("depth", ["???", "${oc.env:DEPTH}", "${model.depth}"])
+def test_an_unknown_depth_leaves_a_miss_unverified(tree, depth):
+    tree.write("conf/model/small.yaml", SMALL, f"depth: {depth}\n")
+    tree.write("conf/optim/plain.yaml", "frozen_module_names: [aggregator.11]\n")
+    assert tree.check("conf/optim/plain.yaml").verdicts == {"aggregator.11": "unverified"}
+
+
+def test_a_project_that_reads_the_key_itself_may_match_otherwise(tree):
+    tree.write("apply.py", "def apply(cfg):\n    return cfg.optim.frozen_module_names\n")
+    tree.write("conf/optim/plain.yaml", "frozen_module_names: [aggreg, agregator]\n")
+    assert tree.check().verdicts == {"aggreg": "unverified", "agregator": "dead"}
+
+
+def test_target_arguments(tree):
+    small = tree.write("conf/model/small.yaml", "_target_: nets.Tower\nwidth: wide\ndepht: 3\n")
+    tree.write("conf/model/bare.yaml", "_target_: nets.Tower\n")
+    tree.write("conf/optim/plain.yaml", "optimizer:\n  _target_: torch.optim.AdamW\n  lr: 1e-4\n  weight_decya: 0\n")
+    report = tree.check()
+    found = {(each["code"], each["path"], *place(each)) for each in report["diagnostics"]}
+    assert found == {
+        ("FZ303", "conf/model/small.yaml", *position(small, "wide")),
+        ("FZ301", "conf/model/small.yaml", *position(small, "depht")),
+        ("FZ302", "conf/model/bare.yaml", 1, 1),
+        ("FZ301", "conf/optim/plain.yaml", 4, 3),
+    }
+
+
+def test_code_may_add_and_remove_arguments(tree):
+    tree.write("conf/model/small.yaml", "_target_: nets.Tower\nlabel: a\n")
+    tree.write("build.py", "def build(cfg):\n    cfg.model.pop('label')\n    return instantiate(cfg.model, width=3)\n")
+    assert not tree.check().problems
+
+
+def generated(rng):
+    """A tree of configs that uses each form of the defaults list."""
+
+    def body(name):
+        return {key: rng.choice([name, [name], {"inner": name}, "${anchor}"]) for key in rng.sample("pqr", 2)}
+
+    def with_self(entries):
+        at = rng.randint(0, len(entries))
+        return [*entries[:at], "_self_", *entries[at:]] if rng.random() < 0.7 else entries
+
+    files = {"base": {"anchor": "top", "shared": {"p": "base"}}}
+    for group in ("a", "b", "a/c"):
+        for option in ("one", "two"):
+            files[f"{group}/{option}"] = {f"{group[-1]}_{key}_{option}": value for key, value in body(option).items()}
+    files["a/one"]["defaults"] = with_self([{rng.choice(["c", "c@moved", "c@_here_", "c@_global_.far"]): "two"}])
+    files["b/two"]["defaults"] = with_self(["one", *rng.choice([[], ["/a/c/one"], ["/a/c/one@there"]])])
+    files["trial/go"] = {"defaults": [{"override /b": "two"}], "shared": {"p": "trial"}}
+    entries = ["base", {rng.choice(["a", "a@x.y"]): "one"}, {"b": "one"}, {"optional gone": "no"}]
+    files["main"] = {"defaults": with_self([*entries, {"trial": rng.choice([None, "go"])}]), "shared": {"p": "main"}}
+    headers = {"trial/go": "_global_", "b/one": rng.choice(["", "elsewhere", "_global_"])}
+    return {
+        name: (f"# @package {headers[name]}\n" if headers.get(name) else "") + yaml.safe_dump(content)
+        for name, content in files.items()
+    }
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_composition_agrees_with_hydra(tmp_path):
+    from hydra import compose, initialize_config_dir
+    from omegaconf import OmegaConf
+
+    for seed in range(25):
+        folder = tmp_path / str(seed)
+        for name, text in generated(random.Random(seed)).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / f"{name}.yaml").write_text(text)
+        with initialize_config_dir(str(folder), version_base="1.3"):
+            real = OmegaConf.to_container(compose("main"), resolve=True)
+        ours = Composer([str(folder)], Documents([], []).load).compose(str(folder / "main.yaml"))
+        assert interpolated(ours.root).plain() == real, seed
