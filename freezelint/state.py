@@ -163,7 +163,8 @@ class Assignment:
     """An attribute set on a module that may not do what it seems to."""
 
     kind: str
-    """flag for `module.requires_grad = ...`, part for a new submodule, size for `fc.out_features = ...`."""
+    """flag for `module.requires_grad = ...`, part for a new submodule, size for `fc.out_features = ...`,
+    foreign for `requires_grad` on a module or tensor that is not torch's."""
     place: Location
     owner: str
     attribute: str

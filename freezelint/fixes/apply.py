@@ -96,7 +96,9 @@ def _tried(findings: Findings, chosen: list[Diagnostic], originals: dict[str, by
         for key in _tally(remaining.diagnostics) - expected
         if key[2] == "error" or key[:2] in {(found.code, found.location.path) for found in chosen}
     }
-    is_proved = not worse and not remaining.faults and remaining.summary["unverified"] <= findings.summary["unverified"]
+    # A test or a freeze that is spelt out is a new site, which --no-build cannot verify.
+    most_unverified = findings.summary["unverified"] + sum(found.code in ("FZ105", "FZ201") for found in chosen)
+    is_proved = not worse and not remaining.faults and remaining.summary["unverified"] <= most_unverified
     return Fixes(originals, after, len(chosen), remaining) if is_proved else None
 
 

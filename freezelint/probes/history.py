@@ -18,6 +18,7 @@ from freezelint.state import Change, State
 
 _FLAG = torch.Tensor.requires_grad
 _ABSENT = object()
+_IMITATIONS = {"_prepare_for_kbit": "prepare_model_for_kbit_training"}
 _PASS_THROUGH = ("torch.nn.", "freezelint.probes.", "freezelint.worker.calls", "freezelint.runtime.")
 
 
@@ -145,6 +146,8 @@ class History:
             code = frame.f_code
             if code.co_filename in self._program.files:
                 lines.append((code.co_filename, frame.f_lineno))
+            elif code.co_name in _IMITATIONS and not lines:
+                via = _IMITATIONS[code.co_name]
             elif (
                 not lines
                 and code.co_name[0] not in "<_"

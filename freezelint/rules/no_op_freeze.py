@@ -14,6 +14,10 @@ _ASSIGNMENT = re.compile(r"(?<=\.)requires_grad\s*=\s*(True|False|(?:not )?[\w.]
 
 def check(evidence: Evidence, state: State, condition: str) -> Iterator[Diagnostic]:
     for found in state.assignments:
+        if found.kind == "foreign":
+            message = f"{found.owner} has no requires_grad, so setting it changes nothing{condition}"
+            notes = ["this library computes no gradients: it only stores an attribute"]
+            yield Diagnostic("FZ201", found.place, message, notes)
         if found.kind != "flag":
             continue
         outcome = "stay frozen" if found.value == "True" else "keep training"

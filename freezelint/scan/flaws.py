@@ -36,6 +36,11 @@ def find_flaws(syntax: Syntax, tests: list[NameTest]) -> list[Flaw]:
     ]
 
 
+def _code(syntax: Syntax) -> str:
+    """Without the lines that are commented out."""
+    return re.sub(r"(?m)^[ \t]*#.*", "", syntax.source.text)
+
+
 def _fixable(code: str, span: Span, message: str, fixed: str) -> Flaw:
     return Flaw(code, span, message, [f"write {fixed}"], fixed)
 
@@ -143,7 +148,7 @@ def _misspelt_flags(syntax: Syntax) -> Iterator[Flaw]:
         if name == "requires_grad_":
             message = f"{name} replaces the method instead of calling it, so nothing changes"
             yield _as_call(syntax, assign, target, message)
-        elif not re.search(rf"""\.{name}\b(?!\s*=[^=])|self\.{name}\b|["']{name}["']""", syntax.source.text):
+        elif not re.search(rf"""\.{name}\b(?!\s*=[^=])|self\.{name}\b|["']{name}["']""", _code(syntax)):
             message = f"{name} is not requires_grad: it only stores a new attribute, so nothing changes"
             yield _as_call(syntax, assign, target, message)
 
@@ -185,7 +190,7 @@ def _flags_on_modules(syntax: Syntax) -> Iterator[Flaw]:
         for assign, target in _attribute_assignments(syntax)
         if target.attr.value == "requires_grad" and constant(assign.value) is False and _is_module(syntax, target.value)
     ]
-    text = syntax.source.text
+    text = _code(syntax) if flags else ""
     # Where the file also freezes properly, only a run can tell whether anything is left to freeze.
     if not flags or len(_FLAG_WRITE.findall(text)) > len(flags) or _FREEZING_CALL.search(text):
         return

@@ -55,6 +55,8 @@ def forward_sources(model: Any) -> list[str]:
         for source in (source_of(member) for key, member in known if key == name):
             sources.append(source)
             wanted += [called for called in dict.fromkeys(re.findall(r"self\.(\w+)\(", source)) if called not in wanted]
+            if f".{name}(" not in source:
+                break  # It overrides the others without calling them.
     return sources
 
 
