@@ -732,12 +732,12 @@ def test_made_up_sizes_and_settings_are_marked(project):
 
 def test_made_up_labels_and_vocabulary_are_marked(project):
     script = """
-        from transformers import AutoModelForSequenceClassification as Classifier, OPTConfig
-        OPTConfig(**sizes).save_pretrained("base")
+        from transformers import AutoModelForSequenceClassification as Classifier
         model = Classifier.from_pretrained("base", num_labels=len(loader.dataset.classes))
         model.resize_token_embeddings(len(loader.dataset.vocabulary))
         train(model)
     """
+    project.write("base/config.json", '{"model_type": "opt", "num_hidden_layers": 1}')
     (model,) = first_start(project, HF, script).models
     assert guessed(model) == {"score.weight", "model.decoder.embed_tokens.weight"}
 
