@@ -93,18 +93,7 @@ class Documents:
 
     def _variants(self, primary: str, composer: Composer, default: Composition, covered: set[str]) -> list[Document]:
         """The config under each other option of a group, and under each experiment."""
-        options = {}
-        for path in dict.fromkeys([*self._telling, *self._listing]):
-            group, _, name = os.path.relpath(path, os.path.dirname(primary)).replace(os.sep, "/").rpartition("/")
-            known = next((each for each in default.choices if f"{group}/".startswith(each + "/")), None)
-            if (
-                group
-                and not group.startswith("..")
-                and path not in default.files
-                and (known or self.load(path).package)
-            ):
-                chosen = group if group in default.choices else known or group
-                options[path] = {chosen: os.path.splitext(f"{group}/{name}"[len(chosen) + 1 :])[0]}
+        options = dict(self._other_options(primary, default))
         models = [chosen for chosen in options.values() if "model" in next(iter(chosen))][:_MOST_OTHER_MODELS]
         documents = []
         for path, chosen in options.items():
@@ -119,6 +108,18 @@ class Documents:
                 if composition := self._compose(composer, primary, both, path):
                     documents += self._document(path, composition, both, is_default=False, is_fallback=True)
         return documents
+
+    def _other_options(self, primary: str, default: Composition) -> Iterator[tuple[str, dict[str, str]]]:
+        """Each file that the default leaves out, with the `group=option` that brings it in."""
+        for path in dict.fromkeys([*self._telling, *self._listing]):
+            name = os.path.splitext(os.path.relpath(path, os.path.dirname(primary)))[0].replace(os.sep, "/")
+            folder = name.rpartition("/")[0]
+            if not folder or folder.startswith("..") or path in default.files:
+                continue
+            known = next((group for group in default.choices if name.startswith(group + "/")), None)
+            if known or self.load(path).package:
+                group = folder if folder in default.choices else known or folder
+                yield path, {group: name.removeprefix(group + "/")}
 
     def _document(
         self, path: str, composition: Composition, chosen: dict[str, str] | None = None, **traits: bool

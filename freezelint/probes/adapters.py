@@ -95,7 +95,7 @@ class Adapters:
         for listed in config.fields.values():
             use = listed.use(witness, tree, doubt)
             use.met_at = witness.program.here()
-            views.complete(use, config.adapter, targets and targets.doubt)
+            views.complete(use, config.adapter, targets.doubt if targets else None)
 
     def _find(self, value: Any) -> _Config | None:
         """Libraries copy configs, so one with equal contents counts when the object itself is unknown."""

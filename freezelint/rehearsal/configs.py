@@ -90,15 +90,14 @@ class _ConfigCheck:
         first = _each_once([subject for subject in subjects if not subject.is_fallback])
         trials = [trial for run in self._run(first) for trial in trials_of(self._evidence, run)]
         if has_dead_pattern(trials):
-            missed = {trial.location for trial in trials if not trial.hits} - {
-                each.location for each in trials if each.hits
-            }
+            live = {trial.location for trial in trials if trial.hits}
+            missed = {trial.location for trial in trials} - live
             self._run([subject for subject in subjects if subject not in first and missed & _origins(subject)])
 
     def _run(self, subjects: list[Subject]) -> list[Run]:
         needing = [subject for subject in subjects if _needs_model(subject)]
-        self._build([job for subject in needing if isinstance(job := self._own_job(subject), Job)])
-        self._build([job for subject in needing if (job := self._hinted_job(subject))])
+        self._build([job for job in map(self._own_job, needing) if isinstance(job, Job)])
+        self._build([job for job in map(self._hinted_job, needing) if job])
         runs = [self._meet(subject, built) for subject in subjects for built in self._models(subject)]
         self._evidence.runs += runs
         return runs
@@ -139,9 +138,8 @@ class _ConfigCheck:
                 if (job.recipe and job.recipe.hub) or job.script in self._named or self._planner.may_run_anything()
             }
             for key, run in zip(allowed, self._planner.run_aside(list(allowed.values())), strict=True):
-                self._built[key] = run.trace.built or Built(
-                    None, run.trace.ended or Doubt("its model could not be built")
-                )
+                failure = run.trace.ended or Doubt("its model could not be built")
+                self._built[key] = run.trace.built or Built(None, failure)
 
     def _own_model(self, subject: Subject) -> Built:
         job = self._own_job(subject)
@@ -165,7 +163,8 @@ class _ConfigCheck:
         consumer, trace = consumers()[subject.consumer], Trace()
         arguments = {entry.argument: consumer.argument(entry.argument) for entry in subject.entries}
         fields = {entry.argument: _field(entry, arguments[entry.argument], built.tree) for entry in subject.entries}
-        views = AdapterViews(built.tree, fields) if built.tree else None
+        goes_to_peft = any("{adapter}" in argument.noun for argument in consumer.arguments)
+        views = AdapterViews(built.tree, fields) if built.tree and goes_to_peft else None
         for entry in subject.entries:
             argument, path, key = arguments[entry.argument], entry.location.path, _site(subject, entry).key
             tree = _tree_of_choices(entry, argument) if argument.choices else built.tree
@@ -179,11 +178,7 @@ class _ConfigCheck:
             use = Use(path, key, fields[entry.argument][0] or argument.dialect, entry.patterns, index, argument.names)
             use.argument, use.doubt, use.met_at = entry.argument, doubt, subject.model_at
             use.options = self._options(subject, entry, argument, is_special=not fields[entry.argument][0])
-            if (
-                views
-                and "{adapter}" in " ".join(each.noun for each in consumer.arguments)
-                and views.has(entry.argument)
-            ):
+            if views and views.has(entry.argument):
                 views.complete(use, "LoRA")
             trace.uses.append(use)
         return Run(subject.path, trace, subject.label, subject.is_default)

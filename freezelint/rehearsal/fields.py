@@ -111,4 +111,8 @@ def _in_table(filling: "Filling", bad: BadField, mentions: Mentions) -> Location
 
 
 def _each_once(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
-    return list({(each.code, each.location, each.message.partition(" (used at")[0]): each for each in reversed(diagnostics)}.values())
+    return list(
+        {
+            (each.code, each.location, each.message.partition(" (used at")[0]): each for each in reversed(diagnostics)
+        }.values()
+    )

@@ -63,7 +63,7 @@ def _assignments(syntax: Syntax) -> Iterator[CallSite]:
 
 def _inner_tables(syntax: Syntax, value: Node) -> list[Node]:
     """A plan may be a dict of plans."""
-    entries = [element.value for element in value.elements] if isinstance(value, cst.Dict) else []
+    entries: list[Node] = [element.value for element in value.elements] if isinstance(value, cst.Dict) else []
     return entries if entries and all(isinstance(entry, cst.Dict | cst.Name) for entry in entries) else [value]
 
 
@@ -92,7 +92,8 @@ def _keywords(syntax: Syntax) -> Iterator[CallSite]:
 def _attributes(syntax: Syntax) -> Iterator[CallSite]:
     """`model._no_split_modules = ...`, the same in a class's body, and what `no_weight_decay` returns."""
     owners = {argument.name: found for found in consumers_in("attributes", "keywords") for argument in found.arguments}
-    for assign in (*syntax.all(cst.Assign), *syntax.all(cst.AnnAssign)):
+    assignments: list[cst.Assign | cst.AnnAssign] = [*syntax.all(cst.Assign), *syntax.all(cst.AnnAssign)]
+    for assign in assignments:
         target = targets_of(assign)[0]
         if (name := last_name(target)) in owners and assign.value and name != "no_weight_decay":
             scopes = (outer for outer in syntax.ancestors(assign) if isinstance(outer, cst.ClassDef | cst.FunctionDef))

@@ -85,7 +85,7 @@ class Fields:
 
         values = given.values
         # What a loader or an unknown `**` adds must not count as missing in the trials.
-        supplied = {name: None for name in schema.required if name not in values}
+        supplied: dict[str, Any] = {name: None for name in schema.required if name not in values}
         if "version" in supplied:
             supplied["version"] = max(_versions(cls))
         absent = _absent(schema, given) if given.is_whole else []

@@ -70,10 +70,10 @@ def schema_of(callee: Any) -> Schema | None:
         own = {key: value for key, value in annotated.items() if "ClassVar" not in str(value)}
         return Schema(name, {key: Field(value, _class_default(bases, key)) for key, value in own.items()})
     schema = _signature(callee, name)
-    for base in bases[1:] if schema and schema.takes_any else ():
-        inherited = _signature(base, name)
-        for key, field in inherited.fields.items() if inherited and schema else ():
-            schema.fields.setdefault(key, Field(field.annotation, None))  # type: ignore[union-attr]
+    if schema and schema.takes_any:
+        for inherited in filter(None, (_signature(base, name) for base in bases[1:])):
+            for key, field in inherited.fields.items():
+                schema.fields.setdefault(key, Field(field.annotation, None))
     return schema
 
 
@@ -100,10 +100,9 @@ def _evaluated(annotation: Any, owner: Any) -> Any:
 
 
 def _signature(callee: Any, name: str) -> Schema | None:
+    function = callee.__init__ if inspect.isclass(callee) else callee
     try:
-        parameters = list(
-            inspect.signature(callee.__init__ if isinstance(callee, type) else callee).parameters.values()
-        )
+        parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         return None
     parameters = parameters[isinstance(callee, type) :]
@@ -165,11 +164,9 @@ def _fits_scalar(value: Any, kind: type, is_converted: bool) -> bool:
         return False
     if is_converted and kind is not bool:
         with suppress(ValueError, OverflowError):
-            return (
-                kind is not int or not isinstance(value, float) or kind(value) == value
-                if kind(value) is not None
-                else False
-            )
+            converted = kind(value)
+            loses_a_fraction = kind is int and isinstance(value, float) and converted != value
+            return not loses_a_fraction
         return False
     if isinstance(value, str) or kind is str:
         return isinstance(value, str) and kind is str

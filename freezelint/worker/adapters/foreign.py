@@ -2,17 +2,20 @@
 
 import functools
 import sys
+from contextlib import suppress
 from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import describe, is_foreign, own_tensors, size_of, walk
 from freezelint.state import Assignment
+from freezelint.worker.loads import Loads
 from freezelint.worker.stage import Stage
-from freezelint.worker.standin import data
+from freezelint.worker.standin import data, doubt_of
 
 
 def install(stage: Stage) -> None:
     watched: set[type] = set()
+    loads = Loads(stage)
 
     def watch_classes(model: Any) -> None:
         for name, module in walk(model) if is_foreign(model) else ():
@@ -22,8 +25,8 @@ def install(stage: Stage) -> None:
                     _watch_flag(stage, type(part))
 
     def load(function: Any, keys: Any, *args: Any, **kwargs: Any) -> None:
-        if isinstance(keys, dict):
-            stage.training.loaded(function.__self__, keys, list(function.__self__.state_dict()))
+        if isinstance(keys, dict) and not any(map(doubt_of, keys)):
+            stage.recorder.observe(loads.note, function.__self__, keys, True)
 
     stage.on_built.append(watch_classes)
     after_import("hidet", _without_weights)
@@ -50,8 +53,8 @@ def _watch_flag(stage: Stage, cls: Any) -> None:
                 )
         assign(self, name, value)
 
-    # A built-in tensor type refuses the attribute itself.
-    if hasattr(cls, "__dict__") and cls.__flags__ & (1 << 9):
+    # A built-in type cannot be patched, and refuses the attribute itself.
+    with suppress(TypeError):
         cls.__setattr__ = set_attribute
 
 
