@@ -117,6 +117,26 @@ def test_layers_with_a_rate_each_stay_folded(project, freezelint):
     assert rows(freezelint("show", "train.py").out)["encoder.layers.{0..39}"].endswith("1e-5..4e-4 0")
 
 
+def test_each_parameter_is_in_one_row(project, freezelint):
+    nested = """
+        import torchvision
+        from torch import nn
+        model = nn.Sequential(*list(torchvision.models.resnet18().children())[:-2])
+        model[:6].requires_grad_(False)
+        model[7][1].bn2.requires_grad_(False)
+    """
+    write(project, nested)
+
+    def ends(parts):
+        return [end for part in parts for end in ends(part["parts"]) or [part]]
+
+    for options in ([], ["--depth", 2], ["--depth", 9]):
+        report = json.loads(freezelint("show", "train.py", "--output-format", "json", *options).out)
+        (model,) = report["runs"][0]["models"]
+        for count in ("tensors", "parameters", "trainable"):
+            assert sum(part[count] for part in ends(model["parts"])) == model[count]
+
+
 def test_json(project, freezelint):
     write(project, *training("head."))
     report = json.loads(freezelint("show", "train.py", "--output-format", "json", "--", "--also", "embed.").out)

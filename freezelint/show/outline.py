@@ -106,10 +106,12 @@ class _Splitter:
         parts = self._layers(members)
         alike: dict[Hashable, list[str]] = defaultdict(list)
         for key, nodes in by_key.items():
+            if key in members:
+                continue
             if all(node.is_list for node in nodes):
                 inner = self.split(Part(key, nodes))
                 parts += [Part(f"{key}.{layer.label}", layer.nodes, True) for layer in inner]
-            elif key not in members:
+            else:
                 is_foldable = part.is_repeated and not self._is_exact
                 alike[self._shape_of(nodes, 0) if is_foldable else key].append(key)
         for keys in alike.values():
