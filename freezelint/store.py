@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import stat
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -16,27 +18,59 @@ def digest(value: str | bytes) -> str:
     ).hexdigest()
 
 
-def cache_folder() -> str:
+def cache_folder() -> str | None:
+    """None for a user without a home, as in some containers."""
     if chosen := os.environ.get("FREEZELINT_CACHE_DIR"):
-        return os.path.abspath(chosen)
+        return os.path.abspath(os.path.expanduser(chosen))
     default = {"darwin": "~/Library/Caches", "win32": os.environ.get("LOCALAPPDATA", "~")}.get(sys.platform, "~/.cache")
-    return os.path.join(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or default), "freezelint")
+    folders = map(os.path.expanduser, (os.environ.get("XDG_CACHE_HOME", ""), default))
+    return next((os.path.join(folder, "freezelint") for folder in folders if os.path.isabs(folder)), None)
 
 
 def write_atomically(path: str, data: bytes, mode: int | None = None) -> None:
-    """A reader, a crash or a full disk sees the old content or the new, never a part."""
-    partial = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.{os.getpid()}.part")
+    """A reader, a crash or a full disk sees the old content or the new, never a part. A user's file has a `mode`."""
+    with _staged(path, data, mode) as partial:
+        os.replace(partial, path)
+
+
+def replace_together(contents: dict[str, bytes]) -> None:
+    """Rewrites existing files. None changes until the disk holds the new content of all."""
+    with ExitStack() as stack:
+        partials = {
+            path: stack.enter_context(_staged(path, data, stat.S_IMODE(os.stat(path).st_mode)))
+            for path, data in contents.items()
+        }
+        for path, partial in partials.items():
+            os.replace(partial, path)
+
+
+@contextmanager
+def _staged(path: str, data: bytes, mode: int | None) -> Iterator[str]:
+    # Not named by the process: containers that share a folder have the same process ids.
+    partial = os.path.join(os.path.dirname(path), f".freezelint-{os.urandom(8).hex()}.part")
     try:
         with open(partial, "wb") as file:
+            if mode is not None:
+                _inherit(partial, path, mode)
             file.write(data)
             if mode is not None:
-                os.chmod(partial, mode)
                 file.flush()
                 os.fsync(file.fileno())
-        os.replace(partial, path)
+        yield partial
     finally:
         with suppress(OSError):
             os.remove(partial)
+
+
+def _inherit(partial: str, path: str, mode: int) -> None:
+    if hasattr(os, "chown"):
+        # Root in a container must not take over the files of the user who mounted them.
+        with suppress(OSError):
+            owner = os.stat(path)
+            os.chown(partial, owner.st_uid, owner.st_gid)
+    # Some mounts, such as a Windows share, have no modes to set.
+    with suppress(OSError):
+        os.chmod(partial, mode)
 
 
 @cache

@@ -83,10 +83,11 @@ def test_a_timeout_is_not_cached(project):
     [
         (signal.SIGINT, 130, {}),
         (signal.SIGTERM, 143, {}),
+        (signal.SIGHUP, -1, {}),
         (signal.SIGKILL, -9, {}),
         (signal.SIGKILL, -9, {"FREEZELINT_CONFINE": "none", "FREEZELINT_NO_FORK": "1"}),
     ],
-    ids=["Ctrl-C", "SIGTERM", "SIGKILL", "SIGKILL with the fallbacks"],
+    ids=["Ctrl-C", "SIGTERM", "a closed terminal", "SIGKILL", "SIGKILL with the fallbacks"],
 )
 def test_stopping_the_linter_stops_its_workers(project, tmp_path, stop, status, variables):
     project.write("train.py", 'import tempfile\ntempfile.mkstemp(".hanging")\n', DEADLOCK, MODEL, FREEZE)
@@ -94,6 +95,7 @@ def test_stopping_the_linter_stops_its_workers(project, tmp_path, stop, status, 
     # A test run that a shell started in the background ignores SIGINT, and would hand that down.
     program = (
         "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "signal.signal(signal.SIGHUP, signal.SIG_DFL);"
         "from freezelint.cli import main; sys.exit(main())"
     )
     linter = subprocess.Popen(
@@ -109,7 +111,7 @@ def test_stopping_the_linter_stops_its_workers(project, tmp_path, stop, status, 
         linter.send_signal(stop)
         assert (linter.communicate(timeout=120)[1], linter.returncode) == (b"", status)
         eventually(lambda: not any(map(is_running, workers)))
-        assert stop == signal.SIGKILL or not any(scratch.iterdir())
+        assert not any(scratch.iterdir())
     finally:
         for process in (linter, *workers):
             with suppress(psutil.NoSuchProcess):

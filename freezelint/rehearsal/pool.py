@@ -1,5 +1,6 @@
 """Runs jobs side by side in forks of one preloaded worker, answers their questions, and stops those that overrun."""
 
+import json
 import os
 import queue
 import shutil
@@ -13,7 +14,8 @@ from typing import Any
 
 from freezelint import codec
 from freezelint.job import RESULT_FILE, Job, Result
-from freezelint.rehearsal.process import Message, WorkerProcess, can_fork, kill_group
+from freezelint.rehearsal.janitor import Janitor, kill_group
+from freezelint.rehearsal.process import Message, WorkerProcess, can_fork
 from freezelint.store import write_atomically
 from freezelint.trace import Doubt, Trace
 
@@ -39,15 +41,33 @@ class Pool:
         self.python = python
         self._messages: queue.Queue[Message] = queue.Queue()
         self._shared: WorkerProcess | None = None
+        self._workers: list[WorkerProcess] = []
+        self._janitor: Janitor | None = None
         self._running: dict[str, Task] = {}
         self._confinement: list[str] | None = None if sys.platform == "linux" else []
 
     def _worker(self) -> WorkerProcess:
         if self._shared is None or not self._shared.is_alive:
             if self._shared:
-                self._shared.close()
-            self._shared = WorkerProcess(self.python, self._messages, can_fork())
+                self._retire(self._shared)
+            self._shared = self._hire(can_fork())
         return self._shared
+
+    def _hire(self, forks: bool) -> WorkerProcess:
+        self._janitor = self._janitor or Janitor()
+        self._workers.append(WorkerProcess(self.python, self._messages, forks))
+        self._brief_janitor()
+        return self._workers[-1]
+
+    def _retire(self, worker: WorkerProcess) -> None:
+        worker.close()
+        self._workers = [other for other in self._workers if other is not worker]
+        self._brief_janitor()
+
+    def _brief_janitor(self) -> None:
+        if self._janitor:
+            processes = [each.pid for each in (*self._running.values(), *self._workers)]
+            self._janitor.watch(list(filter(None, processes)), [worker.scratch for worker in self._workers])
 
     def warm_up(self, preload: list[list[str]]) -> None:
         self._worker().preload(preload)
@@ -87,7 +107,7 @@ class Pool:
 
     def _start(self, task: Task, fresh: bool) -> None:
         if fresh:
-            task.worker = WorkerProcess(self.python, self._messages, forks=False)
+            task.worker = self._hire(forks=False)
             task.worker.preload([["torch", ""]])
         else:
             task.worker = self._worker()
@@ -110,14 +130,19 @@ class Pool:
         elif "exited" in message:
             for folder in [folder for folder, running in self._running.items() if running.worker is worker]:
                 yield self._collect(folder, message["exited"], timeout)
-            worker.close()
+            self._retire(worker)
         elif task and "started" in message:
             task.pid, task.deadline = message["started"], time.monotonic() + timeout
+            self._brief_janitor()
         elif task and "ask" in message:
             began = time.monotonic()
             reply = codec.dumps(answer(task, message["ask"], message["arguments"]))
-            with suppress(OSError):
+            try:
                 write_atomically(os.path.join(message["folder"], os.path.basename(message["answer"])), reply.encode())
+            except OSError:
+                # It would wait for the answer until its time is up.
+                if task.pid:
+                    kill_group(task.pid)
             for running in self._running.values():
                 running.deadline += time.monotonic() - began
         elif task and "status" in message:
@@ -142,28 +167,37 @@ class Pool:
         result = Result(Trace(), complete=False)
         with suppress(OSError, ValueError), open(os.path.join(folder, RESULT_FILE), "rb") as file:
             # What the script wrote lies in scratch, and messages name it by the path that the script used.
-            result = codec.loads(file.read().replace(os.fsencode(os.path.join(folder, "overlay")), b""))
+            overlay = json.dumps(os.path.join(folder, "overlay"))[1:-1]
+            result = codec.loads(file.read().replace(overlay.encode(), b""))
         output = task.worker.last_words(folder)
         if os.environ.get("FREEZELINT_DEBUG"):
             print(f"--- {task.job.script} {task.job.variant.label} {task.job.alone or ''}\n{output}", file=sys.stderr)
-        if task.overran:
+        if task.worker.is_out_of_space():
+            # Whatever failed for that reason says nothing about the script, and must not be cached.
+            result.complete, result.fault = False, None
+            result.trace.ended = Doubt("the disk of the temporary folder is full; name another folder in TMPDIR")
+        elif task.overran and task.pid is None:
+            result.trace.ended = Doubt(f"the libraries did not load within {_LOADING_SECONDS} s")
+        elif task.overran:
             at = result.trace.ended.detail if result.trace.ended else ""
             result.trace.ended = Doubt(f"the rehearsal timed out after {timeout:g} s{at}", "time")
         elif not result.complete and result.trace.ended is None:
             last = output.rpartition("\n")[2][:200]
             result.trace.ended = Doubt(f"the worker crashed with {_describe(status)}" + (f": {last}" if last else ""))
         shutil.rmtree(folder, ignore_errors=True)
+        self._brief_janitor()
         return task, result
 
     def close(self) -> None:
         for task in self._running.values():
             if task.pid:
                 kill_group(task.pid)
-        for worker in {self._shared, *(task.worker for task in self._running.values())}:
-            if worker:
-                worker.close()
+        for worker in self._workers:
+            worker.close()
+        if self._janitor:
+            self._janitor.dismiss()
         self._running.clear()
-        self._shared = None
+        self._shared, self._workers, self._janitor = None, [], None
 
 
 def _describe(status: int) -> str:

@@ -4,7 +4,6 @@ import json
 import os
 import queue
 import shutil
-import signal
 import subprocess
 import tempfile
 import threading
@@ -14,6 +13,7 @@ from typing import Any
 
 from freezelint.errors import UsageError
 from freezelint.job import LOG_FILE
+from freezelint.rehearsal.janitor import kill_group
 
 Message = tuple["WorkerProcess", dict[str, Any]]
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -39,7 +39,11 @@ _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
     "WANDB_MODE": "disabled",
     "MPLBACKEND": "Agg",
+    "PYTHONIOENCODING": "utf-8",  # What a script prints goes nowhere, so it must not fail for a code page.
+    "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",  # macOS would abort the fork of a worker.
 }
+_JOB_FILE = "job.json"
+_LEAST_FREE_BYTES = 2**20
 
 
 def can_fork() -> bool:
@@ -58,12 +62,12 @@ class WorkerProcess:
         self._preloaded: set[tuple[str, ...]] = set()
         self._jobs = 0
         try:
-            self._scratch = os.path.realpath(tempfile.mkdtemp(prefix="freezelint-"))
+            self.scratch = os.path.realpath(tempfile.mkdtemp(prefix="freezelint-"))
         except OSError as error:
-            raise UsageError(f"no scratch folder can be made: {error}") from error
+            raise no_scratch(error) from error
         setup = {
             "lent": _lent_packages(),
-            "scratch": self._scratch,
+            "scratch": self.scratch,
             "fork": forks,
             "confine": os.environ.get("FREEZELINT_CONFINE") != "none",
         }
@@ -74,17 +78,18 @@ class WorkerProcess:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                cwd=self._scratch,
+                cwd=self.scratch,
                 env=self._first_environment,
                 start_new_session=True,
             )
         except OSError as error:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            shutil.rmtree(self.scratch, ignore_errors=True)
             raise UsageError(f"{python} does not start ({error})") from error
+        self.pid = self._process.pid
         threading.Thread(target=self._listen, args=(messages,), daemon=True).start()
 
     def _environment(self) -> dict[str, str]:
-        return {**_inherited(), **_ENVIRONMENT, **dict.fromkeys(_CACHES, self._scratch)}
+        return {**_inherited(), **_ENVIRONMENT, **dict.fromkeys(_CACHES, self.scratch)}
 
     @property
     def is_alive(self) -> bool:
@@ -96,7 +101,7 @@ class WorkerProcess:
             for line in self._process.stdout:
                 # A `sitecustomize` may have printed something first.
                 with suppress(ValueError):
-                    messages.put((self, json.loads(line[max(0, line.find(b"{")) :])))
+                    messages.put((self, json.loads(line[line.index(b'{"') :])))
         messages.put((self, {"exited": self._process.wait()}))
 
     def _send(self, request: dict[str, Any]) -> None:
@@ -114,16 +119,27 @@ class WorkerProcess:
     def start(self, job: str) -> str:
         """Returns the job's folder, by which its messages are known."""
         self._jobs += 1
-        folder = os.path.join(self._scratch, f"job-{self._jobs}")
-        os.mkdir(folder)
+        folder = os.path.join(self.scratch, f"job-{self._jobs}")
+        try:
+            os.mkdir(folder)
+            # The pipe takes only short requests: a full one would block the linter while the worker hangs.
+            with open(os.path.join(folder, _JOB_FILE), "w", encoding="ascii") as file:
+                file.write(job)
+        except OSError as error:
+            raise no_scratch(error) from error
         # A trace is cached under the variables as they are now, so the job must see those.
         first, now = self._first_environment, self._environment()
         changed = {name: now.get(name) for name in {*first, *now} if first.get(name) != now.get(name)}
-        self._send({"job": job, "folder": folder, "variables": changed})
+        self._send({"job": os.path.join(folder, _JOB_FILE), "folder": folder, "variables": changed})
         return folder
 
+    def is_out_of_space(self) -> bool:
+        with suppress(OSError):
+            return shutil.disk_usage(self.scratch).free < _LEAST_FREE_BYTES
+        return False
+
     def last_words(self, folder: str) -> str:
-        for path in (os.path.join(folder, LOG_FILE), os.path.join(self._scratch, LOG_FILE)):
+        for path in (os.path.join(folder, LOG_FILE), os.path.join(self.scratch, LOG_FILE)):
             with suppress(OSError), open(path, "rb") as log:
                 log.seek(max(0, os.path.getsize(path) - 20_000))
                 return log.read().decode(errors="replace").strip()
@@ -136,7 +152,7 @@ class WorkerProcess:
         with suppress(OSError):
             self._process.stdin.close()
         self._process.wait()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
 
 def _inherited() -> dict[str, str]:
@@ -145,6 +161,8 @@ def _inherited() -> dict[str, str]:
     return {**os.environ, **({"PYTHONPATH": os.pathsep.join(folders)} if folders else {})}
 
 
-def kill_group(pid: int) -> None:
-    with suppress(OSError):
-        os.killpg(pid, signal.SIGKILL) if hasattr(os, "killpg") else os.kill(pid, signal.SIGTERM)
+def no_scratch(error: OSError) -> UsageError:
+    return UsageError(
+        f"a rehearsal needs a temporary folder, which cannot be written: {error.strerror or error}; "
+        "free some space, or name another folder in TMPDIR"
+    )

@@ -10,6 +10,7 @@ from typing import Any
 
 from freezelint.worker.disk import Disk
 
+MOST_FILE_BYTES = 2**30
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
 _MAKE_AND_REMOVE = sum(1 << bit for bit in range(4, 13))
@@ -65,7 +66,15 @@ def limit_memory(megabytes: int) -> None:
 
         limit = int(statm.read().split()[5]) * resource.getpagesize() + megabytes * 2**20
         resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+
+
+def limit_files() -> None:
+    """A script that converts a data set would otherwise fill the disk through scratch."""
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (MOST_FILE_BYTES, MOST_FILE_BYTES))
 
 
 def _enter_namespaces(libc: Any, flags: int) -> bool:

@@ -1,6 +1,7 @@
 """The file system as a rehearsal sees it: writes land in scratch, where later reads find them, and reads are noted."""
 
 import builtins
+import genericpath
 import io
 import os
 import pathlib
@@ -142,6 +143,8 @@ class Disk:
         builtins.open = io.open = open_file
         os.stat, os.mkdir = stat, make_folder
         os.lstat, os.access = self._noting_presence(os.lstat), self._noting_presence(os.access)
+        # On Windows these are native, and would not go through `os.stat`.
+        vars(os.path).update({name: getattr(genericpath, name) for name in ("exists", "isfile", "isdir")})
         os.supports_dir_fd.add(stat)
         os.supports_follow_symlinks.add(stat)
         for owner, names in ((os, "remove unlink rmdir chmod utime"), (shutil, "rmtree copymode copystat")):

@@ -24,6 +24,7 @@ def serve(scratch: str, can_fork: bool, use_system: bool) -> None:
     warnings.simplefilter("ignore")
     layers = confine.by_system(scratch) if use_system else []
     confine.die_with_parent()
+    confine.limit_files()
     disk = Disk(scratch)
     confine.audit(disk)
     send(replies, {"confinement": layers})
@@ -40,11 +41,10 @@ def serve(scratch: str, can_fork: bool, use_system: bool) -> None:
             for request in map(json.loads, lines):
                 _preload(request.get("preload", []))
                 if "job" in request:
-                    job: Job = codec.loads(request["job"])
                     pid = _fork() if can_fork else 0
                     if pid == 0:
                         _set_variables(request["variables"])
-                        _run(job, Channel(replies, request["folder"]), disk, layers, requests)
+                        _run(request["job"], Channel(replies, request["folder"]), disk, layers, requests)
                     children[pid] = request["folder"]
     finally:
         for pid in children:
@@ -85,7 +85,7 @@ def _fork() -> int:
     return pid
 
 
-def _run(job: Job, channel: Channel, disk: Disk, layers: list[str], requests: int) -> None:
+def _run(job_file: str, channel: Channel, disk: Disk, layers: list[str], requests: int) -> None:
     try:
         os.close(requests)
         _redirect_streams(os.path.join(channel.folder, LOG_FILE))
@@ -93,6 +93,8 @@ def _run(job: Job, channel: Channel, disk: Disk, layers: list[str], requests: in
 
         from freezelint.worker.session import Session
 
+        with open(job_file, "rb") as file:
+            job: Job = codec.loads(file.read())
         Session(job, channel, disk, layers).run()
     except BaseException:
         sys.excepthook(*sys.exc_info())
