@@ -1,8 +1,12 @@
-"""Variants that take a branch which no option leads into, such as one for a later epoch."""
+"""Variants that go where no option leads: into a branch, on to later steps, or into a method that nothing calls."""
 
 from freezelint.trace import Variant
 
-_PREFIX = "branch:"
+_PREFIX = "forced:"
+LATER_STEPS = _PREFIX + "later-steps"
+"""The override under which a training loop goes on past its first step."""
+IDLE_METHODS = _PREFIX + "idle-methods"
+"""The override that names methods to call once the script has ended."""
 
 
 def forcing_key(path: str, place: tuple[int, int]) -> str:

@@ -1,7 +1,7 @@
 """Sites behind chains of `elif`, later steps of training, and branches that no option leads into."""
 
 import pytest
-from parts import assert_typo_found, check
+from parts import PARTS, assert_typo_found, check
 from test_variants import FREEZE, options
 
 LOOP = """
@@ -38,19 +38,44 @@ def test_the_note_names_the_bound(project):
     assert "max-variants" in report.only("FZ002")["text"]
 
 
-def test_a_later_epoch_has_the_names_of_the_first(project):
+def test_a_later_epoch_is_reached(project):
     report = check(project, LOOP.format("print(epoch)"))
-    assert "epoch == 5" in assert_typo_found(report, project.root / "train.py")["text"]
+    assert "later steps" in assert_typo_found(report, project.root / "train.py")["text"]
     assert [code for code, _ in report.problems] == ["FZ101"]
 
 
+def test_the_epochs_in_between_take_effect(project):
+    report = check(project, LOOP.format('if epoch == 2: model["haed"] = torch.nn.Linear(2, 2)'))
+    assert (report.verdicts, report.problems) == ({"encoder": "matched", "haed": "matched"}, [])
+
+
 @pytest.mark.parametrize(
-    "change",
-    ['if epoch == 2: model["haed"] = torch.nn.Linear(2, 2)', 'model.add_module(f"haed{epoch}"[epoch - 1 :], None)'],
+    ("between", "verdict"), [("pass", "dead"), ('if epoch == 200: model["haed"] = torch.nn.Linear(2, 2)', "unverified")]
 )
-def test_epochs_in_between_may_change_the_names(project, change):
-    report = check(project, LOOP.format(change))
-    assert (report.verdicts, report.problems) == ({"encoder": "matched", "haed": "unverified"}, [])
+def test_an_epoch_too_late_to_wait_for(project, between, verdict):
+    script = LOOP.format(between).replace("range(10)", "range(900)").replace("== 5", "== 500")
+    assert check(project, script).verdicts == {"encoder": "matched", "haed": verdict}
+
+
+def test_a_method_that_nothing_calls_meets_the_object_that_is_built(project):
+    script = """
+        class Tuner:
+            def __init__(self, arch):
+                self.model = build(arch)
+
+            def lock(self):
+                return [p for n, p in self.model.named_parameters() if "neck" in n or "haed" in n]
+
+        Tuner("large")
+    """
+    report = project.check_script(PARTS, script)
+    assert (report.verdicts["neck"], report.verdicts["haed"], report.problems) == ("matched", "unverified", [])
+
+
+@pytest.mark.parametrize(("asked", "verdict"), [("classifier", "spare"), ("clasifier", "unverified")])
+def test_the_arm_for_a_part_that_the_script_asks_for(project, asked, verdict):
+    script = f'model = build()\nif hasattr(model, "{asked}"):\n    model.classifier.requires_grad_(False)\n'
+    assert check(project, script).verdicts == {"model.classifier": verdict}
 
 
 def test_a_branch_that_no_option_takes_gives_matches_and_no_error(project):

@@ -123,3 +123,27 @@ def test_a_container_that_is_filled_later_is_not_called_empty(project):
         model.experts.requires_grad_(False)
     """
     assert project.check_script(script).problems == []
+
+
+def test_settings_that_go_through_wandb(project):
+    script = """
+        import wandb
+
+        wandb.init(project="tuning", config={"arch": "small"})
+        wandb.config.update({"locked": ["encoder", "haed"]})
+        freeze(build(wandb.config.arch), wandb.config["locked"])
+    """
+    assert_typo_found(check(project, script), project.root / "train.py")
+
+
+@pytest.mark.parametrize("count", ["len(data)", "data.depth"])
+def test_a_count_of_layers_from_data_leaves_a_config_uncertain(project, count):
+    script = f"""
+        from missing_library import data
+        from transformers import LlamaConfig, LlamaModel
+
+        config = LlamaConfig(num_hidden_layers=1)
+        config.num_hidden_layers = {count}
+        freeze(LlamaModel(config), ["layers.20."])
+    """
+    assert check(project, script).verdicts == {"layers.20.": "unverified"}

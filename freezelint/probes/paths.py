@@ -1,5 +1,7 @@
 """Records whether each step of an attribute or index path finds something."""
 
+import ast
+import re
 from typing import Any
 
 from torch import nn
@@ -105,10 +107,21 @@ class Paths:
             missing,
             describe(owner) if is_model(owner) else "the list",
         )
-        use.handled, use.doubt = self._witness.program.handles(error), doubt
+        use.handled, use.doubt = self._witness.program.handles(error) or self._is_asked_for(path, site, index), doubt
         self._witness.reach(path, site)
         self._witness.trace.paths.append(use)
         return use
+
+    def _is_asked_for(self, path: str, site: PathSite, index: int) -> bool:
+        """Whether the path lies in the arm for `hasattr` of this very step."""
+        file = self._witness.program.files[path]
+        owner, _, name = file.source.segment(site.steps[index]).rpartition(".")
+        return any(
+            isinstance(branch, ast.If)
+            and branch.body[0].lineno <= site.span.line <= (branch.body[-1].end_lineno or 0)
+            and re.search(rf"(?<!not )hasattr\({re.escape(owner)}, '{re.escape(name)}'\)", ast.unparse(branch.test))
+            for branch in file.branches.values()
+        )
 
     def _record(self, site: PathSite, use: PathUse) -> None:
         self._witness.reach(use.path, site)

@@ -169,7 +169,8 @@ class Explorer:
         return self._has_dead[run]
 
     def _alone(self) -> list[Planned]:
-        reached = self._evidence.reached()
+        forced = {key for sites in self._forced_towards.values() for key in sites}
+        reached = self._evidence.reached() - (forced - self._settled())
         plan = []
         for path in self._evidence.targets:
             sites = (

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from freezelint.forcing import IDLE_METHODS
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.constructions import LOADER
@@ -81,6 +82,9 @@ class Calls:
                 raise
             cause = next(filter(None, map(doubt_of, _shallow(args, kwargs))), None)
             return self._unknown(function, name, self._failures.doubt_for(error, cause), args, kwargs)
+        if type(result) is function and self._is_own(function):
+            kept = result if IDLE_METHODS in self._stage.job.variant.overrides else None
+            self._stage.instances.update(dict.fromkeys((base.__name__ for base in function.__mro__), kept))
         if is_model(result) and BUILT_AT not in vars(result):
             vars(result)[BUILT_AT] = self._stage.program.here()
             if name.startswith("torchvision.models."):

@@ -11,12 +11,13 @@ from freezelint.probes.program import File, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.confine import RefusedError
-from freezelint.worker.doubts import doubt_model
+from freezelint.worker.doubts import DOUBT, doubt_model
 from freezelint.worker.effects import models_at_stake
 from freezelint.worker.stage import Stage, UnknownError
 from freezelint.worker.standin import StandIn, doubt_of, may_be_model, without_markers
 
 _ABOUT_THE_MODEL = re.compile(r"model|arch|backbone|lora|peft|freez|encoder|finetun|layers|adapter", re.IGNORECASE)
+_COUNTS_PARTS = re.compile(r"layers|depth|blocks|stages|experts|bias|tie_|is_decoder|cross_att")
 _ABOUT_THE_MACHINE = re.compile(
     r"exists|isfile|isdir|is_file|is_dir|path|dir|cuda|gpu|version|keys|shape|size|len\(|device|dtype"
 )
@@ -75,6 +76,10 @@ class Failures:
         if not hasattr(statement, "body"):
             for model, whole in models_at_stake([statement], frame):
                 doubt_model(model, doubt, whole)
+        for target in statement.targets if isinstance(statement, ast.Assign) else ():
+            config = peek(target.value, frame) if isinstance(target, ast.Attribute) else None
+            if hasattr(type(config), "model_type") and _COUNTS_PARTS.search(ast.unparse(target)):
+                vars(config)[DOUBT] = doubt.reason
         if isinstance(statement, ast.Raise | ast.Assert):
             self.passed_guard(file, statement, frame)
         calls = any(isinstance(node, ast.Call) for node in parts) or isinstance(

@@ -135,7 +135,8 @@ class Imports:
         )
 
     def _inert(self, name: str) -> StandIn:
-        return StandIn(Doubt(f"it depends on {name.partition('.')[0]}, which a rehearsal leaves out"), False, name)
+        doubt = Doubt(f"it depends on {name.partition('.')[0]}, which a rehearsal leaves out")
+        return self._stage.inert.setdefault(name, StandIn(doubt, False, name))
 
     def _missing(self, name: str, error: Exception) -> StandIn:
         place = self._stage.program.here()

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from freezelint.forcing import forcing_key
+from freezelint.forcing import IDLE_METHODS, LATER_STEPS, forcing_key, is_forced
 from freezelint.probes.literals import identifiers
 from freezelint.probes.program import File, called_name
 from freezelint.sites import Site
@@ -17,6 +17,7 @@ from freezelint.trace import Doubt, Lead, Variant, site_id
 from freezelint.worker.branches import condition_of, later_arms, missed_code, waits_for_later_step
 from freezelint.worker.conditions import Wish, identifier_of, literal_values, ways_to_make
 from freezelint.worker.constants import PREFIX, constants
+from freezelint.worker.idle_methods import call_idle_methods, idle_method_of
 from freezelint.worker.options import ANY_VALUE, Option
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import doubt_of
@@ -41,9 +42,11 @@ class Scout:
         self._stage, self._decisions = stage, decisions
         self._files = stage.program.files
         self._trace = stage.recorder.witness.trace
+        call_idle_methods(stage)
         self._doubt_unmerged_defaults()
         met: list[Any] = [*self._trace.uses, *self._trace.paths]
         settled = {site_id(use.path, use.site) for use in met if not use.doubt} | set(self._trace.dismissed)
+        self._reached = stage.recorder.witness.reached
         self._blocking = {each.doubt.detail for each in (*self._trace.stalls, *met) if each.doubt}
         enrolled = {
             site_id(path, site.key): (path, site) for path, site in stage.recorder.enrolled if isinstance(site, Site)
@@ -52,8 +55,10 @@ class Scout:
 
     def report(self) -> None:
         if self._open:
+            later = self._follow_later_steps()
             self._follow_branches()
-            self._note_later_steps()
+            self._trace.detours = {**later, **self._trace.detours}
+            self._follow_idle_methods()
             self._note_handlers()
         self._follow_other_lists()
         self._note_dormant_parts()
@@ -109,7 +114,8 @@ class Scout:
             for changes in ways if (rest := [key for key in towards if key not in in_arms]) else ():
                 self._lead(changes, rest)
             if not ways and isinstance(branch, ast.If) and (left := [key for key in near if key not in in_arms]):
-                last_resorts.append(self._forcing(path, branch, wanted, left))
+                label = f"{condition_of(path, branch)} taken as {str(wanted).lower()}"
+                last_resorts.append(self._forced({forcing_key(path, place): wanted}, label, left))
         self._trace.leads += last_resorts if self._stage.models_built else ()
 
     def _ways(self, test: ast.expr, outcome: bool) -> list[Changes]:
@@ -144,11 +150,9 @@ class Scout:
             if key not in self._trace.detours or (at == path and site.span.line in lines):
                 self._trace.detours[key] = doubt
 
-    def _forcing(self, path: str, branch: ast.If, wanted: bool, towards: list[str]) -> Lead:
+    def _forced(self, overrides: dict[str, Any], label: str, towards: list[str]) -> Lead:
         base = self._stage.job.variant
-        overrides = {**base.overrides, forcing_key(path, (branch.lineno, branch.col_offset)): wanted}
-        label = f"{base.label} {condition_of(path, branch)} taken as {str(wanted).lower()}".strip()
-        return Lead(Variant(overrides, base.arguments, label), towards)
+        return Lead(Variant({**base.overrides, **overrides}, base.arguments, f"{base.label} {label}".strip()), towards)
 
     def _note_dormant_parts(self) -> None:
         """A pattern may be meant for a part that another option builds."""
@@ -187,11 +191,36 @@ class Scout:
                     if str(value) != str(option.value):
                         self._lead({option.name: (option, value)}, [site_id(path, option.label(value))])
 
-    def _note_later_steps(self) -> None:
-        for path, place in self._stage.training_loops:
-            for key in self._sites_behind(self._files[path], [self._files[path].statements[place]]):
-                if key not in self._stage.recorder.witness.reached:
-                    self._trace.detours.setdefault(key, Doubt("only a later step of training gets here"))
+    def _follow_later_steps(self) -> dict[str, Doubt]:
+        """Returns the reason for the sites in a training loop that have no better one."""
+        later = []
+        for path, place in sorted(self._stage.training_loops):
+            loop = self._files[path].statements[place]
+            behind = [key for key in self._sites_behind(self._files[path], [loop]) if key not in self._reached]
+            later += behind
+        waits = any(map(waits_for_later_step, self._branches_run()))
+        detours = dict.fromkeys(later, Doubt("only a later step of training gets here"))
+        if later and waits and LATER_STEPS not in self._stage.job.variant.overrides:
+            self._trace.leads.append(self._forced({LATER_STEPS: True}, "later steps of training", later))
+        return detours
+
+    def _branches_run(self) -> Iterator[ast.If | ast.IfExp]:
+        return filter(None, (self._files[path].branches.get(place) for path, place in self._decisions))
+
+    def _follow_idle_methods(self) -> None:
+        called = {
+            called_name(node) for file in self._files.values() for node in file.nodes if isinstance(node, ast.Call)
+        }
+        idle = {
+            key: method
+            for key, (_, site) in self._open.items()
+            if key not in self._reached
+            and (method := idle_method_of(self._stage, site))
+            and site.scope[1] not in called
+        }
+        if idle and not self._stage.job.alone and not is_forced(self._stage.job.variant):
+            methods = " ".join(dict.fromkeys(idle.values()))
+            self._trace.leads.append(self._forced({IDLE_METHODS: methods}, "its unused methods called", list(idle)))
 
     def _note_handlers(self) -> None:
         for key, (path, site) in self._open.items():

@@ -5,6 +5,7 @@ import re
 import time
 from typing import Any
 
+from freezelint.forcing import LATER_STEPS
 from freezelint.locations import Location
 from freezelint.probes.program import File
 from freezelint.trace import Doubt
@@ -14,6 +15,7 @@ from freezelint.worker.stage import Stage
 MOST_ARMS = 64
 """How many arms of a sweep are rehearsed."""
 _IDLE_ARMS = 3
+_MOST_STEPS = 500
 _DATA_TURNS = 2000
 _DATA_SECONDS = 1.0
 _TOUCHES_MODELS = re.compile(
@@ -47,7 +49,10 @@ class LoopWatch:
             self._arms += 1
             self._stage.training_loops.add((self._file.source.path, self._place))
             self._idle_arms = 0 if learned else self._idle_arms + 1
-            return self._arms < MOST_ARMS and (learned or (built and self._idle_arms < _IDLE_ARMS))
+            wants_more = LATER_STEPS in self._stage.job.variant.overrides and self._stage.steps < _MOST_STEPS
+            return self._arms < MOST_ARMS and (
+                learned or (wants_more and self._is_outermost()) or (built and self._idle_arms < _IDLE_ARMS)
+            )
         if learned or built or (self._turns < _DATA_TURNS and time.monotonic() - self._started < _DATA_SECONDS):
             return True
         if self._may_cut is None:
@@ -56,6 +61,13 @@ class LoopWatch:
             place = Location.of_line(self._file.source.path, self._place[0])
             self.cut = Doubt(f"it depends on the long loop at {place}, which a rehearsal cuts short")
         return not self._may_cut
+
+    def _is_outermost(self) -> bool:
+        """Epochs are worth going through, and the batches of an epoch are not."""
+        return (
+            len(self._stage.training.history.loops) <= 1
+            or "epoch" in ast.unparse(getattr(self._file.statements[self._place], "target", ast.Pass())).lower()
+        )
 
     def _only_makes_data(self) -> bool:
         loop: Any = self._file.statements[self._place]

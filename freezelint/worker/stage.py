@@ -58,6 +58,10 @@ class Stage:
     """The loops that were cut after their first step."""
     on_training: list[Callable[[], None]] = field(default_factory=list)
     on_built: list[Callable[[Any], None]] = field(default_factory=list)
+    instances: dict[str, Any] = field(default_factory=dict)
+    """The project's classes that were built, by name. The objects are kept only while idle methods are wanted."""
+    inert: dict[str, Any] = field(default_factory=dict)
+    """The stand-ins for libraries that stay unloaded."""
     watchers: list[Watcher] = field(default_factory=list)
     is_strict: bool = False
     """While set, a statement that fails raises as it really would, and nothing is watched."""

@@ -66,6 +66,8 @@ def _read_config(stage: Stage, read: Any, name: Any, options: dict[str, Any]) ->
     result = read(path, **_config_options(options))
     config = result[0] if isinstance(result, tuple) else result
     config.name_or_path = str(name)
+    if doubt_of(options.get("num_labels")):
+        vars(config)[GUESSED] = True
     return result
 
 
@@ -166,6 +168,14 @@ def _patch_models(stage: Stage, module: Any) -> None:
         if "flash" in str(getattr(config, "_attn_implementation", "")):
             config._attn_implementation = "eager"
         initialise(self, config, *args, **kwargs)
+        # A class that checks its fields may have kept the `__setattr__` from before the patch.
+        made_up = (
+            doubt_of(value)
+            for key, value in vars(config).items()
+            if not _NOT_STRUCTURE.search(key) and hasattr(type(config), key)
+        )
+        if doubt := next(filter(None, made_up), None):
+            doubt_model(self, doubt, whole=False)
         if DOUBT in vars(config):
             doubt_model(self, Doubt(vars(config)[DOUBT]), whole=False)
 
