@@ -40,9 +40,10 @@ def net(*prefixes, **sizes):
     return model
 
 
-def said(*models, script="train.py", arguments=()):
+def said(*models, script="train.py", arguments=(), optimizer=None):
     observer = Observer(Identities())
-    start = Start(None, list(map(observer.model, models)), [])
+    states = list(map(observer.model, models))
+    start = Start(None, states, [observer.optimizer(optimizer, None, states)] if optimizer else [])
     return [f"{found.code} {found.message}" for found in differences(script, list(arguments), start)]
 
 
@@ -102,6 +103,9 @@ def test_only_trainable_names_count(locked):
     assert said(net("head.", width=32, depth=3)) == []
     assert said(net("head."), nn.Linear(2, 2).requires_grad_(False)) == []
     assert said(net("head."), nn.Linear(2, 2)) == ["FZ209 the model Linear is new and trains: +6 parameters"]
+    student, teacher = net("head."), nn.Linear(2, 2)
+    assert said(student, teacher, optimizer=torch.optim.SGD(student.parameters())) == []
+    assert said(student, teacher, optimizer=torch.optim.SGD([*student.parameters(), *teacher.parameters()]))
 
 
 def test_a_job_does_not_load_the_scanner():

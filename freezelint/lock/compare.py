@@ -9,7 +9,7 @@ from freezelint.lock.entries import LockedModel, Size
 from freezelint.lock.parts import Tensor, class_of, cover, size_of, tensors_of
 from freezelint.names.folding import amount, fold
 from freezelint.names.tree import lineage
-from freezelint.state import Model
+from freezelint.state import Model, Start
 
 
 @dataclass
@@ -22,8 +22,9 @@ class Difference:
     """Those of them that exist now."""
 
 
-def compare(locked: list[LockedModel], models: list[Model], is_live: bool = False) -> list[Difference]:
+def compare(locked: list[LockedModel], models: list[Model], live: Start | None = None) -> list[Difference]:
     """In a live job only the trainable names count: quantisation, sharding and real data change the rest."""
+    is_live = live is not None
     pairings = [_Pairing(before, model, is_live) for model in models for before in locked]
     is_only_choice = len(pairings) == 1
     paired: list[_Pairing] = []
@@ -38,7 +39,7 @@ def compare(locked: list[LockedModel], models: list[Model], is_live: bool = Fals
                 difference.sentence = f"in {class_of(pairing.model)}, {difference.sentence}"
             found.append(difference)
     for model in models:
-        if not any(pairing.model is model for pairing in paired):
+        if not any(pairing.model is model for pairing in paired) and not (live and _is_bystander(model, live)):
             found += _new_model(model, is_live)
     # A live job is compared at its first step, which need not involve every model yet.
     if not is_live or not any(pairing.locked.trainable for pairing in paired):
@@ -46,6 +47,12 @@ def compare(locked: list[LockedModel], models: list[Model], is_live: bool = Fals
             if not any(pairing.locked is before for pairing in paired):
                 found += _missing_model(before, is_live)
     return found
+
+
+def _is_bystander(model: Model, start: Start) -> bool:
+    """A teacher or a loss that only the real data brings into play has flags, and no optimizer."""
+    held = {str(identity) for each in start.optimizers for group in each.groups for identity in group.tensors}
+    return bool(held) and held.isdisjoint(model.parameters)
 
 
 def _new_model(model: Model, is_live: bool) -> Iterator[Difference]:

@@ -28,12 +28,12 @@ def differences(script: str, arguments: list[str], start: Start) -> list[Diagnos
         return [Diagnostic("FZ002", place, message, ["to settle it, pass use_orig_params=True"])]
     exact = [entry for entry in own if entry.arguments == wanted.arguments]
     entry, found = min(
-        ((entry, compare(entry.models, start.models, is_live=True)) for entry in exact or own),
+        ((entry, compare(entry.models, start.models, live=start)) for entry in exact or own),
         key=lambda compared: sum(difference.count for difference in compared[1]),
     )
-    which = "the entry" if exact else "no entry has this job's arguments or trains the same; the closest is that"
+    which = "compared with the entry" if exact else "no entry has these arguments or trains the same; the closest is"
     notes = [
-        f"{'compared with ' * bool(exact)}{which} for `{entry.command}` at {Location.of_line(path, entry.line)}",
+        f"{which} for `{entry.command}` at {Location.of_line(path, entry.line)}",
         "if this is intended, run `freezelint lock` on the script with these arguments, and commit the lock",
     ]
     return [Diagnostic("FZ209", place, difference.sentence, list(notes)) for difference in found]
