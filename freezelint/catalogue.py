@@ -41,9 +41,12 @@ class Argument:
     noun: str = "pattern"
     position: int | None = None
     string_dialect: str | None = None
+    lone_regex: bool = False
+    """Whether in a list or not, a lone entry is a regex unless it is a plain name."""
     split: str = ""
     special: list[str] = field(default_factory=list)
     keywords: list[str] = field(default_factory=list)
+    usual: list[str] = field(default_factory=list)
     nested: bool = False
     option: str = ""
     """A keyword of the same call that the dialect needs, such as `prefix`."""
@@ -58,6 +61,11 @@ class Argument:
     idle_if: list[str] = field(default_factory=list)
     unverified_if: list[str] = field(default_factory=list)
 
+    def spare_among(self, texts: list[str]) -> dict[str, str]:
+        """Why it is harmless if one of these patterns misses."""
+        usual = (text for text in texts if text.strip(".") in self.usual)
+        return dict.fromkeys(usual, "it is a usual entry of such lists, for a part that only some models have")
+
 
 @dataclass(frozen=True)
 class Consumer:
@@ -69,7 +77,7 @@ class Consumer:
     callees: list[str] = field(default_factory=list)
     model: list[str] = field(default_factory=list)
     meets: str = "now"
-    """When the patterns meet their model: now, later, as an adapter, or through one of its names."""
+    """When the patterns meet their model: now, later, as an adapter, through one of its names or a registry."""
     requires: str | None = None
     stock: str | None = None
     code: str = "FZ101"
@@ -82,6 +90,7 @@ class Consumer:
     class_keys: list[str] = field(default_factory=list)
     unverified_if: list[str] = field(default_factory=list)
     schema: str = ""
+    under: str = ""
     upgrade: str = ""
 
     def argument(self, name: str) -> Argument:

@@ -37,9 +37,10 @@ def fillings_of(document: Document, root: str) -> Iterator[Filling]:
     if document.is_fallback:
         return
     for consumer in describing(document, root):
-        if consumer.schema:
-            construction = Construction(consumer.schema, document.root.plain(), is_whole=True, upgrade=consumer.upgrade)
-            yield _filling(document, document.root, construction, document.root.location, "**")
+        table = document.root.at(consumer.under.split(".") if consumer.under else [])
+        if consumer.schema and table and isinstance(table.value, dict):
+            construction = Construction(consumer.schema, table.plain(), is_whole=True, upgrade=consumer.upgrade)
+            yield _filling(document, table, construction, table.key_location or table.location, "**")
     targets = [(path[:-1], node) for key in TARGET_KEYS for path, node in document.root.select(f"**.{key}")]
     if any(_TRAINING.search(f"{' '.join(path)} {node.value}") for path, node in targets):
         for path, node in targets:

@@ -25,6 +25,7 @@ class Entry:
     """One key that holds patterns."""
 
     argument: str
+    key: str
     location: Location
     patterns: list[Pattern]
     is_bare: bool
@@ -66,9 +67,8 @@ def subjects_of(document: Document, root: str) -> list[Subject]:
     taken: set[Path] = set()
     for consumer in describing(document, root):
         for argument in consumer.arguments:
-            for path, node in (
-                found for keys in argument.keys or [argument.name] for found in document.root.select(keys)
-            ):
+            found = (each for keys in argument.keys or [argument.name] for each in document.root.select(keys))
+            for path, node in found:
                 if path in taken or not (entry := _entry(document.root, path, node, argument)):
                     continue
                 taken.add(path)
@@ -88,6 +88,9 @@ def _entry(root: Node, path: Path, node: Node, argument: Argument) -> Entry | No
     is_bare = isinstance(node.value, str)
     if is_bare and argument.split:
         parts, is_bare = _pieces(node, argument.split), False
+    if argument.lone_regex and len(parts) == 1 and isinstance(parts[0].value, str):
+        is_bare = not re.fullmatch(r"[\w., ]+", parts[0].value)
+        parts = parts if is_bare else _pieces(parts[0], ",")
     patterns = [
         Pattern(str(part.value), part.location) for part in parts if type(part.value) in (str, int) and part.value != ""
     ]
@@ -96,7 +99,7 @@ def _entry(root: Node, path: Path, node: Node, argument: Argument) -> Entry | No
     if not patterns and not unknown:
         return None
     owner = root.at(path[:-1])
-    entry = Entry(argument.name, node.key_location or node.location, patterns, is_bare)
+    entry = Entry(argument.name, path[-1], node.key_location or node.location, patterns, is_bare)
     entry.owner = next(filter(None, (owner.text(key) for key in TARGET_KEYS)), "") if owner else ""
     if unknown:
         entry.doubt = Doubt(f"the value {unknown.value.text} at {unknown.location} is known only in a run", "pattern")

@@ -84,7 +84,11 @@ class Adapters:
         doubt = witness.certainty.of_model(model)
         is_real = not witness.certainty.of_value(value)
         names = witness.trace.trees[tree]
-        names.fused = fused_names(model, names)
+        # A library that takes the model itself finds the fused experts of any architecture.
+        knows_experts = any(consumers()[listed.site.consumer].model for listed in config.fields.values())
+        names.fused = (
+            libraries()["peft"]["fused"] if knows_experts and _has_experts(names) else fused_names(model, names)
+        )
         fields = {
             name: ("" if listed.options.get("special") else listed.dialect, [each.text for each in listed.patterns])
             for name, listed in config.fields.items()
@@ -123,9 +127,13 @@ def _default_targets(config: Any, model: Any) -> list[str] | None:
     return None
 
 
+def _has_experts(tree: Tree) -> bool:
+    return any(row.dimensions == 3 and "expert" in row.name for row in tree.parameters)
+
+
 def fused_names(model: Any, tree: Tree) -> dict[str, str]:
     """For experts whose modules were fused into one parameter, the old names that PEFT still accepts."""
-    if not any(row.dimensions == 3 and "expert" in row.name for row in tree.parameters):
+    if not _has_experts(tree):
         return {}
     try:
         from peft.utils import transformers_weight_conversion as conversion

@@ -41,6 +41,8 @@ class Listed:
         self.is_empty = not entries
         spans = [site.arguments.get(argument.name, site.span)]
         self.patterns: list[Pattern] = witness.origins.locate(list(dict.fromkeys(texts)), path, spans, (), self.dialect)
+        if spare := argument.spare_among(texts):
+            self.options["spare"] = spare
 
     def use(self, witness: Witness, tree: int, doubt: Doubt | None, offered: str | list[str] | None = None) -> Use:
         witness.reach(self.path, self.site)

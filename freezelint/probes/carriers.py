@@ -2,12 +2,12 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from freezelint.catalogue import consumers
-from freezelint.names.suggest import corrections, is_slip
+from freezelint.names.words import absent_words, holds_slip
 from freezelint.probes.calls import Listed
 from freezelint.probes.snapshot import is_model, unwrapped, walk
 from freezelint.probes.witness import Witness
@@ -93,6 +93,17 @@ class Carriers:
                     model = inner
                 self._meet(carried, model, doubt)
 
+    def conclude_registries(self, build: Callable[[str], Any]) -> None:
+        """What is left in one of mmengine's config files is meant for the model that `build` makes of the file."""
+        for carried in self._carried:
+            listed = carried.listed
+            if not carried.is_settled and consumers()[listed.site.consumer].meets == "registry":
+                model = build(listed.path)
+                if is_model(model):
+                    self._meet(carried, model)
+                elif lost := self._witness.certainty.of_value(model):
+                    self.after_call([carried], model, lost)
+
     def _meet(self, carried: _Carried, model: Any, doubt: Doubt | None = None) -> None:
         carried.is_settled = True
         if id(model) not in carried.met:
@@ -111,21 +122,16 @@ class Carriers:
         code = "\n".join(
             files[path].source.text for each in modules if (path := getattr(each, "__file__", "")) in files
         )
-        real = {word for name in tree.names("all") + tree.names("classes") for word in name.split(".")}
         spare = {}
         for text in (pattern.text for pattern in use.patterns):
-            absent = [word for word in re.findall(r"[^\W\d]\w*", text) if word not in real]
+            absent = absent_words(text, tree)
             if absent and all(
                 re.search(rf"(self\.|class |import .*|^\s+){word}\b[^\"']", code, re.MULTILINE) for word in absent
             ):
                 spare[text] = "the class's code has such a part, which this build leaves out"
-            elif listed.argument.lenient == "inherited" and absent and not _has_slip(absent, real):
+            elif listed.argument.lenient == "inherited" and absent and not holds_slip(text, tree):
                 spare[text] = "such lists are copied between models, and it is near no name of this one"
         return spare
-
-
-def _has_slip(words: list[str], real: set[str]) -> bool:
-    return any(is_slip(word, found) for word in words for found in corrections(word, real, real.__contains__))
 
 
 def _nested(values: Any, depth: int) -> Iterator[Any]:

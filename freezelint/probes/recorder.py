@@ -108,6 +108,7 @@ class Recorder:
 
     def callee(self, number: int, callee: Any) -> Any:
         path, site = self.enrolled[number]
+        consumer = consumers()[site.consumer]
 
         def call(*args: Any, **kwargs: Any) -> Any:
             self.observe(record_call, self.witness, path, site, callee, args, kwargs)
@@ -118,20 +119,19 @@ class Recorder:
             self.observe(self._created, path, site, callee, config, args, kwargs)
             return config
 
-        def hand_over(*args: Any, **kwargs: Any) -> Any:
-            holder, owner = self.invoke(callee, args, kwargs), self._self()
-            for argument in consumers()[site.consumer].arguments:
-                if (value := given_as(args, kwargs, argument.name, argument.position)) is not None:
-                    self.observe(
-                        self.carriers.carry,
-                        path,
-                        replace(site, assigned=argument.name),
-                        value,
-                        holder if owner is None else owner,
-                    )
-            return holder
+        def adapt(*args: Any, **kwargs: Any) -> Any:
+            self.observe(self._adapted, path, site, args, kwargs)
+            return self.invoke(callee, args, kwargs)
 
-        return {"adapter": construct, "later": hand_over}.get(consumers()[site.consumer].meets, call)
+        def hand_over(*args: Any, **kwargs: Any) -> Any:
+            result, owner = self.invoke(callee, args, kwargs), self._self()
+            holder = result if owner is None else owner
+            for argument in consumer.arguments:
+                if (value := given_as(args, kwargs, argument.name, argument.position)) is not None:
+                    self.observe(self.carriers.carry, path, replace(site, assigned=argument.name), value, holder)
+            return result
+
+        return {"adapter": adapt if consumer.model else construct, "later": hand_over}.get(consumer.meets, call)
 
     def carried(self, number: int, value: Any) -> Any:
         path, site = self.enrolled[number]
@@ -162,6 +162,19 @@ class Recorder:
         else:
             self.observe(self.carriers.carry, path, site, value, owner)
         return owner
+
+    def _adapted(self, path: str, site: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """A call that takes the model beside the fields of a LoRA config."""
+        keyword, position = consumers()[site.consumer].model
+        model = self.witness.certainty.hinted(path, site, given_as(args, kwargs, keyword, int(position)))
+        config = object()
+        self.adapters.created(
+            path, site, config, "LoraConfig", listed_arguments(self.witness, path, site, args, kwargs)
+        )
+        if is_model(model):
+            self.adapters.meet(config, model)
+        elif doubt := self.witness.certainty.of_value(model):
+            self.adapters.missed(config, doubt)
 
     def _created(
         self, path: str, site: Any, callee: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -10,14 +10,14 @@ from freezelint.names.suggest import suggestion
 _VIEWS = ["modules", "modules+", "children", "parameters", "parameters+", "buffers", "state", "classes", "all"]
 _ARGUMENT = {
     **dict.fromkeys(("dialect", "names", "like", "string_dialect", "split", "noun", "on_one_miss", "on_all_miss"), str),
-    **dict.fromkeys(("special", "keywords"), list),
+    **dict.fromkeys(("special", "keywords", "usual"), list),
     "freezes": bool,
 }
 _ENTRIES: dict[str, dict[str, type]] = {
     "calls": {"callees": list, "model": list, "arguments": dict},
     "configs": {
         **dict.fromkeys(("files", "when", "hub", "classes"), list),
-        **dict.fromkeys(("target", "schema", "upgrade"), str),
+        **dict.fromkeys(("target", "schema", "under", "upgrade"), str),
         "arguments": dict,
     },
 }
@@ -33,7 +33,7 @@ def declarations(section: str, table: Any) -> dict[str, Any]:
 
 def _entry(section: str, name: str, written: Any) -> dict[str, Any]:
     entry = _typed(name, written, _ENTRIES[section])
-    extra: dict[str, type] = {"position": int} if section == "calls" else {"keys": list}
+    extra: dict[str, type] = {"position": int} if section == "calls" else dict.fromkeys(("keys", "idle_if", "idle_unless"), list)
     entry["arguments"] = {
         argument: _argument(f"{name}.arguments.{argument}", fields, {**_ARGUMENT, **extra})
         for argument, fields in entry.get("arguments", {}).items()

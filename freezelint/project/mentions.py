@@ -19,8 +19,12 @@ class Mentions:
                 texts[path] = read_source(path).text
         return texts
 
-    def has(self, *words: str) -> bool:
-        return any(word in text for text in self.texts.values() for word in words)
+    def has(self, word: str) -> bool:
+        return any(word in text for text in self.texts.values())
+
+    def imports(self, package: str) -> bool:
+        statement = re.compile(rf"\b(?:import|from) {re.escape(package)}\b")
+        return any(package in text and statement.search(text) for text in self.texts.values())
 
     def reads(self, key: str) -> bool:
         """Whether some code takes this key or attribute from a config."""

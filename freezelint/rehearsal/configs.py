@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from freezelint import codec
-from freezelint.catalogue import Argument, consumers
+from freezelint.catalogue import Argument, Consumer, consumers
 from freezelint.configs.subjects import Entry, Subject
 from freezelint.configs.survey import Survey, survey
 from freezelint.findings import Diagnostic
@@ -168,7 +168,7 @@ class _ConfigCheck:
         for entry in subject.entries:
             argument, path, key = arguments[entry.argument], entry.location.path, _site(subject, entry).key
             tree = _tree_of_choices(entry, argument) if argument.choices else built.tree
-            doubt = entry.doubt or (None if argument.choices else built.doubt)
+            doubt = entry.doubt or (_doubt_of_choices(entry, consumer) if argument.choices else built.doubt)
             if tree is None or not entry.patterns:
                 assert doubt
                 trace.stalls.append(Stall(path, key, doubt, entry.patterns, entry.argument))
@@ -187,10 +187,12 @@ class _ConfigCheck:
         options: dict[str, object] = {"special": is_special, "idle": entry.idle}
         if entry.is_bare and argument.string_dialect == "characters" and entry.patterns:
             options.update(bare_string=entry.patterns[0].text, iterates_string=True)
-        requires = consumers()[subject.consumer].requires
-        if requires and not self._mentions.has(requires, "freezelint"):
-            # The project reads the key with code of its own, which may match in another way.
-            options["assumed"] = self._mentions.has(entry.argument)
+        if spare := argument.spare_among([pattern.text for pattern in entry.patterns]):
+            options["spare"] = spare
+        consumer = consumers()[subject.consumer]
+        is_assumed = consumer.requires and not argument.choices and not self._mentions.imports(consumer.requires)
+        if is_assumed and self._mentions.has(entry.key) and (consumer.hub or not self._mentions.imports("freezelint")):
+            options.update(own_key=entry.key, is_whole_model=not consumer.hub)
         return options
 
 
@@ -227,6 +229,12 @@ def _field(entry: Entry, argument: Argument, tree: Tree | None) -> tuple[str, li
         return argument.multimodal_dialect, texts
     is_own = entry.is_bare and argument.string_dialect not in (None, "characters")
     return (argument.string_dialect or "") if is_own else argument.dialect, texts
+
+
+def _doubt_of_choices(entry: Entry, consumer: Consumer) -> Doubt | None:
+    if entry.owner.partition(".")[0] in (consumer.requires, ""):
+        return None
+    return Doubt(f"{entry.owner} is not part of {consumer.requires}, and may take other names", "pattern")
 
 
 def _tree_of_choices(entry: Entry, argument: Argument) -> Tree:

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -10,12 +11,12 @@ from freezelint.findings import Diagnostic
 from freezelint.locations import Location
 from freezelint.project.config_calls import files_filling_configs
 from freezelint.project.mentions import Mentions
-from freezelint.rehearsal.plan import Planned, Planner
+from freezelint.rehearsal.plan import UNCONFINED, Planned, Planner
 from freezelint.rules import config_fields
 from freezelint.rules.evidence import Run
 from freezelint.source import UnreadableError
 from freezelint.store import Store
-from freezelint.trace import BadField
+from freezelint.trace import BadField, Doubt
 
 if TYPE_CHECKING:
     from freezelint.configs.constructions import Filling
@@ -53,7 +54,7 @@ def check_calls(planner: Planner, store: Store) -> list[Diagnostic]:
 
 
 def _in_code(planner: Planner, run: Run, bad: BadField, mentions: Mentions) -> Diagnostic | None:
-    if bad.is_legal and mentions.reads(bad.path[-1]):
+    if bad.problem == "unjudged" or (bad.is_legal and mentions.reads(bad.path[-1])):
         return None
     place = bad.written_at or _in_config_files(planner, bad)
     # A value that is written nowhere, or a key that invented options led to, is not the author's.
@@ -86,18 +87,33 @@ def check_fillings(
             top = next((each for each in by_folder if filling.path.startswith(each + os.sep)), None)
             by_folder[top or os.path.dirname(filling.path)].append(filling)
     mentions, found = Mentions(planner.graph.files), []
+    unjudged: dict[str, dict[Location, BadField]] = defaultdict(dict)
     for group in by_folder.values():
         job = replace(planner.job(group[0].path), constructions=[filling.construction for filling in group])
         planner.evidence.targets += {filling.path for filling in group} & concerned - {*planner.evidence.targets}
-        for run in planner.run_aside([Planned(job, is_named=any(filling.path in named for filling in group))]):
-            for bad in run.trace.bad_fields:
-                if bad.construction is not None and (place := _in_table(group[bad.construction], bad, mentions)):
-                    found.append(config_fields.diagnose(bad, place, planner.evidence.text(place)))
-    return _each_once(found)
+        runs = planner.run_aside([Planned(job, is_named=any(filling.path in named for filling in group))])
+        for filling, bad in _outcomes(group, runs):
+            if bad.problem == "unjudged":
+                unjudged[bad.outcome].setdefault(filling.keys.get(".".join(bad.path), filling.location), bad)
+            elif place := _in_table(filling, bad, mentions):
+                found.append(config_fields.diagnose(bad, place, planner.evidence.text(place)))
+    notes = [config_fields.unjudged(tables[min(tables)], sorted(tables)) for tables in unjudged.values()]
+    return _each_once(found) + notes
+
+
+def _outcomes(group: "list[Filling]", runs: list[Run]) -> "Iterator[tuple[Filling, BadField]]":
+    ended = runs[0].trace.ended if runs else Doubt(UNCONFINED)
+    if ended:
+        yield from ((each, BadField("unjudged", each.construction.callee, [], ended.reason)) for each in group)
+    for bad in (bad for run in runs for bad in run.trace.bad_fields):
+        if bad.construction is not None:
+            yield group[bad.construction], bad
 
 
 def _in_table(filling: "Filling", bad: BadField, mentions: Mentions) -> Location | None:
     name, key = bad.path[-1], ".".join(bad.path)
+    if bad.problem == "target":
+        return filling.location
     if bad.problem == "missing":
         is_left_to_code = name in ("params", "optimizer") or mentions.may_supply(filling.name, name)
         if filling.construction.is_target and (name == "params" or (is_left_to_code and not filling.is_nested)):
@@ -111,8 +127,7 @@ def _in_table(filling: "Filling", bad: BadField, mentions: Mentions) -> Location
 
 
 def _each_once(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
-    return list(
-        {
-            (each.code, each.location, each.message.partition(" (used at")[0]): each for each in reversed(diagnostics)
-        }.values()
-    )
+    first: dict[tuple[str, Location, str], Diagnostic] = {}
+    for each in diagnostics:
+        first.setdefault((each.code, each.location, each.message.partition(" (used at")[0]), each)
+    return list(first.values())

@@ -1,6 +1,5 @@
 """Matches each recorded pattern against the names that were on offer, the way its consumer does."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from freezelint.names.alternatives import Alternative, alternatives, inner_alter
 from freezelint.names.dialects import BadPatternError, derive, matcher
 from freezelint.names.limit import MatchTimeoutError, time_limit
 from freezelint.names.tree import Tree
+from freezelint.names.words import holds_slip, may_match_otherwise
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.sites import CallSite, NameTest, Site
 from freezelint.trace import Doubt, Pattern, Use
@@ -222,14 +222,19 @@ def _tried(meeting: Meeting, pattern: Pattern, alternative: Alternative) -> Tria
         trial.doubt = Doubt(str(error), "pattern")
     if not pattern.origin and not pattern.given:
         trial.doubt = trial.doubt or Doubt("it is computed as the script runs, and is not written anywhere", "pattern")
-    if meeting.use.options.get("assumed") and not trial.hits and _may_match_otherwise(meeting.tree, trial.text):
-        trial.doubt = trial.doubt or Doubt(
-            "the function could not be imported, and may not match it as a glob", "pattern"
-        )
+    if not trial.hits:
+        trial.doubt = trial.doubt or _doubt_of_assumption(meeting, trial.text)
     return trial
 
 
-def _may_match_otherwise(tree: Tree, pattern: str) -> bool:
-    """As a substring, glob or regex, on any kind of name: each of these needs the pattern's words."""
-    words = re.findall(r"(?<!\\)\w+", re.sub(r"\[.*?\]|\{.*?\}|\(.*\)", " ", pattern).lower())
-    return any(all(word in name.lower() for word in words) for name in (*tree.names("all"), *tree.names("classes")))
+def _doubt_of_assumption(meeting: Meeting, pattern: str) -> Doubt | None:
+    """Where the consumer may not be the described one, only a pattern that no other could match is dead."""
+    options, tree = meeting.use.options, meeting.tree
+    if key := options.get("own_key"):
+        # The project's code also chooses the model's class, and so its head.
+        is_dead = not may_match_otherwise(pattern, tree) and (options["is_whole_model"] or holds_slip(pattern, tree))
+        reason = f"the project reads {key} with code of its own, which no rehearsal saw apply it"
+        return None if is_dead else Doubt(reason, "pattern")
+    if options.get("assumed") and may_match_otherwise(pattern, tree):
+        return Doubt("the function could not be imported, and may not match it as a glob", "pattern")
+    return None

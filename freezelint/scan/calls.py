@@ -47,7 +47,8 @@ def _calls(syntax: Syntax, flow: NameFlow) -> Iterator[CallSite]:
 
 def _assignments(syntax: Syntax) -> Iterator[CallSite]:
     """`lora_config.target_modules = [...]`."""
-    fields = {arg.name: found for found in consumers_in("calls") if found.meets == "adapter" for arg in found.arguments}
+    configs = (found for found in consumers_in("calls") if found.meets == "adapter" and not found.model)
+    fields = {argument.name: found for found in configs for argument in found.arguments}
     for assign in syntax.all(cst.Assign):
         target = targets_of(assign)[0]
         if not isinstance(target, cst.Attribute) or target.attr.value not in fields or constant(assign.value) is None:

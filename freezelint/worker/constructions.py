@@ -3,6 +3,7 @@
 import ast
 import copy
 import dataclasses
+import functools
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -10,17 +11,17 @@ from types import SimpleNamespace
 from typing import Any
 
 from freezelint.catalogue import libraries
-from freezelint.job import MODEL_LIBRARIES, UNKNOWN_VALUE, Construction
+from freezelint.job import MODEL_LIBRARIES, UNKNOWN_VALUE
 from freezelint.locations import Location, Span
 from freezelint.names.configs import is_training_config
 from freezelint.probes.program import File, called_name, peek
 from freezelint.trace import BadField
-from freezelint.worker.failures import describe
 from freezelint.worker.fields import Fields, Given
-from freezelint.worker.recipes import RESERVED_KEYS, locate
+from freezelint.worker.recipes import from_registry, locate
 from freezelint.worker.schemas import is_config_base, is_model_config, is_near_miss, schema_of
-from freezelint.worker.stage import Stage, UnknownError
+from freezelint.worker.stage import Stage
 from freezelint.worker.standin import UNKNOWN_KEYWORDS, StandIn, doubt_of
+from freezelint.worker.tables import judge_table
 
 LOADER = re.compile(r"(?:^|_)from_(?:json|dict|yaml)|^(?:parse|load|build)_config|^structure$")
 _STRICT_LOADERS = re.compile(r"config_from_json$")
@@ -72,7 +73,10 @@ class Constructions:
                     given.is_whole &= not is_starred
                     self._report(self._fields.judge(cls, given), file, call)
         for number, construction in enumerate(self._stage.job.constructions):
-            self._found += [dataclasses.replace(bad, construction=number) for bad in self._table(construction)]
+            found = judge_table(self._fields, construction)
+            self._found += [dataclasses.replace(bad, construction=number) for bad in found]
+        build = functools.cache(lambda path: self._stage.invoke(from_registry, (path,), {}))
+        self._stage.recorder.carriers.conclude_registries(build)
 
     def _is_config(self, cls: type) -> bool:
         if is_config_base(cls) or is_model_config(cls):
@@ -131,17 +135,7 @@ class Constructions:
         read = {"parse_json_file": "json.load", "parse_yaml_file": "yaml.safe_load"}.get(leaf)
         table = self._fields.attempt(_read_table, read, given[0]) if read else given[0]
         if type(table) is dict:
-            shared = dataclasses.make_dataclass(
-                " and ".join(cls.__name__ for cls in parser.dataclass_types),
-                list(
-                    {
-                        field.name: (field.name, field.type, None)
-                        for cls in parser.dataclass_types
-                        for field in dataclasses.fields(cls)
-                    }.values()
-                ),
-                namespace={"__module__": parser.dataclass_types[0].__module__},
-            )
+            shared = _joined(parser.dataclass_types)
             found = [bad for bad in self._fields.judge(shared, Given(table)) if bad.problem == "unknown"]
             for bad in found:
                 bad.outcome = "HfArgumentParser raises ValueError for a key that it does not use"
@@ -171,24 +165,6 @@ class Constructions:
                     outcome = f"{schema.name} stores it and never reads it, so this group gets the default {real}"
                     owner = f"a parameter group of {schema.name}"
                     self._report([BadField("unknown", owner, [key], outcome, [real], True, is_legal=True)], file, call)
-
-    def _table(self, construction: Construction) -> list[BadField]:
-        try:
-            callee = locate(construction.callee)
-            upgrade = locate(construction.upgrade) if construction.upgrade else None
-        except UnknownError:
-            return []
-        if doubt_of(callee) or doubt_of(upgrade):
-            return []
-        values = {key: value for key, value in construction.fields.items() if key not in RESERVED_KEYS}
-        if upgrade:
-            version, values = values.get("version"), self._fields.attempt(upgrade, copy.deepcopy(values))
-            if type(values) is not dict:
-                is_about_version = isinstance(values, Exception) and f"version {version}" in str(values)
-                outcome = f"{upgrade.__name__} raises {describe(values)}" if is_about_version else ""
-                return [BadField("version", callee.__name__, ["version"], outcome)] if outcome else []
-        is_whole = construction.is_whole and not {"_args_", "_component_"} & construction.fields.keys()
-        return self._fields.judge(callee, Given(values, is_whole, not construction.is_target, construction.is_mixed))
 
     def _call_here(self, is_it: Callable[[ast.Call, Any], bool]) -> tuple[File | None, ast.Call | None]:
         frame = next(self._stage.program.frames(), None)
@@ -233,6 +209,16 @@ def _given(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Given:
     )
 
 
+def _joined(classes: list[Any]) -> type:
+    """One dataclass with the fields of all."""
+    types = {field.name: field.type for cls in classes for field in dataclasses.fields(cls)}
+    return dataclasses.make_dataclass(
+        " and ".join(cls.__name__ for cls in classes),
+        [(name, annotation, None) for name, annotation in types.items()],
+        namespace={"__module__": classes[0].__module__},
+    )
+
+
 def _literal(node: ast.expr) -> Any:
     try:
         return ast.literal_eval(node)
@@ -256,11 +242,7 @@ def _is_shadowed(file: File, call: ast.Call) -> bool:
     functions = (outer for outer in file.ancestors(call) if isinstance(outer, ast.FunctionDef | ast.Lambda))
     for node in (node for function in functions for node in ast.walk(function)):
         is_stored = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name
-        if is_stored or name in (
-            getattr(node, "arg", None),
-            getattr(node, "name", None),
-            getattr(node, "asname", None),
-        ):
+        if is_stored or any(getattr(node, binding, None) == name for binding in ("arg", "name", "asname")):
             return True
     return False
 
@@ -280,7 +262,7 @@ def _is_guarded(file: File, call: ast.Call, has_run: bool) -> bool:
 def _written_at(file: File, call: ast.Call, bad: BadField) -> Span | None:
     """The keyword or dict key. For a wrong type it is the value, and only a literal counts."""
     for scope in (ast.walk(call), file.nodes):
-        entries = [(span, value) for span, value in _entries(file, call, scope, bad.path[-1])]
+        entries = list(_entries(file, call, scope, bad.path[-1]))
         if bad.problem == "type":
             entries = [
                 (file.span(value), value) for _, value in entries if bad.outcome.startswith(f"is {_literal(value)!r},")

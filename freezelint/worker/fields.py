@@ -19,6 +19,9 @@ from freezelint.worker.standin import doubt_of
 
 _MOST_VERSIONS = 64
 _FAILED = object()
+_SAME_NAME = "several classes have that name"
+_Table = tuple[type, dict[str, Any], list[str]]
+"""A class, the table that fills it, and the keys that lead there."""
 
 
 @dataclass
@@ -134,12 +137,14 @@ class Fields:
         return hasattr(cls, "peft_type") and isinstance(value, str) and name.endswith(("modules", "save", "pattern"))
 
     def _nested(self, schema: Schema, given: Given) -> Iterator[BadField]:
-        for name, value in given.values.items():
-            if name in schema.fields:
-                for cls, table, path in _tables(schema.fields[name].annotation, value, [*given.path, name]):
-                    yield from self.judge(
-                        cls, Given(table, given.is_whole and given.is_loaded, True, given.only_slips, path)
-                    )
+        for name in (name for name in given.values if name in schema.fields):
+            for found in _tables(schema.fields[name].annotation, given.values[name], [*given.path, name]):
+                if isinstance(found, BadField):
+                    yield found
+                else:
+                    cls, table, path = found
+                    is_whole = given.is_whole and given.is_loaded
+                    yield from self.judge(cls, Given(table, is_whole, True, given.only_slips, path))
 
     def _model_schema(self, cls: Any) -> Schema | None:
         """A transformers config has fields that its signature does not show."""
@@ -191,13 +196,10 @@ def _missing(schema: Schema, given: Given, name: str) -> BadField:
 
 def _not_in_version(schema: Schema, given: Given, name: str, allowing: list[int], tried: list[int]) -> BadField:
     first, last = allowing[0], allowing[-1]
-    span = (
-        f"{first} and later"
-        if last == tried[-1]
-        else f"{last} and earlier"
-        if first == tried[0]
-        else f"{first} to {last}"
-    )
+    if last == tried[-1]:
+        span = f"{first} and later"
+    else:
+        span = f"{last} and earlier" if first == tried[0] else f"{first} to {last}"
     outcome = f"{schema.name} refuses it in version {given.values['version']!r}, and takes it in version {span}"
     return BadField("version", schema.name, [*given.path, name], outcome)
 
@@ -229,7 +231,7 @@ def _versions(cls: type) -> list[int]:
     return list(range(min(max(numbers) + 2, 16 * _MOST_VERSIONS)))
 
 
-def _tables(annotation: Any, value: Any, path: list[str]) -> Iterator[tuple[type, dict[str, Any], list[str]]]:
+def _tables(annotation: Any, value: Any, path: list[str]) -> Iterator[_Table | BadField]:
     """The nested tables of a value, each with the class that it fills where that is clear."""
     options = [each for each in schemas.alternatives_of(annotation) if each is not type(None)]
     parts = typing.get_args(options[0]) if len(options) == 1 else ()
@@ -240,18 +242,39 @@ def _tables(annotation: Any, value: Any, path: list[str]) -> Iterator[tuple[type
         for key, entry in value.items():
             yield from _tables(parts[1], entry, [*path, str(key)])
     elif type(value) is dict and all(isinstance(key, str) for key in value):
-        classes = [
-            each
-            for each in options
-            if is_config_base(each) or (isinstance(each, type) and dataclasses.is_dataclass(each))
-        ]
+        bases = list(filter(is_config_base, options))
+        classes = bases or [each for each in options if isinstance(each, type) and dataclasses.is_dataclass(each)]
         key = next(iter(value), "")
         if len(value) == 1 and key[:1].isupper() and type(value[key]) is dict:
-            # PyText names the class of a component by the table's one key.
-            named = [cls for cls in _with_subclasses(classes) if key.lower() in _names_of(cls)]
-            yield from ((cls, value[key], [*path, key]) for cls in named[:1] if len(named) == 1)
+            if classes:
+                yield from _component(classes, key, value[key], [*path, key])
         elif len(classes) == len(options) == 1 and "_target_" not in value and not is_model_config(classes[0]):
             yield classes[0], value, path
+        elif bases and bases[0] is options[0] and value:
+            # PyText takes the first of a union, which depends on the order of registration if that one has kin.
+            if _with_subclasses(bases[:1])[1:] and getattr(bases[0], "__EXPANSIBLE__", False):
+                yield BadField("unjudged", path[-1], path, "the table does not name its class")
+            else:
+                yield bases[0], value, path
+        elif doubt := next(filter(None, map(doubt_of, options)), None):
+            yield BadField("unjudged", path[-1], path, doubt.reason)
+
+
+def _component(classes: list[type], name: str, table: dict[str, Any], path: list[str]) -> Iterator[_Table | BadField]:
+    """PyText names the class of a component by the table's one key. Its config need not derive from the declared."""
+    if not is_config_base(classes[0]):
+        return
+    root = next(base for base in reversed(classes[0].__mro__) if is_config_base(base))
+    for candidates in (_with_subclasses(classes), _with_subclasses([root])):
+        if named := [cls for cls in candidates if name.lower() == _component_name(cls).lower()]:
+            yield (named[0], table, path) if len(named) == 1 else BadField("unjudged", name, path, _SAME_NAME)
+            return
+    known = [_component_name(cls) for cls in _with_subclasses(classes)]
+    if slips := [near for near in nearest(name, known) if is_slip(name, near)]:
+        outcome = "no component has that name"
+        yield BadField("unknown", _component_name(classes[0]), path, outcome, slips[:1], is_slip=True, is_legal=True)
+    else:
+        yield BadField("unjudged", name, path, f"no class called {name} was imported with {root.__name__}")
 
 
 def _with_subclasses(classes: list[type]) -> list[type]:
@@ -259,5 +282,6 @@ def _with_subclasses(classes: list[type]) -> list[type]:
     return list(dict.fromkeys(found))
 
 
-def _names_of(cls: type) -> set[str]:
-    return {name.removesuffix(".Config").lower() for name in (cls.__name__, cls.__qualname__)}
+def _component_name(cls: type) -> str:
+    name = cls.__qualname__ if cls.__name__ == "Config" else cls.__name__
+    return name.rpartition("<locals>.")[2].removesuffix(".Config")

@@ -31,7 +31,7 @@ class _Table(dict[str, Any]):
 def build(stage: Stage, recipe: Recipe) -> Any:
     if recipe.target is not None:
         return _instantiate(stage, recipe.target, is_recursive=True)
-    return stage.invoke(functools.partial(_from_hub, stage), (recipe,), {})
+    return stage.invoke(functools.partial(from_hub, stage), (recipe,), {})
 
 
 def as_built(stage: Stage, model: Any) -> Built:
@@ -60,17 +60,28 @@ def locate(dotted: str) -> Any:
     return found
 
 
-def _from_hub(stage: Stage, recipe: Recipe) -> Any:
+def from_hub(stage: Stage, recipe: Recipe) -> Any:
     with open(config_file(stage, recipe.hub, "config.json", {}), encoding="utf-8") as file:
         stated = json.load(file)
     transformers = locate("transformers")
     config = transformers.AutoConfig.from_pretrained(recipe.hub)
     for name in (*recipe.classes, *(stated.get("architectures") or ()), "AutoModel"):
-        cls = getattr(transformers, name, None)
+        cls: Any = getattr(transformers, name, None)
         fits = getattr(cls, "_model_mapping", None) or [getattr(cls, "config_class", None)]
         if type(config) in fits:
-            return cls.from_pretrained(recipe.hub, trust_remote_code=recipe.trusts_remote_code)  # type: ignore[union-attr]
+            return cls.from_pretrained(recipe.hub, trust_remote_code=recipe.trusts_remote_code)
     raise UnknownError(Doubt(f"transformers {transformers.__version__} has no model for {recipe.hub}"))
+
+
+def from_registry(path: str) -> Any:
+    """The model of one of mmengine's config files, built as its runner builds it."""
+    config = locate("mmengine.config.Config").fromfile(path)
+    if "model" not in config:
+        raise UnknownError(Doubt("the config names no model"))
+    if scope := config.get("default_scope"):
+        locate(scope)
+        locate("mmengine.registry.init_default_scope")(scope)
+    return locate("mmengine.registry.MODELS").build(config.model)
 
 
 def _instantiate(stage: Stage, table: dict[str, Any], is_recursive: bool) -> Any:

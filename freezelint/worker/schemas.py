@@ -59,10 +59,14 @@ def is_model_config(cls: Any) -> bool:
     return isinstance(cls, type) and any(base.__name__.lower() == "pretrainedconfig" for base in cls.__mro__)
 
 
+def has_unknown_base(callee: Any) -> bool:
+    return isinstance(callee, type) and any(base.__module__.startswith("freezelint") for base in callee.__mro__)
+
+
 def schema_of(callee: Any) -> Schema | None:
     """None where part of it comes from a library that is missing."""
     bases = callee.__mro__[:-1] if isinstance(callee, type) else ()
-    if any(base.__module__.startswith("freezelint") for base in bases) or not hasattr(callee, "__qualname__"):
+    if has_unknown_base(callee) or not hasattr(callee, "__qualname__"):
         return None
     name = callee.__qualname__.rpartition("<locals>.")[2]
     if is_config_base(callee):
