@@ -230,6 +230,44 @@ MISTAKES = {
     """,
         "teacher.backbone.{1,3}",
     ),
+    "layers shared with an unused whole": (
+        """
+    class Features(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.whole = Net(cnn)
+            self.trunk = nn.Sequential(*list(self.whole.children())[:-1])
+        def forward(self, x):
+            return self.trunk(x)
+    model = Features()
+    model.trunk[0].requires_grad_(False)  # FZ205
+    fit(model, optim.SGD(trainable(model)))
+    """,
+        "2 frozen norm layers",
+    ),
+    "head of a subclass": (
+        """
+    from torchvision.models.resnet import BasicBlock, ResNet
+    class Small(ResNet):
+        def __init__(self):
+            super().__init__(BasicBlock, [1, 1, 1, 1])
+            self.classifier = nn.Linear(512, 3)  # FZ207
+    Small().layer1.requires_grad_(False)
+    """,
+        "the model still ends in fc",
+    ),
+    "freeze in the first step": (
+        """
+    model = DDP(Net())
+    optimizer = optim.SGD(model.parameters())
+    for step in range(3):
+        if step == 0:
+            model.module.backbone.requires_grad_(False)  # FZ208
+        model(torch.ones(8)).sum().backward()
+        optimizer.step()
+    """,
+        "find_unused_parameters=True",
+    ),
     "backbone under Lightning": (
         LIGHTNING
         + """

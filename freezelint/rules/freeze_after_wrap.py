@@ -7,7 +7,7 @@ from freezelint.findings import Diagnostic
 from freezelint.locations import Location
 from freezelint.names.tree import TensorRow, lineage
 from freezelint.rules.moments import Moment, summed, unless_doubted
-from freezelint.state import Model, Wrapper
+from freezelint.state import Change, Model, Wrapper
 
 _UNDER_DDP = {
     "frozen": "DDP waits for their gradients and raises in the second step: "
@@ -32,6 +32,11 @@ def check(moment: Moment) -> Iterator[Diagnostic]:
                 yield unless_doubted(diagnostic, start.doubt, model.doubt if wrapper.kind == "DDP" else None)
 
 
+def _is_for_good(moment: Moment, change: Change) -> bool:
+    is_one_pass = moment.start.loop is None and not moment.start.by_framework
+    return not moment.is_toggling(change) and not (is_one_pass and moment.reversals(change))
+
+
 def _changed(moment: Moment, model: Model, wrapper: Wrapper) -> dict[tuple[str, Location], list[TensorRow]]:
     was_trainable, was_frozen = set(wrapper.trainable), set(wrapper.frozen)
     rows = [row for row in model.rows if wrapper.name in lineage(row.name)]
@@ -43,7 +48,7 @@ def _changed(moment: Moment, model: Model, wrapper: Wrapper) -> dict[tuple[str, 
         parameter, change = model.of(row), moment.last_change(model, row)
         if row.identity in (was_frozen if parameter.trainable else was_trainable):
             is_tolerated = wrapper.tolerates_unfreezing if parameter.trainable else wrapper.tolerates_freezing
-            if change and not is_tolerated and not moment.is_toggling(change):
+            if change and not is_tolerated and _is_for_good(moment, change):
                 changed["unfrozen" if parameter.trainable else "frozen", moment.place_of(change)].append(row)
         elif parameter.trainable and row.identity not in was_trainable and parameter.added_at and wrapper.kind == "DDP":
             changed["added", parameter.added_at].append(row)

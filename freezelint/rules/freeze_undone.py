@@ -9,7 +9,8 @@ from freezelint.names.tree import TensorRow, leaf_of, lineage
 from freezelint.rules.moments import Moment, apart, parts, size_of, summed, unless_doubted
 from freezelint.state import Change, Model
 
-_SCHEDULE_OR_OVERRIDE = re.compile(r"epoch|step|iter|stage|phase|full|unfr[eo]|train_all|fine_?tun", re.IGNORECASE)
+_SCHEDULE_OR_OVERRIDE = re.compile(r"epoch|step|iter|stage|phase|full|unfr[eo]|train_all", re.IGNORECASE)
+_HEAD = re.compile(r"\w*head|(pre_)?classifier|score|fc")
 
 
 def check(moment: Moment) -> Iterator[Diagnostic]:
@@ -31,7 +32,11 @@ def _overridden(moment: Moment, model: Model) -> Iterator[Diagnostic]:
         earlier = [position for position, index in enumerate(history) if changes[index].value != is_trainable]
         # With `modules_to_save`, a trainable copy takes the place of the frozen original.
         if earlier and history[earlier[-1] + 1 :] and ".original_module." not in row.name:
-            undone[history[earlier[-1]], history[earlier[-1] + 1]].append(row)
+            position = earlier[-1]
+            # PEFT may have restated the project's freeze in between.
+            while position - 1 in earlier and not _is_asked_for(changes[history[position]]):
+                position -= 1
+            undone[history[position], history[earlier[-1] + 1]].append(row)
     for (first, second), rows in undone.items():
         named, blanket = changes[first], changes[second]
         if _covers(model, named, blanket, rows) and not _is_deliberate(moment, model, named, blanket, rows):
@@ -93,12 +98,13 @@ def _adapters_in_frozen_part(moment: Moment, model: Model) -> Iterator[Diagnosti
             frozen_by[owner] = own[-1] if own and not own[-1].value else None
     inside: dict[int, list[TensorRow]] = defaultdict(list)
     freezes = {}
-    # If no layer of the same name is adapted outside the frozen part, it was a freeze of the base weights, as usual.
-    adapted_outside = {leaf_of(owner) for owner, change in frozen_by.items() if change is None}
+    # If at most the head is adapted outside the frozen part, it was a freeze of the base weights, as usual.
+    if all(_HEAD.fullmatch(leaf_of(owner)) for owner, change in frozen_by.items() if change is None):
+        return
     for row in (row for row in model.trainable if model.of(row).added_by):
         owner = next((name for name in lineage(row.name) if name in frozen_by), "")
         change = frozen_by.get(owner)
-        if change and leaf_of(owner) in adapted_outside and all(later.via for later in moment.history(model, row)):
+        if change and all(later.via for later in moment.history(model, row)):
             inside[id(change)].append(row)
             freezes[id(change)] = change
     for key, rows in inside.items():

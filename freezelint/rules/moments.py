@@ -1,5 +1,6 @@
 """What the rules about state share: each start of training with its history, and words for groups of parameters."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ from freezelint.locations import Location
 from freezelint.names.folding import amount, fold
 from freezelint.names.tree import TensorRow, lineage
 from freezelint.state import STEP, Change, Model, Start, State
+
+_SCHEDULED = re.compile(r"(epoch|step|iter)\w* (==|>=|>) ")
 
 
 @dataclass
@@ -30,16 +33,17 @@ class Moment:
     def is_toggling(self, change: Change | None) -> bool:
         """A change in the training loop itself, as a GAN makes, is undone within the step."""
         if change is not None and id(change) not in self._toggling:
-            tensors = set(change.tensors)
+            is_once = any(_SCHEDULED.search(guard) and "%" not in guard for guard in change.guards)
             # The first half of a toggle may stand before the loop.
-            self._toggling[id(change)] = self.is_in_step(change) or any(
-                other.phase > self.start.phase
-                and other.value != change.value
-                and self.is_in_step(other)
-                and not tensors.isdisjoint(other.tensors)
-                for other in self.state.changes
-            )
+            is_reversed_in_step = any(map(self.is_in_step, self.reversals(change)))
+            self._toggling[id(change)] = (self.is_in_step(change) and not is_once) or is_reversed_in_step
         return change is not None and self._toggling[id(change)]
+
+    def reversals(self, change: Change) -> list[Change]:
+        """The changes after this start that undo some of it."""
+        tensors = set(change.tensors)
+        later = (other for other in self.state.changes if other.phase > self.start.phase)
+        return [other for other in later if other.value != change.value and not tensors.isdisjoint(other.tensors)]
 
     def is_in_step(self, change: Change) -> bool:
         return not {STEP, *(start.loop for start in self.state.starts)}.isdisjoint(change.loops)

@@ -124,16 +124,19 @@ def _holds_removed(moment: Moment) -> bool:
 
 def _gone(moment: Moment) -> Iterator[Diagnostic]:
     present = {int(identity) for model in moment.start.models for identity in model.parameters}
-    # An optimizer from an earlier phase, since replaced, is out of use.
-    last = moment.start.optimizers[-1]
-    held = _held([last])
-    for removal in moment.state.removals:
-        # Heads that take turns are all in the optimizer.
-        takes_turns = bool(removal.successors) and moment.optimized.issuperset(removal.successors)
-        if not held.isdisjoint(set(removal.tensors) - present) and not takes_turns:
-            message = (
-                f"the optimizer made at {last.place} holds the old {removal.name} ({amount(removal.size)}), "
-                f"which this line takes out of the model{moment.condition}"
-            )
-            notes = ["create the optimizer after this line"]
-            yield Diagnostic("FZ206", removal.place, message, notes, related=list(filter(None, [last.place])))
+    optimizers = moment.start.optimizers
+    for position, found in enumerate(optimizers if moment.state.removals else ()):
+        held = _held([found])
+        # An optimizer is out of use if a later one has taken over its parameters, or it has none left.
+        if found is not optimizers[-1] and (held.isdisjoint(present) or held & _held(optimizers[position + 1 :])):
+            continue
+        for removal in moment.state.removals:
+            # Heads that take turns are all in an optimizer.
+            takes_turns = bool(removal.successors) and moment.optimized.issuperset(removal.successors)
+            if not held.isdisjoint(set(removal.tensors) - present) and not takes_turns:
+                message = (
+                    f"the optimizer made at {found.place} holds the old {removal.name} ({amount(removal.size)}), "
+                    f"which this line takes out of the model{moment.condition}"
+                )
+                notes = ["create the optimizer after this line"]
+                yield Diagnostic("FZ206", removal.place, message, notes, related=list(filter(None, [found.place])))

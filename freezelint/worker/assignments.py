@@ -22,6 +22,8 @@ from freezelint.worker.unrun import mentions
 _PLUMBING = ("torch.nn.modules.", "freezelint.")
 _SIZES = ("out_features", "out_channels")
 _REPLACES_A_PART = re.compile(r"reset_classifier|resize_token_embeddings|set_(in|out)put_embeddings")
+_HEAD = re.compile(r"\w*heads?|classifier|fc|score")
+_MODEL_LIBRARIES = ("torchvision.models.", "timm.models.", "transformers.models.")
 _MOST_IN_A_HEAD = 8
 _RESHAPES = re.compile(r"\.weight(\.data)?\s*=[^=]")
 _KEPT_BESIDE = re.compile(r"(^|_)(ema|teacher|ref|reference|shadow|loss|criterion)($|_)")
@@ -42,9 +44,11 @@ class Assignments:
         if not is_part and name != "requires_grad" and (name not in _SIZES or doubt_of(vars(owner).get(name))):
             return
         if _is_being_built(owner) and (name != "requires_grad" or not self._is_plain_freeze()):
+            if is_model(value) and _HEAD.fullmatch(name):
+                self._note_head_of_subclass(owner, name, value)
             return
         frames = self._frames_below_the_project()
-        callers = [frame for frame in frames if not frame.f_globals.get("__name__", "").startswith(_PLUMBING)]
+        callers = [frame for frame in frames if not _is_plumbing(frame)]
         by_peft = bool(callers) and callers[0].f_globals.get("__name__", "").startswith("peft.")
         is_asked_for = not callers or by_peft or _REPLACES_A_PART.fullmatch(callers[-1].f_code.co_name)
         if not is_asked_for or not (place := self._program.here()):
@@ -55,6 +59,14 @@ class Assignments:
                 self._pending[place, name] = ("part", owner, value)
         elif not callers and (name in _SIZES or type(value) in (bool, int)):
             self._pending[place, name] = ("size" if name in _SIZES else "flag", owner, value)
+
+    def _note_head_of_subclass(self, owner: Any, name: str, value: Any) -> None:
+        """A subclass that inherits a library's `forward` can use only the heads which that knows of."""
+        library = getattr(type(owner).forward, "__module__", "")
+        if library.startswith(_MODEL_LIBRARIES) and _is_new_attribute(owner, name) and _parameters(value):
+            is_direct = all(_is_plumbing(frame) for frame in self._frames_below_the_project())
+            if is_direct and (place := self._program.here()):
+                self._pending[place, name] = ("part", owner, value)
 
     def _is_plain_freeze(self) -> bool:
         """A constructor may store its argument as `self.requires_grad`; with a constant, it means to freeze."""
@@ -133,6 +145,10 @@ class Assignments:
         elif doubt := self._doubts.of_model(owner, whole=False):
             found.doubt = doubt.reason
         return found
+
+
+def _is_plumbing(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").startswith(_PLUMBING)
 
 
 def _is_being_built(owner: Any) -> bool:

@@ -10,17 +10,16 @@ from typing import Any
 from freezelint.locations import Location
 from freezelint.probes.program import File, Program, called_name
 from freezelint.source import UnreadableError, read_source
-from freezelint.worker.unrun import forward_sources, methods, source_of
+from freezelint.worker.unrun import DYNAMIC_LOOKUP, forward_sources, methods, source_of
 
 _UPKEEP = frozenset(
     """parameters named_parameters requires_grad_ requires_grad train eval to cuda apply in_features out_features
-    state_dict load_state_dict reset_parameters shape size numel grad clone zero_grad""".split()
+    state_dict load_state_dict reset_parameters shape size numel grad detach clone zero_grad""".split()
 )
 _UPKEEP_STATEMENT = re.compile(
     r"(print|logg(er|ing)\.\w+|log\.\w+|\w*(freeze|requires_grad|trainable|init|normal_|uniform_)\w*)\(|"
     r"(torch\.)?(nn\.)?init\.|.*\.(data|weight|bias)\.\w+_\("
 )
-_DYNAMIC = re.compile(r"getattr\(\s*self\s*,\s*[^\s\"']|self\.(_modules|(named_)?children\(\))|\bin self\s*[:\]]")
 
 
 def classes_read(model: Any, name: str) -> bool:
@@ -86,7 +85,9 @@ def _not_yet_imported(program: Program) -> Iterator[str]:
 
 
 def may_look_up_by_name(program: Program, model: Any) -> bool:
-    return any(map(_DYNAMIC.search, forward_sources(model))) or any(map(_looks_up_by_variable, program.files.values()))
+    return any(map(DYNAMIC_LOOKUP.search, forward_sources(model))) or any(
+        map(_looks_up_by_variable, program.files.values())
+    )
 
 
 def _looks_up_by_variable(file: File) -> bool:

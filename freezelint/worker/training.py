@@ -17,10 +17,10 @@ from freezelint.worker.exhaustion import WatchedParameters
 from freezelint.worker.gaps import Gaps
 from freezelint.worker.passes import Passes
 from freezelint.worker.sizes import GUESSED, REGISTERED, guessed_parameters
-from freezelint.worker.unrun import leads_to_a_step, mentions, step_sets_modes
+from freezelint.worker.unrun import leads_to_a_step, mentions, steady_modules, step_sets_modes
 
 _MOST_STARTS = 16
-_MAY_TRAIN = re.compile(r"(^|_)(train|fit|learn|run|finetune|tune)")
+_MAY_TRAIN = re.compile(r"(^|_)(train|fit|learn|run|finetune|tune|grad$)")
 _STEPS = re.compile(r"\.step\(")
 _UPDATES_BY_HAND = re.compile(r"(\._?grad(\.data)?\s{0,9}=(?!=|\s*None)|-=|\.(add|sub)_\()[^\n]{0,200}\.grad\b")
 _AVERAGES_WEIGHTS = re.compile(
@@ -176,7 +176,10 @@ class Training:
         norms = {name: module for name, module in walk(model) if vars(module).get("track_running_stats")}
         if norms and step_sets_modes(model, self._program, by_framework):
             state.updating = []
-        else:
+        elif norms:
+            exempt = {id(module) for module in steady_modules(model, self._program, self.assignments.called)}
+            norms = {name: module for name, module in norms.items() if id(module) not in exempt}
+            state.updating = [found for found in state.updating if found.name in norms]
             for name in norms.keys() - {found.name for found in state.updating}:
                 changes = self.history.modes.get(id(norms[name]))
                 if changes and not changes[-1].training:

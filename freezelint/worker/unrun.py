@@ -4,7 +4,7 @@ import ast
 import inspect
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cache
 from typing import Any
 
@@ -18,6 +18,9 @@ _STEP_HOOKS = ("compute_loss", "training_step", "on_train_batch_start")
 _NO_GRAD = re.compile(r"no_grad|inference_mode|set_grad_enabled")
 _STEPS = re.compile(r"step\b|step_|optim|opt\b|opt_")
 _MOST_CALL_DEPTH = 3
+DYNAMIC_LOOKUP = re.compile(
+    r"getattr\(\s*self\s*,\s*[^\s\"']|self\.(_modules|(named_)?children\(\))|\bin self\s*[:\]]|self\["
+)
 
 
 @cache
@@ -124,6 +127,27 @@ def step_sets_modes(model: Any, program: Program, by_framework: bool) -> bool:
         if name != "training_step" or not hasattr(type(model), name):
             sources += [ast.unparse(found) for file in program.files.values() for found in _defined(file, name)]
     return any(_SETS_MODE.search(source) or sets_modes(with_callees(source, program)) for source in sources)
+
+
+def steady_modules(model: Any, program: Program, called: Container[int]) -> Iterator[Any]:
+    """Those whose statistics stay in any mode: norms with a `forward` of their own, and parts that nothing calls."""
+    texts: dict[type, str] = {}
+    for module in _own_modules(model, program):
+        forward = "".join(forward_sources(module))
+        if "track_running_stats" in vars(module):
+            if "super(" not in forward and "self.training" not in forward:
+                yield module
+        elif forward and not DYNAMIC_LOOKUP.search(forward):
+            if type(module) not in texts:
+                texts[type(module)] = "".join(source_of(code) for name, code in methods(module) if name != "__init__")
+            children = {name: child for name, child in vars(module)["_modules"].items() if child is not None}
+            used = [child for name, child in children.items() if name in texts[type(module)]]
+            # A model is often kept whole beside a `Sequential` of its layers.
+            shared = {id(part) for child in used for _, part in walk(child)}
+            for child in children.values():
+                parts = [part for _, part in walk(child) if id(part) not in shared]
+                if not any(id(part) in called for part in parts):
+                    yield from parts
 
 
 def parts_without_gradients(model: Any, program: Program) -> Iterator[Any]:
