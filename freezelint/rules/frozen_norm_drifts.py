@@ -26,7 +26,9 @@ def check(moment: Moment) -> Iterator[Diagnostic]:
             for name in lineage(parent_of(row.name)):
                 under[name].append(row)
         drifting: dict[Location | None, list[tuple[Statistics, Change | None]]] = defaultdict(list)
-        for norm in model.updating:
+        # A shared layer has several names.
+        distinct = {model.tree.module[norm.name].identity: norm for norm in model.updating}
+        for norm in distinct.values():
             # A norm layer without weights of its own is as frozen as the module around it.
             rows = under.get(norm.name) or under.get(parent_of(norm.name))
             if rows and not any(model.of(row).trainable for row in rows):
