@@ -49,6 +49,7 @@ class Audit:
         """Norm layers that look frozen, with the version of their batch counter."""
         self._drifting: set[Part] = set()
         self._case: _Case | None = None
+        self._unused: list[Slot] = []
         self._settled: set[Slot] = set()
         self.due: int | None = None
 
@@ -94,12 +95,17 @@ class Audit:
         self._drifting.update(ran)
         return bool(self._drifting)
 
+    def has_new_gradient(self) -> bool:
+        return any(getattr(slot.store.get(slot.key), "grad", None) is not None for slot in self._unused)
+
     def open(self, step: int) -> None:
         """Notes what looks wrong. It is judged some steps later, when the job has had its say."""
-        left_out = self._unheld()
-        if left_out or self._drifting:
+        if self._drifting or any(slot.tensor().grad is not None for slot in self._unheld()):
             self.find_optimizers()
-            left_out = self._unheld()
+        # Without a gradient it is no part of this training: a teacher, or a layer that the job does not use.
+        unheld = self._unheld()
+        self._unused = [slot for slot in unheld if slot.tensor().grad is None]
+        left_out = [slot for slot in unheld if slot.tensor().grad is not None]
         self._settled.update(self._with_master_copies(left_out))
         left_out = [slot for slot in left_out if slot not in self._settled]
         if not left_out and not self._drifting:
@@ -170,7 +176,9 @@ class Audit:
     def _idle(self, left_out: dict[Slot, tuple[int, Any]]) -> set[int]:
         """What changes outside an optimizer is an average, or is updated by hand or from master weights."""
         still = set(self._unheld())
-        asked = [slot for slot in left_out if slot in still or (slot.parting and not slot.toggles)]
+        present = set(self._inventory.slots)
+        gone = {slot for slot in left_out if slot not in present and (slot.parting or slot.tensor() is not None)}
+        asked = [slot for slot in left_out if slot in still or (slot in gone and not slot.toggles)]
         now = [slot.parting[1] if slot.parting else checksum(slot.tensor()) for slot in asked]
         moved = set(Comparison([(left_out[slot][1], each) for slot, each in zip(asked, now, strict=True)]).differing())
         self._settled.update(asked)
@@ -190,13 +198,13 @@ class Audit:
         ]
 
     def nothing_trainable(self) -> list[Diagnostic]:
-        if any(slot.trainable for slot in self._inventory.slots) or not self._inventory.models:
-            return []
-        tensors = [tensor for optimizer in self.optimizers for tensor in held_by(optimizer)]
+        tensors = (tensor for optimizer in self.optimizers for tensor in held_by(optimizer))
         # Frozen between the backward pass and the step, a parameter still trains.
-        if any(tensor.grad is not None for tensor in tensors):
+        if any(tensor.requires_grad or tensor.grad is not None for tensor in tensors):
             return []
-        return list(nothing_trainable.check(self._moment()))
+        held = {id(tensor) for optimizer in self.optimizers for tensor in held_by(optimizer)}
+        models = [model for model in self._inventory.models if not held.isdisjoint(map(id, model.parameters()))]
+        return list(nothing_trainable.check(self._moment(models))) if models else []
 
     def after_wrap(self, stepping: list[Slot]) -> list[Diagnostic]:
         """`stepping` are the slots of the optimizer whose turn it is: in a GAN, the others are frozen on purpose."""

@@ -135,7 +135,7 @@ class Inventory:
                 continue
             store = vars(module)["_parameters" if is_parameter else "_buffers"]
             slot = known.get(key) or Slot("", part.module, None, key, tensor.requires_grad, is_parameter)
-            slot.name, slot.declared_at = f"{name}.{key}" if name else key, places.get(key)
+            slot.name, slot.declared_at = f"{name}.{key}" if name else key, places.get(key) or _flat_place(tensor)
             slot.store = store if isinstance(store, dict) else _ScriptStore(store)
             part.slots[key] = slot
             first = self.by_tensor.setdefault(id(tensor), slot)
@@ -168,6 +168,13 @@ class Inventory:
                 if path in names or (tensors and len(tensors) == len(list(own_tensors("", module)))):
                     yield id(module)
             model = unwrapped(model)
+
+
+def _flat_place(tensor: Any) -> Location | None:
+    """FSDP merges parameters into a flat one, which is as frozen as all of them."""
+    merged = getattr(tensor, "_param_infos", ())
+    places = [getattr(declaration_of(each.module), "places", {}).get(each.param_name) for each in merged]
+    return places[0] if places and all(places) else None
 
 
 def live_instances(cls: type) -> list[Any]:

@@ -109,6 +109,7 @@ class Agreement:
 
     def _note(self, link: Link, step: int) -> None:
         picture: Picture = {}
+        frozen_slots = []
         for model in self._inventory.models:
             named = [(name, self._inventory.by_tensor.get(id(tensor))) for name, tensor in model.named_parameters()]
             names = [name for name, _ in named]
@@ -116,8 +117,11 @@ class Agreement:
             self._names[kind] = names
             frozen = [index for index, (_, slot) in enumerate(named) if slot and not slot.trainable]
             picture.setdefault(kind, []).append(frozen)
+            frozen_slots += [(name, slot) for name, slot in named if slot and not slot.trainable]
         digest = _digest({kind: sorted(instances) for kind, instances in picture.items()})
         if digest not in self._pictures:
+            places = {name: (at.path, at.span.line) for name, slot in frozen_slots if (at := self._frozen_at(slot))}
+            link.put(f"places/{digest}", places)
             link.put(f"picture/{digest}", picture)
         if not self._timeline or self._timeline[-1][1] != digest:
             self._timeline = [*self._timeline[-_MOST_REMEMBERED:], (step, digest)]
@@ -130,11 +134,13 @@ class Agreement:
             if mine != theirs and (mine, theirs) not in self._compared:
                 self._compared.add((mine, theirs))
                 pictures = {link.rank: self._pictures[mine], rank: link.get(f"picture/{theirs}")}
-                if found := self._difference(step, pictures):
+                if found := self._difference(link, step, pictures, {link.rank: mine, rank: theirs}):
                     return found
         return None
 
-    def _difference(self, step: int, pictures: dict[int, Picture]) -> Violation | None:
+    def _difference(
+        self, link: Link, step: int, pictures: dict[int, Picture], digests: dict[int, str]
+    ) -> Violation | None:
         """Models that only one rank has, such as a pipeline stage or an average, are no disagreement."""
         low, high = sorted(pictures)
         for kind in sorted(pictures[low].keys() & pictures[high].keys()):
@@ -145,11 +151,12 @@ class Agreement:
                     (low, high, ours - others) if ours - others else (high, low, others - ours)
                 )
                 names = [self._names[kind][index] for index in sorted(indexes)]
-                places = (self._frozen_at(slot) for slot in self._inventory.slots if slot.name in names)
+                known = link.get(f"places/{digests[frozen_on]}")
+                places = (Location.of_line(*known[name]) for name in names if name in known)
                 subject = f"{brief_list(names)} {'is' if len(names) == 1 else 'are'}"
                 return Violation(
                     "FZ404",
-                    next(filter(None, places), None) or flags.here(),
+                    next(places, None) or flags.here(),
                     f"{subject} frozen on rank {frozen_on} and trainable on rank {trained_on} {when(step)}",
                     [
                         "the ranks train different models, or wait for each other's gradients for ever",

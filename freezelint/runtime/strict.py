@@ -38,7 +38,7 @@ def _any_signal(tensor: Any) -> tuple[Any, ...]:
 
 
 def _is_sharded(tensor: Any) -> bool:
-    return hasattr(tensor, "_local_tensor") or hasattr(tensor, "_fsdp_flattened") or hasattr(tensor, "ds_id")
+    return any(hasattr(tensor, mark) for mark in ("_local_tensor", "_fsdp_flattened", "_param_infos", "ds_id"))
 
 
 @dataclass(eq=False, slots=True)
@@ -81,7 +81,8 @@ class StrictFreezes:
         self.step = 0
 
     def refresh(self) -> None:
-        self._ask([seal for seal in self._seals.values() if seal.slot.parting], is_last=True)
+        present = set(self._inventory.slots)
+        self._ask([seal for slot, seal in self._seals.items() if slot.declared_at and slot not in present], True)
         declared = (slot for slot in self._inventory.slots if slot.declared_at and "FZ401" not in slot.reported)
         self._seals = {slot: self._seals.get(slot) or self._seal(slot) for slot in declared}
         waiting = dict.fromkeys([*self._queue, *self._seals.values()])

@@ -26,14 +26,16 @@ class Watch:
         self.audit = Audit(self.inventory)
         self._strict = StrictFreezes(self.inventory, sees_exports)
         self._moves = Moves(self.audit.frozen_at)
+        self._name = name
         self._agreement = Agreement(self.inventory, self.audit.frozen_at, name)
+        self.most_frozen = 0
         self._holdings: weakref.WeakKeyDictionary[Any, Holding] = weakref.WeakKeyDictionary()
         self._surveyed: set[int] = set()
         self._this_step: set[int] = set()
         self._without_gradient: dict[Slot, Location] = {}
         self._had_gradient: set[Slot] = set()
         self._has_changed = self._needs_audit = True
-        self._wrap_checked: set[int] = set()
+        self._wrap_checked: weakref.WeakSet[Any] = weakref.WeakSet()
         self._early: list[Diagnostic] = []
         self._first_step = self.step = self._strict.step = step
         """Counts from 1. Optimizers that take turns share a step."""
@@ -45,6 +47,14 @@ class Watch:
     def begin(self, models: Iterable[Any]) -> list[Diagnostic]:
         self.inventory.set_models(models)
         return [*self._scan(), *self._agree()]
+
+    def compare_ranks(self, models: Iterable[Any]) -> list[Diagnostic]:
+        self.inventory.set_models(models)
+        self.inventory.refresh()
+        return list(self._agree())
+
+    def forget_ranks(self) -> None:
+        self._agreement = Agreement(self.inventory, self.audit.frozen_at, self._name)
 
     def on_declaration(self, released: set[int]) -> None:
         """What was frozen is checked once more before it is released, and a new freeze holds from its own line."""
@@ -139,6 +149,7 @@ class Watch:
         self._strict.refresh()
         self.audit.refresh()
         self._surveyed.clear()
+        self.most_frozen = max(self.most_frozen, sum(s.is_parameter and not s.trainable for s in self.inventory.slots))
         self._has_changed = True
 
     def _scan(self) -> list[Diagnostic]:
@@ -176,10 +187,11 @@ class Watch:
         found: list[Diagnostic] = []
         if self._without_gradient:
             self._note_gradients(holding)
-        if id(optimizer) not in self._wrap_checked:
-            self._wrap_checked.add(id(optimizer))
+        if optimizer not in self._wrap_checked:
+            self._wrap_checked.add(optimizer)
             found += self.audit.after_wrap(holding.slots)
             found += self.audit.nothing_trainable()
+        self._needs_audit |= len(self._this_step) <= _MOST_SCANS_A_STEP and self.audit.has_new_gradient()
         if self.audit.due is not None and self.step >= self.audit.due:
             found += self.audit.close()
         if self._needs_audit and self.audit.due is None:

@@ -1,0 +1,292 @@
+"""The part of a run that needs torch: finds the job's models and optimizers, and puts them under watch."""
+
+import gc
+import time
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+
+from freezelint.findings import Diagnostic, listed, quoted
+from freezelint.lock import find_lock
+from freezelint.probes.recorder import Recorder
+from freezelint.probes.snapshot import is_model, walk
+from freezelint.probes.witness import Certainty, Witness
+from freezelint.run.patches import Patches
+from freezelint.run.prelude import LiveIdentities, Prelude
+from freezelint.runtime import declared, flags, guard
+from freezelint.runtime.hooks import StepHooks
+from freezelint.runtime.inventory import live_instances
+from freezelint.runtime.moves import held_by
+from freezelint.runtime.ranks import Link
+from freezelint.runtime.watch import Watch
+from freezelint.state import Removal, Start
+
+if TYPE_CHECKING:
+    from freezelint.run.session import Session
+
+_FREE_SEARCHES = 8
+_SHARE_FOR_SEARCHES = 0.005
+
+
+class _LiveRecorder(Recorder):
+    attempt: Callable[..., Any]
+
+    def observe(self, probe: Callable[..., None], *arguments: Any) -> None:
+        self.attempt(probe, *arguments)
+
+
+class Live:
+    def __init__(self, session: "Session") -> None:
+        self._session, self._attempt = session, session.attempt
+        self.witness = Witness(session.program, Certainty())
+        self.witness.identities, self.witness.trace = LiveIdentities(), session.trace
+        self._recorder = _LiveRecorder(self.witness)
+        self._recorder.attempt, self._recorder.enrolled = session.attempt, session.gate.enrolled
+        self._has_lock = find_lock(session.folder) is not None
+        self._prelude = Prelude(self.witness, session.attempt, notes_calls=self._has_lock)
+        self.watch = Watch(session.options.allow, "run", sees_exports=True)
+        self._audit = self.watch.audit
+        self._audit.observer, self._audit.state = self._prelude.observer, session.trace.state
+        self._until_start, self._patches = Patches(), Patches()
+        self._hooks: StepHooks | None = None
+        self._stepped: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._has_started = self._is_watching = False
+        self._is_sound = True
+        self._searches, self._next_search = 0, 0.0
+        self._judged: tuple[int, int] = (0, 0)
+
+    def install(self) -> None:
+        gate = self._session.gate
+        self._recorder.install()
+        self._session.publish_gate()
+        gate.recorder, gate.is_compiling = self._recorder, torch.compiler.is_compiling
+        flags.start()
+        self._prelude.begin()
+        self._patches.wrap(torch.optim.Optimizer, "__init__", self._make_optimizer)
+        self._until_start.wrap(torch.autograd, "backward", self._backward)
+        if torch.distributed.is_available():
+            self._patches.wrap(torch.distributed, "init_process_group", self._init_process_group)
+            self._until_start.wrap(nn.parallel.DistributedDataParallel, "__init__", self._wrap_in_ddp)
+        declared.listeners.append(self._on_declaration)
+        guard.on_enter.append(self._leave_to_guard)
+        guard.on_diagnostic.append(self._session.note_from_guard)
+
+    # What the job calls.
+
+    def _make_optimizer(self, initialise: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(optimizer, *args, **kwargs)
+        self._attempt(self._note_optimizer, optimizer)
+
+    def _backward(self, backward: Any, *args: Any, **kwargs: Any) -> Any:
+        is_start = not self._has_started and self._attempt(self._leads_to_training)
+        if is_start:
+            self._check(self._start)
+        result = backward(*args, **kwargs)
+        if is_start and not self._audit.optimizers:
+            self._check(self._search)
+        return result
+
+    def _init_process_group(self, initialise: Any, *args: Any, **kwargs: Any) -> Any:
+        # Keeping an earlier group's store alive would leave its keys in the way of the new one.
+        self._attempt(self._session.peers.disconnect)
+        self.watch.forget_ranks()
+        result = initialise(*args, **kwargs)
+        self._attempt(self._connect)
+        return result
+
+    def _wrap_in_ddp(self, initialise: Any, wrapper: Any, *args: Any, **kwargs: Any) -> None:
+        # Ranks that disagree would otherwise hang or fail inside DDP, with no word of the reason.
+        if is_model(model := kwargs.get("module", args[0] if args else None)):
+            self._check(self._compare_ranks, model)
+        initialise(wrapper, *args, **kwargs)
+
+    def _before_step(self, optimizer: Any, has_closure: bool) -> None:
+        if not self._has_started:
+            self._check(self._start)
+        self._check(self._prepare_step, optimizer)
+        self._check(self.watch.before_step, optimizer, has_closure)
+
+    def _after_step(self, optimizer: Any, has_closure: bool) -> None:
+        self._check(self.watch.after_step, optimizer, has_closure)
+
+    def _on_declaration(self, released: set[int]) -> None:
+        if self._is_watching and self._is_sound:
+            self._attempt(self.watch.on_declaration, released)
+
+    def _leave_to_guard(self, models: list[Any]) -> None:
+        self.watch.inventory.left_to_others.update(module for model in models for _, module in walk(model))
+        self.watch.inventory.is_stale = True
+
+    def _check(self, check: Callable[..., list[Diagnostic] | None], *arguments: Any) -> None:
+        if self._is_sound:
+            try:
+                found = check(*arguments)
+            except Exception as fault:
+                self._is_sound = False
+                self._prelude.end()
+                self._session.note_fault(fault, "the job goes on unguarded")
+            else:
+                if found:
+                    self._session.report(found)
+        self._session.stop_if_due()
+
+    # The work behind those calls.
+
+    def _note_optimizer(self, optimizer: Any) -> None:
+        self._audit.optimizers[optimizer] = self._session.program.here()
+        decays = (group.get("weight_decay", 0.0) for group in optimizer.param_groups)
+        known = self._session.trace.decays
+        known += {float(decay) if isinstance(decay, int | float) else 1.0 for decay in decays} - set(known)
+        self._hook_steps()
+
+    def _hook_steps(self) -> None:
+        if self._hooks is None:
+            self._hooks = StepHooks(self._before_step, self._after_step)
+            nn.modules.module.register_module_module_registration_hook(self._on_new_part)
+
+    def _on_new_part(self, owner: Any, name: str, part: Any) -> None:
+        old = vars(owner).get("_modules", {})
+        if type(old) is dict and is_model(old.get(name)) and is_model(part):
+            self._attempt(self._note_replacement, name, old[name], part)
+
+    def _note_replacement(self, name: str, old: Any, new: Any) -> None:
+        """A head that is replaced after its optimizer was made stays in that optimizer."""
+        identities, place = self.witness.identities, self._session.program.here()
+        before, after = ({id(tensor): tensor for tensor in part.parameters()} for part in (old, new))
+        gone = [before[key] for key in before.keys() - after.keys()]
+        held = {id(tensor) for optimizer in self._audit.optimizers for tensor in held_by(optimizer)} if gone else set()
+        if place and any(id(tensor) in held for tensor in gone):
+            added = [identities.of(after[key]) for key in after.keys() - before.keys()]
+            self._prelude.observer.added.update(dict.fromkeys(added, (place, "")))
+            size = sum(tensor.numel() for tensor in gone)
+            self._session.trace.state.removals.append(Removal(place, name, [*map(identities.of, gone)], size, added))
+            self.watch.inventory.is_stale = True
+
+    def _leads_to_training(self) -> bool:
+        """Before any optimizer exists, a backward pass measures something, unless the project updates by hand."""
+        files = self._session.program.files.values()
+        return bool(self._audit.optimizers) or not any("optim" in file.source.text for file in files)
+
+    def _connect(self) -> None:
+        if Link.is_possible() and not self._session.peers.is_connected:
+            link = Link("report")
+            self._session.peers.connect(link.store, link.rank)
+
+    def _compare_ranks(self, model: Any) -> list[Diagnostic]:
+        if not Link.is_possible():
+            return []
+        self._connect()
+        watch = Watch(self._session.options.allow, "wrap")
+        watch.audit.observer, watch.audit.state = self._audit.observer, self._audit.state
+        return watch.compare_ranks([model])
+
+    def _start(self) -> list[Diagnostic]:
+        """Training begins: the sites are settled and the lock is compared, before any weight changes."""
+        self._has_started = True
+        self._until_start.undo()
+        self._prelude.end()
+        self._connect()
+        self._hook_steps()
+        found = self._settle(has_begun=True)
+        self._session.report(found, always=True)
+        return []
+
+    def _settle(self, has_begun: bool) -> list[Diagnostic]:
+        modules = _live_modules()
+        roots = _roots(modules)
+        held = {id(tensor) for optimizer in self._audit.optimizers for tensor in held_by(optimizer)}
+        optimized = [root for root in roots if not held.isdisjoint(map(id, root.parameters()))]
+        self._attempt(self._prelude.conclude)
+        for module in modules:
+            self._recorder.carriers.built(module)
+        self._recorder.carriers.conclude(optimized or roots)
+        self._judged = self._progress()
+        models = self._prelude.models_at_work(optimized) if has_begun else []
+        if not models:
+            return []
+        observer = self._prelude.observer
+        states = [observer.model(model) for model in models]
+        optimizers = [observer.optimizer(each, place, states) for each, place in self._audit.optimizers.items()]
+        start = Start(self._session.program.here(), states, optimizers)
+        # With several optimizers, what looks like an undone freeze may be a GAN's turn.
+        if len(optimizers) < 2:
+            self._session.trace.state.starts.append(start)
+        if not self._has_lock:
+            return []
+        from freezelint.lock.live import differences
+
+        return differences(self._session.options.script, self._session.options.arguments, start)
+
+    def _progress(self) -> tuple[int, int]:
+        return self.witness.progress, len(self.witness.trace.paths)
+
+    def _prepare_step(self, optimizer: Any) -> list[Diagnostic]:
+        gate, found = self._session.gate, []
+        if gate.used:
+            gate.end_step(self.watch.step)
+            if self._judged != self._progress():
+                self._judged = self._progress()
+                self._session.report([], always=True)
+        if optimizer not in self._stepped:
+            self._stepped.add(optimizer)
+            known = self.watch.inventory.by_tensor
+            is_news = any(isinstance(each, nn.Parameter) and id(each) not in known for each in held_by(optimizer))
+            if not self._is_watching or (is_news and time.monotonic() >= self._next_search):
+                found = self._search()
+        return found
+
+    def _search(self) -> list[Diagnostic]:
+        """Finds the models in memory. A job that makes an optimizer for each batch gets few such searches."""
+        began = time.monotonic()
+        if self._is_watching:
+            gc.collect()  # Or the remains of the last model would be taken for models.
+        found = self.watch.begin(_roots(_live_modules()))
+        self._is_watching = self._audit.knows_all_optimizers = True
+        self._searches += 1
+        if self._searches >= _FREE_SEARCHES:
+            self._next_search = began + (time.monotonic() - began) / _SHARE_FOR_SEARCHES
+        return found
+
+    def finish(self, error: BaseException | None, has_stopped: bool) -> list[Diagnostic]:
+        """`error` is what ended the script, if it failed."""
+        if self._hooks:
+            self._hooks.remove()
+        self._until_start.undo()
+        self._prelude.end()
+        if not self._is_sound or has_stopped:
+            return []
+        if not self._has_started:
+            self._settle(has_begun=False)
+        if error is None:
+            return self.watch.finish() if self._is_watching else []
+        if not guard.is_missing_gradient(error):
+            return []
+        self.watch.inventory.set_models(_roots(_live_modules()))
+        return self.watch.after_failure()
+
+    def remarks(self) -> list[str]:
+        unused = [each for each in self._session.options.allow if each not in self.watch.inventory.used_allowances]
+        if unused and self._is_watching:
+            return [f"--allow {listed([quoted(each) for each in unused])} matched nothing"]
+        return []
+
+
+def _live_modules() -> list[Any]:
+    return [module for module in live_instances(nn.Module) if "_modules" in vars(module)]
+
+
+def _roots(modules: list[Any]) -> list[Any]:
+    """The largest first, so that a part which two of them share gets the name that its model gives it."""
+    inner = {id(child) for module in modules for _, child in vars(module)["_modules"].items()}
+    roots = [module for module in modules if id(module) not in inner]
+    # A layer that keeps its own model as a child leaves that model with a parent.
+    reached = {id(part) for root in roots for _, part in walk(root)}
+    for module in modules:
+        if id(module) not in reached:
+            roots.append(module)
+            reached.update(id(part) for _, part in walk(module))
+    sizes = {id(root): sum(1 for _ in nn.Module.named_parameters(root)) for root in roots}
+    return sorted((root for root in roots if sizes[id(root)]), key=lambda root: -sizes[id(root)])

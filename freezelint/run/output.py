@@ -1,0 +1,121 @@
+"""What a run tells the user: findings on standard error as they arise, a last line, and the report."""
+
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from freezelint.findings import VERDICTS, Diagnostic, Findings, counted
+from freezelint.locations import Location
+from freezelint.report import json_format, terminal
+from freezelint.report.places import Place, Places, printable
+from freezelint.source import Source
+from freezelint.store import digest, write_atomically
+
+Report = dict[str, Any]
+
+
+class _FixedPlaces(Places):
+    """Relative to the folder in which the job started, though it may since have changed to another."""
+
+    def __init__(self, source: Callable[[str], Source], folder: str) -> None:
+        super().__init__(source)
+        self._folder = folder
+
+    def of(self, location: Location) -> Place:
+        path = location.path
+        with suppress(ValueError):  # Another drive.
+            path = os.path.relpath(os.path.join(self._folder, path), self._folder).replace(os.sep, "/")
+        return Place(path, None, location.span.line, location.span.column)
+
+
+def say(text: str) -> None:
+    """On the process's own standard error, wherever the script has pointed `sys.stderr`."""
+    with suppress(OSError, ValueError, AttributeError):
+        sys.stdout.flush()
+    with suppress(OSError, ValueError):
+        if stream := sys.__stderr__:
+            stream.write(text + "\n")
+            stream.flush()
+
+
+def key_of(finding: Report) -> str:
+    """Ranks may find one mistake at different steps, and word it differently."""
+    if finding["code"] == "FZ404":
+        return "FZ404"
+    wording = finding["message"] if finding["code"] < "FZ202" or finding["code"] == "FZ209" else ""
+    return digest(json.dumps([*(finding[key] for key in ("code", "severity", "path", "line", "column")), wording]))
+
+
+class Output:
+    def __init__(self, source: Callable[[str], Source], folder: str) -> None:
+        self._places = _FixedPlaces(source, folder)
+
+    def as_data(self, findings: Findings) -> Report:
+        report: Report = json.loads(json_format.render(findings, self._places))
+        for entry, diagnostic in zip(report["diagnostics"], findings.diagnostics, strict=True):
+            entry.update(step=getattr(diagnostic, "step", None), names=getattr(diagnostic, "names", []))
+        return report
+
+    def show(self, diagnostic: Diagnostic) -> None:
+        paint = terminal.Paint(sys.__stderr__ or sys.stderr)
+        text = terminal.render(Findings(diagnostics=[diagnostic]), self._places, paint, full=True)
+        say(text.rstrip("\n").rpartition("\n")[0])
+
+
+def merged(own: Report, findings: list[Report], outcomes: list[Report]) -> Report:
+    """With what the other processes found. A site that any of them settled is settled."""
+    sites: dict[tuple[Any, ...], Report] = {}
+    for site in (site for report in (own, *outcomes) for site in report["sites"]):
+        key = (site["path"], site["line"], site["column"], site["pattern"])
+        if key not in sites or sites[key]["verdict"] == "unverified":
+            sites[key] = site
+    settled = {_used(site) for site in sites.values() if site["verdict"] != "unverified"} if outcomes else set()
+    rows = [site for site in sites.values() if site["verdict"] != "unverified" or _used(site) not in settled]
+    open_places = {(site["path"], site["line"]) for site in rows if site["verdict"] == "unverified"}
+    diagnostics: dict[str, Report] = {}
+    for entry in (*own["diagnostics"], *findings, *(each for report in outcomes for each in report["diagnostics"])):
+        if entry["code"] != "FZ002" or not outcomes or (entry["path"], entry["line"]) in open_places:
+            diagnostics.setdefault(key_of(entry), entry)
+    counts = Counter(site["verdict"] for site in rows)
+    return {
+        **own,
+        "diagnostics": list(diagnostics.values()),
+        "sites": rows,
+        "summary": {verdict: counts[verdict] for verdict in VERDICTS},
+        "remarks": list(dict.fromkeys(remark for report in (own, *outcomes) for remark in report["remarks"])),
+        "steps": max(report["steps"] for report in (own, *outcomes)),
+        "frozen_tensors": max(report["frozen_tensors"] for report in (own, *outcomes)),
+    }
+
+
+def _used(site: Report) -> str:
+    return json.dumps(site.get("used_at"))
+
+
+def last_line(report: Report) -> str:
+    verdicts = ", ".join(f"{count} {verdict}" for verdict, count in report["summary"].items())
+    severities = Counter(entry["severity"] for entry in report["diagnostics"])
+    guarded = f"guarded {counted(report['frozen_tensors'], 'frozen tensor')} for {counted(report['steps'], 'step')}"
+    parts = [
+        f"{counted(len(report['sites']), 'site')}: {verdicts}",
+        guarded if report["steps"] else "no optimizer step was seen",
+        ", ".join(counted(severities[severity], severity) for severity in ("error", "warning") if severities[severity]),
+    ]
+    return "freezelint: " + "; ".join(filter(None, parts))
+
+
+def write_report(path: str, report: Report, is_last: bool) -> None:
+    data = (json.dumps(report, indent=2) + "\n").encode()
+    try:
+        if not path.startswith("/dev/") and (os.path.isfile(path) or not os.path.exists(path)):
+            write_atomically(os.path.realpath(path), data)
+        elif is_last:  # A pipe or a terminal takes one report, and cannot be replaced.
+            with open(path, "ab") as file:
+                file.write(data)
+    except OSError as error:
+        if is_last:
+            say(printable(f"freezelint: the report could not be written to {path}: {error.strerror}"))

@@ -1,0 +1,208 @@
+"""Records what a script does to its models before training begins. All of it is gone by the first step."""
+
+import itertools
+import json
+import os
+import sys
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from freezelint.locations import Location
+from freezelint.probes.history import History
+from freezelint.probes.imports import after_import
+from freezelint.probes.snapshot import Identities, describe, is_model
+from freezelint.probes.starts import Observer, outermost
+from freezelint.probes.witness import Witness
+from freezelint.run.options import is_small_config
+from freezelint.run.patches import Patches
+from freezelint.state import Assignment, Load
+from freezelint.worker.passes import Passes
+from freezelint.worker.readers import classes_read
+
+_MOST_KEYS = 5000
+
+
+class LiveIdentities(Identities):
+    """A real job frees tensors, and a new one may get the `id` of an old one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._numbers = itertools.count()
+
+    def of(self, value: object) -> int:
+        if id(value) not in self:
+            self[id(value)] = next(self._numbers)
+        return self[id(value)]
+
+
+class _History(History):
+    patches: Patches
+
+    def _replace(self, owner: type, name: str, value: Any) -> None:
+        self.patches.put(owner, name, value)
+
+
+class _DynamoNotice:
+    """Dynamo takes note of `nn.Module`'s methods as it is imported, and must see the real ones."""
+
+    def __init__(self, on_import: Callable[[], None]) -> None:
+        self._on_import = on_import
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        if name == "torch._dynamo":
+            self._on_import()
+
+
+class Prelude:
+    def __init__(self, witness: Witness, observe: Callable[..., Any], notes_calls: bool) -> None:
+        """`observe` runs a probe and survives its faults."""
+        self._witness, self._observe, self._notes_calls = witness, observe, notes_calls
+        self._program, self._state = witness.program, witness.trace.state
+        self._history = _History(self._program, self._state, witness.identities)
+        self._history.patches = self._patches = Patches()
+        self._readers = Patches()
+        self.observer = Observer(witness.identities, self._history)
+        self._called: dict[int, weakref.ref[Any]] = {}
+        self._flagged: dict[Location, tuple[weakref.ref[Any], bool]] = {}
+        self._hook: Any = None
+        self._is_on = self._is_over = self._has_missed_calls = False
+        self._notice = _DynamoNotice(self._pause)
+
+    def begin(self) -> None:
+        self._resume()
+        after_import("torch._dynamo", self._avoid_compilation)
+        sys.meta_path.insert(0, self._notice)
+        self._watch_reader(json)
+        for name in ("yaml", "tomllib", "tomli"):
+            after_import(name, self._watch_reader)
+
+    def end(self) -> None:
+        self._stop_patching()
+        self._readers.undo()
+
+    def _stop_patching(self) -> None:
+        self._pause()
+        self._is_over = True
+        if self._notice in sys.meta_path:
+            sys.meta_path.remove(self._notice)
+
+    def _pause(self) -> None:
+        self._is_on = False
+        self._patches.undo()
+        if self._hook:
+            self._hook.remove()
+
+    def _resume(self) -> None:
+        if self._is_on or self._is_over:
+            return
+        self._is_on = True
+        self._history.install()
+        create, identities = nn.Parameter.__new__, self._witness.identities
+
+        def create_parameter(*args: Any, **kwargs: Any) -> Any:
+            parameter = create(*args, **kwargs)
+            identities.pop(id(parameter), None)
+            return parameter
+
+        self._patches.put(nn.Parameter, "__new__", staticmethod(create_parameter))
+        self._patches.wrap(nn.Module, "__setattr__", self._set_attribute)
+        self._patches.wrap(nn.Module, "load_state_dict", self._load)
+        if self._notes_calls:
+            self._hook = nn.modules.module.register_module_forward_pre_hook(self._note_call)
+
+    def _avoid_compilation(self, dynamo: Any) -> None:
+        """Compiled code must be traced from torch as it is, or it would be compiled again when the patches go."""
+
+        def call_compiled(call: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
+            self._note_call(module)
+            self._stop_patching()
+            self._readers.undo()
+            return call(module, *args, **kwargs)
+
+        def on_compile(*_: Any) -> None:
+            self._has_missed_calls |= not self._is_over
+            self._stop_patching()
+
+        if not self._is_over:
+            self._resume()
+            dynamo.callback.on_compile_start(on_compile)
+            self._readers.wrap(dynamo.eval_frame.OptimizedModule, "__call__", call_compiled)
+
+    def _watch_reader(self, library: Any) -> None:
+        """A pattern is located in the config files that the job has read."""
+
+        def load(original: Any, *args: Any, **kwargs: Any) -> Any:
+            if args and type(name := getattr(args[0], "name", None)) is str and is_small_config(name):
+                self._program.config_files[os.path.realpath(name)] = None
+            return original(*args, **kwargs)
+
+        if not self._is_over and hasattr(library, "load"):
+            self._readers.wrap(library, "load", load)
+
+    def _note_call(self, module: Any, *_: Any) -> None:
+        if not torch.compiler.is_compiling():
+            self._called[id(module)] = weakref.ref(module)
+
+    def _set_attribute(self, assign: Any, module: Any, name: str, value: Any) -> None:
+        if name == "requires_grad" and type(value) is bool:
+            frame = sys._getframe(2)
+            is_being_built = frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is module
+            if frame.f_code.co_filename in self._program.files and not is_being_built:
+                self._flagged[Location.of_line(frame.f_code.co_filename, frame.f_lineno)] = weakref.ref(module), value
+        assign(module, name, value)
+
+    def _load(self, load: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        outcome = load(model, *args, **kwargs)
+        keys = kwargs.get("state_dict", args[0] if args else None)
+        if isinstance(keys, Mapping) and sys._getframe(2).f_code.co_filename in self._program.files:
+            self._observe(self._note_load, model, list(keys), outcome)
+        return outcome
+
+    def _note_load(self, model: Any, keys: list[str], outcome: Any) -> None:
+        place, loads = self._program.here(), self._state.loads
+        if place and keys and outcome.missing_keys and set(keys) <= set(outcome.unexpected_keys):
+            loads.append(Load(place, describe(model), keys[:_MOST_KEYS], outcome.missing_keys[:_MOST_KEYS]))
+        else:
+            # A loader that tries one spelling of the keys after another has now succeeded.
+            loads[:] = [load for load in loads if set(load.expected).isdisjoint(keys)]
+
+    def conclude(self) -> None:
+        flagged, self._flagged = self._flagged, {}
+        for place, (reference, value) in flagged.items():
+            module = reference()
+            if module is not None and not classes_read(module, "requires_grad"):
+                others = (tensor for tensor in module.parameters() if tensor.requires_grad != value)
+                if size := sum(tensor.numel() for tensor in others if not nn.parameter.is_lazy(tensor)):
+                    found = Assignment("flag", place, describe(module), "requires_grad", size, str(value))
+                    self._state.assignments.append(found)
+
+    def models_at_work(self, optimized: list[Any]) -> list[Any]:
+        """As a rehearsal chooses them: the framework's model, or else those that were called."""
+        if (model := _model_of_framework()) is not None:
+            return [model]
+        passes = Passes(self._program, self.observer)
+        for module in outermost(each for reference in self._called.values() if (each := reference()) is not None):
+            passes.note(module)
+        called = passes.models()
+        return outermost([*called, *optimized]) if self._has_missed_calls or not called else called
+
+
+def _model_of_framework() -> Any:
+    found = None
+    frame: Any = sys._getframe(1)
+    while frame:
+        if frame.f_code.co_name in ("fit", "train") and "self" in frame.f_code.co_varnames:
+            trainer = frame.f_locals.get("self")
+            packages = {
+                base.__module__.partition(".")[0] for base in type(trainer).__mro__ if base.__name__ == "Trainer"
+            }
+            if packages & {"lightning", "pytorch_lightning"}:
+                found = trainer.lightning_module
+            elif "transformers" in packages:
+                found = trainer.model
+        frame = frame.f_back
+    return found if is_model(found) else None

@@ -1,0 +1,248 @@
+"""One process of a run: instruments the project's code, judges what the probes see, and decides when to stop."""
+
+import builtins
+import functools
+import os
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+
+from freezelint.findings import Diagnostic, Findings
+from freezelint.lock import find_lock
+from freezelint.probes.imports import after_import, instrument_imports
+from freezelint.probes.program import File, Program, parse
+from freezelint.probes.taps import RECORDER, insert_taps
+from freezelint.project.choice import is_enabled, is_ignored
+from freezelint.project.settings import load_settings
+from freezelint.report.places import printable
+from freezelint.rules.evidence import Evidence, Run
+from freezelint.rules.judge import judge
+from freezelint.run.children import follow_children
+from freezelint.run.gate import Gate
+from freezelint.run.options import Options, is_small_config
+from freezelint.run.output import Output, Report, key_of, last_line, merged, say, write_report
+from freezelint.run.peers import Peers
+from freezelint.run.script import hide_own_frames
+from freezelint.scan.cached import Scans
+from freezelint.store import Store
+from freezelint.trace import Doubt, Trace
+
+if TYPE_CHECKING:
+    from freezelint.run.live import Live
+
+_BY_THE_GUARD = ("FZ202", "FZ205", "FZ206", "FZ208")
+"""The guard checks these against what the next steps really do."""
+_MOST_IGNORED_STOPS = 3
+
+
+class Stop(SystemExit):
+    """Not an `Exception`, so that a loop which skips failed batches does not skip this."""
+
+
+class Session:
+    def __init__(self, options: Options) -> None:
+        """Raises UsageError for damaged settings or a damaged lock, before the job has cost anything."""
+        self.options, self.folder = options, os.path.dirname(options.script)
+        is_installed = "site-packages" in options.script or "dist-packages" in options.script
+        self._settings = load_settings(options.cwd if is_installed else self.folder)
+        if lock := find_lock(self.folder):
+            from freezelint.lock.file import read_lock
+
+            read_lock(lock)
+        self._scans = Scans(Store())
+        self.program, self.gate = Program(options.arguments), Gate()
+        self.trace = Trace(ended=Doubt("this run did not get here"))
+        self.peers = Peers(self._abandon)
+        self._output = Output(self._scans.source, options.cwd)
+        self._live: Live | None = None
+        self._pid = os.getpid()
+        self._guarded: list[Diagnostic] = []
+        self._from_guards: list[Diagnostic] = []
+        self._told: set[str] = set()
+        self._findings = Findings()
+        self._remarks: list[str] = []
+        self._has_error = False
+        self._stops = 0
+        self._writing = threading.RLock()
+
+    def install(self) -> None:
+        self.publish_gate()
+        for argument in self.options.arguments:
+            if is_small_config(path := argument.rpartition("=")[2]):
+                self.program.config_files[os.path.realpath(path)] = None
+        instrument_imports(self._settings.root, self.compile)
+        follow_children(self)
+        after_import("torch", lambda _: self.attempt(self._meet_torch))
+
+    def publish_gate(self) -> None:
+        setattr(builtins, RECORDER, self.gate)
+
+    def _meet_torch(self) -> None:
+        from freezelint.run.live import Live
+
+        self._live = Live(self)
+        self._live.install()
+
+    def become_child(self, folder: str) -> None:
+        self._pid = os.getpid()
+        self.peers.become_child(folder)
+
+    def compile(self, path: str) -> CodeType | None:
+        """None for a file without sites, which Python then loads as usual."""
+        return self.attempt(self._instrument, path)
+
+    def _instrument(self, path: str) -> CodeType | None:
+        scan = self._scans.of(path)
+        self.program.files[path] = file = File(self._scans.source(path))
+        if not scan.sites:
+            return None
+        tree = parse(file.source)
+        insert_taps(tree, file, scan, functools.partial(self.gate.enrol, path))
+        try:
+            return compile(tree, path, "exec", dont_inherit=True)
+        except SyntaxError:
+            return None
+
+    def attempt(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return work(*arguments)
+        except Exception as fault:
+            self.note_fault(fault, "some checks were skipped")
+            return None
+
+    def note_fault(self, fault: Exception, consequence: str) -> None:
+        remark = f"internal error ({type(fault).__name__}: {fault}); {consequence}"
+        if not any(known.startswith("internal error") and known.endswith(consequence) for known in self._remarks):
+            self._remarks.append(remark)
+            detail = "".join(traceback.format_exception(fault)) if os.environ.get("FREEZELINT_DEBUG") else ""
+            say(f"{detail}freezelint: {printable(remark)}{'' if detail else ' (set FREEZELINT_DEBUG=1 for details)'}")
+
+    def note_from_guard(self, diagnostic: Diagnostic) -> None:
+        """The script's own guard has told the user, and has decided what follows."""
+        self._from_guards.append(diagnostic)
+
+    def report(self, found: list[Diagnostic], always: bool = False) -> None:
+        """Judges the sites again, with these findings of the guard, and tells of whatever is new."""
+        self._guarded += found
+        if found or always:
+            self.peers.listen_as_child()
+            self.attempt(self._judge)
+            if self.peers.leads:
+                self.attempt(self._write, False)
+
+    def _judge(self) -> None:
+        settings, script = self._settings, self.options.script
+        self.trace.files = list(self.program.files)
+        evidence = Evidence(settings.root, [script], self._scans.of, self._scans.source, [Run(script, self.trace)])
+        findings = judge(
+            evidence,
+            self._guarded,
+            lambda code, path: code != "FZ003" and is_enabled(settings, code, path),
+            functools.partial(is_ignored, settings),
+        )
+        live = set(map(id, self._guarded))
+        findings.diagnostics = [
+            _for_a_run(each) for each in findings.diagnostics if each.code not in _BY_THE_GUARD or id(each) in live
+        ]
+        for row in findings.rows:
+            row.reason = row.reason and _reworded(row.reason)
+        self._findings = findings
+        entries = self._output.as_data(findings)["diagnostics"]
+        for diagnostic, entry in zip(findings.diagnostics, entries, strict=True):
+            if diagnostic.severity != "note" and (key := key_of(entry)) not in self._told:
+                self._told.add(key)
+                self._has_error |= diagnostic.severity == "error"
+                if self.peers.announce(key, entry):
+                    self._output.show(diagnostic)
+
+    def stop_if_due(self) -> None:
+        if not (self._has_error and self.options.raises) and not self.peers.another_has_stopped:
+            return
+        self._stops += 1
+        if self._stops == 1 and not self.peers.another_has_stopped:
+            self.attempt(self._stop_the_others)
+        if self._stops > _MOST_IGNORED_STOPS:
+            self._abandon()
+        raise Stop(1)
+
+    def _stop_the_others(self) -> None:
+        # A launcher kills the other ranks as soon as this one has gone, so the report cannot be left to them.
+        if not self.peers.is_child:
+            self._write(False)
+        if not self.peers.has_stopped():
+            say("freezelint: stopping the job; to train anyway, pass --on-violation warn")
+        self.peers.stop_all()
+
+    def _abandon(self) -> None:
+        """The script is stuck in a collective, or catches every exception."""
+        self.attempt(self._conclude, False)
+        os._exit(1)
+
+    def supervise(self, job: Callable[[], Any]) -> int:
+        try:
+            job()
+        except SystemExit as leaving:
+            has_failed = leaving.code not in (None, 0)
+            if not self._finish(leaving if has_failed else None) or has_failed:
+                raise
+            return 1
+        except BaseException as error:
+            self._finish(error)
+            hide_own_frames(error)
+            raise
+        return int(self._finish(None))
+
+    def _finish(self, error: BaseException | None) -> bool:
+        """Whether the findings call for a failing exit status."""
+        if os.getpid() != self._pid:
+            return False
+        found = self.attempt(self._live.finish, error, self._stops > 0) if self._live else None
+        self._guarded += found or []
+        self.attempt(self._judge)
+        return bool(self.attempt(self._conclude, error is None and not self._stops)) or self._stops > 0
+
+    def _conclude(self, has_succeeded: bool) -> bool:
+        if not self.peers.leads:
+            # A failing status would make the launcher kill the leader, which may still be saving its work.
+            return not self.peers.hand_over(self._own_report()) and self._has_error and self.options.raises
+        self.peers.gather(waits=has_succeeded)
+        report = self._write(True)
+        others = {key_of(entry) for entry in self.peers.collect("found") if entry["severity"] == "error"}
+        self.peers.close()
+        for remark in report["remarks"]:
+            if not remark.startswith("internal error"):
+                say(f"freezelint: {printable(remark)}")
+        say(last_line(report))
+        return self.options.raises and (self._has_error or bool(others))
+
+    def _own_report(self) -> Report:
+        live = self._live
+        findings = replace(
+            self._findings,
+            diagnostics=[*self._findings.diagnostics, *self._from_guards],
+            remarks=self._remarks + (live.remarks() if live else []),
+        )
+        steps, frozen = (live.watch.step, live.watch.most_frozen) if live else (0, 0)
+        return {**self._output.as_data(findings), "steps": steps, "frozen_tensors": frozen}
+
+    def _write(self, is_last: bool) -> Report:
+        with self._writing:
+            outcomes = [outcome for outcome in self.peers.collect("outcome") if outcome]
+            report = merged(self._own_report(), self.peers.collect("found"), outcomes)
+            if self.options.report:
+                write_report(self.options.report, report, is_last)
+            return report
+
+
+def _reworded(text: str) -> str:
+    return text.replace("in the rehearsal", "in this run")
+
+
+def _for_a_run(diagnostic: Diagnostic) -> Diagnostic:
+    if diagnostic.code != "FZ002" or "unverified: " not in diagnostic.message:
+        return diagnostic
+    notes = ["to settle it, run the job with options that lead here, or run `freezelint check`"]
+    return replace(diagnostic, message=_reworded(diagnostic.message), notes=notes)

@@ -1,0 +1,347 @@
+"""`freezelint run` on real scripts, in one process each."""
+
+import json
+import pickle
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from pages import examples
+
+from freezelint.catalogue import read_text
+from freezelint.findings import RULES
+from freezelint.probes import taps
+from freezelint.probes.recorder import Recorder
+from freezelint.run import gate, main
+
+CASES = Path(__file__).parent.parent / "cases"
+TRUTH = {path.parent.name: json.loads(path.read_text()) for path in sorted(CASES.glob("*/truth.json"))}
+MODEL = """
+    import sys, torch, freezelint
+    from collections import OrderedDict
+    from torch import nn
+    torch.manual_seed(0)
+    def build():
+        body = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout())
+        return nn.Sequential(OrderedDict(body=body, head=nn.Linear(4, 1)))
+    def step(model, optimizer):
+        optimizer.zero_grad(); model(torch.randn(5, 4)).sum().backward(); optimizer.step()
+    model = build()
+"""
+"""Ten lines."""
+TRAIN = """
+    optimizer = torch.optim.AdamW(model.parameters())
+    for index in range(6):
+        step(model, optimizer)
+        print("step", index)
+"""
+TYPO = """
+    for name, parameter in model.named_parameters():
+        if name.startswith(("body.0", "haed")):
+            parameter.requires_grad = False
+"""
+
+
+@pytest.mark.parametrize("case", [case for case, truth in TRUTH.items() if truth["mode"] == "run"])
+def test_cases(jobs, case):
+    shutil.copytree(CASES / case, jobs.root, dirs_exist_ok=True)
+    assert jobs.run("bad.py").status == 1
+    assert jobs.problems == [(TRUTH[case]["code"], jobs.problems[0][1])] and jobs.problems[0][1] in TRUTH[case]["lines"]
+    assert (jobs.run("good.py").status, jobs.problems) == (0, [])
+
+
+@pytest.mark.parametrize("code", [code for code in RULES if code.startswith("FZ4")])
+def test_rule_pages(jobs, code):
+    is_distributed = "torchrun" in read_text(f"{code}.md")
+    for heading in ("Bad", "Good", "Also fine"):
+        for block in examples(code, heading):
+            jobs.write("train.py", block)
+            words = ("run", "--report", "report.json", "train.py")
+            outcome = jobs.on_two_ranks(*words)[0] if is_distributed else jobs.run("train.py")
+            assert {found for found, _ in jobs.problems} == ({code} if heading == "Bad" else set()), outcome.stderr
+            assert outcome.status == (heading == "Bad" and RULES[code][1] == "error")
+
+
+def test_a_dead_pattern_stops_the_job_before_its_first_step(jobs):
+    outcome = jobs.run_script(MODEL, TYPO, TRAIN)
+    assert (outcome.status, outcome.stdout, jobs.problems) == (1, "", [("FZ101", 12)])
+    assert 'did you mean "head"' in outcome.stderr and "Traceback" not in outcome.stderr
+    assert {site["pattern"]: site["verdict"] for site in jobs.report["sites"]} == {"body.0": "matched", "haed": "dead"}
+
+
+def test_warn_reports_once_and_trains_on(jobs):
+    outcome = jobs.run_script(MODEL, TYPO, TRAIN, options=["--on-violation", "warn"])
+    assert (outcome.status, outcome.stderr.count("FZ101"), jobs.problems) == (0, 1, [("FZ101", 12)])
+    assert "step 5" in outcome.stdout and "guarded 2 frozen tensors for 6 steps; 1 error" in outcome.stderr
+
+
+def test_a_warning_never_stops_it(jobs):
+    outcome = jobs.run_script(MODEL, "model.body.requires_grad_(False)\n", TRAIN)
+    assert (outcome.status, jobs.problems) == (0, [("FZ205", 11)])
+
+
+@pytest.mark.parametrize("how", ["comment", "setting"])
+def test_suppression(jobs, how):
+    jobs.write("pyproject.toml", '[tool.freezelint]\nignore = ["FZ101"]' * (how == "setting"))
+    script = TYPO.replace(")):", ")):  # freezelint: ignore[FZ101]") if how == "comment" else TYPO
+    assert (jobs.run_script(MODEL, script, TRAIN).status, jobs.problems) == (0, [])
+
+
+def test_a_pattern_from_a_config_file_in_another_module(jobs):
+    jobs.write("settings.yaml", "lr: 1\nfrozen:\n  - bdoy\n")
+    jobs.write(
+        "package/helpers.py",
+        """
+        def hold(model, config):
+            for name, parameter in model.named_parameters():
+                if any(part in name for part in config["frozen"]):
+                    parameter.requires_grad = False
+        """,
+    )
+    setup = """
+        import os, yaml
+        from .helpers import hold
+        hold(model, yaml.safe_load(open("settings.yaml")))
+        os.chdir("package")
+    """
+    jobs.write("package/train.py", MODEL, setup, TRAIN)
+    assert jobs.run("-m", "package.train").status == 1
+    assert [(each["path"], each["line"]) for each in jobs.report["diagnostics"]] == [("settings.yaml", 3)]
+
+
+def test_a_site_that_only_a_later_epoch_reaches(jobs):
+    outcome = jobs.run_script(
+        MODEL,
+        """
+        optimizer = torch.optim.AdamW(model.parameters())
+        for epoch in range(9):
+            for name, parameter in model.named_parameters():
+                if epoch == 6 and name.startswith("haed"):
+                    parameter.requires_grad = False
+            for _ in range(3):
+                step(model, optimizer)
+            print("epoch", epoch)
+        """,
+    )
+    assert (outcome.status, outcome.stdout.splitlines()[-1], jobs.problems) == (1, "epoch 5", [("FZ101", 14)])
+
+
+def test_probes_are_gone_once_training_is_under_way(jobs):
+    outcome = jobs.run_script(
+        MODEL,
+        """
+        optimizer, entered = torch.optim.AdamW(model.parameters()), set()
+        for index in range(8):
+            if index == 7:
+                sys.setprofile(lambda frame, event, _: entered.add(frame.f_globals["__name__"]))
+            for name, parameter in model.train().named_parameters():
+                if "head" in name:
+                    parameter.requires_grad_(True)
+            step(model, optimizer)
+        sys.setprofile(None)
+        print(*entered)
+        """,
+    )
+    assert "freezelint.runtime.watch" in outcome.stdout
+    assert "freezelint.probes" not in outcome.stdout and "prelude" not in outcome.stdout
+
+
+def test_every_tap_has_a_way_past_the_recorder():
+    written = set(re.findall(r'(?:_tap\(|RECORDER, |[{,\[] ?)"(\w+)"', Path(taps.__file__).read_text()))
+    assert written & set(vars(Recorder)) == {*gate.TAPS, "slice_of"}
+    assert pickle.loads(pickle.dumps(gate.Gate())).before_attribute(0, 0, "owner", "name") == "owner"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "code"),
+    [
+        ("model.body.requires_grad = False", "FZ201"),
+        ("model.requires_grad_(False)", "FZ202"),
+        ("model.head.requires_grad_(False); model.requires_grad_(True)", "FZ203"),
+        ("model.load_state_dict({'module.' + k: v for k, v in model.state_dict().items()}, strict=False)", "FZ107"),
+        ("model.bdoy.requires_grad_(False)", "FZ103"),
+        ("freezelint.freeze(model, 'body'); model.requires_grad_(True)", "FZ402"),
+    ],
+)
+def test_mistakes_before_training(jobs, mistake, code):
+    outcome = jobs.run_script(MODEL, mistake.replace("; ", "\n") + "\n", TRAIN)
+    assert code in [found for found, _ in jobs.problems], outcome.stderr
+    assert (outcome.status, "step 0" in outcome.stdout) == ((0, True) if code == "FZ203" else (1, False))
+
+
+def test_a_head_replaced_after_the_optimizer_was_made(jobs):
+    outcome = jobs.run_script(MODEL, TRAIN.replace("    for index", "    model.head = nn.Linear(4, 2)\n    for index"))
+    assert (outcome.status, jobs.problems) == (1, [("FZ206", 12)])
+
+
+def test_the_final_check_comes_after_the_work_is_saved(jobs):
+    script = """
+        def main():
+            model = freezelint.freeze(build(), "body")
+            optimizer = torch.optim.AdamW(model.parameters())
+            step(model, optimizer)
+            model.body[0].weight.data += 1
+            torch.save(model, "model.pt")
+        main()
+        import gc; gc.collect()
+        sys.exit(0)
+    """
+    assert (jobs.run_script(MODEL, script).status, jobs.problems) == (1, [("FZ401", 12)])
+    assert (jobs.root / "model.pt").exists()
+    assert (jobs.run("--allow", "body.0", "--allow", "typo", "train.py").status, jobs.problems) == (0, [])
+    assert jobs.report["remarks"] == ['--allow "typo" matched nothing']
+
+
+def test_models_may_be_prepared_exported_and_freed(jobs):
+    outcome = jobs.run_script(
+        MODEL,
+        """
+        import weakref
+        for fold in range(2):
+            model = freezelint.freeze(build(), "body.0")
+            model.load_state_dict(build().state_dict())
+            optimizer = torch.optim.AdamW(model.double().float().parameters())
+            step(model, optimizer), step(model, optimizer)
+            model.half().requires_grad_(True)
+            head = weakref.ref(model.head.weight)
+            del model, optimizer
+            assert head() is None
+        """,
+    )
+    assert (outcome.status, jobs.problems, jobs.report["steps"]) == (0, [], 4), outcome.stderr
+
+
+@pytest.mark.parametrize("catches", ["Exception", "BaseException"])
+def test_a_loop_that_skips_failures_still_stops(jobs, catches):
+    loop = TRAIN.replace("step(model, optimizer)", f"try: step(model, optimizer)\n        except {catches}: continue")
+    outcome = jobs.run_script(MODEL, TYPO, loop, "print('saved')")
+    assert (outcome.status, outcome.stdout, jobs.problems) == (1, "", [("FZ101", 12)])
+
+
+def test_a_guard_in_the_script_keeps_its_own_choices(jobs):
+    outcome = jobs.run_script(
+        MODEL,
+        """
+        optimizer = torch.optim.AdamW(freezelint.freeze(model, "body").parameters())
+        with freezelint.Guard(model, allow="body.0", on_violation="warn"):
+            for _ in range(3):
+                step(model, optimizer)
+                model.body[0].weight.add_(1), model.body[1].weight.add_(1)
+        """,
+    )
+    assert (outcome.status, outcome.stderr.count("FZ401"), jobs.problems) == (0, 1, [("FZ401", 11)])
+    assert jobs.report["diagnostics"][0]["names"] == ["body.1.weight"]
+
+
+@pytest.mark.parametrize("target", ["Watch.before_step", "Selections.pattern"])
+def test_a_fault_inside_freezelint_does_not_end_training(jobs, target):
+    imports = "from freezelint.runtime.watch import Watch\nfrom freezelint.probes.selections import Selections\n"
+    jobs.write("train.py", MODEL, imports, f"{target} = None\n", TYPO.replace("haed", "body.2"), TRAIN)
+    outcome = jobs.run("--on-violation", "warn", "train.py", has_fault=True)
+    assert (outcome.status, outcome.stderr.count("freezelint: internal error")) == (0, 1) and "step 5" in outcome.stdout
+    assert "internal error" in jobs.report["remarks"][0]
+
+
+def test_weights_are_bit_identical_with_the_trainer_and_peft(jobs):
+    jobs.write(
+        "train.py",
+        """
+        import hashlib, sys, peft, transformers
+        transformers.set_seed(0)
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=8, n_head=2, vocab_size=16))
+        model = peft.get_peft_model(model, peft.LoraConfig(target_modules=["c_attn", sys.argv[1]], lora_dropout=0.1))
+        arguments = transformers.TrainingArguments("out", max_steps=4, use_cpu=True, save_strategy="no", report_to=[])
+        data = [{"input_ids": [1, 2, index], "labels": [1, 2, index]} for index in range(16)]
+        transformers.Trainer(model, arguments, train_dataset=data).train()
+        print(hashlib.sha256(b"".join(each.detach().numpy().tobytes() for each in model.parameters())).hexdigest())
+        """,
+    )
+    (plain,), guarded = jobs.fork(["train.py", "c_fc"]), jobs.run("train.py", "c_fc")
+    assert (plain.status, guarded.status, jobs.problems, jobs.report["steps"]) == (0, 0, [], 4)
+    assert guarded.stdout.split()[-1] == plain.stdout.split()[-1]
+    assert (jobs.run("train.py", "c_fcc").status, jobs.problems, jobs.report["steps"]) == (1, [("FZ101", 4)], 0)
+
+
+@pytest.mark.parametrize(
+    "compiled", ["torch.compile(model, **options)", "torch.compile(lambda x: model(x), **options)"]
+)
+def test_compile_captures_the_same_graphs(jobs, compiled):
+    jobs.write(
+        "train.py",
+        MODEL,
+        TYPO.replace(', "haed"', ","),
+        f"""
+        graphs = []
+        options = dict(backend=lambda graph, inputs: graphs.append(graph) or graph, fullgraph=True)
+        compiled, optimizer = {compiled}, torch.optim.AdamW(model.parameters())
+        for _ in range(3):
+            step(compiled, optimizer)
+        print([len(graph.graph.nodes) for graph in graphs], model.head.weight.tolist())
+        """,
+    )
+    (plain,), guarded = jobs.fork(["train.py"]), jobs.run("train.py")
+    assert (guarded.status, guarded.stdout, jobs.report["steps"]) == (0, plain.stdout, 3), guarded.stderr
+
+
+VIEW = """
+    import os, signal, sys, __main__
+    assert "torch" not in sys.modules and vars(__main__) is globals()
+    print(sys.argv, sys.path[0], __name__, __file__, __package__, __spec__ and __spec__.name, sys.stdin.isatty())
+    print(signal.getsignal(signal.SIGTERM), signal.getsignal(signal.SIGINT), sys.stdout.errors, sorted(os.environ))
+    def fail():
+        for name, parameter in [].named_parameters():
+            if "head" in name:
+                parameter.requires_grad = False
+    try:
+        fail()
+    except AttributeError as error:
+        exec(sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize(
+    ("start", "ending", "status"),
+    [
+        (["sub/view.py"], "raise ValueError from error", 1),
+        (["-m", "sub.view"], "raise", 1),
+        (["sub/view.py"], "sys.exit(7)", 7),
+        (["sub/view.py"], "sys.exit('no data')", 1),
+        (["sub/view.py"], "os.kill(os.getpid(), signal.SIGINT)", -signal.SIGINT),
+        (["sub/view.py"], "os.kill(os.getpid(), signal.SIGTERM)", -signal.SIGTERM),
+    ],
+)
+def test_the_script_sees_what_python_would_show_it(jobs, start, ending, status):
+    jobs.write("sub/view.py", VIEW)
+    words = [*start, ending, "--report", "-m", "--", "-h"]
+    plain, guarded = jobs.python("-u", *words), jobs.python("-u", "-m", "freezelint", "run", *words)
+    assert (guarded.status, guarded.stdout) == (plain.status, plain.stdout) and plain.status == status
+    assert [line for line in guarded.stderr.splitlines() if not line.startswith("freezelint: ")] == (
+        plain.stderr.splitlines()
+    )
+
+
+def test_a_crash_still_leaves_a_report(jobs):
+    outcome = jobs.run_script(MODEL, TYPO, "raise MemoryError")
+    assert (outcome.status, jobs.problems) == (1, [("FZ101", 12)]) and outcome.stderr.endswith("MemoryError\n")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["trian.py"], 'did you mean "train.py"'),
+        (["python", "train.py"], "give the script itself"),
+        (["-m", "no.such"], "no module named no.such"),
+        (["--report", ".", "train.py"], "cannot be written"),
+        (["--report", "train.py", "train.py"], "would overwrite"),
+        (["locked/train.py"], "freezelint.lock"),
+    ],
+)
+def test_bad_usage(tmp_path, monkeypatch, capsys, words, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "locked").mkdir()
+    for name in ("train.py", "locked/train.py", "locked/freezelint.lock"):
+        (tmp_path / name).write_text("<<<<<<<")
+    assert main(words) == 2
+    assert message in capsys.readouterr().err
