@@ -56,7 +56,7 @@ def follow_children(session: "Session") -> None:
 
 def _adopt(session: "Session", process: Any) -> str | None:
     """Data loaders and pools run library code, and are left alone."""
-    target = getattr(process, "_target", None)
+    target: Any = getattr(process, "_target", None)
     is_own = getattr(getattr(target, "__code__", None), "co_filename", "") in session.program.files
     if not is_own and getattr(target, "__module__", "") != "torch.multiprocessing.spawn":
         return None

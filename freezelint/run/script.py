@@ -13,7 +13,8 @@ from freezelint.probes.taps import RECORDER
 from freezelint.run.options import Options
 
 _OWN_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_replaced_modules = []
+_replaced_modules: list[ModuleType | None] = []
+"""freezelint's own `__main__`, whose frames are still running."""
 
 
 def run_script(options: Options, compile_file: Callable[[str], CodeType | None]) -> None:
