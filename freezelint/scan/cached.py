@@ -3,10 +3,13 @@
 from typing import Any
 
 from freezelint.scan import check_syntax, scan_source
+from freezelint.scan.parallel import in_parallel
 from freezelint.scan.triggers import has_comment_trigger, has_site_trigger
 from freezelint.sites import FileScan
 from freezelint.source import PYTHON_SUFFIXES, Source, UnreadableError, read_bytes, read_source
 from freezelint.store import Store, digest
+
+_MANY_FILES = 32
 
 
 class Scans:
@@ -30,6 +33,16 @@ class Scans:
 
     def of(self, path: str) -> FileScan:
         return self._load(path, parse=True) or FileScan()
+
+    def load_all(self, paths: list[str]) -> None:
+        """Shares a large amount of scanning among the cores."""
+        if len(paths) >= _MANY_FILES:
+            for scans in in_parallel(self._share, paths):
+                self._scans.update(scans)
+
+    def _share(self, paths: list[str]) -> dict[str, FileScan]:
+        """A file that cannot be read is left for the caller, who reports it."""
+        return {path: scan for path in paths if (scan := self.of(path)) and path not in self.unreadable}
 
     def require_readable(self, path: str) -> None:
         """A file that the user names is parsed even without a trigger, so that a broken one does not pass."""

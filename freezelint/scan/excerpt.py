@@ -1,78 +1,181 @@
-"""Blanks the code that cannot hold a site, so that libcst parses little. Line numbers are kept."""
+"""Picks the statements that a file's sites can depend on, so that libcst parses little.
+
+A statement is kept if it has a trigger, if a model's names can flow into it, or if it binds what a kept one uses.
+"""
 
 import ast
 import re
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
-from freezelint.scan.triggers import NAME_TRIGGER, site_trigger
+from freezelint.scan.triggers import KEPT_ITERATOR, NAME_METHODS, NAME_TRIGGER, site_trigger
+from freezelint.scan.units import FILLING, Step, Unit, indexed, units_of
 from freezelint.source import Source
 
-_CALLED = re.compile(r"(\w+)\s*[(,)]")
-_NAMES = re.compile(NAME_TRIGGER)
-_STORES_NAMES = re.compile(rf"self\.\w+\s*(?::[^=\n]+)?=[^\n]*(?:{NAME_TRIGGER}|[\[({{]\n)")
+_OFFERS = re.compile(NAME_TRIGGER)
+_KEEPS_ITERATOR = re.compile(KEPT_ITERATOR)
+_GIVES_NO_NAME = re.compile(
+    r"(?:get|has|set)attr|get_\w+|isinstance|len|int|any|all|sum|(?:starts|ends)with|(?!Ordered)[A-Z]\w*"
+)
+_MOST_HOPS = 3
+"""From a test to the literal of its pattern, as in `Syntax.written`."""
 
 
-@dataclass
-class _Function:
-    name: str
-    first: int
-    last: int
-    indent: str
-    text: str
-
-
-def excerpt(source: Source) -> str:
-    """Raises SyntaxError when this interpreter cannot parse the file."""
+def excerpt(source: Source) -> tuple[str, list[int]]:
+    """The text, and the source's number for each of its lines. Raises SyntaxError as this interpreter's parser does."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         module = ast.parse(source.text)
-    functions = list(_functions(module.body, source))
-    lines = list(source.lines)
-    for function in functions:
-        _blank(lines, function)
-    for function in _needed(functions, "\n".join(lines)):
-        lines[function.first - 1 : function.last] = source.lines[function.first - 1 : function.last]
-    return "\n".join(lines)
+    units = list(units_of(module.body, source))
+    kept = _Slice(units, source).kept()
+    numbered: list[tuple[int, str]] = []
+    for unit in filter(kept.__contains__, units):
+        numbered += [(number, source.line(number)) for number in range(unit.first, unit.last + 1)]
+        if unit.body and kept.isdisjoint(unit.body):
+            first = unit.body[0].first
+            numbered.append((first, re.sub(r"\S.*", "pass", source.line(first))))
+    numbers = [number for number, _ in numbered]
+    # libcst ends a block on the line after it.
+    return "".join(line + "\n" for _, line in numbered), [*numbers, max(numbers, default=0) + 1]
 
 
-def _functions(body: list[ast.stmt], source: Source) -> Iterator[_Function]:
-    for node in body:
-        if isinstance(node, ast.ClassDef):
-            yield from _functions(node.body, source)
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            first = min(part.lineno for part in (node, *node.decorator_list))
-            last = node.end_lineno or first
-            if source.line(first).lstrip().startswith(("@", "def", "async")):
-                text = "\n".join(source.lines[first - 1 : last])
-                yield _Function(node.name, first, last, source.line(node.lineno)[: node.col_offset], text)
+class _Slice:
+    def __init__(self, units: list[Unit], source: Source) -> None:
+        self._units = [unit for unit in units if unit.text]
+        self._outside = [unit for unit in self._units if not unit.function and not unit.body]
+        self._is_triggered = site_trigger(source.text)
+        self._functions: dict[str, list[Unit]] = defaultdict(list)
+        for unit in self._units:
+            if unit.is_function:
+                self._functions[unit.name].append(unit)
+        self._holders: dict[Unit | None, set[str]] = defaultdict(set)
+        """The variables of each function that may hold names. Under None: globals, attributes and functions."""
+        self._pending: list[Step] = []
+        self._kept: set[Unit] = set()
 
+    def kept(self) -> set[Unit]:
+        units = [unit for unit in self._units if self._is_triggered(unit.text)]
+        triggered = [step for unit in units for step in unit.steps if self._is_triggered(step.text)]
+        self._kept.update(units)
+        for header in (unit for unit in units if unit.is_function):
+            if _OFFERS.search(header.text):
+                self._hold(header.parameters, header)
+            elif header.name.startswith("no_"):
+                # A method such as `no_weight_decay` is one site.
+                triggered += [step for unit in header.body for step in unit.steps]
+        for step in (step for step in triggered if _KEEPS_ITERATOR.search(step.text)):
+            self._kept.update(each.unit for each in self._mentioning(step.binds, step.unit.function))
+        self._pending += (step for step in triggered if _OFFERS.search(step.text))
+        naming = self._follow_names()
+        self._keep_bindings([step for step in triggered if step not in naming], hops=len(self._units))
+        self._keep_bindings(naming, _MOST_HOPS)
+        for unit in list(self._kept):
+            while unit.owner:
+                self._kept.add(unit := unit.owner)
+        return self._kept
 
-def _blank(lines: list[str], function: _Function) -> None:
-    lines[function.first - 1 : function.last] = [function.indent + "pass"] + [""] * (function.last - function.first)
+    def _follow_names(self) -> set[Step]:
+        reached = set()
+        while self._pending:
+            reached.add(step := self._pending.pop())
+            function = step.unit.function
+            for part in step.parts:
+                for target in self._targets_of_names(part, function):
+                    target = indexed(target)
+                    self._hold({getattr(target, "id", "")}, function)
+                    self._hold({getattr(target, "attr", "")}, None)
+                if (
+                    isinstance(part, ast.Return | ast.Yield | ast.YieldFrom)
+                    and function
+                    and self._carries(part, function)
+                ):
+                    self._hold({function.name}, None)
+                if isinstance(part, ast.Call) and any(
+                    self._carries(each, function) for each in (*part.args, *part.keywords)
+                ):
+                    self._enter(part, step)
+        return reached
 
+    def _targets_of_names(self, node: ast.AST, function: Unit | None) -> Iterator[ast.AST]:
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in FILLING:
+            yield from [node.func.value] if any(self._carries(each, function) for each in node.args) else ()
+        source = getattr(node, "iter", None) or getattr(node, "value", None)
+        targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
+        if isinstance(source, ast.AST) and targets[0] and self._carries(source, function):
+            is_pair = isinstance(source, ast.Call) and getattr(source.func, "attr", "") in (*NAME_METHODS, "items")
+            for target in targets:
+                inner = (
+                    target.elts[:1] if is_pair and isinstance(target, ast.Tuple) and hasattr(node, "iter") else [target]
+                )
+                yield from (
+                    part
+                    for each in inner
+                    for part in ast.walk(each)
+                    if isinstance(getattr(part, "ctx", None), ast.Store)
+                )
 
-def _needed(functions: list[_Function], top_level: str) -> list[_Function]:
-    """Functions with a trigger, their callers, and the helpers that they may hand a name to."""
-    triggered = [function for function in functions if site_trigger().search(function.text)]
-    naming = [function.text for function in triggered if _NAMES.search(function.text)]
-    if any(_STORES_NAMES.search(text) for text in naming):
-        return functions
-    if _NAMES.search(top_level):
-        if re.search(rf"^\w+\s*=[^\n]*(?:{NAME_TRIGGER})", top_level, re.MULTILINE):
-            return functions
-        naming.append(top_level)
-    needed = {id(function): function for function in triggered}
-    holders = {function.name for function in triggered if not function.name.startswith("__")} - {"forward"}
-    for function in functions:
-        if id(function) not in needed and any(name + "(" in function.text for name in holders):
-            needed[id(function)] = function
-            naming += [function.text] if naming else []
-    while naming:
-        called = set(_CALLED.findall(naming.pop())) - {"__init__", "forward"}
-        for function in functions:
-            if function.name in called and id(function) not in needed:
-                needed[id(function)] = function
-                naming.append(function.text)
-    return list(needed.values())
+    def _enter(self, call: ast.Call, step: Step) -> None:
+        """Names go into the function that is called, and into any that is handed along or could be a callback."""
+        function = step.unit.function
+        named = {getattr(each, "attr", None) or getattr(each, "id", "") for each in (call.func, *call.args)}
+        if function and isinstance(call.func, ast.Name) and call.func.id in function.parameters:
+            named = set(self._functions)
+        for callee in (each for name in named - {"__init__", "forward"} for each in self._functions.get(name, ())):
+            self._hold(callee.parameters, callee)
+        # Inner functions and lambdas are part of their function's own statements.
+        for inner in [step, *self._mentioning(named, function, binding=True)]:
+            self._hold({part.arg for part in inner.parts if isinstance(part, ast.arg)}, function)
+
+    def _carries(self, node: ast.AST, function: Unit | None) -> bool:
+        """Whether an expression may give a name or a collection of them."""
+        if isinstance(node, ast.Name):
+            return node.id in self._holders[function] or node.id in self._holders[None]
+        if isinstance(node, ast.Attribute) and (node.attr in NAME_METHODS or node.attr in self._holders[None]):
+            return True
+        if isinstance(node, ast.Subscript):
+            return self._carries(node.value, function)
+        called = (
+            (getattr(node.func, "attr", None) or getattr(node.func, "id", "")) if isinstance(node, ast.Call) else ""
+        )
+        if isinstance(node, ast.Compare) or (_GIVES_NO_NAME.fullmatch(called) and called not in self._holders[None]):
+            return False
+        return any(self._carries(child, function) for child in ast.iter_child_nodes(node))
+
+    def _hold(self, names: set[str], function: Unit | None) -> None:
+        if new := names - self._holders[function] - {""}:
+            self._holders[function] |= new
+            self._pending += self._mentioning(new, function)
+
+    def _mentioning(self, names: set[str], function: Unit | None, binding: bool = False) -> list[Step]:
+        """The steps of a function, or of the whole file, that use these names, or with `binding` that bind them."""
+        units: Iterable[Unit] = function.body if function else self._units
+        if binding:
+            units = [*(function.body if function else ()), *self._outside]
+        steps = (step for unit in units if unit.mentions(names) for step in unit.steps)
+        if binding:
+            return [step for step in steps if not names.isdisjoint(step.binds)]
+        return [
+            step
+            for step in steps
+            if not names.isdisjoint(step.uses)
+            or (not function and any(getattr(part, "attr", "") in names for part in step.parts))
+        ]
+
+    def _keep_bindings(self, steps: Iterable[Step], hops: int) -> None:
+        seen = frontier = set(steps)
+        for hop in range(hops + 1):
+            self._kept.update(step.unit for step in frontier)
+            wanted: dict[Unit | None, set[str]] = defaultdict(set)
+            for step in frontier if hop < hops else ():
+                wanted[step.unit.function] |= step.uses
+                attributes = {part.attr for part in step.parts if isinstance(part, ast.Attribute)}
+                self._kept.update(header for name in step.uses | attributes for header in self._functions.get(name, ()))
+            found = set()
+            for function, names in wanted.items():
+                found.update(self._mentioning(names, function, binding=True))
+                if function and not names.isdisjoint(function.parameters) and (hop == 0 or hops > _MOST_HOPS):
+                    found.update(self._mentioning({function.name} - {"__init__", "forward"}, None))
+            if not (frontier := found - seen):
+                return
+            seen = seen | frontier

@@ -1,5 +1,6 @@
 """Parses a file with libcst and runs the finders over it."""
 
+import gc
 import sys
 import warnings
 
@@ -19,21 +20,25 @@ _RECURSION_LIMIT = 5000  # libcst takes several frames for each level of a long 
 
 
 def find_sites(source: Source, whole: bool = False) -> FileScan:
-    limit = sys.getrecursionlimit()
+    limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
+    # Parsing makes many objects and no garbage.
+    gc.disable()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return _find(Syntax(source, _parse(source, whole)))
+            return _find(Syntax(source, *_parse(source, whole)))
     except (RecursionError, MemoryError) as error:
         raise UnreadableError("nested too deeply to read") from error
     finally:
         sys.setrecursionlimit(limit)
+        if was_collecting:
+            gc.enable()
 
 
-def _parse(source: Source, whole: bool) -> cst.Module:
+def _parse(source: Source, whole: bool) -> tuple[cst.Module, list[int] | None]:
     try:
-        trimmed = excerpt(source)
+        trimmed, lines = excerpt(source)
     except ValueError as error:
         raise UnreadableError(str(error)) from error
     except SyntaxError as error:
@@ -42,11 +47,11 @@ def _parse(source: Source, whole: bool) -> cst.Module:
             raise refusal from error
         try:
             # libcst knows syntax that is newer than this interpreter.
-            return cst.parse_module(source.text)
+            return cst.parse_module(source.text), None
         except (cst.ParserSyntaxError, cst.CSTValidationError):
             raise refusal from error
     try:
-        return cst.parse_module(source.text if whole else trimmed)
+        return (cst.parse_module(source.text), None) if whole else (cst.parse_module(trimmed), lines)
     except cst.ParserSyntaxError as error:
         raise UnreadableError(f"libcst cannot parse it: {error.message.splitlines()[0]}", error.raw_line) from error
     except cst.CSTValidationError as error:

@@ -34,7 +34,9 @@ _TRIVIA = frozenset(
 
 
 class Syntax(cst.CSTVisitor):
-    def __init__(self, source: Source, module: cst.Module) -> None:
+    def __init__(self, source: Source, module: cst.Module, lines: list[int] | None = None) -> None:
+        """`lines` gives the source's number for each line of a module that is only an excerpt."""
+        self._lines = lines
         self.source = source
         self.module = module
         self.parent: dict[Node, Node] = {}
@@ -75,7 +77,8 @@ class Syntax(cst.CSTVisitor):
         if self._ranges is None:
             self._ranges = MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
         found = self._ranges[node]
-        return Span(found.start.line, found.start.column + 1, found.end.line, found.end.column + 1)
+        first, last = (self._lines[at.line - 1] if self._lines else at.line for at in (found.start, found.end))
+        return Span(first, found.start.column + 1, last, found.end.column + 1)
 
     def text(self, node: Node) -> str:
         return self.source.segment(self.span(node))

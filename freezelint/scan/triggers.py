@@ -1,9 +1,13 @@
 """Words without which a file can hold no site, so that most files are never parsed."""
 
-import itertools
 import re
+from collections.abc import Callable
+from fnmatch import translate
+from typing import NamedTuple
 
 from freezelint.catalogue import consumers_in, per_catalogue
+from freezelint.scan.training import changes_training as changes_training
+from freezelint.scan.training import uses_torch as uses_torch
 
 NAME_METHODS = ("named_parameters", "named_modules", "named_children", "named_buffers", "state_dict")
 _WORDS = "named_param named_modules named_children named_buffers _grad reez rozen state_dict trainable decay".split()
@@ -16,157 +20,97 @@ NAME_TRIGGER = (
     rf"|def {NAME_HELPER}\(\s*(?:self,\s*)?(?:{NAME_PARAMETER})\b"
 )
 FREEZE_HELPER = r"(?:_?(?:un)?freeze|_?set_(?:\w+_)?(?:requires_grad|trainable)|requires_grad|toggle_grad)\w*"
-_KEPT_ITERATOR = (
+KEPT_ITERATOR = (
     r"\w *= *(?:(?:filter|chain|map|itertools\.chain)?\((?:[^\n]{0,240}|[^=]{0,120})|[\w.\[\]]{1,120})"
     r"\.(?:parameters|modules|children|buffers)\(\)"
 )
-_TORCH = re.compile(r"torch|transformers|lightning|timm|diffusers|requires_grad")
-# Each expression starts at a literal or at the start of a line, and repeats little, so that a search takes linear time.
-_SURE_CHANGES = [
-    re.compile(expression, re.MULTILINE)
-    for expression in (
-        r"""requires_grad(?:(?<=\.requires_grad)\s{0,80}=(?!=)|_\s{0,80}\(|["']\s{0,80},)""",
-        r"freez\w{0,80}(?:\s{0,80}\(| as )",
-        r"peft(?:\b|_model)(?<!\wpeft)|Peft\w{0,80}\.from_pretrained",
-        r"\.(?<!self\.)(?:(?:add|load|set)_adapter|(?:add|register|set)_(?:sub)?module|register_parameter)\(",
-        r"\.(?:reset_classifier|resize_token_embeddings|set_(?:in|out)put_embeddings|add_param_group)\(",
-        r"\.out_(?:features|channels)(?<!self\.out_features)(?<!self\.out_channels)\s{0,80}=(?!=)",
-        r"self\.\w{1,80} ?= ?(?:filter\([^\n]{0,120}?)?[\w.]{1,120}\.parameters\(\)",
-        r"load_model\([^\n]{0,200}strict ?= ?False",
-        r"setattr\(\s{0,80}[\w.]{0,80}(?:model|net)",
-    )
-]
-_LOAD = re.compile(r"load_state_dict\s{0,80}\(")
-_STRICT_OPTIONS = re.compile(r"(?:\s|,|(?:strict\s*=\s*)?True|assign\s*=\s*\w+\b)*")
-_PUNCTUATION = re.compile(r"#.*|[()\[\]{},]")
-_LONGEST_CALL = 1000
-_ASSIGNMENT = re.compile(r"^[ \t]*(\w[\w.\[\]-]{0,200}) ?= ?(?!=)(?:\(\s{0,80})?([\w.]{1,200})(\(?)", re.MULTILINE)
-_PART = re.compile(r"(.+)(?:\.(\w+)|\[-?\d+\])")
-_MODEL = re.compile(r"model|net\b|backbone|encoder|decoder|classifier", re.IGNORECASE)
-_HEAD = re.compile(r"(?:\b|_)(?:fc\d?|heads?|classifier|predictor|linear|score|logits)$")
-_SETTINGS = re.compile(r"(?:args|cfg|config|opts?|os|sys)\b")
-_PARAMETERS_OF_A_PART = re.compile(r"[\w\]]\.(?<!self\.)\w{1,80}\.parameters\(|\]\.parameters\(")
-_OPTIMIZER = re.compile(r"optim|Adam|SGD")
-_OPTIMIZED = re.compile(
-    r"(?:Adam\w{0,9}|SGD|RMSprop|optim\.\w{1,20})\([^()]{0,80}?(?<![\w.])([\w.]{1,80})\.parameters\("
-)
-_MOST_OPTIMIZERS = 20
-_GROWS = re.compile(r"assign ?= ?True|(?:model|net|layers|blocks|heads)\.(?:append|extend|insert)\((?:torch\.)?nn\.")
-_REBUILDS_A_PART = re.compile(
-    r"def (?!__init__)\w{1,80}\(self[^\n]{0,200}\n(?:(?![ \t]{0,20}def )[^\n]{0,200}\n){0,12}?"
-    r"[ \t]{1,20}self\.\w{1,80} ?= ?(?:torch\.)?nn\.(?:Linear|Sequential|Conv|Embedding|Parameter)"
-)
-_PART_NAME = re.compile(r"(?:head|fc|classifier|backbone|body|trunk|encoder|decoder|base|base_model)$")
 _FREEZE_TRIGGER = (
-    rf"{_KEPT_ITERATOR}|\.\s*req\w+(?:grad|gard)(?:_\s*\(|\w*\s*=)|\b{FREEZE_HELPER}\s*\(|[\"']requires_grad[\"']\s*,"
+    rf"{KEPT_ITERATOR}|\.\s*req\w+(?:grad|gard)(?:_\s*\(|\w*\s*=)|\b{FREEZE_HELPER}\s*\(|[\"']requires_grad[\"']\s*,"
 )
 _OWN_TRIGGER = re.compile(f"{NAME_TRIGGER}|{_FREEZE_TRIGGER}")
+_IMPORT = re.compile(r"import[ \t]+(\([^)]{0,5000}\)|(?:\\\n|[^\n;#]){1,5000})")
+_FROM = re.compile(r"from[ \t]+([\w.]+)[ \t\\\n]+$")
+_REACH = (120, 200)
+"""How far before and after a word its expression may look."""
+
+
+class _Word(NamedTuple):
+    word: bytes
+    expression: re.Pattern[str]
+    stock: re.Pattern[str] | None = None
+    """Marks a library's own models, in which the word does not count."""
 
 
 @per_catalogue
-def _consumer_words() -> tuple[str, ...]:
-    words = []
+def _words() -> list[_Word]:
+    words = [_Word(word.encode(), _OWN_TRIGGER) for word in _WORDS]
     for consumer in consumers_in("calls", "keywords", "attributes"):
-        words += [
-            re.split(r"[.*]", callee)[-1] if "*" not in callee[1:] else callee.split(".")[0]
-            for callee in consumer.callees
-            if not re.fullmatch(FREEZE_HELPER, callee.rpartition(".")[2]) and not callee.startswith("freezelint.")
-        ]
-        if consumer.meets == "adapter" or consumer.section != "calls":
-            words += [argument.name for argument in consumer.arguments if not consumer.stock]
-    return tuple(dict.fromkeys([*words, "import freezelint", "from freezelint", "freezelint."]))
+        stock = re.compile(consumer.stock) if consumer.stock else None
+        leaves = {callee.lstrip("*.") for callee in consumer.callees if not _library_of(callee)}
+        forms = dict.fromkeys(leaves, r"{}(?:\s*\(|\s+as\b)")
+        for argument in consumer.arguments:
+            if consumer.meets == "adapter":
+                forms[argument.name] = r"\.\s*{}\s*=(?!=)"
+            elif consumer.section != "calls":
+                forms[argument.name] = r"""{}(?:\s*(?:=(?!=)|:)|["']\s*:|\(\s*self)"""
+        words += [_Word(word.encode(), re.compile(form.format(word)), stock) for word, form in forms.items()]
+    return words
 
 
 @per_catalogue
-def _stock_words() -> list[tuple[list[str], re.Pattern[bytes]]]:
-    """Words that count only outside a library's own models, each with the mark of those."""
-    marked = [found for found in consumers_in("keywords", "attributes") if found.stock]
-    return [
-        ([argument.name for argument in found.arguments], re.compile(str(found.stock).encode())) for found in marked
-    ]
+def _callees() -> tuple[re.Pattern[str], list[bytes]]:
+    """What matches any callee's qualified name, and the libraries whose calls are known only through an import."""
+    globs = [callee for consumer in consumers_in("calls") for callee in consumer.callees]
+    libraries = sorted({library.encode() for library in map(_library_of, globs) if library})
+    return re.compile("|".join(map(translate, globs))), libraries
 
 
-@per_catalogue
-def site_trigger() -> re.Pattern[str]:
-    words = [*_consumer_words(), *(word for words, _ in _stock_words() for word in words)]
-    return re.compile("|".join([_OWN_TRIGGER.pattern, *map(re.escape, words)]))
+def _library_of(callee: str) -> str:
+    return callee.partition(".")[0] if "." in callee and not callee.startswith("*") else ""
+
+
+def _imported_callees(text: str) -> list[str]:
+    """How this file spells the callees that it imports, such as `LC` or `peft.IA3Config`."""
+    callees, libraries = _callees()
+    spellings = []
+    for statement in _IMPORT.finditer(text):
+        origin = _FROM.search(text, max(0, statement.start() - _REACH[0]), statement.start())
+        module = origin[1] if origin else ""
+        for entry in re.sub(r"#.*|[()\\]", " ", statement[1]).split(","):
+            if not (words := entry.split()):
+                continue
+            local = words[-1] if module or words[1:] else words[0].partition(".")[0]
+            qualified = f"{module}.{words[0]}" if module else words[0] if words[1:] else local
+            if callees.match(qualified):
+                spellings.append(local)
+            elif qualified.partition(".")[0].encode() in libraries and local.isidentifier() and local + "." in text:
+                used = set(re.findall(rf"{local}((?:\s*\.\s*\w+)+)\s*\(", text))
+                spellings += [
+                    rest.split(".")[-1].strip() for rest in used if callees.match(qualified + "".join(rest.split()))
+                ]
+    return spellings
+
+
+def site_trigger(text: str) -> Callable[[str], bool]:
+    """Tells whether a part of this text can hold a site."""
+    data = text.encode(errors="replace")
+    present = (each for each in _words() if each.word in data and not (each.stock and each.stock.search(text)))
+    words = [(each.word.decode(), each.expression) for each in present]
+    words += [(name, re.compile(rf"{re.escape(name)}\s*\(")) for name in set(_imported_callees(text))]
+    return lambda part: any(word in part and expression.search(part) for word, expression in words)
 
 
 def has_site_trigger(data: bytes) -> bool:
-    # Plain searches are far quicker than the expression, which only sees the neighbourhood of their hits.
-    if any(word.encode() in data for word in _consumer_words()):
-        return True
-    if any(any(word.encode() in data for word in words) and not stock.search(data) for words, stock in _stock_words()):
-        return True
-    for word in _WORDS:
-        position = data.find(word.encode())
-        while position >= 0:
-            if _OWN_TRIGGER.search(data[max(0, position - 120) : position + 200].decode(errors="replace")):
-                return True
-            position = data.find(word.encode(), position + 1)
-    return False
-
-
-def changes_training(text: str) -> bool:
-    """Whether a file has a line that can change what trains without naming anything, so that its state is checked."""
-    return (
-        any(expression.search(text) for expression in _SURE_CHANGES)
-        or any(_may_be_lenient(text[call.end() : call.end() + _LONGEST_CALL]) for call in _LOAD.finditer(text))
-        or bool(_OPTIMIZER.search(text) and _PARAMETERS_OF_A_PART.search(text))
-        or _replaces_a_part(text)
-        or _may_outgrow_its_optimizer(text)
-    )
-
-
-def uses_torch(text: str) -> bool:
-    """Other libraries have a `parameters()` or a `require_grad` of their own, which behave differently."""
-    return bool(_TORCH.search(text)) and not re.search(r"(?:import|from) (?:paddle|mlx|jittor|mindspore)\b", text)
-
-
-def _may_be_lenient(arguments: str) -> bool:
-    """Takes what follows `load_state_dict(`. A `strict` that is not plainly True may be False."""
-    depth, first_comma = 0, None
-    for mark in _PUNCTUATION.finditer(arguments):
-        if mark[0] in "([{":
-            depth += 1
-        elif mark[0] in ")]}":
-            depth -= 1
-        elif mark[0] == "," and depth == 0 and first_comma is None:
-            first_comma = mark.start()
-        if depth < 0:
-            return first_comma is not None and not _STRICT_OPTIONS.fullmatch(arguments[first_comma : mark.start()])
-    return True
-
-
-def _replaces_a_part(text: str) -> bool:
-    """`model.fc = Head(...)` and `net.layers[-1] = head`, but not a class that builds its own parts."""
-    has_torch = uses_torch(text)
-    for target, value, is_call in _ASSIGNMENT.findall(text):
-        part = _PART.fullmatch(target)
-        if not part or part[1] == "self" or _SETTINGS.match(target) or value in ("True", "False", "None"):
+    # Plain searches are far quicker than an expression, which only sees the neighbourhood of their hits.
+    for word, expression, stock in _words():
+        position = data.find(word)
+        if position >= 0 and stock and stock.search(data.decode(errors="replace")):
             continue
-        owner, attribute = part[1], part[2]
-        is_model = bool(_MODEL.search(owner)) and not owner.endswith("config")
-        is_constructed = is_call and value.rpartition(".")[2][:1].isupper()
-        is_head = _HEAD.search(attribute or owner) or _HEAD.search(value)
-        if (has_torch or is_model) and (is_constructed or is_head):
-            return True
-        if has_torch and is_model and not value[0].isdigit():
-            return True
-    return False
-
-
-def _may_outgrow_its_optimizer(text: str) -> bool:
-    """What an optimizer was given may not be the model that trains: it is rebuilt, extended, or one part of it."""
-    given = list(itertools.islice(_OPTIMIZED.finditer(text), _MOST_OPTIMIZERS))
-    if given and (_GROWS.search(text) or _REBUILDS_A_PART.search(text)):
-        return True
-    for found in given:
-        name = re.escape(found[1])
-        is_rebuilt = re.compile(rf"^[ \t]*{name} ?= ?(?!{name}\.(?:to|cuda)\()", re.MULTILINE).search(text, found.end())
-        if is_rebuilt or _PART_NAME.search(found[1]):
-            return True
-    return False
+        while position >= 0:
+            if expression.search(data[max(0, position - _REACH[0]) : position + _REACH[1]].decode(errors="replace")):
+                return True
+            position = data.find(word, position + 1)
+    return any(library in data for library in _callees()[1]) and bool(_imported_callees(data.decode(errors="replace")))
 
 
 def has_comment_trigger(data: bytes) -> bool:
