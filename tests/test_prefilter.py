@@ -81,11 +81,12 @@ def scripts_in_tests():
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_scripts_of_this_suite():
-    sites = 0
+    sites, differing = 0, []
     for text in dict.fromkeys(scripts_in_tests()):
         whole = found(Source("a.py", text), True)
-        assert found(Source("a.py", text), False) == whole, text
+        differing += [text] if found(Source("a.py", text), False) != whole else []
         sites += len(whole[0])
+    assert not differing, differing[0]
     assert sites > 300
 
 

@@ -43,7 +43,7 @@ def excerpt(source: Source) -> tuple[str, list[int]]:
 class _Slice:
     def __init__(self, units: list[Unit], source: Source) -> None:
         self._units = [unit for unit in units if unit.text]
-        self._outside = [unit for unit in self._units if not unit.function and not unit.body]
+        self._outside = [unit for unit in self._units if not unit.function and not unit.is_function]
         self._is_triggered = site_trigger(source.text)
         self._functions: dict[str, list[Unit]] = defaultdict(list)
         for unit in self._units:
@@ -68,6 +68,10 @@ class _Slice:
             self._kept.update(each.unit for each in self._mentioning(step.binds, step.unit.function))
         self._pending += (step for step in triggered if _OFFERS.search(step.text))
         naming = self._follow_names()
+        # What an attribute was given tells a module from a tensor.
+        flags = (part for step in triggered for part in step.parts if getattr(part, "attr", "").startswith("req"))
+        owners = {getattr(indexed(part.value), "attr", "") for part in flags if isinstance(part, ast.Attribute)} - {""}
+        triggered += [step for step in self._mentioning(owners, None) if step.stores(owners)]
         self._keep_bindings([step for step in triggered if step not in naming], hops=len(self._units))
         self._keep_bindings(naming, _MOST_HOPS)
         for unit in list(self._kept):
@@ -159,7 +163,7 @@ class _Slice:
             step
             for step in steps
             if not names.isdisjoint(step.uses)
-            or (not function and any(getattr(part, "attr", "") in names for part in step.parts))
+            or (not function and any(getattr(part, "attr", None) in names for part in step.parts))
         ]
 
     def _keep_bindings(self, steps: Iterable[Step], hops: int) -> None:

@@ -34,6 +34,10 @@ class Step:
     def uses(self) -> set[str]:
         return {part.id for part in self.parts if isinstance(part, ast.Name)} - {"self"}
 
+    def stores(self, attributes: set[str]) -> bool:
+        targets = (part for part in self.parts if isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store))
+        return any(target.attr in attributes for target in targets)
+
     @cached_property
     def binds(self) -> set[str]:
         """The variables that it binds or fills."""
