@@ -191,6 +191,8 @@ class Load:
     loaded: int = 0
     is_partial: bool = False
     """Some keys fit, if only the model's own."""
+    raises: bool = False
+    """The library raises KeyError for a missing key, as Hidet does."""
 
 
 @stored

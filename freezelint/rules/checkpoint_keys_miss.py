@@ -12,11 +12,12 @@ def check(state: State, condition: str) -> Iterator[Diagnostic]:
     for load in state.loads:
         total = len(load.expected) + load.loaded
         would_load = max(_best_prefix(load.keys, load.expected)[1], _best_prefix(load.expected, load.keys)[1])
-        if load.is_partial and 2 * would_load <= total:
+        if load.is_partial and not load.raises and 2 * would_load <= total:
             continue
         share = f"only {load.loaded:,}" if load.loaded else "none"
         message = f"load_state_dict loads {share} of the {counted(total, 'tensor')} of {load.model}{condition}"
-        notes = ["strict=False hides it, so training starts from the weights that the model already has", _cause(load)]
+        hidden = "strict=False hides it, so training starts from the weights that the model already has"
+        notes = [f"it raises KeyError for {quoted(load.expected[0])}" if load.raises else hidden, _cause(load)]
         yield unless_doubted(Diagnostic("FZ107", load.place, message, notes), load.doubt)
 
 
@@ -35,7 +36,7 @@ def _best_prefix(longer: list[str], shorter: list[str]) -> tuple[str, int]:
 
 def _cause(load: Load) -> str:
     if not load.keys:
-        return "the state dict is empty"
+        return "the state dict has no other keys" if load.loaded else "the state dict is empty"
     extra, fitting = _best_prefix(load.keys, load.expected)
     lacking, filled = _best_prefix(load.expected, load.keys)
     if fitting and fitting >= filled:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from freezelint.locations import Location
-from freezelint.probes.snapshot import describe
+from freezelint.probes.snapshot import describe, is_foreign
 from freezelint.state import Load
 from freezelint.worker.stage import Stage
 
@@ -32,7 +32,9 @@ class Loads:
         loaded = {key for key in fitting if not _is_same(own[key], given[key])}
         is_nothing = not fitting and (bool(given) or (self.has_read_checkpoint and not self.has_unknown_checkpoint))
         is_little = 2 * len(loaded) < len(own) < 2 * len(unexpected)
-        if not is_nothing and not is_little:
+        raises = is_foreign(model) and len(fitting) < len(own)
+        earlier = {id(load) for load, _, _ in self._failed}
+        if not is_nothing and not is_little and not raises:
             self._succeeded += [(place, set(given))] if fitting else []
             # A loader may try one spelling of the keys after another, or offer one file to each part in turn.
             self._failed = [
@@ -44,9 +46,11 @@ class Loads:
             doubt = self._stage.doubts.of_model(model) or self._stage.doubts.of_route()
             missing = [key for key in own if key not in loaded][:_MOST_KEYS]
             load = Load(place, describe(model), unexpected[:_MOST_KEYS], missing, doubt.reason if doubt else None)
-            load.loaded, load.is_partial = len(loaded), bool(fitting)
+            load.loaded, load.is_partial, load.raises = len(loaded), bool(fitting), raises
             self._failed.append((load, model, set(given)))
-        self._stage.recorder.witness.trace.state.loads = [load for load, _, _ in self._failed]
+        # Each library's adapter has a list of its own.
+        state = self._stage.recorder.witness.trace.state
+        state.loads = [load for load in state.loads if id(load) not in earlier] + [load for load, _, _ in self._failed]
 
 
 def _is_same(first: Any, second: Any) -> bool:
