@@ -146,7 +146,8 @@ def _model(document: Document, consumer: Consumer, path: Path) -> tuple[Recipe |
         return Recipe(target=node.plain()), doubt, node.children[key].location
     for _, node in (each for key in consumer.hub for each in root.select(key)):
         if isinstance(node.value, str) and node.value:
-            named = [root.text(key) for key in consumer.class_keys]
+            # Naming one of the usual classes leaves the choice to the library, as axolotl's AutoModelForCausalLM does.
+            named = [name for name in map(root.text, consumer.class_keys) if name not in consumer.classes]
             implied = [name for condition, name in consumer.class_if.items() if root.holds(condition)]
             classes = list(filter(None, [*named, *implied, *consumer.classes]))
             runs_hub_code = root.holds("trust_remote_code")

@@ -24,10 +24,10 @@ def complete(use: Use, model: Any, tree: Tree, lenient: str, keywords: dict[str,
         others = [text for text in texts if text not in tree.module and text not in tree.tensor and _has(model, text)]
         use.offered = tree.names("all") + others if others else "all"
     elif use.offered == "graph":
-        use.offered, doubt = _graph_nodes(model)
+        use.offered, doubt = graph_nodes(model)
         use.doubt = use.doubt or doubt
     if use.dialect == "same-layer-index":
-        use.options["indexes"] = _shared_indexes(texts, tree.names("all"), use.options)
+        use.options["indexes"] = shared_indexes(texts, tree.names("all"), use.options)
     if lenient == "creates":
         new = (text for text in texts if parent_of(text) in tree.module and not _near_a_sibling(text, tree))
         use.options["spare"] = dict.fromkeys(new, "the call adds it as a new part")
@@ -65,7 +65,7 @@ def _near_a_sibling(path: str, tree: Tree) -> bool:
     return any(near not in leaf or len(leaf) - len(near) < 2 for near in nearest(leaf, siblings)) and not leaf.isdigit()
 
 
-def _graph_nodes(model: Any) -> tuple[list[str], Doubt | None]:
+def graph_nodes(model: Any) -> tuple[list[str], Doubt | None]:
     try:
         from torchvision.models.feature_extraction import get_graph_node_names
 
@@ -76,7 +76,7 @@ def _graph_nodes(model: Any) -> tuple[list[str], Doubt | None]:
     return list(dict.fromkeys([*training, *evaluating])), None
 
 
-def _shared_indexes(patterns: list[str], names: list[str], options: Options) -> list[str]:
+def shared_indexes(patterns: list[str], names: list[str], options: Options) -> list[str]:
     """A pattern that matches nothing at all is left out, so that it alone gets the blame."""
     found = []
     for pattern in patterns:

@@ -240,4 +240,4 @@ def _doubt_of_choices(entry: Entry, consumer: Consumer) -> Doubt | None:
 def _tree_of_choices(entry: Entry, argument: Argument) -> Tree:
     modules = [ModuleRow(choice, "Linear", "linear", index) for index, choice in enumerate(argument.choices)]
     tensors = [TensorRow(f"{choice}.weight", "parameter", index, 1, 2) for index, choice in enumerate(argument.choices)]
-    return Tree(entry.owner.rpartition(".")[2] or "the model", [ModuleRow("", "", "", -1), *modules], tensors)
+    return Tree(entry.owner.rpartition(".")[2] or "the model", [ModuleRow("", "Attention", "", -1), *modules], tensors)

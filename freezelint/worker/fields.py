@@ -72,7 +72,8 @@ class Fields:
         for name in (name for name in given.values if name not in schema.fields):
             if not schema.takes_any:
                 bad = _unknown(schema, given, name, f"{schema.name} raises TypeError")
-                bad.library = "" if bad.is_slip else self._library(callee)
+                is_misspelt = any(is_slip(name, near) for near in bad.suggestions)
+                bad.library = "" if is_misspelt else self._library(callee)
                 yield bad
             elif (real := _near_miss(name, schema, given)) and not _is_read_by_library(callee, name):
                 outcome = f"{schema.name} takes any keyword without a word, and {real} keeps its default"

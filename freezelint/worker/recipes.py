@@ -11,6 +11,7 @@ from freezelint.probes.adapters import fused_names
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Built, Doubt
 from freezelint.worker.adapters.hub import config_file
+from freezelint.worker.doubts import doubt_model
 from freezelint.worker.failures import describe
 from freezelint.worker.stage import Stage, UnknownError
 from freezelint.worker.standin import StandIn, doubt_of
@@ -69,7 +70,10 @@ def from_hub(stage: Stage, recipe: Recipe) -> Any:
         cls: Any = getattr(transformers, name, None)
         fits = getattr(cls, "_model_mapping", None) or [getattr(cls, "config_class", None)]
         if type(config) in fits:
-            return cls.from_pretrained(recipe.hub, trust_remote_code=recipe.trusts_remote_code)
+            model = cls.from_pretrained(recipe.hub, trust_remote_code=recipe.trusts_remote_code)
+            if recipe.classes and name == "AutoModel" and name not in recipe.classes:
+                doubt_model(model, Doubt(f"the config of {recipe.hub} does not say which head the model has"))
+            return model
     raise UnknownError(Doubt(f"transformers {transformers.__version__} has no model for {recipe.hub}"))
 
 

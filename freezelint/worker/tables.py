@@ -42,7 +42,8 @@ def judge_table(fields: Fields, construction: Construction) -> list[BadField]:
 
 def _unjudged(name: str, doubt: Doubt) -> BadField:
     if doubt.needs == "package":
-        return BadField("unjudged", name, [], f"{doubt.detail} is not installed", library=doubt.detail)
+        reason = f"{doubt.detail} is neither installed nor part of the project"
+        return BadField("unjudged", name, [], reason, library=doubt.detail)
     return BadField("unjudged", name, [], doubt.reason)
 
 
