@@ -12,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -50,6 +52,8 @@ with torch.device("meta"):
     model = get_peft_model(model, LoraConfig(target_modules=["q_proj", "v_porj"]))
 """
 CHECK = ["-m", "freezelint", "check", "train.py", "--offline", "--python", sys.executable]
+CHECK_ALL = [word.replace("train.py", ".") for word in CHECK]
+SCRIPTS = 20
 
 
 def make_project(folder: Path, sizes: dict[str, int]) -> Path:
@@ -71,36 +75,43 @@ def start(project: Path, arguments: list[str], cache: Path) -> subprocess.Popen[
     )
 
 
-def finish(process: subprocess.Popen[str], is_check: bool) -> None:
+def finish(process: subprocess.Popen[str], expected: str) -> None:
     """A run that gave up early would look fast."""
     output = process.communicate()[0]
-    if not ("1 matched, 1 dead" in output if is_check else process.returncode == 0):
-        sys.exit(f"a run went wrong:\n{output}")
+    if not (expected in output if expected else process.returncode == 0):
+        sys.exit(f"a run went wrong:\n{output[-2000:]}")
 
 
-def seconds(project: Path, arguments: list[str], cache: Path) -> float:
+def _expected(arguments: list[str]) -> str:
+    return "1 matched, 1 dead" if arguments is CHECK else f"{SCRIPTS} dead" if arguments is CHECK_ALL else ""
+
+
+def seconds(project: Path, arguments: list[str], cache: Path, expected: str = "") -> float:
     began = time.perf_counter()
-    finish(start(project, arguments, cache), arguments is CHECK)
+    finish(start(project, arguments, cache), expected or _expected(arguments))
     return time.perf_counter() - began
 
 
-def peak_gigabytes(project: Path, cache: Path) -> float:
+def peak_gigabytes(project: Path, cache: Path, arguments: list[str] = CHECK, expected: str = "") -> float:
     """The linter and its workers together. Where there is a PSS, the pages that a fork shares count once."""
-    process, peak = start(project, CHECK, cache), 0
+    process, peak = start(project, arguments, cache), 0
     linter = psutil.Process(process.pid)
-    while process.poll() is None:
-        try:
-            usage = [member.memory_full_info() for member in (linter, *linter.children(recursive=True))]
-        except psutil.Error:  # One of them has just ended.
-            continue
-        peak = max(peak, sum(getattr(memory, "pss", memory.rss) for memory in usage))
-        time.sleep(0.02)
-    finish(process, is_check=True)
+    with ThreadPoolExecutor(1) as reader:
+        finished = reader.submit(finish, process, expected or _expected(arguments))
+        while not finished.done():
+            with suppress(psutil.Error):  # One of them has just ended.
+                usage = [member.memory_full_info() for member in (linter, *linter.children(recursive=True))]
+                peak = max(peak, sum(getattr(memory, "pss", memory.rss) for memory in usage))
+            time.sleep(0.02)
+        finished.result()
     return peak / 1e9
 
 
 def measure(folder: Path, runs: int) -> list[float]:
     small, huge = make_project(folder / "small", SMALL), make_project(folder / "huge", HUGE)
+    many = make_project(folder / "many", SMALL)
+    for number in range(1, SCRIPTS):
+        (many / f"train_{number}.py").write_text(f"{TRAIN}seed = {number}\n")
     seconds(small, CHECK, folder / "warm-up")  # Brings the libraries into the system's file cache.
     rounds = []
     # Each round measures everything, so that a change in load affects both sides of a ratio.
@@ -113,6 +124,7 @@ def measure(folder: Path, runs: int) -> list[float]:
                 seconds(small, CHECK, cache),
                 seconds(small, ["-c", "import torch"], cache),
                 peak_gigabytes(huge, cache),
+                seconds(many, CHECK_ALL, cache),
             )
         )
     return [statistics.median(figures) for figures in zip(*rounds, strict=True)]
@@ -125,7 +137,7 @@ def main() -> None:
     if runs < 1:
         parser.error("--runs must be at least 1")
     with tempfile.TemporaryDirectory() as folder:
-        cold, build, cached, torch, memory = measure(Path(folder), runs)
+        cold, build, cached, torch, memory, many = measure(Path(folder), runs)
     libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "peft"))
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     print(f"Medians of {runs}; {machine}; Python {platform.python_version()}, {libraries}\n")
@@ -133,6 +145,7 @@ def main() -> None:
     for case, own, baseline, result, target, unit in (
         ("Cold check, 135M Llama with LoRA", f"{cold:.2f} s", f"{build:.2f} s to build it", cold / build, 1.3, "x"),
         ("Unchanged re-run", f"{cached:.3f} s", f"{torch:.2f} s to import torch", cached / torch, 0.1, "x"),
+        (f"{SCRIPTS} such scripts", f"{many:.2f} s", f"{cold:.2f} s for one", many / cold, 4, "x"),
         ("Peak memory, 405B Llama with LoRA", f"{memory:.2f} GB", "", memory, 1.5, " GB"),
     ):
         met = "yes" if result <= target else "no"
