@@ -6,7 +6,7 @@ import re
 import stat
 import tokenize
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -25,6 +25,16 @@ class UnreadableError(Exception):
 
     def location(self, path: str) -> Location:
         return Location(path, self.span)
+
+
+class FaultError(UnreadableError):
+    """A file that trips a fault of freezelint's own. Make it while that exception is being handled."""
+
+    def __init__(self, error: Exception) -> None:
+        import traceback
+
+        super().__init__(f"internal error in freezelint: {type(error).__name__}: {error}")
+        self.details = traceback.format_exc()
 
 
 @dataclass
@@ -91,12 +101,30 @@ def read_bytes(path: str) -> bytes:
 
 def read_source(path: str, data: bytes | None = None) -> Source:
     data = read_bytes(path) if data is None else data
+    try:
+        return _decoded(path, data)
+    except UnreadableError:
+        if path.endswith(".py") and _is_foreign_only_in_comments(data):
+            # Python imports such a module. In Latin-1, a fix writes the same bytes back.
+            return Source(path, normalise_line_ends(data.decode("latin-1")), "latin-1")
+        raise
+
+
+def _is_foreign_only_in_comments(data: bytes) -> bool:
+    with suppress(tokenize.TokenError, SyntaxError):
+        tokens = tokenize.generate_tokens(io.StringIO(data.decode("latin-1"), newline=None).readline)
+        return not data.isascii() and all(token.string.isascii() or token.type == tokenize.COMMENT for token in tokens)
+    return False
+
+
+def _decoded(path: str, data: bytes) -> Source:
     encoding = _encoding_of(path, data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UnreadableError(f"not valid {encoding}: byte 0x{data[error.start]:02x}", line) from error
+        line = error.object.count(b"\n", 0, error.start) + 1
+        problem = f"not valid {encoding}: byte 0x{error.object[error.start]:02x}; save it as UTF-8"
+        raise UnreadableError(problem, line) from error
     except (LookupError, UnicodeError) as error:
         raise UnreadableError(str(error)) from error
     if path.endswith(".ipynb"):

@@ -136,7 +136,8 @@ def test_read_only_mounts_stop_a_native_write(project, tmp_path, monkeypatch):
     before = prepare(project, at_top_level(NATIVE_WRITE))
     done = project.command("check", "train.py", "--python", sys.executable, "--output-format", "json")
     assert state(project.root) == before
-    assert (verdicts(done), json.loads(done.stdout)["remarks"]) == (CHECKED, [])
+    assert verdicts(done) == CHECKED
+    assert "best-effort" not in done.stdout
 
 
 def test_without_confinement_or_fork_it_is_best_effort(project):

@@ -6,14 +6,13 @@ import re
 import stat
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from freezelint.errors import UsageError
-from freezelint.findings import Diagnostic, Edit, Findings
+from freezelint.findings import Diagnostic, Edit, Findings, listed
 from freezelint.fixes.rewrite import CannotFixError, rewritten
 from freezelint.source import UnreadableError, read_bytes, read_source
-from freezelint.store import write_atomically
+from freezelint.store import replace_together
 
 _MOST_SEPARATE_TRIES = 20
 Recheck = Callable[[dict[str, bytes]], Findings]
@@ -45,19 +44,15 @@ class Fixes:
                     raise UsageError(f"{path} changed while it was being checked, so nothing was fixed")
                 if not os.stat(path).st_mode & stat.S_IWUSR or not os.access(path, os.W_OK):
                     raise UsageError(f"{path} is read-only, so nothing was fixed")
-            for path, data in self.after.items():
-                _replace(os.path.realpath(path), data)
         except (OSError, UnreadableError) as error:
-            raise UsageError(f"{path} could not be written, and is unchanged: {error}") from error
-
-
-def _replace(path: str, data: bytes) -> None:
-    status = os.stat(path)
-    write_atomically(path, data, stat.S_IMODE(status.st_mode))
-    if hasattr(os, "chown"):
-        # Root in a container must not take over the files of the user who mounted them.
-        with suppress(OSError):
-            os.chown(path, status.st_uid, status.st_gid)
+            raise UsageError(f"{path} cannot be read again, so nothing was fixed: {error}") from error
+        try:
+            replace_together({os.path.realpath(path): data for path, data in self.after.items()})
+        except OSError as error:
+            unchanged = [path for path, data in self.after.items() if read_bytes(path) != data]
+            raise UsageError(
+                f"{listed(unchanged)} could not be written, so nothing there was fixed: {error.strerror}"
+            ) from error
 
 
 def fixable(findings: Findings, unsafe: bool) -> list[Diagnostic]:

@@ -24,7 +24,7 @@ def rewritten(path: str, data: bytes, edits: list[Edit]) -> bytes:
     try:
         result = changed.encode(source.encoding)
         if path.endswith(".py"):
-            cst.parse_module(result)
+            cst.parse_module(changed)
     except (UnicodeError, cst.ParserSyntaxError) as error:
         raise CannotFixError(str(error)) from error
     return result

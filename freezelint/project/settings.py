@@ -1,6 +1,7 @@
 """Reads `[tool.freezelint]` from the nearest `pyproject.toml` that has it."""
 
 import json
+import math
 import os
 import shlex
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from freezelint.errors import UsageError
 from freezelint.findings import RULES, quoted
 from freezelint.names.suggest import suggestion as suggestion
 from freezelint.project.declarations import declarations
-from freezelint.source import UnreadableError, read_source
+from freezelint.source import UnreadableError, read_bytes, read_source
 
 _ROOT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "freezelint.lock")
 
@@ -79,9 +80,14 @@ def _nearest(start: str) -> Settings:
 
 def _table(path: str) -> Any:
     try:
-        text = read_source(path).text
-        return parse_toml(text).get("tool", {}).get("freezelint") if "freezelint" in text else None
-    except (UnreadableError, ValueError, RecursionError, AttributeError) as error:
+        # Whatever is wrong with a file that is not about freezelint is for other tools to say. UTF-16 has zeros.
+        if b"freezelint" not in (data := read_bytes(path)).replace(b"\0", b""):
+            return None
+        tools = parse_toml(read_source(path, data).text).get("tool")
+        return tools.get("freezelint") if isinstance(tools, dict) else None
+    except RecursionError as error:
+        raise UsageError(f"{path} cannot be read: it is nested too deeply") from error
+    except (UnreadableError, ValueError) as error:
         raise UsageError(f"{path} cannot be read: {error}") from error
 
 
@@ -134,7 +140,10 @@ def _arguments(value: Any) -> list[str]:
     if isinstance(value, list) and all(isinstance(entry, str | int | float) for entry in value):
         return [str(entry) for entry in value]
     if isinstance(value, str):
-        return shlex.split(value)
+        try:
+            return shlex.split(value)
+        except ValueError as error:
+            raise ValueError(f"has an unfinished quote or escape in {value!r}") from error
     raise ValueError(f"must give arguments as a string or a list, not {value!r}")
 
 
@@ -159,7 +168,7 @@ _KEYS: dict[str, Callable[[Any], Any]] = {
     "strict": _flag,
     "offline": _flag,
     "timeout": positive,
-    "memory-limit": lambda value: int(positive(value)),
+    "memory-limit": lambda value: math.ceil(positive(value)),
     "max-variants": _count,
     "allow-unconfined": _flag,
     "scripts": _each(_argument_sets),
@@ -179,6 +188,8 @@ def _validated(table: Any, path: str) -> Settings:
                 f"{path}: unknown setting {quoted(key)} in [tool.freezelint]{suggestion(key, list(_KEYS))}"
             )
         try:
+            if "\\u0000" in json.dumps(value, default=str).replace("\\\\", ""):
+                raise ValueError("holds a NUL character")
             setattr(settings, key.replace("-", "_"), _KEYS[key](value))
         except ValueError as error:
             raise UsageError(f"{path}: the setting {quoted(key)} {error}") from error

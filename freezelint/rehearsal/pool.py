@@ -19,6 +19,7 @@ from freezelint.rehearsal.process import Message, WorkerProcess, can_fork
 from freezelint.store import write_atomically
 from freezelint.trace import Doubt, Trace
 
+_FAULT_STATUS = 70  # As in worker/server.py.
 _GRACE_SECONDS = 2
 _LOADING_SECONDS = 300
 _MOST_AT_ONCE = 8
@@ -184,6 +185,9 @@ class Pool:
         elif not result.complete and result.trace.ended is None:
             last = output.rpartition("\n")[2][:200]
             result.trace.ended = Doubt(f"the worker crashed with {_describe(status)}" + (f": {last}" if last else ""))
+            # The script's exceptions never get this far, so freezelint or torch itself failed.
+            if status == _FAULT_STATUS or (task.pid is None and status > 0):
+                result.fault = output or result.trace.ended.reason
         shutil.rmtree(folder, ignore_errors=True)
         self._brief_janitor()
         return task, result

@@ -62,18 +62,23 @@ def _python_comments(source: Source) -> Iterator[_Comment]:
             elif not first_line and token.type not in (tokenize.NL, tokenize.INDENT, tokenize.DEDENT):
                 first_line = token.start[0]
     except (tokenize.TokenError, SyntaxError):
-        return
+        pass
+    # This interpreter lost its way in newer syntax, so the ends of the last statements are not known.
+    for comment in waiting:
+        line, column = comment.start
+        is_alone = not source.line(line)[:column].strip()
+        yield _Comment(comment.string, line, column + 1, line, line + is_alone)
 
 
 def _config_comments(source: Source) -> Iterator[_Comment]:
     """A comment covers its line, or the next one, with what is nested below it."""
     for number, line in enumerate(source.lines, 1):
-        if found := re.search(r"(?:^|\s)(#.*)", line):
+        if ("freezelint" in line or "FZ" in line.upper()) and (found := re.search(r"(?:^|\s)(#.*)", line)):
             first = last = number if line[: found.start(1)].strip() else number + 1
-            indent = len(source.line(first)) - len(source.line(first).lstrip(" "))
+            indent = len(source.line(first)) - len(source.line(first).lstrip(" \t"))
             opens_list = source.line(first).split("#")[0].rstrip().endswith(":")
             while re.match(
-                rf" {{{indent + 1},}}\S" + (rf"| {{{indent}}}- " if opens_list else ""), source.line(last + 1)
+                rf"[ \t]{{{indent + 1},}}\S" + (rf"| {{{indent}}}- " if opens_list else ""), source.line(last + 1)
             ):
                 last += 1
             yield _Comment(found[1], number, found.start(1) + 1, first, last)

@@ -21,7 +21,7 @@ _GIVES_MODULE = re.compile(
     r"|(?!torch\.|.*Peft).*\.from_pretrained|.*\.(children|modules)"
 )
 _FLAG_WRITE = re.compile(r"\.requires_grad(?:_\(|\s*=(?!=))")
-_FREEZING_CALL = re.compile(r"^(?!\s*def ).*(?:freez|peft)\w*\(", re.MULTILINE)
+_FREEZING_CALL = re.compile(r"^(?![ \t]*def ).*(?:freez|peft)\w{0,80}\(", re.MULTILINE)
 
 
 def find_flaws(syntax: Syntax, tests: list[NameTest]) -> list[Flaw]:
