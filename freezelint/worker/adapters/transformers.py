@@ -64,7 +64,7 @@ def _config_options(options: dict[str, Any]) -> dict[str, Any]:
 def _read_config(stage: Stage, read: Any, name: Any, options: dict[str, Any]) -> Any:
     path = config_file(stage, name, "config.json", options)
     result = read(path, **_config_options(options))
-    config = result[0] if isinstance(result, tuple) else result
+    config: Any = result[0] if isinstance(result, tuple) else result
     config.name_or_path = str(name)
     if doubt_of(options.get("num_labels")):
         vars(config)[GUESSED] = True
