@@ -101,6 +101,8 @@ RIGHT = """
         TrainConfig("a", newer=1)
     except TypeError:
         pass
+    def of_version(version):
+        return Job(name="a", version=version, folder="b")
     def later():
         if transformers.__version__ < "4":
             return transformers.TrainingArguments(evaluate_during_trainin=True)
@@ -169,6 +171,34 @@ def test_files_that_the_settings_tie_to_a_class(project):
     project.write("jobs/new.yaml", "version: 5\nfolder: b\n")
     found = {(each["code"], each["path"], each["line"]) for each in project.check()["diagnostics"]}
     assert found == {("FZ302", "jobs/new.yaml", 1), ("FZ304", "jobs/new.yaml", 2)}
+
+
+def test_a_config_that_cannot_be_judged_gets_a_note(project):
+    for name in "ab":
+        project.write(f"{name}.json", json.dumps({"config": {"task": {"DocTask": {"epochs": 1}}}}))
+    found = project.check().only("FZ002")
+    assert "1 other table" in found["text"] and "install pytext" in found["text"]
+
+
+def test_a_component_is_named_by_its_key(project):
+    project.write("parts.py", "from configs import *\n\nclass Zipped(Output):\n    level: int = 1\n")
+    project.write("pyproject.toml", '[tool.freezelint.configs.jobs]\nfiles = "jobs/*"\nschema = "parts:Job"\n')
+    outputs = {"right": {"Zipped": {"level": 2}}, "field": {"Zipped": {"levle": 2}}, "slip": {"Zippde": {}}}
+    for name, output in {**outputs, "other": {"Plugin": {}}}.items():
+        project.write(f"jobs/{name}.json", json.dumps({"name": "a", "version": 5, "output": output}))
+    found = {each["path"]: (each["code"], each["suggestions"]) for each in project.check()["diagnostics"]}
+    assert found == {
+        "jobs/field.json": ("FZ301", ["level"]),
+        "jobs/slip.json": ("FZ301", ["Zipped"]),
+        "jobs/other.json": ("FZ002", []),
+    }
+
+
+def test_a_misspelt_target(project):
+    project.write("train.yaml", "one:\n  _target_: torch.optim.AdmaW\nother:\n  _target_: torch.optim.Shampoo\n")
+    report = project.check()
+    assert report.only("FZ301")["suggestions"] == ["torch.optim.AdamW"]
+    assert "Shampoo" in report.only("FZ002")["message"]
 
 
 def test_other_settings_start_no_worker(project):

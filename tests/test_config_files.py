@@ -64,6 +64,11 @@ def test_a_pattern_without_effect_is_a_warning(project):
     assert found["severity"] == "warning" and "`lora_target_linear` is set" in found["text"]
 
 
+def test_targets_without_an_adapter_are_a_warning(project):
+    project.write("full.yml", "base_model: models/llama\nlora_target_modules: [v_porj]")
+    assert project.check().only("FZ101")["severity"] == "warning"
+
+
 def test_a_changed_model_is_unverified(project):
     project.write(
         "lora.yml", AXOLOTL, "lora_target_modules: [layers.3.mlp.up_proj]\nmodel_config: {num_hidden_layers: 4}"
@@ -101,6 +106,34 @@ def test_swift(project):
     report = project.check()
     assert dead(report) == {"embed_tokenz", "layers.1", "nrom"}
     assert report["summary"]["matched"] == 2
+
+
+def test_a_look_alike_that_the_project_reads_itself_has_only_slips(project):
+    project.write("own.yaml", SWIFT, "freeze_parameters: [layers.1, pooler, embed_tokenz]\n")
+    project.write("tools.py", "def frozen(config):\n    return config['freeze_parameters']\n")
+    assert project.check().verdicts == {"layers.1": "unverified", "pooler": "unverified", "embed_tokenz": "dead"}
+
+
+@pytest.mark.parametrize(
+    ("targets", "missed"),
+    [("[q_proj, v_porj]", {"v_porj"}), ("all-linear", set()), ("q_proj", set()), ("['.*_proj']", set())],
+)
+def test_trl(project, targets, missed):
+    project.write("sft.yaml", f"model_name_or_path: models/llama\nuse_peft: true\nlora_target_modules: {targets}\n")
+    report = project.check()
+    assert report["sites"] and dead(report) == missed and len(report.problems) == len(missed)
+
+
+def test_axolotl_chooses_the_class_of_a_multimodal_model(project):
+    project.write("models/qwen/config.json", '{"model_type": "qwen3_5", "text_config": {"num_hidden_layers": 1}}')
+    targets = "model_type: AutoModelForCausalLM\nlora_target_modules: 'model.language_model.*.up_proj'\n"
+    project.write("lora.yml", AXOLOTL.replace("llama", "qwen"), targets)
+    assert list(project.check().verdicts.values()) == ["matched"]
+
+
+def test_a_torchtune_builder_of_the_project_may_take_other_names(project):
+    project.write("recipe.yaml", "model:\n  _component_: ours.lora_net\n  lora_attn_modules: [o_proj]\n")
+    assert project.check(build=False).verdicts == {"o_proj": "unverified"}
 
 
 def test_torchtune_needs_no_model(project):
@@ -177,6 +210,8 @@ def test_unrelated_files_start_nothing(project):
     project.write("chart.yaml", "target_modules: {{ .Values.a }}\n{% if b %}\n")
     project.write("broken.yaml", "a: [b\n")
     project.write("data.json", '{"model": "a", "target_modules": ["b"]}')
+    project.write("tsconfig.json", '// comment\n{"task": {"build": {"model": 1}}, "target_modules": ["a"],}')
+    project.write("tasks.json", '{"task": {"nightly": {"model": "a"}}}')
     project.write("service.yaml", "db:\n  _target_: sqlite3.connect\n  databse: a\n")
     report = project.check(python="/no/such/python")
     assert (report["diagnostics"], report["sites"]) == ([], [])

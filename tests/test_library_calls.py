@@ -169,6 +169,12 @@ def test_no_weight_decay(project):
     }
 
 
+def test_patterns_are_checked_beside_an_unknown_argument(project):
+    script = "import peft\nconfig = peft.LoraConfig(r=open('absent').rank, target_modules=['q_proj', 'v_porj'])\n"
+    report = project.check_script(LLAMA, script, "peft.get_peft_model(llama(), config)")
+    assert report.verdicts == {"q_proj": "matched", "v_porj": "dead"}
+
+
 def test_a_new_submodule_is_not_a_mistake(project):
     report = project.check_script(NET, "model.set_submodule('neck.adapter', nn.Identity())")
     assert report.verdicts == {"neck.adapter": "spare"}

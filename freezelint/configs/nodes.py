@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 from freezelint.job import UNKNOWN_VALUE
@@ -37,17 +38,20 @@ class Node:
         return node
 
     def select(self, keys: str) -> "Iterator[tuple[Path, Node]]":
-        """The nodes under a dotted key, in which `*` is any one key or index and `**` any number of them."""
+        """The nodes under a dotted key, in which `*` is any text within one key and `**` any number of keys."""
         return iter(dict(self._select(keys.split("."), ())).items())
 
     def _select(self, keys: list[str], path: Path) -> "Iterator[tuple[Path, Node]]":
         if not keys:
             yield path, self
-        elif keys[0] in ("*", "**"):
-            if keys[0] == "**":
-                yield from self._select(keys[1:], path)
+        elif keys[0] == "**":
+            yield from self._select(keys[1:], path)
             for key, child in self.children.items():
-                yield from child._select(keys if keys[0] == "**" else keys[1:], (*path, key))
+                yield from child._select(keys, (*path, key))
+        elif "*" in keys[0]:
+            for key, child in self.children.items():
+                if fnmatchcase(key, keys[0]):
+                    yield from child._select(keys[1:], (*path, key))
         elif found := self.children.get(keys[0]):
             yield from found._select(keys[1:], (*path, keys[0]))
 

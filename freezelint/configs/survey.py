@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from freezelint import codec
 from freezelint.catalogue import consumers_in, per_catalogue
@@ -54,33 +55,52 @@ def _stamp(path: str, is_named: bool) -> str | None:
     return None
 
 
+def _key_finder(selectors: list[str]) -> re.Pattern[str]:
+    """Finds the last key of any of these dotted keys or conditions in a file's text."""
+    lasts = {[key for key in each.partition("=")[0].split(".") if key.strip("*")][-1] for each in selectors}
+    words = "|".join(
+        re.escape(key.strip("*")).replace(r"\*", r"\w*") + r"\w*" * key.endswith("*") for key in sorted(lasts)
+    )
+    return re.compile(rf"""(?:{words})["']?\s*[:=\]]""")
+
+
+class _Marks(NamedTuple):
+    """The keys that show in the text of one kind of config."""
+
+    patterns: re.Pattern[str] | None
+    conditions: list[re.Pattern[str]]
+
+    def is_whole_in(self, text: str) -> bool:
+        return all(finder.search(text) for finder in filter(None, [self.patterns, *self.conditions]))
+
+    def is_partly_in(self, text: str) -> bool:
+        """Other files may supply what the conditions ask for."""
+        return bool(self.patterns.search(text)) if self.patterns else self.is_whole_in(text)
+
+
 @per_catalogue
-def _word_sets() -> list[list[re.Pattern[str]]]:
-    """A file is worth parsing if it holds every word of one of these sets, as a key."""
-
-    def key(names: list[str]) -> re.Pattern[str]:
-        words = {[part for part in name.partition("=")[0].split(".") if "*" not in part][-1] for name in names}
-        return re.compile(rf"""(?:{"|".join(map(re.escape, sorted(words)))})["']?\s*[:=\]]""")
-
-    sets = [[key(list(TARGET_KEYS))]]
+def _marks() -> list[_Marks]:
+    marks = [_Marks(_key_finder(list(TARGET_KEYS)), [])]
     for consumer in consumers_in("configs"):
-        if names := [name for argument in consumer.arguments for name in argument.keys or [argument.name]]:
-            sets.append([key(names)])
-        if consumer.schema and consumer.when:
-            sets.append([key(condition.split("|")) for condition in consumer.when])
-    return sets
+        keys = [key for argument in consumer.arguments for key in argument.keys or [argument.name]]
+        conditions = [_key_finder(condition.split("|")) for condition in consumer.when]
+        if keys or conditions:
+            marks.append(_Marks(_key_finder(keys) if keys else None, conditions))
+    return marks
 
 
 def _survey(root: str, files: list[str], named: list[str]) -> Survey:
-    globs = [glob for consumer in consumers_in("configs") for glob in consumer.files]
-    telling, listing = [], []
+    globs = [glob for consumer in consumers_in("configs") if not consumer.when for glob in consumer.files]
+    telling, listing, ours = [], [], set()
     for path in files:
         text = ""
         with suppress(UnreadableError):
             text = read_source(path).text
         is_declared = any(fnmatchcase(os.path.relpath(path, root).replace(os.sep, "/"), glob) for glob in globs)
-        if path in named or is_declared or any(all(word.search(text) for word in words) for words in _word_sets()):
+        if path in named or is_declared or any(marks.is_partly_in(text) for marks in _marks()):
             telling.append(path)
+            if path in named or is_declared or any(marks.patterns and marks.is_whole_in(text) for marks in _marks()):
+                ours.add(path)
         if path.endswith(("yaml", "yml")) and _LISTS_DEFAULTS.search(text):
             listing.append(path)
     documents = Documents(telling, listing if telling else [])
@@ -93,6 +113,6 @@ def _survey(root: str, files: list[str], named: list[str]) -> Survey:
     found.fillings = list(fillings.values())
     for path, error in documents.unreadable.items():
         # A workflow or a chart also has `defaults`, and is not this tool's business.
-        if path in telling or "defaults lists" in str(error):
+        if path in ours or "defaults lists" in str(error):
             found.refusals.append(Refusal(error.location(path), str(error)))
     return found

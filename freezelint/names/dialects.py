@@ -93,7 +93,7 @@ def _axolotl(pattern: str, options: Options) -> Matcher:
 def _layer_part(pattern: str, options: Options) -> Matcher:
     def matches(name: str) -> bool:
         marker = next((marker for marker in (".0.", ".1.") if marker in name), None)
-        return marker is not None and name.rpartition(marker)[2].partition(".")[0] == pattern
+        return marker is not None and name.split(marker)[-1].partition(".")[0] == pattern
 
     return matches
 

@@ -107,31 +107,25 @@ class Recorder:
         return value
 
     def callee(self, number: int, callee: Any) -> Any:
+        return lambda *args, **kwargs: self._call(number, callee, args, kwargs)
+
+    def _call(self, number: int, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         path, site = self.enrolled[number]
         consumer = consumers()[site.consumer]
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            self.observe(record_call, self.witness, path, site, callee, args, kwargs)
-            return self.invoke(callee, args, kwargs)
-
-        def construct(*args: Any, **kwargs: Any) -> Any:
-            config = self.invoke(callee, args, kwargs)
-            self.observe(self._created, path, site, callee, config, args, kwargs)
-            return config
-
-        def adapt(*args: Any, **kwargs: Any) -> Any:
+        makes_config = consumer.meets == "adapter" and not consumer.model
+        if consumer.meets == "adapter" and consumer.model:
             self.observe(self._adapted, path, site, args, kwargs)
-            return self.invoke(callee, args, kwargs)
-
-        def hand_over(*args: Any, **kwargs: Any) -> Any:
-            result, owner = self.invoke(callee, args, kwargs), self._self()
-            holder = result if owner is None else owner
+        elif consumer.meets in ("now", "name"):
+            self.observe(record_call, self.witness, path, site, callee, args, kwargs)
+        result = self.invoke(callee, args, kwargs)
+        if makes_config:
+            self.observe(self._created, path, site, callee, result, args, kwargs)
+        elif consumer.meets == "later":
+            holder = result if (owner := self._self()) is None else owner
             for argument in consumer.arguments:
                 if (value := given_as(args, kwargs, argument.name, argument.position)) is not None:
                     self.observe(self.carriers.carry, path, replace(site, assigned=argument.name), value, holder)
-            return result
-
-        return {"adapter": adapt if consumer.model else construct, "later": hand_over}.get(consumer.meets, call)
+        return result
 
     def carried(self, number: int, value: Any) -> Any:
         path, site = self.enrolled[number]
@@ -168,9 +162,8 @@ class Recorder:
         keyword, position = consumers()[site.consumer].model
         model = self.witness.certainty.hinted(path, site, given_as(args, kwargs, keyword, int(position)))
         config = object()
-        self.adapters.created(
-            path, site, config, "LoraConfig", listed_arguments(self.witness, path, site, args, kwargs)
-        )
+        listed = listed_arguments(self.witness, path, site, args, kwargs)
+        self.adapters.created(path, site, config, "LoraConfig", listed)
         if is_model(model):
             self.adapters.meet(config, model)
         elif doubt := self.witness.certainty.of_value(model):

@@ -7,7 +7,7 @@ from freezelint.findings import quoted
 from freezelint.names.dialects import DIALECTS
 from freezelint.names.suggest import suggestion
 
-_VIEWS = ["modules", "modules+", "children", "parameters", "parameters+", "buffers", "state", "classes", "all"]
+_VIEWS = "modules modules+ parameters parameters+ buffers buffers+ children linear state classes all".split()
 _ARGUMENT = {
     **dict.fromkeys(("dialect", "names", "like", "string_dialect", "split", "noun", "on_one_miss", "on_all_miss"), str),
     **dict.fromkeys(("special", "keywords", "usual"), list),
@@ -33,7 +33,9 @@ def declarations(section: str, table: Any) -> dict[str, Any]:
 
 def _entry(section: str, name: str, written: Any) -> dict[str, Any]:
     entry = _typed(name, written, _ENTRIES[section])
-    extra: dict[str, type] = {"position": int} if section == "calls" else dict.fromkeys(("keys", "idle_if", "idle_unless"), list)
+    extra: dict[str, type] = (
+        {"position": int} if section == "calls" else dict.fromkeys(("keys", "idle_if", "idle_unless"), list)
+    )
     entry["arguments"] = {
         argument: _argument(f"{name}.arguments.{argument}", fields, {**_ARGUMENT, **extra})
         for argument, fields in entry.get("arguments", {}).items()
@@ -42,6 +44,7 @@ def _entry(section: str, name: str, written: Any) -> dict[str, Any]:
         raise ValueError(f"has no `arguments` in {name}: name those that hold patterns")
     if entry.get("schema") and not entry.get("files") and not entry.get("when"):
         raise ValueError(f"has a `schema` in {name}, but neither `files` nor `when` to say which files fill it")
+    _require_words(f"{name}.when", [each for condition in entry.get("when", []) for each in condition.split("|")])
     if section == "calls":
         model = entry.setdefault("model", ["model", "0"])
         if model != ["self"] and (len(model) != 2 or not model[1].isdigit()):
@@ -63,9 +66,14 @@ def _argument(name: str, written: Any, kinds: dict[str, type]) -> dict[str, Any]
             raise ValueError(f"has no such {key} in {name}: {quoted(fields[key])}{suggestion(fields[key], choices)}")
     if "like" not in fields and not {"dialect", "names"} <= fields.keys():
         raise ValueError(f"needs `dialect` and `names` in {name}")
-    if any("*" in key.rpartition(".")[2] and set(key) <= set("*.") for key in fields.get("keys", ())):
-        raise ValueError(f"needs a word in each of {name}.keys")
+    _require_words(f"{name}.keys", fields.get("keys", []))
     return fields
+
+
+def _require_words(name: str, keys: list[str]) -> None:
+    """Files are found by the words of their keys."""
+    if not all(key.partition("=")[0].strip("*.") for key in keys):
+        raise ValueError(f"needs a word in each of {name}")
 
 
 def _typed(name: str, table: Any, kinds: dict[str, type]) -> dict[str, Any]:

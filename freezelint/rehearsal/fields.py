@@ -7,23 +7,30 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from freezelint.catalogue import consumers
 from freezelint.findings import Diagnostic
 from freezelint.locations import Location
 from freezelint.project.config_calls import files_filling_configs
 from freezelint.project.mentions import Mentions
+from freezelint.project.settings import ancestors
 from freezelint.rehearsal.plan import UNCONFINED, Planned, Planner
 from freezelint.rules import config_fields
 from freezelint.rules.evidence import Run
+from freezelint.sites import CallSite
 from freezelint.source import UnreadableError
 from freezelint.store import Store
-from freezelint.trace import BadField, Doubt
+from freezelint.trace import BadField, Doubt, site_id
 
 if TYPE_CHECKING:
     from freezelint.configs.constructions import Filling
 
+_MOST_SCRIPTS = 3
+"""For each file that fills a config: any one of them shows what it is filled with."""
+
 
 def check_calls(planner: Planner, store: Store) -> list[Diagnostic]:
     evidence, graph = planner.evidence, planner.graph
+    _rehearse_registry_configs(planner)
     concerned = {*evidence.targets, *(path for script in planner.named for path in graph.closure(script))}
     filling = {
         path: calls
@@ -35,7 +42,7 @@ def check_calls(planner: Planner, store: Store) -> list[Diagnostic]:
     }
     for path in (path for path in evidence.targets if path in filling):
         if graph.is_script(path) or filling[path].needs_a_run:
-            scripts.update([path] if graph.is_script(path) else graph.scripts_reaching(path))
+            scripts.update([path] if graph.is_script(path) else graph.scripts_reaching(path)[:_MOST_SCRIPTS])
     scripts -= {job.script for job in planner.jobs.values() if not job.alone}
     planner.run([planned for script in sorted(scripts) for planned in planner.own_runs(script)])
     loaded = {path for run in evidence.runs for path in run.trace.files}
@@ -51,6 +58,20 @@ def check_calls(planner: Planner, store: Store) -> list[Diagnostic]:
         if (diagnostic := _in_code(planner, run, bad, mentions))
     ]
     return _each_once(found)
+
+
+def _rehearse_registry_configs(planner: Planner) -> None:
+    """mmengine's configs are Python files that no script imports."""
+    evidence, reached = planner.evidence, planner.evidence.reached()
+    waiting = [
+        path
+        for path in evidence.targets
+        if path.endswith(".py") and planner.graph.outline(path).has_trigger
+        for site in evidence.scan(path).sites
+        if isinstance(site, CallSite) and consumers()[site.consumer].meets == "registry"
+        if not site.scope and site_id(path, site.key) not in reached
+    ]
+    planner.run([planned for path in dict.fromkeys(waiting) for planned in planner.own_runs(path)])
 
 
 def _in_code(planner: Planner, run: Run, bad: BadField, mentions: Mentions) -> Diagnostic | None:
@@ -82,10 +103,12 @@ def check_fillings(
     planner: Planner, fillings: "list[Filling]", concerned: set[str], named: list[str]
 ) -> list[Diagnostic]:
     by_folder: dict[str, list[Filling]] = defaultdict(list)
+    # Tables that import from the same folders share a rehearsal.
+    with_code = {folder for path in planner.graph.files for folder in ancestors(os.path.dirname(path))}
     for filling in fillings:
         if not concerned.isdisjoint([filling.path, *(place.path for place in filling.keys.values())]):
-            top = next((each for each in by_folder if filling.path.startswith(each + os.sep)), None)
-            by_folder[top or os.path.dirname(filling.path)].append(filling)
+            above = (folder for folder in ancestors(os.path.dirname(filling.path)) if folder in with_code)
+            by_folder[next(above, "")].append(filling)
     mentions, found = Mentions(planner.graph.files), []
     unjudged: dict[str, dict[Location, BadField]] = defaultdict(dict)
     for group in by_folder.values():

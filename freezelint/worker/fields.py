@@ -96,7 +96,7 @@ class Fields:
         if accepts({**{name: value for name, value in supplied.items() if name not in absent}, **values}):
             return
         least = {**supplied, **{name: value for name, value in values.items() if name in (*schema.required, "version")}}
-        if doubt_of(least.get("version")):
+        if not _is_known(least.get("version")):
             return
         if not accepts(least):
             if "version" in values and any(accepts({**least, "version": other}) for other in _versions(cls)):

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from freezelint.trace import Doubt
-from freezelint.worker.stage import Stage
+from freezelint.worker.stage import Stage, as_given
 from freezelint.worker.standin import StandIn, data
 
 
@@ -23,6 +23,8 @@ def install(stage: Stage) -> None:
                 raise
             return StandIn(Doubt(f"the path at {stage.program.here()} leads nowhere"))
 
+    # The probe around a described call has to see its patterns, whatever stand-ins come with them.
+    stage.replace_calls("freezelint.probes.recorder.*", as_given)
     stage.replace_calls("veomni.*.get_module_from_path", get_by_path)
     stage.replace_calls("torch.distributed.*.parallelize_module", unchanged)
     stage.replace_calls(
