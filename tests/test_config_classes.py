@@ -56,6 +56,8 @@ DATACLASS = """
         lr: float = 0.1
         steps: int = 10
         sloppy: int = 0.5
+        weight_decay: int = 0
+        device: str = "cpu"
         mode: Literal["cosine", "linear"] = "linear"
         layers: list[int] = dataclasses.field(default_factory=list)
         parts: list[str] = None
@@ -96,6 +98,7 @@ RIGHT = """
     Job(name="a", version=4, folder="b", quantize=True)
     Job(name="a", version=5, output=Output(folder="b"), seed=None)._replace(epochs=3)
     TrainConfig("a", lr=1, steps=1e3, sloppy=0.1, layers=(1, 2), parts="a,b", mode="constant")
+    TrainConfig("a", weight_decay=0.01, device=0)
     TrainConfig(**open("absent.json").settings)
     try:
         TrainConfig("a", newer=1)

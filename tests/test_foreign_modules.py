@@ -71,4 +71,5 @@ def test_patterns_paths_keys_and_flags(project, net):
 @needs_hidet
 def test_hidet_checkpoint_keys(project):
     load = "model.load_state_dict({f'module.{key}': value for key, value in model.state_dict().items()}, **{})"
-    assert "module." in project.check_script(HIDET, load).only("FZ107")["text"]
+    text = project.check_script(HIDET, load).only("FZ107")["text"]
+    assert "module." in text and "KeyError" in text

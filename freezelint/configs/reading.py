@@ -84,12 +84,12 @@ def _read_toml(source: Source) -> Node:
         at = re.search(r"line (\d+), column (\d+)", str(error))
         raise UnreadableError(f"not valid TOML: {error}", *(map(int, at.groups()) if at else ())) from error
     offsets = _Offsets(source)
+    headers = {number for number, line in enumerate(source.lines, 1) if re.fullmatch(r"\s*\[[^=,]*\]\s*(#.*)?", line)}
     unused: dict[tuple[str, bool], list[re.Match[str]]] = {}
     for token in _TOML_TOKEN.finditer(source.text):
         if token[0][0] not in "#=":
             text = parse_toml(f"text = {token[0]}")["text"] if token[0][0] in "\"'" else token[0]
-            line_start = source.text.rfind("\n", 0, token.start()) + 1
-            is_header = re.fullmatch(r"\s*\[[^=,]*\]\s*(#.*)?", source.text[line_start:].partition("\n")[0])
+            is_header = offsets.location(*token.span()).span.line in headers
             is_key = bool(is_header or re.compile(r"[ \t]*[=.]").match(source.text, token.end()))
             unused.setdefault((text, is_key), []).append(token)
 

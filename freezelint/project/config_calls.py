@@ -14,7 +14,9 @@ _NESTED_CLASS = re.compile(r"^[ \t]+class (\w+)\(([^)]*)\):", re.MULTILINE)
 _USE = re.compile(
     r"(?<!class )\b([A-Z]\w*)(?:\(|\.from_(?:json|dict|yaml))|(?:from_(?:json|dict)|structured)\(\s*(?:\w+=)?([A-Z]\w*)"
 )
-_FROM_LIBRARY = re.compile(r"^\s*from (?:transformers|peft|trl|diffusers)\b[\w.]* import (\([^)]*\)|.*)", re.MULTILINE)
+_FROM_LIBRARY = re.compile(
+    r"^[ \t]*from (?:transformers|peft|trl|diffusers)\b[\w.]* import (\([^)]*\)|.*)", re.MULTILINE
+)
 _QUALIFIED = re.compile(r"\b(?:transformers|peft|trl)\.[\w.]*(?:Config|Arguments)\(")
 _OVERRIDES = re.compile(r"\.(?:from_pretrained|for_model)\(([^()]*)")
 _LOADING = re.compile(

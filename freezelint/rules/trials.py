@@ -9,8 +9,8 @@ from typing import Any
 from freezelint.catalogue import Argument, consumers
 from freezelint.locations import Location
 from freezelint.names.alternatives import Alternative, alternatives, inner_alternatives
-from freezelint.names.dialects import BadPatternError, derive, matcher
-from freezelint.names.limit import MatchTimeoutError, time_limit
+from freezelint.names.dialects import BadPatternError, derive
+from freezelint.names.limit import MatchTimeoutError, matching
 from freezelint.names.tree import Tree
 from freezelint.names.words import holds_slip, may_match_otherwise
 from freezelint.rules.evidence import Evidence, Run
@@ -77,7 +77,6 @@ class Meeting:
 
     def hits(self, pattern: str, names: list[str] | None = None) -> list[str]:
         """Raises BadPatternError and MatchTimeoutError."""
-        matches = matcher(self.use.dialect, pattern, self.use.options)
         steps = self.site.steps if isinstance(self.site, NameTest) else []
         subjects: list[tuple[str, Any]]
         if steps is None and names is None and self.use.subjects is not None:
@@ -89,12 +88,9 @@ class Meeting:
                 (name, derive(name, steps) if steps else name) for name in (self.names if names is None else names)
             ]
         wants_text = self.use.dialect not in ("substring", "equals")
-        with time_limit():
-            found = [
-                name
-                for name, subject in subjects
-                if subject is not None and (not wants_text or isinstance(subject, str)) and matches(subject)
-            ]
+        tried = [each for each in subjects if isinstance(each[1], str) or (each[1] is not None and not wants_text)]
+        outcomes = matching(self.use.dialect, pattern, self.use.options, [subject for _, subject in tried])
+        found = [name for (name, _), is_hit in zip(tried, outcomes, strict=True) if is_hit]
         if not found and names is None and steps is None and len(dict(subjects)) < len(self.names):
             # An earlier test kept some names from this one, and what they would have become is not known.
             found = [name for name in self.names if pattern.lower() in name.lower()] or self.hits(pattern, self.names)

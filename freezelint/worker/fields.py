@@ -117,7 +117,8 @@ class Fields:
     def _types(self, callee: Any, schema: Schema, given: Given) -> Iterator[BadField]:
         for name, value in given.values.items():
             declared = schema.fields.get(name)
-            if declared and _is_known(value) and schemas.misfits(value, declared, given.is_loaded):
+            is_judged = declared and _is_known(value) and not schemas.is_loosely_typed(name, value)
+            if declared and is_judged and schemas.misfits(value, declared, given.is_loaded):
                 is_config = isinstance(callee, type) and (dataclasses.is_dataclass(callee) or is_config_base(callee))
                 # The annotations of other callables are too loose for more than a word in place of a number.
                 is_plain = isinstance(value, str) and declared.annotation in (int, float) and "auto" not in value

@@ -16,6 +16,9 @@ from freezelint.names.suggest import gap, is_slip
 
 NO_DEFAULT = inspect.Parameter.empty
 _SCALARS = (str, int, float, bool)
+_FRACTIONAL = """lr rate ratio alpha beta gamma lambda eps decay drop dropout prob scale factor weight momentum
+    temperature norm clip smoothing warmup""".split()
+_EITHER_TYPE = "device devices gpu gpus precision".split()
 _COLLECTIONS = (
     list,
     tuple,
@@ -29,6 +32,8 @@ _COLLECTIONS = (
 
 @dataclass
 class Field:
+    """Without a docstring, Python 3.10 writes one from the signature, and fails on this default."""
+
     annotation: Any = Any
     default: Any = NO_DEFAULT
 
@@ -123,6 +128,13 @@ def alternatives_of(annotation: Any) -> list[Any]:
     return (
         [part for each in typing.get_args(annotation) for part in alternatives_of(each)] if is_union else [annotation]
     )
+
+
+def is_loosely_typed(name: str, value: Any) -> bool:
+    """With `weight_decay: int = 0` or `device: str`, it is the annotation that is off, and the value works."""
+    words = set(name.lower().split("_"))
+    is_identifier = type(value) in (int, str, list, tuple) and not words.isdisjoint(_EITHER_TYPE)
+    return is_identifier or (type(value) is float and not words.isdisjoint(_FRACTIONAL))
 
 
 def misfits(value: Any, field: Field, is_converted: bool) -> bool:
