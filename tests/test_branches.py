@@ -110,3 +110,26 @@ def test_defaults_under_a_required_config_file_are_not_the_model(project):
 def test_a_switch_that_the_caller_passes_under_another_name(project):
     script = f"LOCK_EARLY = False\ndef tune(lock=False):\n    if lock:\n        {FREEZE}\ntune(lock=LOCK_EARLY)\n"
     assert "LOCK_EARLY=True" in assert_typo_found(check(project, script), project.root / "train.py")["text"]
+
+
+def test_the_config_files_of_an_option_that_is_empty_by_default(project):
+    project.write("configs/large.yaml", "arch: large\n")
+    script = 'import yaml\nfreeze(build(yaml.safe_load(open(args.config_file))["arch"]), ["neck"])\n'
+    assert check(project, options('"--config-file", default=""'), script).verdicts == {"neck": "matched"}
+
+
+def test_a_key_of_a_table_that_a_file_is_merged_into(project):
+    project.write("run.yaml", "MODE: full\n")
+    script = f"""
+        import yaml
+
+        class CfgNode(dict):
+            def merge_from_file(self, filename):
+                self.update(yaml.load(open(filename).read(), yaml.SafeLoader))
+
+        cfg = CfgNode(MODE="full", STAGES=0)
+        cfg.merge_from_file("run.yaml")
+        if cfg["STAGES"] > 0:
+            {FREEZE}
+    """
+    assert "STAGES: 1 in run.yaml" in assert_typo_found(check(project, script), project.root / "train.py")["text"]

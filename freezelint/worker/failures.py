@@ -57,7 +57,7 @@ class Failures:
         if isinstance(error, EOFError) and "reading a line" in str(error):
             return Doubt(f"{place} reads from stdin")
         traceback.print_exception(error, limit=-6)
-        return cause or doubt_of(str(error)) or Doubt(f"{place} raised {describe(error)}")
+        return cause or doubt_of(str(error)) or Doubt(f"{place or 'building the model'} raised {describe(error)}")
 
     def skip(self, error: BaseException, file: File, statement: ast.stmt, frame: FrameType) -> StandIn:
         """The stand-in for a statement that failed. The models that it could have changed become uncertain."""

@@ -22,7 +22,8 @@ _INERT = re.compile(
     r"(wandb|mlflow|comet_ml|neptune|clearml|aim|swanlab|trackio|dvclive|tensorboard|tensorboardX|torch\.utils\.tensorboard"
     r"|visdom|matplotlib|seaborn|plotly|IPython|ipywidgets|google\.colab|gradio|streamlit|datasets|evaluate|sklearn|pandas"
     r"|cv2|skimage|nltk|spacy|librosa|soundfile|albumentations|webdataset|pycocotools|h5py|lmdb|seqeval|rouge_score"
-    r"|sacrebleu|jiwer|faiss|torchinfo|torchsummary|thop|ptflops|pdb|ipdb|codecarbon|kaggle|gdown|boto3|openai)(\.|$)"
+    r"|sacrebleu|jiwer|faiss|torchinfo|torchsummary|thop|ptflops|pdb|ipdb|codecarbon|kaggle|gdown|boto3|openai"
+    r"|unsloth|unsloth_zoo)(\.|$)"
 )
 _NOT_PREDICTIVE = re.compile(
     r"CUDA|NCCL|TOKENIZERS|OMP_|MKL_|WANDB|_HOME|CACHE|DIR$|VERBOSITY|PYTORCH_|TF_|MASTER_|RANK|WORLD_SIZE|HF_HUB|HF_ENDPOINT|TOKEN|PATH$|PYTHON|KMP_|PROXY",

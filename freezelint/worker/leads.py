@@ -64,7 +64,7 @@ class Scout:
         self._note_dormant_parts()
         for option in list(self._stage.options.known.values()):
             is_blocking = option.doubt("").detail in self._blocking
-            is_unknown = bool(doubt_of(option.value)) and bool(self._open)
+            is_unknown = (bool(doubt_of(option.value)) or _lacks_config(option)) and bool(self._open)
             if (
                 is_blocking
                 or _CHOOSES_MODEL.fullmatch(option.identifier)
@@ -314,7 +314,7 @@ class Scout:
         """An option's choices, else the values that the code compares it with or looks it up among."""
         if option.choices or option.name.startswith(PREFIX):
             return [choice for choice in option.choices if isinstance(choice, str | int | float)]
-        if _NAMES_CONFIG.fullmatch(option.identifier) and doubt_of(option.value):
+        if _lacks_config(option):
             return list(_config_files(self._stage.job.root))
         values: list[Any] = []
         for file in (file for file in self._files.values() if option.identifier in file.source.text):
@@ -415,6 +415,12 @@ def _values_for(wish: Wish, option: Option, candidates: list[Any]) -> list[Any]:
         case "lacks" if any(str(part) in str(current) for part in wish.values):
             return [value for value in candidates if not any(str(part) in str(value) for part in wish.values)]
     return []
+
+
+def _lacks_config(option: Option) -> bool:
+    if not _NAMES_CONFIG.fullmatch(option.identifier):
+        return False
+    return bool(doubt_of(option.value)) or (option.value in ("", None) and not option.file)
 
 
 def _config_files(root: str) -> Iterator[str]:

@@ -20,6 +20,20 @@ def install(stage: Stage) -> None:
         _settle(stage, loaded, "", shown(stage, str(getattr(file, "name", "the config"))))
         return loaded
 
+    def merge(function: Any, filename: Any, *args: Any, **kwargs: Any) -> None:
+        """yacs, and fvcore on top of it, change a table of defaults in place."""
+        try:
+            if not doubt_of(filename):
+                function(filename, *args, **kwargs)
+        finally:
+            _settle(
+                stage,
+                function.__self__,
+                "",
+                "the config" if doubt_of(filename) else shown(stage, str(filename)) or "the config",
+            )
+
+    stage.replace_calls("*.CfgNode.merge_from_file", merge)
     stage.replace_calls(
         "yaml.safe_load yaml.load yaml.full_load json.load tomllib.*.load tomli.*.load toml.*.load", load
     )
