@@ -4,12 +4,14 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from freezelint.errors import UsageError
 from freezelint.findings import Diagnostic, Findings
 from freezelint.job import Job, Reads
 from freezelint.lock import locks_over
-from freezelint.project.files import list_files, matches_glob
+from freezelint.project.choice import is_enabled, is_ignored
+from freezelint.project.files import list_files
 from freezelint.project.graph import Graph
 from freezelint.project.settings import Settings, load_settings, suggestion
 from freezelint.rehearsal.explore import Explorer
@@ -50,6 +52,7 @@ class Check:
         self._request, self._workers, self._progress = request, workers, progress
         self.paths = [_existing(path) for path in request.paths]
         self.settings = _settings(request, self.paths)
+        self._is_enabled, self._is_ignored = partial(is_enabled, self.settings), partial(is_ignored, self.settings)
         self._found: list[Diagnostic] = []
         """About hints, configs and the lock."""
         self._remarks: list[str] = []
@@ -159,27 +162,6 @@ class Check:
             is_all = self.settings.root in self.paths
             files = self._configs if is_all else list_files(self.settings.root, CONFIG_SUFFIXES, self.settings)
             self._found += check_configs(self._configs, self._named_configs, files, self._store, self.evidence, planner)
-
-    def _is_ignored(self, code: str, path: str) -> bool:
-        settings = self.settings
-        by_file = [
-            entry
-            for glob, codes in settings.per_file_ignores.items()
-            if matches_glob(path, [glob], settings.root)
-            for entry in codes
-        ]
-        # As in ruff, the more specific of `select` and `ignore` wins.
-        return (
-            _specificity(code, settings.ignore) >= max(1, _specificity(code, settings.select))
-            or _specificity(code, by_file) > 0
-        )
-
-    def _is_enabled(self, code: str, path: str) -> bool:
-        return _specificity(code, self.settings.select or ["FZ"]) > 0 and not self._is_ignored(code, path)
-
-
-def _specificity(code: str, prefixes: list[str]) -> int:
-    return max((len(prefix) for prefix in prefixes if code.startswith(prefix)), default=0)
 
 
 def _existing(path: str) -> str:

@@ -1,7 +1,6 @@
 """The command line."""
 
 import argparse
-import importlib
 import io
 import os
 import signal
@@ -141,10 +140,11 @@ def build_parser() -> argparse.ArgumentParser:
     run = command(
         "run",
         "run the real job, checked and guarded",
-        "[--on-violation raise|warn] [--report FILE] (SCRIPT | -m MODULE) [ARGS...]",
+        "[--on-violation raise|warn] [--report FILE] [--allow PATTERN] (SCRIPT | -m MODULE) [ARGS...]",
     )
     run.add_argument("--on-violation", choices=("raise", "warn"), help="stop the job, or only warn")
     run.add_argument("--report", metavar="FILE", help="write the findings as JSON")
+    run.add_argument("--allow", metavar="PATTERN", action="append", help="names that may change though frozen")
     run.add_argument("-m", metavar="MODULE", help="run a module, as python -m does")
     run.add_argument("script", nargs="*", metavar="SCRIPT", help="the script and its arguments")
 
@@ -173,7 +173,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if words[:1] == ["run"]:
         # The job keeps its own signals, streams and exceptions.
-        return importlib.import_module("freezelint.run").main(words[1:])
+        from freezelint import run
+
+        return run.main(words[1:])
     split = words.index("--") if "--" in words else None
     options = build_parser().parse_args(words[:split])
     options.arguments = None if split is None else words[split + 1 :]

@@ -186,8 +186,9 @@ def test_a_script_that_is_gone(project, freezelint, lock):
     assert scripts_in(lock)[::2] == ['script = "tune.py"']
 
 
-def test_stand_in_sizes_are_not_locked(project, freezelint, lock):
-    head = "Net(); model.head = nn.Linear(8, len(torch.load('classes.pt')))"
+@pytest.mark.parametrize("layer", ["nn.Linear(8, len(torch.load('classes.pt')))", "nn.LazyLinear(2)"])
+def test_stand_in_sizes_are_not_locked(project, freezelint, lock, layer):
+    head = f"Net(); model.head = {layer}"
     project.write("train.py", *training("head.", model=head))
     freezelint("lock")
     assert '"head" = { tensors = 2 }' in lock.read_text()
@@ -305,11 +306,11 @@ sys.exit(cli.main(["lock", "train.py", "--python", sys.executable]))
 )
 def test_a_fault_while_writing_leaves_the_lock_whole(project, freezelint, lock, fault, status):
     project.write("train.py", *HEAD)
-    lock.write_text(GOOD)
+    lock.write_text(before := GOOD.replace("train.py", "other.py"))
     time.sleep(0.02)  # A trace is not cached when its script may have changed while it ran.
     freezelint("show", "train.py")
     done = subprocess.run([sys.executable, "-B", "-c", INTERRUPTED.format(fault)], capture_output=True, text=True)
-    assert (done.returncode, lock.read_text()) == (status, GOOD)
+    assert (done.returncode, lock.read_text()) == (status, before)
     assert "Traceback" not in done.stderr and ("is unchanged" in done.stderr) == (status == 2)
     assert status == -9 or sorted(os.listdir()) == ["freezelint.lock", "train.py"]
     assert freezelint("lock", "train.py").status == 0

@@ -60,6 +60,10 @@ def test_a_change_in_what_trains_is_reviewed(project, hooks):
     assert git(project.root, "diff", "--numstat", "freezelint.lock").split() == ["3", "3", "freezelint.lock"]
     assert hooks.commit(project).returncode == 0
 
+    done = project.command("run", "train.py", "--also", "embed.")
+    assert done.returncode != 0
+    assert "FZ209 embed is now trainable: +5,120 parameters" in done.stderr, done.stderr
+
     # A commit that touches only the lock is checked too.
     git(project.root, "checkout", "HEAD~", "freezelint.lock")
     assert "FZ209" in hooks.commit(project).stdout

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from freezelint.lock.entries import LockedModel, Size
-from freezelint.names.tree import Tree, leaf_of, lineage, parent_of
+from freezelint.names.tree import TensorRow, Tree, leaf_of, lineage, parent_of
 from freezelint.state import Model
 
 _WRAPPER_ATTRIBUTES = frozenset(("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module"))
@@ -23,6 +23,11 @@ class Tensor(NamedTuple):
     identity: int
 
 
+def has_unknown_size(model: Model, row: TensorRow) -> bool:
+    """A lazy module's parameter is empty until real data has passed through it."""
+    return model.of(row).is_guessed_size or not row.size
+
+
 def tensors_of(model: Model) -> list[Tensor]:
     plain = _plain_module_names(model.tree)
     return [
@@ -30,7 +35,7 @@ def tensors_of(model: Model) -> list[Tensor]:
             _joined(plain.get(parent_of(row.name), parent_of(row.name)), leaf_of(row.name)),
             model.of(row).trainable,
             row.size,
-            model.of(row).is_guessed_size,
+            has_unknown_size(model, row),
             row.identity,
         )
         for row in model.rows

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from freezelint.locations import Location
+from freezelint.lock.parts import has_unknown_size
 from freezelint.names.tree import leaf_of, parent_of
 from freezelint.state import Model, Start, State
 
@@ -74,7 +75,7 @@ def leaves_of(state: State, start: Start, model: Model) -> list[Leaf]:
         # An optimizer does nothing to the frozen parameters that it holds.
         fact = Fact(parameter.trainable, decided_at, groups.get(row.identity) if parameter.trainable else None)
         is_tied, is_alias = row.identity in tied, row.name not in first
-        leaves.append(Leaf(row.name, row.size, parameter.is_guessed_size, fact, row.identity, is_tied, is_alias))
+        leaves.append(Leaf(row.name, row.size, has_unknown_size(model, row), fact, row.identity, is_tied, is_alias))
     return leaves
 
 
