@@ -53,8 +53,13 @@ def test_toml_positions():
     assert root.plain() == parse_toml(TOML)
     lines = {".".join(path): node.location.span.line for path, node in root.select("**") if node.value in ("x", "y")}
     assert lines == {
-        **{"a": 2, "list.0": 3, "list.1": 3, "table.a": 6, "table.inline.quoted key": 7},
-        **{"rows.0.name": 9, "rows.1.name": 11},
+        "a": 2,
+        "list.0": 3,
+        "list.1": 3,
+        "table.a": 6,
+        "table.inline.quoted key": 7,
+        "rows.0.name": 9,
+        "rows.1.name": 11,
     }
 
 

@@ -102,7 +102,7 @@ def test_target_arguments(tree):
     assert found == {
         ("FZ303", "conf/model/small.yaml", *position(small, "wide")),
         ("FZ301", "conf/model/small.yaml", *position(small, "depht")),
-        ("FZ302", "conf/model/bare.yaml", 1, 1),
+        ("FZ302", "conf/model/bare.yaml", 1, 11),
         ("FZ301", "conf/optim/plain.yaml", 4, 3),
     }
 

@@ -28,7 +28,8 @@ CALLS = {
     ),
     "wrap classes of a plugin": (
         LLAMA,
-        "import accelerate\nplugin = accelerate.FullyShardedDataParallelPlugin(transformer_cls_names_to_wrap=[LIVE, DEAD])\n"
+        "import accelerate\n"
+        "plugin = accelerate.FullyShardedDataParallelPlugin(transformer_cls_names_to_wrap=[LIVE, DEAD])\n"
         "model = accelerate.Accelerator(fsdp_plugin=plugin).prepare(llama())",
         *("LlamaMLP", "LlamaBlock"),
     ),
@@ -47,7 +48,8 @@ CALLS = {
     "timm freeze": (NET, "import timm.utils\ntimm.utils.freeze(model, [LIVE, DEAD])", "encoder.0", "encoder.*"),
     "feature nodes": (
         RESNET,
-        "from torchvision.models import feature_extraction as fx\nfx.create_feature_extractor(model, {LIVE: 1, DEAD: 2})",
+        "from torchvision.models import feature_extraction as fx\n"
+        "fx.create_feature_extractor(model, {LIVE: 1, DEAD: 2})",
         *("layer1.0.add", "layer[23]"),
     ),
     "return layers": (
@@ -57,7 +59,8 @@ CALLS = {
     ),
     "custom_keys": (
         NET,
-        "from mmengine.optim import build_optim_wrapper\nbuild_optim_wrapper(model, dict(optimizer=dict(type='SGD', lr=1),"
+        "from mmengine.optim import build_optim_wrapper\n"
+        "build_optim_wrapper(model, dict(optimizer=dict(type='SGD', lr=1),"
         " paramwise_cfg=dict(custom_keys={LIVE: dict(lr_mult=0), DEAD: dict(lr_mult=0)})))",
         *("neck", "backbone"),
     ),
@@ -132,14 +135,18 @@ def test_a_class_declares_its_own_lists(project):
         """,
     )
     assert report.verdicts == {
-        **{"LlamaDecoderLayer": "matched", "VisionLayer": "spare", "LlamaDecoderLayr": "dead", "lm_head": "matched"}
+        "LlamaDecoderLayer": "matched",
+        "VisionLayer": "spare",
+        "LlamaDecoderLayr": "dead",
+        "lm_head": "matched",
     }
 
 
 def test_a_stock_models_entries_are_not_the_users(project):
     report = project.check_script(
         LLAMA,
-        "model = llama()\nmodel._no_split_modules.add(llama.__name__)\nmodel._no_split_modules = [*model._no_split_modules, 'LlamaMLP']",
+        "model = llama()\nmodel._no_split_modules.add(llama.__name__)\n",
+        "model._no_split_modules = [*model._no_split_modules, 'LlamaMLP']",
     )
     assert report.verdicts == {"LlamaMLP": "matched"}
 

@@ -15,7 +15,9 @@ BASE = "custom_imports = dict(imports=['detectors'])\nmodel = dict(type='Detecto
 KEYS = """
     optim_wrapper = dict(
         paramwise_cfg=dict(
-            custom_keys={'backbnoe': dict(lr_mult=0.1), 'neck': dict(lr_mult=2), 'absolute_pos_embed': dict(decay_mult=0)}
+            custom_keys={
+                'backbnoe': dict(lr_mult=0.1), 'neck': dict(lr_mult=2), 'absolute_pos_embed': dict(decay_mult=0)
+            }
         )
     )
 """
