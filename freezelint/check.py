@@ -93,6 +93,7 @@ class Check:
                 self._remarks.append(BEST_EFFORT)
         else:
             self.evidence.not_run = "--no-build runs no code"
+            self.scans.load_all(self.evidence.targets)
             self._check_configs(None)
             if self.locks:
                 with self.planning() as planner:
