@@ -90,6 +90,7 @@ class Consumer:
     class_keys: list[str] = field(default_factory=list)
     unverified_if: list[str] = field(default_factory=list)
     schema: str = ""
+    only_slips: bool = False
     under: str = ""
     upgrade: str = ""
 

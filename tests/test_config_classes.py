@@ -197,6 +197,26 @@ def test_a_component_is_named_by_its_key(project):
     }
 
 
+def test_a_saved_adapter_has_only_slips(project):
+    saved = {"peft_type": "LORA", "r": 8, "lora_aplha": 16, "of_a_newer_version": True, "loftq_config": {}}
+    project.write("adapter_config.json", json.dumps(saved))
+    report = project.check()
+    assert report.only("FZ301")["suggestions"] == ["lora_alpha"] and len(report["diagnostics"]) == 1
+
+
+def test_yaml_under_a_schema_of_hydra(project):
+    stored = "ConfigStore.instance().store(name='base', node=TrainConfig)\n"
+    project.write("train.py", IMPORTS, "import torch\nfrom hydra.core.config_store import ConfigStore\n", stored)
+    project.write("conf/config.yaml", "defaults: [base, _self_]\nstpes: 3\nlr: fast\nsloppy: ${oc.env:RATE}\n")
+    assert project.check("conf").problems == [("FZ301", 2), ("FZ303", 3)]
+
+
+def test_a_loader_that_is_not_installed(project):
+    project.write("run.json", '{"data": "a", "stpes": 3}')
+    load = "import absent\nabsent.from_dict(TrainConfig, json.load(open('run.json')))"
+    assert project.check_script(IMPORTS, load).only("FZ301")["path"] == "run.json"
+
+
 def test_a_misspelt_target(project):
     project.write("train.yaml", "one:\n  _target_: torch.optim.AdmaW\nother:\n  _target_: torch.optim.Shampoo\n")
     report = project.check()

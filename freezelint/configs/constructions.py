@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from freezelint.codec import stored
 from freezelint.configs.documents import Document
@@ -31,6 +31,8 @@ class Filling:
     """The table's own key."""
     is_nested: bool = False
     """Hydra builds it on the way to its parent, so no code can add arguments."""
+    stored_as: str = ""
+    """The `group/name` under which code registers its class, which the construction does not name yet."""
 
 
 def fillings_of(document: Document, root: str) -> Iterator[Filling]:
@@ -40,7 +42,13 @@ def fillings_of(document: Document, root: str) -> Iterator[Filling]:
         table = document.root.at(consumer.under.split(".") if consumer.under else [])
         if consumer.schema and table and isinstance(table.value, dict):
             construction = Construction(consumer.schema, table.plain(), is_whole=True, upgrade=consumer.upgrade)
+            construction.is_mixed = consumer.only_slips
             yield _filling(document, table, construction, table.key_location or table.location, "**")
+    for package, name in document.missing:
+        # A schema of Hydra's ConfigStore. Its groups may hold subclasses, with fields of their own.
+        if (table := document.root.at(package)) and isinstance(table.value, dict):
+            construction = Construction("", table.plain(), is_whole=False, is_mixed=True)
+            yield replace(_filling(document, table, construction, table.location, "**"), stored_as=name)
     targets = [(path[:-1], node) for key in TARGET_KEYS for path, node in document.root.select(f"**.{key}")]
     if any(_TRAINING.search(f"{' '.join(path)} {node.value}") for path, node in targets):
         for path, node in targets:

@@ -103,7 +103,8 @@ def _survey(root: str, files: list[str], named: list[str]) -> Survey:
                 ours.add(path)
         if path.endswith(("yaml", "yml")) and _LISTS_DEFAULTS.search(text):
             listing.append(path)
-    documents = Documents(telling, listing if telling else [])
+    # A defaults list may name a schema, whatever keys the file has.
+    documents = Documents(telling, listing)
     found = Survey()
     fillings: dict[str, Filling] = {}
     for document in documents.all():

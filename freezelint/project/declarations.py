@@ -18,6 +18,7 @@ _ENTRIES: dict[str, dict[str, type]] = {
     "configs": {
         **dict.fromkeys(("files", "when", "hub", "classes"), list),
         **dict.fromkeys(("target", "schema", "under", "upgrade"), str),
+        "only_slips": bool,
         "arguments": dict,
     },
 }

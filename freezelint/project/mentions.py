@@ -26,6 +26,17 @@ class Mentions:
         statement = re.compile(rf"\b(?:import|from) {re.escape(package)}\b")
         return any(package in text and statement.search(text) for text in self.texts.values())
 
+    @cached_property
+    def stored_schemas(self) -> dict[str, tuple[str, str]]:
+        """The file and class of each `group/name` in Hydra's ConfigStore."""
+        found = {}
+        for path, text in self.texts.items():
+            for call in re.findall(r"\.store\(((?:[^()]|\(\))*)\)", text) if "ConfigStore" in text else ():
+                given = dict(re.findall(r"""(\w+)\s*=\s*["']?([\w/.-]+)""", call))
+                if {"name", "node"} <= given.keys() and "package" not in given:
+                    found[f"{given.get('group', '')}/{given['name']}".lstrip("/")] = path, given["node"]
+        return found
+
     def reads(self, key: str) -> bool:
         """Whether some code takes this key or attribute from a config."""
         word = re.escape(key)

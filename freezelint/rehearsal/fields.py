@@ -1,6 +1,7 @@
 """Rehearses the code and the tables that fill config classes, and places what the worker found wrong in them."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -105,11 +106,11 @@ def check_fillings(
     by_folder: dict[str, list[Filling]] = defaultdict(list)
     # Tables that import from the same folders share a rehearsal.
     with_code = {folder for path in planner.graph.files for folder in ancestors(os.path.dirname(path))}
-    for filling in fillings:
+    mentions, found = Mentions(planner.graph.files), []
+    for filling in filter(None, (_with_callee(each, mentions, planner.settings.root) for each in fillings)):
         if not concerned.isdisjoint([filling.path, *(place.path for place in filling.keys.values())]):
             above = (folder for folder in ancestors(os.path.dirname(filling.path)) if folder in with_code)
             by_folder[next(above, "")].append(filling)
-    mentions, found = Mentions(planner.graph.files), []
     unjudged: dict[str, dict[Location, BadField]] = defaultdict(dict)
     for group in by_folder.values():
         job = replace(planner.job(group[0].path), constructions=[filling.construction for filling in group])
@@ -122,6 +123,16 @@ def check_fillings(
                 found.append(config_fields.diagnose(bad, place, planner.evidence.text(place)))
     notes = [config_fields.unjudged(tables[min(tables)], sorted(tables)) for tables in unjudged.values()]
     return _each_once(found) + notes
+
+
+def _with_callee(filling: "Filling", mentions: Mentions, root: str) -> "Filling | None":
+    if not filling.stored_as:
+        return filling
+    path, cls = mentions.stored_schemas.get(filling.stored_as, ("", ""))
+    if not path or not re.search(r"torch|lightning|transformers|\blr\b|learning_rate|epochs", mentions.texts[path]):
+        return None
+    module = os.path.splitext(os.path.relpath(path, root))[0].replace(os.sep, ".").removesuffix(".__init__")
+    return replace(filling, construction=replace(filling.construction, callee=f"{module}.{cls}"))
 
 
 def _outcomes(group: "list[Filling]", runs: list[Run]) -> "Iterator[tuple[Filling, BadField]]":

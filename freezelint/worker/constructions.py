@@ -39,9 +39,13 @@ class Constructions:
     def watch(
         self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Callable[[Any], None] | None:
+        leaf = name.rpartition(".")[2]
         if type(function) is StandIn:
+            # A loader such as dacite's need not be installed: the class is the judge.
+            if LOADER.search(leaf):
+                self._loaded(function, leaf, [None, *args, *kwargs.values()])
             return None
-        leaf, owner = name.rpartition(".")[2], getattr(function, "__self__", None)
+        owner = getattr(function, "__self__", None)
         if isinstance(function, type):
             if self._is_config(function):
                 self._constructed(function, args, kwargs, function)

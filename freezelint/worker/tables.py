@@ -37,7 +37,11 @@ def judge_table(fields: Fields, construction: Construction) -> list[BadField]:
                 return [BadField("version", callee.__name__, ["version"], outcome)]
             return [_unjudged(name, Doubt(outcome))]
     is_whole = construction.is_whole and not {"_args_", "_component_"} & construction.fields.keys()
-    return fields.judge(callee, Given(values, is_whole, not construction.is_target, construction.is_mixed))
+    found = fields.judge(callee, Given(values, is_whole, not construction.is_target, construction.is_mixed))
+    for bad in found:
+        if bad.problem == "unknown" and construction.is_mixed and not construction.is_target:
+            bad.outcome = f"the loader drops or refuses it, and {bad.suggestions[0]} keeps its default"
+    return found
 
 
 def _unjudged(name: str, doubt: Doubt) -> BadField:
