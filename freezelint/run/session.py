@@ -207,7 +207,11 @@ class Session:
     def _conclude(self, has_succeeded: bool) -> bool:
         if not self.peers.leads:
             # A failing status would make the launcher kill the leader, which may still be saving its work.
-            return not self.peers.hand_over(self._own_report()) and self._has_error and self.options.raises
+            if self.peers.hand_over(self._own_report()):
+                return False
+            if self.options.report and (self._has_error or not os.path.exists(self.options.report)):
+                self._write(False)
+            return self._has_error and self.options.raises
         self.peers.gather(waits=has_succeeded)
         report = self._write(True)
         others = {key_of(entry) for entry in self.peers.collect("found") if entry["severity"] == "error"}

@@ -213,11 +213,14 @@ class Audit:
         if self._wrappers is None:
             self._wrappers = weakref.WeakSet(live_instances(nn.parallel.DistributedDataParallel))
         parts, identities = self._inventory.parts, self.observer.identities
-        wrappers = [
-            (ddp, wrapper)
+        states = [
+            (ddp, wrapped_state(ddp, identities))
             for ddp in self._wrappers
-            if any(id(module) in parts for module in ddp.modules()) and (wrapper := wrapped_state(ddp, identities))
+            if hasattr(ddp, "module") and any(id(module) in parts for module in ddp.modules())
         ]
+        # Wrapping again is the remedy, and the old wrapper may still be about.
+        wrapped_again = {id(ddp.module) for ddp, wrapper in states if wrapper is None}
+        wrappers = [(ddp, wrapper) for ddp, wrapper in states if wrapper and id(ddp.module) not in wrapped_again]
         if not wrappers:
             return []
         held = {id(tensor) for optimizer in self.optimizers for tensor in held_by(optimizer)}

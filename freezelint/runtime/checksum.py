@@ -67,9 +67,8 @@ def _of_bytes(data: Any, mix_all: bool) -> Any:
 
 
 def cost_of(tensor: Any) -> int:
-    """In bytes, counting the launch of a few kernels as a quarter of a megabyte."""
-    parts = parts_of(tensor)
-    return sum(part.nbytes * (1 if part.is_contiguous() else 8) for part in parts) + (1 << 18)
+    """In bytes read. One that must be copied first counts eightfold."""
+    return sum(part.nbytes * (1 if part.is_contiguous() else 8) for part in parts_of(tensor))
 
 
 class Comparison:

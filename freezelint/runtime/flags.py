@@ -45,7 +45,7 @@ def has_toggled(tensor: Any) -> bool:
 
 
 @cache
-def _is_library(path: str) -> bool:
+def is_library(path: str) -> bool:
     is_standard = path.startswith((os.path.dirname(os.__file__) + os.sep, "<frozen"))
     return is_standard or any(folder in path for folder in _INSTALLED)
 
@@ -57,7 +57,7 @@ def _caller() -> tuple[str, int, str]:
     while frame:
         code = frame.f_code
         if not frame.f_globals.get("__name__", "").startswith(_PLUMBING):
-            if not _is_library(code.co_filename):
+            if not is_library(code.co_filename):
                 return code.co_filename, frame.f_lineno, via
             innermost = innermost or (code.co_filename, frame.f_lineno, code.co_name)
             via = code.co_name

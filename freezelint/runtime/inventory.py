@@ -3,6 +3,7 @@
 Nothing here keeps a model alive, and nothing refers to a tensor, even weakly: `swap_tensors` would refuse it.
 """
 
+import functools
 import gc
 import weakref
 from collections.abc import Iterable, Iterator
@@ -36,7 +37,9 @@ class Slot:
     """The step at which its flag last changed, once training was under way."""
     toggles: bool = False
     """Its flag goes back and forth as a matter of course, as in a GAN."""
-    reported: set[str] = field(default_factory=set)
+    steps_frozen: bool = False
+    """It is frozen between its backward pass and its step as a matter of course, and so does train."""
+    reported: tuple[str, ...] = ()
     is_audited: bool = False
     parting: tuple[Any, Any] | None = None
     """The dtype and checksum that it had when its module was freed, if a check was still to come."""
@@ -52,7 +55,7 @@ class Slot:
                 self.parting = tensor.dtype, checksum(tensor)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Part:
     """A module under guard."""
 
@@ -88,6 +91,7 @@ class Inventory:
         self.left_to_others: weakref.WeakSet[Any] = weakref.WeakSet()
         """Modules that another guard watches."""
         self.is_stale = True
+        self._forget = functools.partial(_forget, weakref.ref(self))
 
     @property
     def models(self) -> list[Any]:
@@ -113,7 +117,7 @@ class Inventory:
         for identity, (name, module) in named.items():
             part = self.parts.get(identity)
             if part is None or part.module() is not module:
-                part = Part(name, weakref.ref(module, self._forget(identity)))
+                part = Part(name, weakref.KeyedRef(module, self._forget, identity))
             parts[identity] = part
             self._describe(part, name, module, named.keys())
         self.parts = parts
@@ -141,17 +145,6 @@ class Inventory:
             first = self.by_tensor.setdefault(id(tensor), slot)
             first.declared_at = first.declared_at or slot.declared_at
 
-    def _forget(self, identity: int) -> Any:
-        inventory = weakref.ref(self)
-
-        def forget(reference: Any) -> None:
-            if (alive := inventory()) and (part := alive.parts.get(identity)) and part.module is reference:
-                alive.is_stale = True
-                for slot in part.slots.values():
-                    slot.let_go()
-
-        return forget
-
     def _allowed_in(self, model: Any) -> Iterator[int]:
         """Patterns are tried inside each wrapper too, since a framework may add one after they were written."""
         while self._allow and model is not None:
@@ -168,6 +161,13 @@ class Inventory:
                 if path in names or (tensors and len(tensors) == len(list(own_tensors("", module)))):
                     yield id(module)
             model = unwrapped(model)
+
+
+def _forget(inventory: "weakref.ref[Inventory]", reference: Any) -> None:
+    if (alive := inventory()) and (part := alive.parts.get(reference.key)) and part.module is reference:
+        alive.is_stale = True
+        for slot in part.slots.values():
+            slot.let_go()
 
 
 def _flat_place(tensor: Any) -> Location | None:

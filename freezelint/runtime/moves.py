@@ -12,6 +12,8 @@ from freezelint.runtime.checksum import Comparison, checksum, parts_of
 from freezelint.runtime.inventory import Inventory, Slot
 from freezelint.runtime.violations import Violation, brief_list, new_by_place
 
+_STEPS_TO_TEST_AT = (0, 3, 63, 1023)
+"""When an optimizer that is not torch's own is tested for moving parameters that have no gradient."""
 _ADVICE = {
     "zeroed": (
         "zero_grad(set_to_none=False) kept its old gradient as zeros, "
@@ -39,8 +41,6 @@ class Holding:
 
     size: int
     slots: list[Slot]
-    foreign: int
-    """How many of its tensors are in none of the models."""
     aliased: list[Slot] = field(default_factory=list)
     steps: int = 0
     harmless: int = 0
@@ -67,9 +67,8 @@ def held_by(optimizer: Any) -> list[Any]:
 def survey(optimizer: Any, inventory: Inventory, earlier: Holding | None) -> Holding:
     tensors = held_by(optimizer)
     slots = [slot for tensor in tensors if (slot := inventory.by_tensor.get(id(tensor)))]
-    holding = earlier or Holding(0, [], 0)
+    holding = earlier or Holding(0, [])
     holding.size, holding.slots = len(tensors), slots
-    holding.foreign = sum(id(each) not in inventory.by_tensor and id(each) not in inventory.allowed for each in tensors)
     holding.aliased = _sharing_memory(inventory.slots, tensors)
     return holding
 
@@ -108,12 +107,13 @@ class Moves:
             suspects.setdefault(slot, "alias")
         # What a closure does, such as updating a moving average, would be blamed on the optimizer.
         is_custom = not type(optimizer).__module__.startswith("torch.") and not has_closure
-        if is_custom and holding.steps in (0, 3, 63, 1023):
+        # One that holds only frozen tensors is there to change them, as a moving average is.
+        if is_custom and holding.steps in _STEPS_TO_TEST_AT and any(slot.trainable for slot in holding.slots):
             suspects = dict.fromkeys((slot for slot in holding.slots if not slot.trainable), "blind") | suspects
         self._suspects = [
             (slot, cause, checksum(slot.tensor()))
             for slot, cause in suspects.items()
-            if not slot.trainable and not slot.reported and (slot.declared_at or not slot.toggles)
+            if not slot.trainable and not slot.reported and (slot.declared_at or not slot.steps_frozen)
         ]
 
     def after(self, optimizer: Any, holding: Holding, step: int) -> list[Violation]:
@@ -131,13 +131,15 @@ class Moves:
         for holding in holdings:
             move, holding.doubtful = holding.doubtful, None
             if move and move.trains_others:
-                found += self._report(move, [slot for slot in move.slots if not slot.trainable and not slot.toggles])
+                found += self._report(
+                    move, [slot for slot in move.slots if not slot.trainable and not slot.steps_frozen]
+                )
         return found
 
     def _is_still_suspect(self, slot: Slot, cause: str) -> bool:
         """A closure may have unfrozen it, or cleared its gradient."""
         tensor = slot.tensor()
-        if tensor is None or tensor.requires_grad or (slot.toggles and not slot.declared_at):
+        if tensor is None or tensor.requires_grad or (slot.steps_frozen and not slot.declared_at):
             return False
         return cause != "stale" or tensor.grad is not None
 
@@ -176,8 +178,9 @@ class Moves:
         is_fresh = any(part.any() for gradient in renewed for part in parts_of(gradient))
         if is_fresh and (not move.trains_others or any(flags.has_toggled(slot.tensor()) for slot in move.slots)):
             for slot in holding.slots:
-                slot.toggles |= not slot.trainable and getattr(slot.tensor(), "grad", None) is not None
-        return self._report(move, [slot for slot in move.slots if not slot.trainable and not slot.toggles])
+                if not slot.trainable and getattr(slot.tensor(), "grad", None) is not None:
+                    slot.toggles = slot.steps_frozen = True
+        return self._report(move, [slot for slot in move.slots if not slot.trainable and not slot.steps_frozen])
 
     def _report(self, move: _Move, slots: list[Slot]) -> list[Violation]:
         found = []

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -16,11 +17,13 @@ from freezelint.runtime.checksum import Comparison, checksum, cost_of, parts_of
 from freezelint.runtime.inventory import Inventory, Part, Slot
 from freezelint.runtime.violations import Violation, brief_list, new_by_place, when
 
-_LEAST_BYTES_A_STEP = 1 << 20
-_BYTES_A_SECOND = {"cpu": 20e6}
-"""About 0.2% of the rate at which a processor reads. An accelerator reads much faster."""
+_SHARE_OF_TIME = 0.002
+"""What checksums may take of the host's time."""
+_LEAST_A_STEP = 2
+_LEAST_BYTES_A_STEP = 1 << 19
+_BYTES_A_SECOND = {"cpu": 10e6}
 _ACCELERATOR_BYTES_A_SECOND = 500e6
-_TENSORS_A_SECOND = 25
+"""Under 0.2% of the rate at which each reads. An accelerator's time does not show on the host's clock."""
 _UNSEEN = (
     "it was written in a way that autograd does not see: through .data, a NumPy view or a tensor that shares its memory"
 )
@@ -59,7 +62,13 @@ class _Seal:
 
 
 def _form(tensor: Any) -> tuple[Any, ...]:
-    return () if nn.parameter.is_lazy(tensor) else (tensor.dtype, tensor.shape)
+    return () if nn.parameter.is_lazy(tensor) else _shared(tensor.dtype, tensor.shape)
+
+
+@lru_cache(maxsize=1024)
+def _shared(*values: Any) -> tuple[Any, ...]:
+    """Layers repeat, and one tuple can serve them all."""
+    return values
 
 
 def _reader(tensor: Any) -> Callable[[Any], tuple[Any, ...]]:
@@ -77,7 +86,8 @@ class StrictFreezes:
         self._pending: deque[tuple[Comparison, list[tuple[_Seal, str]], int]] = deque()
         self._changes: list[tuple[_Seal, str, int]] = []
         self._credit = 0.0
-        self._last_turn = time.monotonic()
+        self._seconds_each = 1e-3
+        self._last_turn = time.perf_counter()
         self.step = 0
 
     def refresh(self) -> None:
@@ -127,13 +137,13 @@ class StrictFreezes:
         """Checksums the next few tensors: as many as the time since the last step pays for."""
         if not self._queue:
             return self._answers(wait=False)
-        now = time.monotonic()
+        now = time.perf_counter()
         elapsed, self._last_turn = min(now - self._last_turn, 5), now
         head = self._queue[0].checksum
         rate = _BYTES_A_SECOND.get(head.device.type if head is not None else "cpu", _ACCELERATOR_BYTES_A_SECOND)
         self._credit += max(_LEAST_BYTES_A_STEP, elapsed * rate)
         due = []
-        for _ in range(min(len(self._queue), max(2, int(elapsed * _TENSORS_A_SECOND)))):
+        for _ in range(min(len(self._queue), max(_LEAST_A_STEP, int(elapsed * _SHARE_OF_TIME / self._seconds_each)))):
             if self._queue[0].cost > self._credit:
                 break
             self._credit -= self._queue[0].cost
@@ -141,7 +151,10 @@ class StrictFreezes:
             self._queue.rotate(-1)
         else:
             self._credit = 0
-        return self._verify(due, wait=False)
+        found = self._verify(due, wait=False)
+        if due:
+            self._seconds_each += (max(time.perf_counter() - now, 1e-5) / len(due) - self._seconds_each) / 4
+        return found
 
     def conclude(self) -> list[Violation]:
         found = [] if self._sees_exports else self.glance()

@@ -32,6 +32,6 @@ def new_by_place(
     groups: dict[Location, list[Slot]] = defaultdict(list)
     for slot in slots:
         if code not in slot.reported:
-            slot.reported.add(code)
+            slot.reported += (code,)
             groups[place_of(slot)].append(slot)
     return list(groups.items())

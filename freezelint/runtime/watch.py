@@ -1,5 +1,6 @@
 """Follows a job from step to step, and asks each check for its findings."""
 
+import sys
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -46,6 +47,7 @@ class Watch:
 
     def begin(self, models: Iterable[Any]) -> list[Diagnostic]:
         self.inventory.set_models(models)
+        self.audit.expect_new_wrappers()
         return [*self._scan(), *self._agree()]
 
     def compare_ranks(self, models: Iterable[Any]) -> list[Diagnostic]:
@@ -125,8 +127,6 @@ class Watch:
         tensors = (tensor for group in optimizer.param_groups for tensor in group["params"])
         if any(id(tensor) not in self.inventory.by_tensor for tensor in tensors):
             self._refresh()
-        if len(self._this_step) <= _MOST_SCANS_A_STEP and len(self._holdings) <= _MOST_SCANS_A_STEP:
-            self.audit.expect_new_wrappers()
 
     def _holding(self, optimizer: Any) -> Holding:
         holding = self._holdings.get(optimizer)
@@ -177,6 +177,7 @@ class Watch:
             self._refresh()
             self._needs_audit = True
             self._wrap_checked.clear()
+            self.audit.expect_new_wrappers()
 
     def _agree(self) -> list[Violation]:
         has_changed, self._has_changed = self._has_changed, False
@@ -190,7 +191,9 @@ class Watch:
         if optimizer not in self._wrap_checked:
             self._wrap_checked.add(optimizer)
             found += self.audit.after_wrap(holding.slots)
-            found += self.audit.nothing_trainable()
+            # A project's own optimizer may need no gradients, as with evolution strategies.
+            if flags.is_library(getattr(sys.modules.get(type(optimizer).__module__), "__file__", None) or ""):
+                found += self.audit.nothing_trainable()
         self._needs_audit |= len(self._this_step) <= _MOST_SCANS_A_STEP and self.audit.has_new_gradient()
         if self.audit.due is not None and self.step >= self.audit.due:
             found += self.audit.close()

@@ -105,6 +105,5 @@ def forkserver():
 
 
 @pytest.fixture
-def jobs(tmp_path, forkserver):
-    (tmp_path / "project").mkdir()
-    return Jobs(tmp_path / "project", forkserver)
+def jobs(project, forkserver):
+    return Jobs(project.root, forkserver)

@@ -47,7 +47,7 @@ def test_the_guard_under_each_wrapper(jobs):
         # DDP hands the rank that froze a parameter the other rank's gradient, and so it moves there too.
         alone = ["FZ401"] * rank + ["FZ404"]
         assert found == expected | {"ddp unfrozen later": ["FZ208"], "one rank freezes": alone}
-        assert len(found) == 18
+        assert len(found) == 19
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pickle
 import re
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -169,6 +170,15 @@ def test_mistakes_before_training(jobs, mistake, code):
     outcome = jobs.run_script(MODEL, mistake.replace("; ", "\n") + "\n", TRAIN)
     assert code in [found for found, _ in jobs.problems], outcome.stderr
     assert (outcome.status, "step 0" in outcome.stdout) == ((0, True) if code == "FZ203" else (1, False))
+
+
+def test_the_lock_is_compared_before_the_first_step(jobs, project):
+    freezing = "model.body.requires_grad_(False).eval()\n"
+    jobs.write("train.py", MODEL, freezing, TRAIN)
+    assert project.command("lock", "--python", sys.executable, "train.py").returncode == 0
+    assert (jobs.run("train.py").status, jobs.problems) == (0, [])
+    outcome = jobs.run_script(MODEL, freezing.replace("body", "body[1]"), TRAIN)
+    assert (outcome.status, outcome.stdout, [code for code, _ in jobs.problems]) == (1, "", ["FZ209"])
 
 
 def test_a_head_replaced_after_the_optimizer_was_made(jobs):

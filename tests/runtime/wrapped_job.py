@@ -77,6 +77,12 @@ found["ddp unfrozen later"] = scenario(DistributedDataParallel, lambda model, _:
 found["one rank freezes"] = scenario(
     unused, lambda model, _: {3: lambda: model.body[0].requires_grad_(RANK == 0)}, declared=False
 )
+model = freeze(Net(), "body")
+with Guard(model, on_violation="warn") as guard:
+    first = DistributedDataParallel(model)
+    train(first, torch.optim.AdamW(model.parameters()), 2)
+    train(DistributedDataParallel(unfreeze(model)), torch.optim.AdamW(model.parameters()), 2)
+found["ddp wrapped again"] = [finding.code for finding in guard.findings]
 print(json.dumps(found), flush=True)
 distributed.barrier()
 os._exit(0)
