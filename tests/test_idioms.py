@@ -147,3 +147,33 @@ def test_a_count_of_layers_from_data_leaves_a_config_uncertain(project, count):
         freeze(LlamaModel(config), ["layers.20."])
     """
     assert check(project, script).verdicts == {"layers.20.": "unverified"}
+
+
+def test_tables_of_labels_from_a_dataset(project):
+    script = """
+        from datasets import load_dataset
+        from transformers import BertConfig, BertForSequenceClassification
+
+        BertConfig(num_hidden_layers=1).save_pretrained("tiny")
+        labels = load_dataset("reviews")["train"].features["label"].names
+        model = BertForSequenceClassification.from_pretrained(
+            "tiny",
+            id2label={str(number): label for number, label in enumerate(labels)},
+            label2id={label: str(number) for number, label in enumerate(labels)},
+        )
+        freeze(model, ["encoder", "haed"])
+    """
+    assert_typo_found(check(project, script), project.root / "train.py")
+
+
+def test_a_model_file_copied_from_an_older_timm(project):
+    script = """
+        from timm.models import build_model_with_cfg
+
+        def own_net(num_classes, in_chans=3):
+            return build()
+
+        model = build_model_with_cfg(own_net, "own_net", False, default_cfg={"num_classes": 2})
+        freeze(model, ["encoder", "haed"])
+    """
+    assert_typo_found(check(project, script), project.root / "train.py")

@@ -244,4 +244,4 @@ def _shallow(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
     for value in (*args, *kwargs.values()):
         yield value
         if type(value) in (list, tuple, dict) and len(value) <= 64:
-            yield from value.values() if type(value) is dict else value
+            yield from (*value.values(), *value) if type(value) is dict else value

@@ -10,6 +10,7 @@ from freezelint.worker.adapters.hub import config_file
 from freezelint.worker.doubts import BUILT_FROM
 from freezelint.worker.stage import Stage
 
+_OLDER_OPTIONS = ("default_cfg", "pretrained_custom_load")
 _NEWER_OPTIONS = ("pretrained_cfg", "pretrained_cfg_overlay", "cache_dir")
 
 
@@ -18,7 +19,13 @@ def install(stage: Stage) -> None:
     after_import("timm.models._factory", functools.partial(_patch_factory, stage))
     after_import("timm.models._pretrained", _allow_old_lookups)
     after_import("timm.models._hub", functools.partial(_patch_hub, stage))
+    stage.replace_calls("timm.models.*.build_model_with_cfg", _build_as_once)
     stage.replace_calls("timm.models.*.load_pretrained timm.models.*.load_checkpoint", lambda *args, **kwargs: None)
+
+
+def _build_as_once(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """An older timm took these for itself; today's would hand them on to the model's class."""
+    return function(*args, **{key: value for key, value in kwargs.items() if key not in _OLDER_OPTIONS})
 
 
 def _allow_old_lookups(module: Any) -> None:
