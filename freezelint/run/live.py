@@ -50,7 +50,7 @@ class Live:
         self.watch = Watch(session.options.allow, "run", sees_exports=True)
         self._audit = self.watch.audit
         self._audit.observer, self._audit.state = self._prelude.observer, session.trace.state
-        self._until_start, self._patches = Patches(), Patches()
+        self._on_backward, self._patches = Patches(), Patches()
         self._hooks: StepHooks | None = None
         self._stepped: weakref.WeakSet[Any] = weakref.WeakSet()
         self._has_started = self._is_watching = False
@@ -64,12 +64,14 @@ class Live:
         self._session.publish_gate()
         gate.recorder, gate.is_compiling = self._recorder, torch.compiler.is_compiling
         flags.start()
+        # A compiled step holds its backward pass, so there training begins at the optimizer.
+        self._prelude.before_compiling = self._on_backward.undo
         self._prelude.begin()
         self._patches.wrap(torch.optim.Optimizer, "__init__", self._make_optimizer)
-        self._until_start.wrap(torch.autograd, "backward", self._backward)
+        self._on_backward.wrap(torch.autograd, "backward", self._backward)
         if torch.distributed.is_available():
             self._patches.wrap(torch.distributed, "init_process_group", self._init_process_group)
-            self._until_start.wrap(nn.parallel.DistributedDataParallel, "__init__", self._wrap_in_ddp)
+            self._patches.wrap(nn.parallel.DistributedDataParallel, "__init__", self._wrap_in_ddp)
         declared.listeners.append(self._on_declaration)
         guard.on_enter.append(self._leave_to_guard)
         guard.on_diagnostic.append(self._session.note_from_guard)
@@ -99,7 +101,7 @@ class Live:
 
     def _wrap_in_ddp(self, initialise: Any, wrapper: Any, *args: Any, **kwargs: Any) -> None:
         # Ranks that disagree would otherwise hang or fail inside DDP, with no word of the reason.
-        if is_model(model := kwargs.get("module", args[0] if args else None)):
+        if not self._has_started and is_model(model := kwargs.get("module", args[0] if args else None)):
             self._check(self._compare_ranks, model)
         initialise(wrapper, *args, **kwargs)
 
@@ -148,7 +150,7 @@ class Live:
             nn.modules.module.register_module_module_registration_hook(self._on_new_part)
 
     def _on_new_part(self, owner: Any, name: str, part: Any) -> None:
-        old = vars(owner).get("_modules", {})
+        old = None if torch.compiler.is_compiling() else vars(owner).get("_modules")
         if type(old) is dict and is_model(old.get(name)) and is_model(part):
             self._attempt(self._note_replacement, name, old[name], part)
 
@@ -186,7 +188,7 @@ class Live:
     def _start(self) -> list[Diagnostic]:
         """Training begins: the sites are settled and the lock is compared, before any weight changes."""
         self._has_started = True
-        self._until_start.undo()
+        self._on_backward.undo()
         self._prelude.end()
         self._connect()
         self._hook_steps()
@@ -254,7 +256,7 @@ class Live:
         """`error` is what ended the script, if it failed."""
         if self._hooks:
             self._hooks.remove()
-        self._until_start.undo()
+        self._on_backward.undo()
         self._prelude.end()
         if not self._is_sound or has_stopped:
             return []

@@ -19,6 +19,7 @@ from freezelint.probes.starts import Observer, outermost
 from freezelint.probes.witness import Witness
 from freezelint.run.options import is_small_config
 from freezelint.run.patches import Patches
+from freezelint.runtime import flags
 from freezelint.state import Assignment, Load
 from freezelint.worker.passes import Passes
 from freezelint.worker.readers import classes_read
@@ -68,12 +69,14 @@ class Prelude:
         self.observer = Observer(witness.identities, self._history)
         self._called: dict[int, weakref.ref[Any]] = {}
         self._flagged: dict[Location, tuple[weakref.ref[Any], bool]] = {}
+        self.before_compiling: Callable[[], None] = lambda: None
         self._hook: Any = None
         self._is_on = self._is_over = self._has_missed_calls = False
         self._notice = _DynamoNotice(self._pause)
 
     def begin(self) -> None:
-        self._resume()
+        if "torch._dynamo" not in sys.modules:
+            self._resume()
         after_import("torch._dynamo", self._avoid_compilation)
         sys.meta_path.insert(0, self._notice)
         self._watch_reader(json)
@@ -126,7 +129,9 @@ class Prelude:
         def on_compile(*_: Any) -> None:
             self._has_missed_calls |= not self._is_over
             self._stop_patching()
+            self.before_compiling()
 
+        flags.install()
         if not self._is_over:
             self._resume()
             dynamo.callback.on_compile_start(on_compile)

@@ -114,12 +114,27 @@ class Audit:
         for slot in left_out:
             slot.is_audited = True
         self._case = _Case(
-            self._moment(),
+            self._moment_of(left_out),
             {slot: (identities.of(slot.tensor()), checksum(slot.tensor())) for slot in left_out},
             {part: identities.of(part.module()) for part in self._drifting},
         )
         self._drifting = set()
         self.due = step + (STEPS_TO_SEE_TOGGLING if len(self.optimizers) > 1 else 1)
+
+    def _moment_of(self, left_out: list[Slot]) -> Moment:
+        """If nothing in the optimizers gets a gradient, they were made for another copy of the model."""
+        held = [held_by(optimizer) for optimizer in self.optimizers]
+        if not left_out or any(tensor.grad is not None for tensors in held for tensor in tensors):
+            return self._moment()
+        in_use = {id(slot.tensor()) for slot in left_out}
+        moment = self._moment(
+            [each for each in self._inventory.models if not in_use.isdisjoint(map(id, each.parameters()))]
+        )
+        own = {row.identity for model in moment.start.models for row in model.rows}
+        for optimizer, tensors in zip(moment.start.optimizers, held, strict=True):
+            others = (each for each in tensors if self.observer.identities.of(each) not in own)
+            optimizer.other_sizes = [each.numel() for each in others if each.requires_grad]
+        return moment
 
     def find_optimizers(self) -> None:
         """Those that have not stepped yet."""
@@ -204,7 +219,7 @@ class Audit:
             return []
         held = {id(tensor) for optimizer in self.optimizers for tensor in held_by(optimizer)}
         models = [model for model in self._inventory.models if not held.isdisjoint(map(id, model.parameters()))]
-        return list(nothing_trainable.check(self._moment(models))) if models else []
+        return list(nothing_trainable.check(self._moment(models))) if self._inventory.models else []
 
     def after_wrap(self, stepping: list[Slot]) -> list[Diagnostic]:
         """`stepping` are the slots of the optimizer whose turn it is: in a GAN, the others are frozen on purpose."""
@@ -245,7 +260,8 @@ class Audit:
         state = State(removals=self.state.removals)
         described = [self._described(model, state, sees_toggling) for model in models or self._inventory.models]
         optimizers = [self.observer.optimizer(each, place, described) for each, place in self.optimizers.items()]
-        state.starts.append(Start(flags.here(), described, optimizers))
+        # A frozen twin of a model that trains is given the benefit of the doubt.
+        state.starts.append(Start(flags.here(), described, optimizers, averages_weights=True))
         return Moment(state, state.starts[0])
 
     def _described(self, model: Any, state: State, sees_toggling: bool) -> Model:

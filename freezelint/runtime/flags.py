@@ -77,14 +77,14 @@ def _note(parameter: Any, value: bool) -> None:
 def _set_flag(parameter: Any, value: Any) -> None:
     before = _FLAG.__get__(parameter)
     _FLAG.__set__(parameter, value)
-    if before != value and not torch.compiler.is_compiling():
+    if before != value:
         _note(parameter, value)
 
 
 def _requires_grad_(parameter: Any, requires_grad: bool = True) -> Any:
     before = _FLAG.__get__(parameter)
     torch.Tensor.requires_grad_(parameter, requires_grad)
-    if before != requires_grad and not torch.compiler.is_compiling():
+    if before != requires_grad:
         _note(parameter, requires_grad)
     return parameter
 
@@ -93,8 +93,14 @@ def start() -> None:
     global _users
     _users += 1
     if _users == 1:
-        nn.Parameter.requires_grad = property(_FLAG.__get__, _set_flag)
-        nn.Parameter.requires_grad_ = _requires_grad_
+        install()
+
+
+def install() -> None:
+    """Call again once dynamo has been imported, which would otherwise try to compile these functions."""
+    hidden = torch.compiler.disable if "torch._dynamo" in sys.modules else lambda function: function
+    nn.Parameter.requires_grad = property(_FLAG.__get__, hidden(_set_flag))
+    nn.Parameter.requires_grad_ = hidden(_requires_grad_)
 
 
 def stop() -> None:

@@ -407,9 +407,16 @@ def test_unfrozen_and_in_no_optimizer(device):
     freeze_by_hand(model.body)
     line = next_line()
     at = {3: lambda: model.body.requires_grad_(True)}
-    with pytest.raises(FreezeError, match="in no optimizer") as caught, Guard(model):
+    with pytest.raises(FreezeError, match="no optimizer holds body") as caught, Guard(model):
         train(model, sgd(model.head.parameters()), 20, at)
     assert [(each.code, each.line, each.step) for each in caught.value.findings] == [("FZ206", line, 4)]
+
+
+def test_an_optimizer_made_for_another_copy(device):
+    original = Net().to(device)
+    optimizer, model = sgd(original.parameters()), copy.deepcopy(original)
+    with pytest.raises(FreezeError, match="FZ206 the optimizer holds none"), Guard(model, original):
+        train(model, optimizer)
 
 
 def test_left_out_of_the_optimizer(device):

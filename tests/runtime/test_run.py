@@ -295,6 +295,28 @@ def test_compile_captures_the_same_graphs(jobs, compiled):
     assert (guarded.status, guarded.stdout, jobs.report["steps"]) == (0, plain.stdout, 3), guarded.stderr
 
 
+def test_a_compiled_step_that_toggles_and_slices(jobs):
+    jobs.write(
+        "train.py",
+        MODEL,
+        """
+        graphs, optimizer = [], torch.optim.AdamW(model.parameters())
+        @torch.compile(backend=lambda graph, inputs: graphs.append(graph) or graph)
+        def whole_step(x):
+            model.head.bias.requires_grad = False
+            loss = model.head(model.body[:2](x)).sum()
+            model.head.bias.requires_grad_(True)
+            (loss + model.head.bias.sum()).backward()
+            optimizer.step()
+        for _ in range(3):
+            whole_step(torch.randn(5, 4))
+        print(len(graphs), model.head.weight.tolist())
+        """,
+    )
+    (plain,), guarded = jobs.fork(["train.py"]), jobs.run("train.py")
+    assert (guarded.status, guarded.stdout, jobs.report["steps"]) == (0, plain.stdout, 3), guarded.stderr
+
+
 VIEW = """
     import os, signal, sys, __main__
     assert "torch" not in sys.modules and vars(__main__) is globals()
