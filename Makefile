@@ -1,22 +1,36 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+OLDER := .venv-older
 
-.PHONY: demo test
+.PHONY: demo test test-older benchmarks
 
 # The example has a planted mistake, so the demo succeeds only if the check exits with 1.
 demo: $(READY)
 	$(BIN)/freezelint check --offline --python $(BIN)/python examples/demo/train.py; test $$? -eq 1
 
+# Workers write no bytecode, so without compileall each one would compile the package again.
 test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m compileall -q freezelint
 	$(BIN)/pytest -n 2
+
+test-older: $(OLDER)/.installed
+	$(OLDER)/bin/pytest -n 2
+
+benchmarks: $(READY)
+	for name in check_speed watch_speed scan_speed scaling guard_overhead; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # One pip call, so that torch and torchvision are resolved as a matching pair.
 $(READY): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -e ".[torch,dev]"
+	touch $@
+
+$(OLDER)/.installed: pyproject.toml
+	test -x $(OLDER)/bin/pip || $(PYTHON) -m venv $(OLDER)
+	$(OLDER)/bin/python -m pip install -e ".[dev]" torch==2.9.1 torchvision==0.24.1 "transformers<5" "peft<0.18" "diffusers<0.36"
 	touch $@

@@ -4,6 +4,7 @@ Usage: python benchmarks/check_speed.py [--runs N]
 """
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -15,9 +16,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
+
+# As an install does, since a checkout may not have been compiled.
+compileall.compile_dir(Path(find_spec("freezelint").origin).parent, quiet=1)
 
 SMALL = {
     "hidden_size": 576,
