@@ -89,6 +89,7 @@ class Consumer:
     class_if: dict[str, str] = field(default_factory=dict)
     class_keys: list[str] = field(default_factory=list)
     unverified_if: list[str] = field(default_factory=list)
+    harmless: list[str] = field(default_factory=list)
     schema: str = ""
     only_slips: bool = False
     under: str = ""

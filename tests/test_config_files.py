@@ -74,6 +74,8 @@ def test_a_changed_model_is_unverified(project):
         "lora.yml", AXOLOTL, "lora_target_modules: [layers.3.mlp.up_proj]\nmodel_config: {num_hidden_layers: 4}"
     )
     assert project.check()["summary"]["unverified"] == 1
+    project.write("lora.yml", AXOLOTL, "lora_target_modules: [v_porj]\nmodel_config: {output_router_logits: true}")
+    assert project.check().verdicts == {"v_porj": "dead"}
 
 
 def test_llama_factory(project):
@@ -84,9 +86,10 @@ def test_llama_factory(project):
         FACTORY,
         "finetuning_type: freeze\nfreeze_trainable_modules: mlp,o_proj\nfreeze_extra_modules: norm,input_layernorm\n",
     )
+    project.write("v1.yaml", "model: models/llama\npeft_config: {name: lora, target_modules: k_porj}\n")
     report = project.check()
-    assert dead(report) == {"v_porj", "o_proj", "input_layernorm"}
-    assert report["summary"]["dead"] == 3
+    assert dead(report) == {"v_porj", "o_proj", "input_layernorm", "k_porj"}
+    assert report["summary"]["dead"] == 4
     assert place(report.site("v_porj")) == position(config, "v_porj")
 
 

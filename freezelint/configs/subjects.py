@@ -135,9 +135,15 @@ def _model_path(root: Node, path: Path, key: str) -> Path:
     return next((candidate for candidate in candidates if root.at(candidate)), ())
 
 
+def _changes_names(root: Node, condition: str, harmless: list[str]) -> bool:
+    keys = [key for _, table in root.select(condition) for key in table.children]
+    is_harmless = keys and all(any(fnmatchcase(key, glob) for glob in harmless) for key in keys)
+    return root.holds(condition) and not is_harmless
+
+
 def _model(document: Document, consumer: Consumer, path: Path) -> tuple[Recipe | None, Doubt | None, Location | None]:
     root = document.root
-    found = next(filter(root.holds, consumer.unverified_if), None)
+    found = next((each for each in consumer.unverified_if if _changes_names(root, each, consumer.harmless)), None)
     doubt = Doubt(f"{_spelt(found)} changes the model in ways that only the library knows") if found else None
     for package, name in document.missing:
         if path[: len(package)] == package[: len(path)] and not _SCHEMA_NAME.search(name):
