@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from freezelint.errors import UsageError
@@ -23,8 +23,9 @@ from freezelint.rules import unreadable_file
 from freezelint.rules.evidence import Evidence
 from freezelint.rules.judge import judge
 from freezelint.scan.cached import Scans
-from freezelint.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, edited_files
+from freezelint.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, FaultError, edited_files
 from freezelint.store import Store
+from freezelint.trace import Doubt, Trace
 
 BEST_EFFORT = "this system offers no confinement: side effects were prevented on a best-effort basis only"
 
@@ -56,6 +57,7 @@ class Check:
         self._found: list[Diagnostic] = []
         """About hints, configs and the lock."""
         self._remarks: list[str] = []
+        self._faults: list[str] = []
         self._store = Store(request.cache)
         if edited_files():
             self._store.kinds = ("hub",)
@@ -84,17 +86,17 @@ class Check:
         self.reads: list[Reads] = []
 
     def run(self) -> Findings:
-        faults: list[str] = []
         if self._request.build:
             with self.planning() as planner:
                 self._rehearse(planner)
-            faults = planner.rehearser.faults
+            self._faults += planner.rehearser.faults
             if self.evidence.runs and not planner.rehearser.is_confined():
                 self._remarks.append(BEST_EFFORT)
         else:
             self.evidence.not_run = "--no-build runs no code"
             self.scans.load_all(self.evidence.targets)
-            self._check_configs(None)
+            with self._surviving():
+                self._check_configs(None)
             if self.locks:
                 with self.planning() as planner:
                     self._compare_with_locks(planner)
@@ -110,9 +112,33 @@ class Check:
         for path in self.evidence.targets:
             if path.endswith(".ipynb"):
                 unreadable += unreadable_file.diagnose_cells(self.scans.source(path))
-        findings = judge(self.evidence, unreadable + self._found, self._is_enabled, self._is_ignored)
-        findings.remarks, findings.faults = self._remarks, faults
+        self._faults += [error.details for error in self.scans.unreadable.values() if isinstance(error, FaultError)]
+        findings = None
+        with self._surviving():
+            findings = self._judge(self.evidence, unreadable)
+        findings = findings or self._judge(self.evidence, unreadable)
+        findings.remarks, findings.faults = self._remarks, self._faults
         return findings
+
+    def _judge(self, evidence: Evidence, others: list[Diagnostic]) -> Findings:
+        return judge(evidence, others + self._found, self._is_enabled, self._is_ignored)
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """A fault of freezelint's own is reported, and costs only this step and the runs that trip it."""
+        try:
+            yield
+        except (UsageError, OSError):
+            raise
+        except Exception:
+            import traceback
+
+            self._faults.append(traceback.format_exc())
+            for run in self.evidence.runs:
+                try:
+                    self._judge(replace(self.evidence, targets=[], runs=[run]), [])
+                except Exception:
+                    run.trace = Trace(ended=Doubt("an internal error in freezelint kept it from being judged"))
 
     def covers(self, code: str, path: str) -> bool:
         """Whether this check would have reported the code in this file."""
@@ -142,10 +168,13 @@ class Check:
         planner.rehearse()
         if self.locks:
             self._compare_with_locks(planner)
-        Explorer(planner).explore()
+        with self._surviving():
+            Explorer(planner).explore()
         planner.note_cut_off()
-        self._check_configs(planner)
-        self._found += apply_hints(planner)
+        with self._surviving():
+            self._check_configs(planner)
+        with self._surviving():
+            self._found += apply_hints(planner)
 
     def _compare_with_locks(self, planner: Planner) -> None:
         from freezelint.lock.verify import Verification

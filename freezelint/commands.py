@@ -90,7 +90,7 @@ def _report_faults(faults: list[str]) -> int:
             if os.environ.get("FREEZELINT_DEBUG")
             else printable(fault.strip().rpartition("\n")[2]) + " (set FREEZELINT_DEBUG=1 for details)"
         )
-        print(f"freezelint: internal error in a rehearsal: {detail}", file=sys.stderr)
+        print(f"freezelint: internal error: {detail}", file=sys.stderr)
     return 2 if faults else 0
 
 

@@ -14,7 +14,9 @@ _MERGE_MARKER = re.compile(r"^(?:<{7}|>{7}|={7})(?: |$)", re.MULTILINE)
 
 def read_kept(path: str, after_merge: str) -> str:
     try:
-        text = normalise_line_ends(read_bytes(path).decode("utf-8-sig"))
+        data = read_bytes(path)
+        # Windows PowerShell's `git show ... > file` writes UTF-16.
+        text = normalise_line_ends(data.decode("utf-16" if data.startswith(b"\xff\xfe") else "utf-8-sig"))
     except (UnreadableError, UnicodeDecodeError) as error:
         raise UsageError(f"{path} cannot be read: {error}") from error
     if marker := _MERGE_MARKER.search(text):

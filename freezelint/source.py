@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,6 +16,9 @@ MAX_SOURCE_BYTES = 20 * 2**20
 MAX_NOTEBOOK_BYTES = 500 * 2**20  # Outputs make notebooks large.
 PYTHON_SUFFIXES = (".py", ".ipynb")
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
+
+newer_parsers: list[Callable[[str], bool]] = []
+"""The scanner adds libcst, which knows syntax that the linter's interpreter does not. A worker goes by its own."""
 
 
 class UnreadableError(Exception):

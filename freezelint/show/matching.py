@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import compress
 
 from freezelint.errors import UsageError
 from freezelint.findings import quoted
 from freezelint.names.dialects import BadPatternError, matcher
 from freezelint.names.folding import fold, unfold
-from freezelint.names.limit import MatchTimeoutError, time_limit
+from freezelint.names.limit import MatchTimeoutError, matching
 from freezelint.names.suggest import corrections
 from freezelint.names.tree import Tree, lineage
 from freezelint.show import DIALECTS
@@ -45,8 +46,7 @@ class Match:
 
 
 def _matching(pattern: str, dialect: str, names: list[str]) -> list[str]:
-    with time_limit():
-        return list(filter(matcher(DIALECTS[dialect][0], pattern), names))
+    return list(compress(names, matching(DIALECTS[dialect][0], pattern, {}, names)))
 
 
 def _matches_any(pattern: str, dialect: str, names: list[str]) -> bool:
