@@ -177,3 +177,21 @@ def test_a_model_file_copied_from_an_older_timm(project):
         freeze(model, ["encoder", "haed"])
     """
     assert_typo_found(check(project, script), project.root / "train.py")
+
+
+@pytest.mark.parametrize("loader", ["BertForSequenceClassification", "AutoModelForSequenceClassification"])
+def test_a_hinted_encoder_gets_the_head_that_the_script_loads(project, loader):
+    project.write(
+        "encoder/config.json", '{"model_type": "bert", "architectures": ["BertModel"], "num_hidden_layers": 1}'
+    )
+    script = f"""
+        # freezelint: model=encoder
+        from transformers import {loader}
+
+        def load(name):
+            return {loader}.from_pretrained(name)
+
+        def thaw(model):
+            model.classifier.requires_grad_(True)
+    """
+    assert project.check_script(script).verdicts == {"model.classifier": "matched"}

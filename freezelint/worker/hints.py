@@ -20,6 +20,8 @@ from freezelint.worker.doubts import BUILT_FROM
 from freezelint.worker.stage import Stage, UnknownError
 from freezelint.worker.standin import StandIn, doubt_of, name_of
 
+_LOADS_WITH_HEAD = re.compile(r"^[^#\n]*?\b(\w+For[A-Z]\w+)\.from_pretrained\(", re.MULTILINE)
+
 
 class Hint:
     def __init__(self, stage: Stage) -> None:
@@ -57,7 +59,17 @@ class Hint:
             return importlib.import_module("timm").create_model(f"hf-hub:{hint}")
         library = importlib.import_module("diffusers" if "_class_name" in config else "transformers")
         name = config.get("_class_name") or (config.get("architectures") or ["AutoModel"])[0]
-        return (getattr(library, name, None) or library.AutoModel).from_pretrained(hint)
+        cls = self._class_in_script(library, config) or getattr(library, name, None) or library.AutoModel
+        return cls.from_pretrained(hint)
+
+    def _class_in_script(self, library: Any, config: dict[str, Any]) -> Any:
+        """A checkpoint is often a bare encoder, and the class that loads it adds a head and a prefix."""
+        texts = (file.source.text for file in self._stage.program.files.values())
+        names = {name for text in texts for name in _LOADS_WITH_HEAD.findall(text)}
+        cls = getattr(library, names.pop(), None) if len(names) == 1 and "model_type" in config else None
+        if (mapping := getattr(cls, "_model_mapping", None)) is not None:
+            return cls if library.CONFIG_MAPPING[config["model_type"]] in mapping else None
+        return cls if cls and cls.config_class.model_type == config["model_type"] else None
 
     def replacing(self, path: str, site: Site, value: Any) -> Any:
         """A stand-in remembers the attributes that led to it, and they are followed on the hinted model."""
