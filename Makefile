@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 OLDER := .venv-older
+LIBRARIES := .venv/libraries
 
-.PHONY: demo test test-older benchmarks
+.PHONY: demo test test-older test-libraries test-pythons benchmarks
 
 # The example has a planted mistake, so the demo succeeds only if the check exits with 1.
 demo: $(READY)
@@ -21,6 +22,15 @@ test: $(READY)
 test-older: $(OLDER)/.installed
 	$(OLDER)/bin/pytest -n 2
 
+# The training frameworks pin other versions of transformers and PEFT, so they get a folder of their own.
+test-libraries: $(LIBRARIES)/.installed
+	FREEZELINT_TEST_LIBRARIES=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(LIBRARIES) \
+		$(BIN)/pytest tests/test_framework_dialects.py
+
+# OLDEST and NEWEST name two interpreters, each with `pip install -e ".[torch]"`.
+test-pythons: $(READY)
+	FREEZELINT_TEST_OLDEST_PYTHON=$(OLDEST) FREEZELINT_TEST_NEWEST_PYTHON=$(NEWEST) $(BIN)/pytest tests/test_other_pythons.py
+
 benchmarks: $(READY)
 	for name in check_speed watch_speed scan_speed scaling guard_overhead; do $(BIN)/python benchmarks/$$name.py || exit; done
 
@@ -33,4 +43,10 @@ $(READY): pyproject.toml
 $(OLDER)/.installed: pyproject.toml
 	test -x $(OLDER)/bin/pip || $(PYTHON) -m venv $(OLDER)
 	$(OLDER)/bin/python -m pip install -e ".[dev]" torch==2.9.1 torchvision==0.24.1 "transformers<5" "peft<0.18" "diffusers<0.36"
+	touch $@
+
+$(LIBRARIES)/.installed: $(READY) tests/libraries/with-dependencies.txt tests/libraries/without-dependencies.txt
+	rm -rf $(LIBRARIES)
+	$(BIN)/python -m pip install --no-compile --target $(LIBRARIES) -r tests/libraries/with-dependencies.txt
+	$(BIN)/python -m pip install --no-compile --target $(LIBRARIES) --no-deps -r tests/libraries/without-dependencies.txt
 	touch $@

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from freezelint.names.alternatives import Alternative, alternatives, inner_alternatives
-from freezelint.names.dialects import Options, matcher
+from freezelint.names.dialects import BadPatternError, Options, matcher
+from freezelint.names.limit import MatchTimeoutError, matching
 from freezelint.names.suggest import corrections, nearest
 from freezelint.names.tags import INFERRED, PREFIX, Tags, tags_in
 from freezelint.names.tree import Tree, lineage, parent_of
@@ -96,7 +98,11 @@ class Selector:
         if pattern.startswith(PREFIX):
             tensors = self.tags.get(pattern.removeprefix(PREFIX), [])
             return [parent_of(name) for name in tensors] if self._only_modules else tensors
-        return list(filter(matcher(self._dialect, pattern, self._options), self._names)) if pattern else []
+        try:
+            outcomes = matching(self._dialect, pattern, self._options, self._names) if pattern else []
+        except MatchTimeoutError as error:
+            raise BadPatternError(str(error)) from error
+        return list(compress(self._names, outcomes))
 
     def _miss(self, part: Alternative, whole: str) -> Miss:
         if not part.pattern.startswith(PREFIX):

@@ -11,6 +11,8 @@ from typing import Any
 _waiting: dict[str, list[Callable[[Any], None]]] = defaultdict(list)
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _OWN_PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
+_linked: set[str] = set()
+"""Files elsewhere that were imported through a symbolic link in the project."""
 
 
 def after_import(name: str, patch: Callable[[Any], None]) -> None:
@@ -45,12 +47,12 @@ class _PatchingFinder:
 
 
 def is_project_file(path: str, root: str) -> bool:
-    inside = path.startswith(root.rstrip(os.sep) + os.sep) and not path.startswith(_OWN_PACKAGE)
-    return (
-        inside
-        and not any(folder in path[len(root) :] for folder in _INSTALLED)
-        and not path.startswith(os.path.dirname(os.__file__) + os.sep)
-    )
+    return path in _linked or (path.startswith(root.rstrip(os.sep) + os.sep) and not _is_installed(path, root))
+
+
+def _is_installed(path: str, root: str) -> bool:
+    is_in_packages = any(folder in path.removeprefix(root) for folder in _INSTALLED)
+    return is_in_packages or path.startswith((_OWN_PACKAGE, os.path.dirname(os.__file__) + os.sep))
 
 
 def instrument_imports(root: str, compile_file: Callable[[str], CodeType | None]) -> None:
@@ -59,7 +61,9 @@ def instrument_imports(root: str, compile_file: Callable[[str], CodeType | None]
 
     # Patching the loader covers `spec_from_file_location` and editable installs, which a finder would miss.
     def get_code(self: SourceFileLoader, fullname: str) -> CodeType | None:
-        path = os.path.realpath(self.get_filename(fullname))
+        path = os.path.realpath(written := os.path.abspath(self.get_filename(fullname)))
+        if path != written and is_project_file(written, root) and not _is_installed(path, root):
+            _linked.add(path)
         return (compile_file(path) if is_project_file(path, root) else None) or original(self, fullname)
 
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]

@@ -5,7 +5,7 @@ import warnings
 
 from freezelint.scan.triggers import has_comment_trigger, has_site_trigger
 from freezelint.sites import FileScan
-from freezelint.source import CONFIG_SUFFIXES, Source
+from freezelint.source import CONFIG_SUFFIXES, Source, newer_parsers
 
 
 def scan_source(source: Source, whole: bool = False) -> FileScan:
@@ -21,6 +21,15 @@ def scan_source(source: Source, whole: bool = False) -> FileScan:
 
         scan.ignores, scan.hints = read_comments(source)
     return scan
+
+
+def _libcst_parses(text: str) -> bool:
+    from freezelint.scan.scanner import parses
+
+    return parses(text)
+
+
+newer_parsers.append(_libcst_parses)
 
 
 def check_syntax(source: Source) -> None:

@@ -6,7 +6,7 @@ from freezelint.scan import check_syntax, scan_source
 from freezelint.scan.parallel import in_parallel
 from freezelint.scan.triggers import has_comment_trigger, has_site_trigger
 from freezelint.sites import FileScan
-from freezelint.source import PYTHON_SUFFIXES, Source, UnreadableError, read_bytes, read_source
+from freezelint.source import PYTHON_SUFFIXES, FaultError, Source, UnreadableError, read_bytes, read_source
 from freezelint.store import Store, digest
 
 _MANY_FILES = 32
@@ -49,8 +49,12 @@ class Scans:
         if path.endswith(PYTHON_SUFFIXES) and not self.of(path).sites and path not in self.unreadable:
             try:
                 check_syntax(read_source(path))
-            except UnreadableError as error:
-                self.unreadable[path] = error
+            except Exception as error:
+                self._refuse(path, error)
+
+    def _refuse(self, path: str, error: Exception) -> None:
+        """A fault of the scanner's own costs only this file."""
+        self.unreadable[path] = error if isinstance(error, UnreadableError) else FaultError(error)
 
     def _load(self, path: str, parse: bool) -> FileScan | None:
         if path not in self._scans:
@@ -65,8 +69,8 @@ class Scans:
                     stored = [digest(data), scan_source(read_source(path, data))]
                     self._store.save("scans", path, stored)
                 self._scans[path] = stored[1]
-            except UnreadableError as error:
-                self.unreadable[path] = error
+            except Exception as error:
+                self._refuse(path, error)
                 self._scans[path] = FileScan()
         return self._scans[path]
 

@@ -6,6 +6,7 @@ import warnings
 
 import libcst as cst
 
+from freezelint.scan.bounds import require_within_bounds
 from freezelint.scan.calls import find_calls
 from freezelint.scan.excerpt import excerpt
 from freezelint.scan.flaws import find_flaws
@@ -36,6 +37,15 @@ def find_sites(source: Source, whole: bool = False) -> FileScan:
             gc.enable()
 
 
+def parses(text: str) -> bool:
+    try:
+        require_within_bounds(text)
+        cst.parse_module(text)
+    except (UnreadableError, cst.ParserSyntaxError, cst.CSTValidationError, RecursionError):
+        return False
+    return True
+
+
 def _parse(source: Source, whole: bool) -> tuple[cst.Module, list[int] | None]:
     try:
         trimmed, lines = excerpt(source)
@@ -45,13 +55,16 @@ def _parse(source: Source, whole: bool) -> tuple[cst.Module, list[int] | None]:
         refusal = UnreadableError(f"syntax error: {error.msg}", error.lineno or 1, error.offset or 1)
         if "too many" in error.msg:
             raise refusal from error
+        require_within_bounds(source.text)
         try:
             # libcst knows syntax that is newer than this interpreter.
             return cst.parse_module(source.text), None
         except (cst.ParserSyntaxError, cst.CSTValidationError):
             raise refusal from error
+    text, numbers = (source.text, None) if whole else (trimmed, lines)
+    require_within_bounds(text, numbers)
     try:
-        return (cst.parse_module(source.text), None) if whole else (cst.parse_module(trimmed), lines)
+        return cst.parse_module(text), numbers
     except cst.ParserSyntaxError as error:
         raise UnreadableError(f"libcst cannot parse it: {error.message.splitlines()[0]}", error.raw_line) from error
     except cst.CSTValidationError as error:
