@@ -23,6 +23,8 @@ def configure(project, text, folder="."):
         ("exclude = 'build'", "must be a list of strings"),
         ("select = ['dead-pattern']", 'names no rule.*did you mean "FZ101"'),
         ("scripts = {'train.py' = 3}", "as a string or a list"),
+        ("""scripts = {'train.py' = '--name "a'}""", "unfinished quote"),
+        ('python = "a\\u0000"', "NUL"),
         ("strict = ", "cannot be read"),
     ],
 )

@@ -3,6 +3,9 @@
 import pytest
 from toy import NET
 
+from freezelint.scan.comments import read_comments
+from freezelint.source import Source
+
 SELECT = 'chosen = [p for n, p in model.named_parameters() if "{}" in n]'
 
 
@@ -53,3 +56,9 @@ def test_comment_that_may_be_needed_is_not_reported(project):
     assert not project.check_script("from absent_package import model\n", line).problems
     assert not project.check_script(NET, line, build=False).problems
     assert not project.check_script(NET, line, ignore=["FZ101"]).problems
+
+
+def test_a_comment_covers_a_list_that_is_indented_with_tabs():
+    text = 'freeze = [  # freezelint: ignore[FZ101]\n\t"a",\n\t"b",\n]\n'
+    (ignore,), _ = read_comments(Source("job.toml", text))
+    assert (ignore.first_line, ignore.last_line) == (1, 3)

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
+from environments import make_environment, site_packages
 from scripts import CHECKED, FREEZE, MODEL, UNVERIFIED
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the faults and limits are those of Linux")
@@ -71,6 +72,19 @@ def test_a_crash_spoils_no_other_script(project):
     project.write("train.py", MODEL, FREEZE)
     sites = project.check("crash.py", "train.py")["sites"]
     assert {site["pattern"]: site["verdict"] for site in sites if site["path"] == "train.py"} == CHECKED
+
+
+def test_a_torch_that_does_not_import_is_no_pass(project, tmp_path):
+    python = make_environment(tmp_path / "broken", torch=False)
+    (site_packages(tmp_path / "broken") / "torch.py").write_text('raise ImportError("libcudnn is missing")')
+    project.write("train.py", MODEL, FREEZE)
+    done = project.command("check", "--python", python)
+    assert (done.returncode, "libcudnn is missing" in done.stderr) == (2, True)
+
+
+def test_no_script_fills_the_disk_with_one_file(project):
+    grow = 'try:\n    open("dump", "wb").truncate(2**31)\nexcept OSError:\n    model["haed"] = nn.Linear(2, 2)\n'
+    assert project.check_script(MODEL, grow, FREEZE).verdicts["haed"] == "matched"
 
 
 def test_a_timeout_is_not_cached(project):

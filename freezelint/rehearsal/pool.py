@@ -67,8 +67,9 @@ class Pool:
 
     def _brief_janitor(self) -> None:
         if self._janitor:
-            processes = [each.pid for each in (*self._running.values(), *self._workers)]
-            self._janitor.watch(list(filter(None, processes)), [worker.scratch for worker in self._workers])
+            jobs = [task.pid for task in self._running.values() if task.pid]
+            workers = [worker.pid for worker in self._workers]
+            self._janitor.watch(jobs + workers, [worker.scratch for worker in self._workers])
 
     def warm_up(self, preload: list[list[str]]) -> None:
         self._worker().preload(preload)
