@@ -153,3 +153,12 @@ def test_composition_agrees_with_hydra(tmp_path):
             real = OmegaConf.to_container(compose("main"), resolve=True)
         ours = Composer([str(folder)], Documents([], []).load).compose(str(folder / "main.yaml"))
         assert interpolated(ours.root).plain() == real, seed
+
+
+def test_code_may_build_the_inner_tables_itself(project):
+    inner = "  schedule:\n    _target_: torch.optim.lr_scheduler.ReduceLROnPlateau\n    of_another_version: 1\n"
+    project.write("train.yaml", "model:\n  _target_: builtins.dict\n" + inner)
+    assert {code for code, _ in project.check().problems} == {"FZ301", "FZ302"}
+    project.write("build.py", "def build(cfg):\n    return instantiate(cfg.model, _recursive_=False)\n")
+    report = project.check()
+    assert len(report.problems) == 1 and report.only("FZ301")["severity"] == "warning"

@@ -150,7 +150,9 @@ def _in_table(filling: "Filling", bad: BadField, mentions: Mentions) -> Location
         return filling.location
     if bad.problem == "missing":
         is_left_to_code = name in ("params", "optimizer") or mentions.may_supply(filling.name, name)
-        if filling.construction.is_target and (name == "params" or (is_left_to_code and not filling.is_nested)):
+        # With `instantiate(..., _recursive_=False)`, code builds the inner tables too.
+        is_built_by_hydra = filling.is_nested and not mentions.has("_recursive_")
+        if filling.construction.is_target and (name == "params" or (is_left_to_code and not is_built_by_hydra)):
             return None
         return filling.keys.get(".".join(bad.path[:-1]), filling.location)
     if bad.problem == "unknown" and (mentions.removes(name) or (bad.is_legal and mentions.reads(name))):

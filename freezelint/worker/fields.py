@@ -167,7 +167,7 @@ class Fields:
             top = sys.modules.get(owner.__module__.partition(".")[0])
             version = getattr(top, "__version__", None)
             if getattr(module, "__file__", "") not in self._stage.program.files and isinstance(version, str):
-                is_stable = top is None or top.__name__ in ("peft", "torch")
+                is_stable = top is None or top.__name__ == "peft"
                 return "" if is_stable else f"{owner.__module__.partition('.')[0]} {version}"
         return ""
 
