@@ -6,15 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from freezelint.findings import RULES
-
 CASES = Path(__file__).parent / "cases"
 TRUTH = {path.parent.name: json.loads(path.read_text()) for path in sorted(CASES.glob("*/truth.json"))}
-FOUND = [
-    case
-    for case, truth in TRUTH.items()
-    if truth["mode"] == "check" and truth["code"] in RULES
-]
+FOUND = [case for case, truth in TRUTH.items() if truth["mode"] == "check"]
 
 
 def check(project, case, script):

@@ -91,7 +91,8 @@ BUILDS = {
 
 
 def script(build, *patterns):
-    imports = "import os\nfrom collections import OrderedDict\nimport torch\nfrom torch import nn\nfrom torchvision import models\n"
+    imports = "import os\nfrom collections import OrderedDict\n"
+    imports += "import torch\nfrom torch import nn\nfrom torchvision import models\n"
     return f"{imports}{build}\nchosen = [p for n, p in model.named_parameters() if n.startswith({patterns!r})]\n"
 
 

@@ -1,5 +1,6 @@
 """Locks between processes are files in /dev/shm, which a confined worker cannot make. Its one process needs none."""
 
+import functools
 import threading
 from typing import Any
 
@@ -13,4 +14,8 @@ def install(stage: Stage) -> None:
 
 def _use_thread_locks(module: Any) -> None:
     for name in ("Lock", "RLock", "Semaphore", "BoundedSemaphore", "Condition", "Event"):
-        setattr(module, name, lambda *args, ctx=None, kind=getattr(threading, name): kind(*args))
+        setattr(module, name, functools.partial(_make, getattr(threading, name)))
+
+
+def _make(kind: Any, *args: Any, ctx: Any = None) -> Any:
+    return kind(*args)
