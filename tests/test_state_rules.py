@@ -793,3 +793,21 @@ def test_parts_called_by_a_method_stand_for_their_model(project):
         optimizer.step()
     """
     assert [model.tree.model for model in first_start(project, script).models] == ["WithLoss"]
+
+
+def test_a_copy_that_only_measures_needs_no_optimizer(project):
+    report = project.check_script(
+        """
+        import copy, torch
+
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 2))
+        model.requires_grad_(True)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        trial = copy.deepcopy(model)
+        trial(torch.ones(4)).sum().backward()
+        for step in range(3):
+            model(torch.ones(4)).sum().backward()
+            optimizer.step()
+        """
+    )
+    assert not report.problems

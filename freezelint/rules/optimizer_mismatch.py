@@ -45,7 +45,9 @@ def _holds_a_twin(moment: Moment, model: Model) -> list[Diagnostic]:
     """The only optimizer with anything to train was made for another copy of the model."""
     last = moment.start.optimizers[-1]
     is_twin = len(last.other_sizes) > 1 and not Counter(last.other_sizes) - Counter(row.size for row in model.trainable)
-    is_explained = _any_trains(moment) or _holds_removed(moment)
+    # A copy may be run backward only to count FLOPs or to find a batch size, while the real one trains later.
+    trained = {row.identity for start in moment.state.starts for other in start.models for row in other.rows}
+    is_explained = _any_trains(moment) or _holds_removed(moment) or not trained.isdisjoint(_held([last]))
     place = last.place or moment.start.place
     if not is_twin or is_explained or not place or all(model.of(row).is_idle for row in model.trainable):
         return []

@@ -26,6 +26,7 @@ def install(stage: Stage) -> None:
     # The probe around a described call has to see its patterns, whatever stand-ins come with them.
     stage.replace_calls("freezelint.probes.recorder.*", as_given)
     stage.replace_calls("veomni.*.get_module_from_path", get_by_path)
+    stage.replace_calls("*lightning*.measure_flops", lambda *args, **kwargs: data("it depends on a forward pass"))
     stage.replace_calls("torch.distributed.*.parallelize_module", unchanged)
     stage.replace_calls(
         "*ParallelPlan.apply accelerate.*infer_auto_device_map accelerate.*get_balanced_memory", leave_out
