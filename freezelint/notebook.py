@@ -8,13 +8,15 @@ import warnings
 from collections.abc import Iterator
 from itertools import pairwise
 
-from freezelint.source import Source, UnreadableError, normalise_line_ends
+from freezelint.source import Source, UnreadableError, newer_parsers, normalise_line_ends
 
 _CELL_MAGICS_WITH_PYTHON = ("%%time", "%%capture", "%%prun", "%%wandb")
 _ESCAPE = re.compile(r"(\s*)(?:[!%?]|[\w.]+\?+\s*$|(?:pip3?|conda|cd|ls|pwd|cat|mkdir|rm|cp|mv)(?:\s+[-\w./~\"']|$))")
 _LEFT_OUT = "#~ "
 _CAPTURE = re.compile(r"(\s*[\w, ]+=\s*)[!%]")
 _TIMED = re.compile(r"(\s*)%time\s+(?=\S)")
+_CELL_TYPES = ("code", "markdown", "raw")
+_MAY_BE_NEWER = re.compile(r"""\b[rR]?[fFtT][rR]?["']|\bexcept\b|\b(?:type|def|class) +\w+ *[\[=]|[\[,:] *\*""")
 
 
 def notebook_source(path: str, text: str) -> Source:
@@ -27,7 +29,9 @@ def notebook_source(path: str, text: str) -> Source:
     lines: list[str] = []
     cells = []
     for number, cell in enumerate(notebook["cells"], 1):
-        if isinstance(cell, dict) and cell.get("cell_type") == "code":
+        if not isinstance(cell, dict) or cell.get("cell_type") not in _CELL_TYPES:
+            raise UnreadableError(f"not a notebook: cell {number} is not of the type code, markdown or raw")
+        if cell["cell_type"] == "code":
             cells.append((number, len(lines) + 1))
             lines += _python_lines(cell_text(cell))
     return Source(path, "\n".join(lines) + "\n", cells=cells)
@@ -50,6 +54,8 @@ def _python_lines(cell: str) -> list[str]:
     for candidate in (cleaned, [cleaned[0].lstrip(), *cleaned[1:]]):
         if _parses("\n".join(candidate)):
             return candidate
+    if _MAY_BE_NEWER.search(text := "\n".join(cleaned)) and any(parses(text) for parses in newer_parsers):
+        return cleaned
     # A cell that does not parse fails alone in Jupyter too; the others still run.
     return [_LEFT_OUT + line for line in cleaned]
 

@@ -10,7 +10,7 @@ from freezelint.project.files import list_files
 from freezelint.project.settings import Settings
 from freezelint.source import UnreadableError, read_source
 
-_ASSIGNMENT = re.compile(r"^\s*(?:export\s+)?(\w+)=(\"[^\"\n]*\"|'[^'\n]*'|\S*)", re.MULTILINE)
+_ASSIGNMENT = re.compile(r"^[ \t]*(?:export\s+)?(\w+)=(\"[^\"\n]*\"|'[^'\n]*'|\S*)", re.MULTILINE)
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
 _WORKING_FOLDER = re.compile(r"`pwd`|\$\(pwd\)|\$PWD\b|\$\{PWD\}")
 _PLACEHOLDER = re.compile(r"[$<>]|^\[.*\]$|^\{.*\}$")
