@@ -1,7 +1,7 @@
 """Idioms of research code: older libraries, optional tokens and helpers that arrive as arguments."""
 
 import pytest
-from parts import assert_typo_found, check
+from parts import PARTS, assert_typo_found, check
 from toy import NET
 
 TOKENS = """
@@ -195,3 +195,19 @@ def test_a_hinted_encoder_gets_the_head_that_the_script_loads(project, loader):
             model.classifier.requires_grad_(True)
     """
     assert project.check_script(script).verdicts == {"model.classifier": "matched"}
+
+
+def test_a_hint_for_the_whole_model_is_not_taken_for_a_part(project):
+    project.write("parts.py", PARTS)
+    script = """
+        # freezelint: model=parts:build
+        def thaw(model, kind):
+            raise SystemExit(kind)
+            inner = model.encoder
+            inner.bias.requires_grad_(True)
+            for child in model.children():
+                print(child.state_dict()["weight"])
+    """
+    report = project.check_script(script)
+    assert report.problems == []
+    assert report.verdicts["inner.bias"] == "unverified"

@@ -68,7 +68,9 @@ UNCERTAIN = {
     "branch picks the model": "if data.kind == 'big':\n    model = Block()\nelse:\n    model = Net()",
     "branch picks a count": "depth = 2\nif data.kind == 'big':\n    depth = 9\nmodel = Net(depth=depth)",
     "expression picks the model": "model = Block() if data.kind == 'big' else Net()",
-    "early return": "def build():\n    if data.kind == 'big':\n        return Block()\n    return Net()\nmodel = build()",
+    "early return": (
+        "def build():\n    if data.kind == 'big':\n        return Block()\n    return Net()\nmodel = build()"
+    ),
     "branch in a constructor": (
         "class Big(Net):\n    def __init__(self):\n        super().__init__()\n"
         "        if data.kind == 'big':\n            self.extra = nn.Linear(2, 2)\nmodel = Big()"

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from freezelint.catalogue import consumers
-from freezelint.locations import Location
+from freezelint.locations import Location, Span
 from freezelint.probes.calls import Listed
+from freezelint.probes.program import File
 from freezelint.probes.selections import VIEWS
 from freezelint.probes.snapshot import is_model
 from freezelint.sites import CallSite, NameTest, PathSite, Site
@@ -65,11 +66,10 @@ class Hint:
     def _class_in_script(self, library: Any, config: dict[str, Any]) -> Any:
         """A checkpoint is often a bare encoder, and the class that loads it adds a head and a prefix."""
         texts = (file.source.text for file in self._stage.program.files.values())
-        names = {name for text in texts for name in _LOADS_WITH_HEAD.findall(text)}
-        cls = getattr(library, names.pop(), None) if len(names) == 1 and "model_type" in config else None
-        if (mapping := getattr(cls, "_model_mapping", None)) is not None:
-            return cls if library.CONFIG_MAPPING[config["model_type"]] in mapping else None
-        return cls if cls and cls.config_class.model_type == config["model_type"] else None
+        names = sorted({name for text in texts for name in _LOADS_WITH_HEAD.findall(text)})
+        classes = (getattr(library, name, None) for name in names if "model_type" in config)
+        fitting = [cls for cls in classes if cls and _can_load(library, cls, config["model_type"])]
+        return fitting[0] if len({cls.__name__.partition("For")[2] for cls in fitting}) == 1 else None
 
     def replacing(self, path: str, site: Site, value: Any) -> Any:
         """A stand-in remembers the attributes that led to it, and they are followed on the hinted model."""
@@ -113,7 +113,10 @@ class Hint:
                 stalled = list({(pattern.text, pattern.origin): pattern for pattern in stalled}.values())
                 patterns = stalled or [Pattern(found.text, Location(path, found.span)) for found in literal]
                 if isinstance(site, PathSite):
+                    known = len(trace.paths)
                     self._walk(number, site)
+                    for use in (use for use in trace.paths[known:] if use.failed_step is not None):
+                        use.doubt = use.doubt or _doubt_about_part(self._stage.program.files[path], site.span)
                 elif isinstance(site, NameTest) and patterns and site.steps is not None:
                     self._test(path, site, patterns)
                 elif isinstance(site, CallSite) and (configs := self._stage.recorder.adapters.written_at(path, site)):
@@ -145,6 +148,7 @@ class Hint:
         ]
         view = VIEWS[next((source.method for source in sources if hasattr(source, "method")), "named_parameters")]
         dialect = "equals" if site.dialect == "member" else site.dialect
+        about_parts = (_doubt_about_part(self._stage.program.files[path], span) for span in site.sources)
         if not site.flags:
             self._witness.trace.uses.append(
                 Use(
@@ -154,7 +158,7 @@ class Hint:
                     patterns,
                     self._witness.tree_of(self.model),
                     view,
-                    doubt=self._stage.doubts.of_model(self.model),
+                    doubt=self._stage.doubts.of_model(self.model) or next(filter(None, about_parts), None),
                 )
             )
 
@@ -206,3 +210,20 @@ class Hint:
                     )
                     value = recorder.before_item(number, index, value)[recorder.item(number, index, key)]
                 recorder.after_step(number, index, value)
+
+
+def _can_load(library: Any, cls: Any, model_type: str) -> bool:
+    if (mapping := getattr(cls, "_model_mapping", None)) is not None:
+        return model_type in library.CONFIG_MAPPING and library.CONFIG_MAPPING[model_type] in mapping
+    return getattr(cls.config_class, "model_type", None) == model_type
+
+
+def _doubt_about_part(file: File, span: Span) -> Doubt | None:
+    """A hint names the whole model, and the variable that this expression starts with may hold only a part."""
+    name = re.split(r"\W", file.source.segment(span))[0]
+    for node in file.nodes if not re.search(r"(model|net|network|^self)$", name) else ():
+        is_taken = isinstance(node, ast.Assign) and re.match(r"getattr\(|\w+[.\[][^(]*$", ast.unparse(node.value))
+        target = node.target if isinstance(node, ast.For) else node.targets[0] if is_taken else None  # type: ignore[attr-defined]
+        if target and name in re.findall(r"\w+", ast.unparse(target)):
+            return Doubt(f"no run gets here, and {name} may be only a part of the hinted model", "arguments")
+    return None
