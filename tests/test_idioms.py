@@ -211,3 +211,11 @@ def test_a_hint_for_the_whole_model_is_not_taken_for_a_part(project):
     report = project.check_script(script)
     assert report.problems == []
     assert report.verdicts["inner.bias"] == "unverified"
+
+
+def test_a_hint_settles_patterns_that_another_script_does_not_pass(project):
+    project.write("parts.py", PARTS)
+    project.write("pyproject.toml", '[tool.freezelint]\nmodels."parts.py" = "parts:build"\n')
+    project.write("first.py", 'from parts import build, freeze\nfreeze(build(), ["head"])\n')
+    project.write("second.py", 'from absent import load\nfrom parts import freeze\nfreeze(load(), ["encoder"])\n')
+    assert project.check().verdicts == {"head": "matched", "encoder": "matched"}

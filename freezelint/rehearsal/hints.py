@@ -59,7 +59,7 @@ def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
     evidence, settings = planner.evidence, planner.settings
     yield from _stale_scripts(planner)
     hints = model_hints(settings, evidence)
-    claimed = evidence.settled() - _in_doubt(evidence) if hints else set()
+    claimed = evidence.settled() - _in_doubt(evidence) - _still_waiting(evidence) if hints else set()
     reached = evidence.reached()
     for hint in hints:
         sites = [site for site in evidence.scan(hint.path).sites if hint.covers(site)]
@@ -92,6 +92,17 @@ def _in_doubt(evidence: Evidence) -> set[str]:
     return {site_id(use.path, use.site) for use in uses} | ({site_id(use.path, use.site) for use in paths} - walked)
 
 
+def _still_waiting(evidence: Evidence) -> set[str]:
+    """The sites with written patterns that met no model, though a run with other patterns or none got through."""
+    met = {pattern.origin for run in evidence.runs for use in run.trace.uses for pattern in use.patterns}
+    return {
+        site_id(stall.path, stall.site)
+        for run in evidence.runs
+        for stall in run.trace.stalls
+        if any(pattern.origin and pattern.origin not in met for pattern in stall.patterns)
+    }
+
+
 def _rehearse(planner: Planner, hint: _Hint, wanted: list[str]) -> str | None:
     """Repeats the runs that got furthest, now with the hint. Returns why the hint is no good, if it is not."""
 
@@ -99,9 +110,13 @@ def _rehearse(planner: Planner, hint: _Hint, wanted: list[str]) -> str | None:
         met: list[Any] = [*run.trace.stalls, *run.trace.uses, *run.trace.paths]
         return sum(1 + len(getattr(each, "patterns", ())) for each in met if site_id(each.path, each.site) in wanted)
 
+    def lacks_model(run: Run) -> bool:
+        met: list[Any] = [*run.trace.stalls, *run.trace.uses, *run.trace.paths]
+        return any(each.doubt and site_id(each.path, each.site) in wanted for each in met)
+
     runs = sorted(
         (run for run in planner.jobs if hint.path in run.trace.files and not planner.jobs[run].hint),
-        key=lambda run: -stalled(run),
+        key=lambda run: (not lacks_model(run), -stalled(run)),
     )
     job = (
         planner.jobs[runs[0]]
