@@ -4,6 +4,7 @@ import json
 
 import pytest
 from hub_models import write_models
+from projects import needs_current_stack
 from toy import LLAMA, place, position
 
 AXOLOTL = "base_model: models/llama\nadapter: lora\ndatasets: [{path: a}]\n"
@@ -127,6 +128,7 @@ def test_trl(project, targets, missed):
     assert report["sites"] and dead(report) == missed and len(report.problems) == len(missed)
 
 
+@needs_current_stack
 def test_axolotl_chooses_the_class_of_a_multimodal_model(project):
     project.write("models/qwen/config.json", '{"model_type": "qwen3_5", "text_config": {"num_hidden_layers": 1}}')
     targets = "model_type: AutoModelForCausalLM\nlora_target_modules: 'model.language_model.*.up_proj'\n"

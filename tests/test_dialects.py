@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from differential import WORDS, accepts, compare, name, names_of, near, random_model, with_own_parameter
+from projects import needs_current_stack
 from torch import nn
 from wcmatch import fnmatch
 
@@ -38,6 +39,18 @@ def test_peft():
         key = rng.choice(["", "^"]) + entry
         is_ranked = get_pattern_key([key], subject) == key and (key != subject or matches("dot-suffix", key, subject))
         assert matches("regex-dot-suffix", key, subject) == is_ranked, (key, subject)
+
+
+@needs_current_stack
+def test_peft_layers():
+    from peft.tuners.tuners_utils import check_target_module_exists
+
+    def targeted(subject, **fields):
+        return bool(check_target_module_exists(SimpleNamespace(**fields), subject))
+
+    rng = random.Random(0)
+    for _ in range(1000):
+        subject = name(rng, 6)
         index, lists = rng.choice([0, 1, 10]), rng.choice([[], ["layers"], ["h", "layers"]])
         fields = {"target_modules": ["leaf"], "layers_to_transform": [index], "layers_pattern": lists}
         ours = matches("peft-layer-index", str(index), subject + ".leaf", layers_pattern=lists)
@@ -66,6 +79,7 @@ def test_transformers_optimizer_targets(field):
     compare("transformers.training.optim_target_modules", real, REGEX, field=field)
 
 
+@needs_current_stack
 def test_transformers_skipped_modules():
     from transformers.quantizers.quantizers_utils import should_convert_module
 
@@ -75,6 +89,7 @@ def test_transformers_skipped_modules():
     compare("transformers.training.llm_int8_skip_modules", real, REGEX)
 
 
+@needs_current_stack
 def test_transformers_full_precision_modules():
     from transformers.core_model_loading import build_glob_alternation
 

@@ -3,8 +3,8 @@
 import dataclasses
 import re
 
-from conftest import REPOSITORY
 from hub_models import write_models
+from projects import REPOSITORY
 from toy import LLAMA
 
 from freezelint.catalogue import Argument, Consumer, libraries

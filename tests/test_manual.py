@@ -6,7 +6,7 @@ import shutil
 import sys
 
 import pytest
-from conftest import REPOSITORY
+from projects import REPOSITORY
 
 from freezelint.check import Check, Request
 from freezelint.cli import build_parser

@@ -5,7 +5,7 @@ import os
 import subprocess
 
 import pytest
-from conftest import REPOSITORY, Report
+from projects import REPOSITORY, Report
 from scripts import CHECKED, FREEZE, MODEL
 
 OLDEST, NEWEST = (os.environ.get(f"FREEZELINT_TEST_{which}_PYTHON") for which in ("OLDEST", "NEWEST"))

@@ -6,6 +6,7 @@ import time
 
 import pytest
 from command_line import ENCODER, TRAINING, training
+from projects import needs_current_stack
 
 pytest_plugins = ["command_line"]
 
@@ -82,6 +83,7 @@ def test_405b_fits_on_one_screen(project, freezelint, monkeypatch):
         assert max(map(len, text.splitlines())) <= columns and "trainable" in text
 
 
+@needs_current_stack
 def test_vision_language_model_with_a_tie(project, freezelint):
     config = {
         "model_type": "llava",

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from projects import needs_current_stack
 
 from freezelint.check import Check, Request
 
@@ -692,6 +693,8 @@ UNCERTAIN = {
 
 @pytest.mark.parametrize("case", MISTAKES)
 def test_mistake(project, case):
+    if case == "loading undoes a constructor" and needs_current_stack.args[0]:
+        pytest.skip("only transformers 5 unfreezes as it loads")
     script, expected = MISTAKES[case]
     report = project.check_script(PLAIN, script)
     lines = enumerate((project.root / "train.py").read_text().splitlines(), 1)

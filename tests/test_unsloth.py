@@ -2,6 +2,7 @@
 
 import pytest
 from hub_models import write_models
+from projects import needs_current_stack
 
 SCRIPT = """
     from unsloth import FastLanguageModel
@@ -13,7 +14,7 @@ SCRIPT = """
 """
 
 
-@pytest.mark.parametrize("model", ["llama", "mixtral"])
+@pytest.mark.parametrize("model", ["llama", pytest.param("mixtral", marks=needs_current_stack)])
 def test_targets(project, model):
     write_models(project)
     report = project.check_script(SCRIPT.format(model=f"models/{model}"))

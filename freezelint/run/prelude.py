@@ -84,10 +84,7 @@ class Prelude:
             after_import(name, self._watch_reader)
 
     def end(self) -> None:
-        self._stop_patching()
         self._readers.undo()
-
-    def _stop_patching(self) -> None:
         self._pause()
         self._is_over = True
         if self._notice in sys.meta_path:
@@ -122,13 +119,12 @@ class Prelude:
 
         def call_compiled(call: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
             self._note_call(module)
-            self._stop_patching()
-            self._readers.undo()
+            self.end()
             return call(module, *args, **kwargs)
 
         def on_compile(*_: Any) -> None:
             self._has_missed_calls |= not self._is_over
-            self._stop_patching()
+            self.end()
             self.before_compiling()
 
         flags.install()
