@@ -200,3 +200,12 @@ def test_the_library_wants_what_it_negates_to_exist(project):
 def test_an_absent_role_is_spare_in_parameter_groups(project):
     report = project.check_script(LLAMA, "import freezelint\nfreezelint.param_groups(llama(), no_decay=['tag:bias'])")
     assert report.verdicts == {"tag:bias": "spare"}
+
+
+def test_a_copied_function_that_calls_itself_is_no_site(project):
+    copied = """
+        def get_module_from_path(model, path):
+            first, _, rest = path.partition(".")
+            return get_module_from_path(getattr(model, first), rest) if rest else getattr(model, first)
+    """
+    assert project.check_script(NET, copied, "get_module_from_path(model, 'neck.0')").verdicts == {"neck.0": "matched"}

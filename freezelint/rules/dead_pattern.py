@@ -9,6 +9,7 @@ from freezelint.rules.causes import explain
 from freezelint.rules.evidence import Evidence
 from freezelint.rules.trials import Meeting, Trial
 from freezelint.sites import CallSite, NameTest
+from freezelint.source import CONFIG_SUFFIXES
 
 _MOST_SHOWN = 6
 
@@ -18,7 +19,8 @@ def diagnose(evidence: Evidence, trial: Trial) -> Diagnostic:
     cause = explain(trial, evidence.text(trial.location))
     message = f"{meeting.noun} {quoted(trial.text)} matches nothing in {meeting.tree.model}{meeting.run.condition}"
     place, used = trial.location, meeting.location
-    if place.path != used.path or not used.span.line <= place.span.line <= used.span.end_line:
+    is_beside = used.span.line <= place.span.line <= used.span.end_line or used.path.endswith(CONFIG_SUFFIXES)
+    if place.path != used.path or not is_beside:
         message += f" (used at {used})"
     decays = meeting.run.trace.decays
     is_without_decay = meeting.purpose == "decay" and bool(decays) and not any(decays)

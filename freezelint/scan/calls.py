@@ -25,7 +25,8 @@ def _calls(syntax: Syntax, flow: NameFlow) -> Iterator[CallSite]:
     for call in syntax.all(cst.Call):
         name = syntax.qualified(call.func)
         consumer = next((found for callees, found in _callees() if callees.match(name)), None)
-        if consumer is None:
+        # A project's copy of such a function may call itself on the rest of a path.
+        if consumer is None or (isinstance(call.func, cst.Name) and syntax.scope(call) == [call.func.value]):
             continue
         arguments: dict[str, Node] = {}
         for argument in consumer.arguments:
