@@ -9,7 +9,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from freezelint.scan.triggers import KEPT_ITERATOR, NAME_METHODS, NAME_TRIGGER, site_trigger
+from freezelint.scan.triggers import KEPT_ITERATOR, NAME_METHODS, NAME_PARAMETER, NAME_TRIGGER, site_trigger
 from freezelint.scan.units import FILLING, Step, Unit, indexed, units_of
 from freezelint.source import Source
 
@@ -60,7 +60,7 @@ class _Slice:
         self._kept.update(units)
         for header in (unit for unit in units if unit.is_function):
             if _OFFERS.search(header.text):
-                self._hold(header.parameters, header)
+                self._hold(set(header.parameters), header)
             elif header.name.startswith("no_"):
                 # A method such as `no_weight_decay` is one site.
                 triggered += [step for unit in header.body for step in unit.steps]
@@ -88,7 +88,12 @@ class _Slice:
                 for target in self._targets_of_names(part, function):
                     target = indexed(target)
                     self._hold({getattr(target, "id", "")}, function)
-                    self._hold({getattr(target, "attr", "")}, None)
+                    if isinstance(target, ast.Attribute):
+                        # Only an attribute of `self` is followed into other functions.
+                        is_shared = _name_of(_root(target)) == "self"
+                        self._hold(
+                            {target.attr if is_shared else _name_of(_root(target))}, None if is_shared else function
+                        )
                 if (
                     isinstance(part, ast.Return | ast.Yield | ast.YieldFrom)
                     and function
@@ -122,11 +127,18 @@ class _Slice:
     def _enter(self, call: ast.Call, step: Step) -> None:
         """Names go into the function that is called, and into any that is handed along or could be a callback."""
         function = step.unit.function
-        named = {getattr(each, "attr", None) or getattr(each, "id", "") for each in (call.func, *call.args)}
+        named = set(map(_name_of, (call.func, *call.args)))
         if function and isinstance(call.func, ast.Name) and call.func.id in function.parameters:
-            named = set(self._functions)
+            for callback in (each for functions in self._functions.values() for each in functions):
+                if callback.parameters and re.fullmatch(NAME_PARAMETER, callback.parameters[0]):
+                    self._hold({callback.parameters[0]}, callback)
+                    self._kept.update(each.unit for each in self._mentioning({callback.name}, None))
         for callee in (each for name in named - {"__init__", "forward"} for each in self._functions.get(name, ())):
-            self._hold(callee.parameters, callee)
+            given = [*zip(callee.parameters, call.args, strict=False), *((each.arg, each) for each in call.keywords)]
+            is_plain = callee.name == _name_of(call.func) and len(call.args) <= len(callee.parameters)
+            is_plain &= "*" not in callee.text and not any(isinstance(each, ast.Starred) for each in call.args)
+            carrying = {name or "" for name, value in given if self._carries(value, function)}
+            self._hold(carrying if is_plain and "" not in carrying else set(callee.parameters), callee)
         # Inner functions and lambdas are part of their function's own statements.
         for inner in [step, *self._mentioning(named, function, binding=True)]:
             self._hold({part.arg for part in inner.parts if isinstance(part, ast.arg)}, function)
@@ -139,9 +151,7 @@ class _Slice:
             return True
         if isinstance(node, ast.Subscript):
             return self._carries(node.value, function)
-        called = (
-            (getattr(node.func, "attr", None) or getattr(node.func, "id", "")) if isinstance(node, ast.Call) else ""
-        )
+        called = _name_of(node.func) if isinstance(node, ast.Call) else ""
         if isinstance(node, ast.Compare) or (_GIVES_NO_NAME.fullmatch(called) and called not in self._holders[None]):
             return False
         return any(self._carries(child, function) for child in ast.iter_child_nodes(node))
@@ -183,3 +193,13 @@ class _Slice:
             if not (frontier := found - seen):
                 return
             seen = seen | frontier
+
+
+def _name_of(node: ast.AST) -> str:
+    return getattr(node, "attr", None) or getattr(node, "id", "")
+
+
+def _root(node: ast.AST) -> ast.AST:
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    return node

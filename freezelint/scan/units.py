@@ -91,9 +91,11 @@ class Unit:
         return self.owner if self.owner and self.owner.is_function else None
 
     @cached_property
-    def parameters(self) -> set[str]:
-        arguments: ast.arguments = self.nodes[0].args  # type: ignore[attr-defined]
-        return {node.arg for node in ast.walk(arguments) if isinstance(node, ast.arg)} - {"self", "cls"}
+    def parameters(self) -> list[str]:
+        """In the order in which positional arguments fill them."""
+        written: ast.arguments = self.nodes[0].args  # type: ignore[attr-defined]
+        nodes = [*written.posonlyargs, *written.args, written.vararg, *written.kwonlyargs, written.kwarg]
+        return [node.arg for node in nodes if node and node.arg not in ("self", "cls")]
 
     @cached_property
     def steps(self) -> list[Step]:
