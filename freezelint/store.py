@@ -112,3 +112,8 @@ class Store:
 def _seal(kind: str, body: bytes) -> bytes:
     # Hub configs are not freezelint's own work, and an offline user could not fetch them again.
     return (("" if kind == "hub" else _own_stamp() + digest(catalogue.declared())) + digest(body)).encode()
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """Changes whenever the file does."""
+    return f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_size}"

@@ -28,8 +28,6 @@ class Pattern:
     origin: Location | None
     """Where it is written. None for one that is computed, or given on the command line."""
     given: bool = False
-    tested: bool = True
-    """False when the program never got as far as applying it."""
 
 
 @stored

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from freezelint.scan.triggers import changes_training
+from freezelint.scan.training import changes_training
 
 NAMES = "for name, p in model.named_parameters():\n    "
 TEST = NAMES + "if {}:\n        p.requires_grad = False\n"

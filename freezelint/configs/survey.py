@@ -15,7 +15,7 @@ from freezelint.configs.documents import Documents
 from freezelint.configs.subjects import TARGET_KEYS, Subject, subjects_of
 from freezelint.locations import Location
 from freezelint.source import UnreadableError, edited_files, read_source
-from freezelint.store import Store, digest
+from freezelint.store import Store, digest, stamp_of
 
 MOST_CONFIG_BYTES = 2 * 2**20
 """A larger file is data, unless the user names it."""
@@ -51,7 +51,7 @@ def _stamp(path: str, is_named: bool) -> str | None:
     with suppress(OSError):
         status = os.stat(path)
         if is_named or status.st_size <= MOST_CONFIG_BYTES:
-            return f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_size}"
+            return stamp_of(status)
     return None
 
 

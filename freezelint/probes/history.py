@@ -17,7 +17,6 @@ from freezelint.probes.snapshot import Identities, is_model
 from freezelint.state import Change, State
 
 _FLAG = torch.Tensor.requires_grad
-_ABSENT = object()
 _IMITATIONS = {"_prepare_for_kbit": "prepare_model_for_kbit_training"}
 _PASS_THROUGH = ("torch.nn.", "freezelint.probes.", "freezelint.worker.calls", "freezelint.runtime.")
 
@@ -35,7 +34,6 @@ class History:
         self._program, self._state, self._identities = program, state, identities
         self._known: dict[tuple[Any, ...], int] = {}
         self._routes: dict[int, int] = {}
-        self._replaced: list[tuple[type, str, Any]] = []
         self.changes: dict[int, list[tuple[int, int]]] = defaultdict(list)
         """For each tensor, its changes and the module through which each got to it."""
         self.modes: dict[int, list[ModeChange]] = defaultdict(list)
@@ -101,13 +99,7 @@ class History:
         return frame.f_code.co_filename in self._program.files
 
     def _replace(self, owner: type, name: str, value: Any) -> None:
-        self._replaced.append((owner, name, vars(owner).get(name, _ABSENT)))
         setattr(owner, name, value)
-
-    def uninstall(self) -> None:
-        while self._replaced:
-            owner, name, original = self._replaced.pop()
-            delattr(owner, name) if original is _ABSENT else setattr(owner, name, original)
 
     def _note(self, parameter: Any, value: bool, before: bool) -> None:
         lines, via, in_constructor = self._callers()

@@ -25,7 +25,6 @@ class Literal:
     """The strings of the list that holds it."""
     hole: str | None = None
     """For a template with one hole, what filled it."""
-    is_template: bool = False
 
 
 def is_piece(text: str, written: str) -> bool:
@@ -50,7 +49,7 @@ class Literals:
         for node, expression in self._templates:
             if found := re.fullmatch(expression, text, re.DOTALL):
                 hole = found[1] if len(found.groups()) == 1 else None
-                yield Literal(self._file.span(node), self._labels(node), hole=hole, is_template=True)
+                yield Literal(self._file.span(node), self._labels(node), hole=hole)
 
     def names_in(self, span: Span) -> set[str]:
         nodes = [node for node in self._file.nodes if isinstance(node, ast.expr) and node.lineno == span.line]

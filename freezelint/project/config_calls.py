@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from freezelint.codec import stored
 from freezelint.names.configs import CONFIG_NAME, is_training_config
 from freezelint.source import UnreadableError, read_source
-from freezelint.store import Store
+from freezelint.store import Store, stamp_of
 
 _CLASS = re.compile(r"^([ \t]*)class (\w+)(?:\(([^)]*)\))?:((?:\n(?:\1[ \t].*)?){0,200})", re.MULTILINE)
 _NESTED_CLASS = re.compile(r"^[ \t]+class (\w+)\(([^)]*)\):", re.MULTILINE)
@@ -61,7 +61,7 @@ def _stamp(path: str) -> str:
         status = os.stat(path)
     except OSError:
         return ""
-    return f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_size}"
+    return stamp_of(status)
 
 
 def _read(path: str) -> ConfigCalls:

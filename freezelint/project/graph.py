@@ -8,7 +8,7 @@ from functools import cached_property
 from freezelint.job import MODEL_LIBRARIES
 from freezelint.project.outline import Outline, read_outline, runs_at_top_level
 from freezelint.project.settings import ancestors
-from freezelint.store import Store
+from freezelint.store import Store, stamp_of
 
 _NEVER_SCRIPTS = ("setup.py", "__init__.py", "conftest.py", "hubconf.py")
 
@@ -44,7 +44,7 @@ class Graph:
             status = os.stat(path)
         except OSError:
             return ["", Outline(), False]
-        stamp = f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_size}"
+        stamp = stamp_of(status)
         if self._stored.get(path, [""])[0] != stamp:
             self._stored[path], self._changed = [stamp, read_outline(path), None], True
         return self._stored[path]

@@ -7,7 +7,8 @@ import warnings
 from dataclasses import dataclass, field
 
 from freezelint.codec import stored
-from freezelint.scan.triggers import changes_training, has_site_trigger
+from freezelint.scan.training import changes_training
+from freezelint.scan.triggers import has_site_trigger
 from freezelint.source import UnreadableError, read_source
 
 _IMPORT = re.compile(r"^([ \t]*)(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|(?:\\\n|[^\n;#])+)", re.MULTILINE)

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Callable
 
 from freezelint.job import EVERY_VARIABLE, Reads
-from freezelint.store import digest
+from freezelint.store import digest, stamp_of
 
 _MOST_HASHED_BYTES = 4 * 2**20
 _SHELL_STATE = ("_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES")
@@ -13,7 +13,7 @@ _SHELL_STATE = ("_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES")
 
 def _stamp(path: str) -> str:
     status = os.stat(path)
-    return f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_size}"
+    return stamp_of(status)
 
 
 def _content(path: str) -> str:

@@ -10,7 +10,7 @@ from freezelint.locations import Span
 from freezelint.names.dialects import is_character_set
 from freezelint.scan.iterators import exhausted_iterators, is_stored
 from freezelint.scan.syntax import Node, Syntax, constant, dotted, last_name
-from freezelint.scan.triggers import uses_torch
+from freezelint.scan.training import uses_torch
 from freezelint.sites import Flaw, NameTest
 
 _MISSPELT_FLAG = re.compile(r"(requires?s?|required|requiers|requries|reqires|requres)_?(grads?|gard|gradients?)_?")

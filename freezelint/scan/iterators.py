@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from freezelint.scan.syntax import COMPREHENSIONS, Node, Syntax, constant, last_name, targets_of
-from freezelint.scan.triggers import uses_torch
+from freezelint.scan.training import uses_torch
 from freezelint.sites import Flaw
 
 _ITERATORS = re.compile(r"(named_)?(parameters|modules|children|buffers)")

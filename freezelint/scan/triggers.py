@@ -6,8 +6,6 @@ from fnmatch import translate
 from typing import NamedTuple
 
 from freezelint.catalogue import consumers_in, per_catalogue
-from freezelint.scan.training import changes_training as changes_training
-from freezelint.scan.training import uses_torch as uses_torch
 
 NAME_METHODS = ("named_parameters", "named_modules", "named_children", "named_buffers", "state_dict")
 _WORDS = "named_param named_modules named_children named_buffers _grad reez rozen state_dict trainable decay".split()
