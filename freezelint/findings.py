@@ -49,6 +49,8 @@ class Row:
     model: str | None = None
     reason: str | None = None
     used_at: list[Location] = field(default_factory=list)
+    meant: str | None = None
+    """For an unverified one, the real name that it looks like a slip of."""
 
 
 @dataclass(frozen=True)

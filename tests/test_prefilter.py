@@ -6,10 +6,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from textwrap import dedent
 
+import libcst as cst
 import pytest
+from libcst.metadata import MetadataWrapper, PositionProvider
 
 from freezelint.scan import scan_source
 from freezelint.scan.cached import Scans
+from freezelint.scan.positions import Positions
 from freezelint.source import Source, read_source
 from freezelint.store import Store
 
@@ -64,6 +67,14 @@ def test_unusual_layouts():
     source = Source("a.py", LAYOUTS)
     assert found(source, False) == found(source, True)
     assert {written.text for site in found(source, False)[0] for written in site.written} >= {*"abcdegh", "model.f"}
+
+
+def test_positions_agree_with_libcst():
+    module = cst.parse_module(LAYOUTS + (TESTS / "projects.py").read_text() + "x = (1,\n  f'{a!r:>{b}}' 'é')  # c\n")
+    ours, theirs = Positions(module), MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
+    assert len(theirs) > 1000
+    for node, found in theirs.items():
+        assert ours.of(node) == [(at.line, at.column) for at in (found.start, found.end)], node
 
 
 def scripts_in_tests():

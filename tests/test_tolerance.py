@@ -1,6 +1,7 @@
 """A rehearsal gets past what the names do not depend on, and never calls a pattern dead on a guess."""
 
 import pytest
+import toy
 
 HEADER = """
 import argparse, os, sys
@@ -132,3 +133,9 @@ def test_a_script_that_fails_early_does_not_pass_for_the_files_it_imports(projec
     )
     report = project.check_script("from setup_model import freeze\nimport sys\nsys.exit(1)\nfreeze(None)\n")
     assert report.verdicts == {"a": "unverified"}
+
+
+def test_a_slip_in_an_uncertain_model_is_pointed_out(project):
+    site = 'chosen = [name for name, _ in model.named_parameters() if "clasifier" in name]'
+    found = project.check_script(toy.NET, "import absent\nabsent.add_parts(model)\n", site).only("FZ002")
+    assert found["suggestions"] == ["classifier"]

@@ -2,17 +2,22 @@
 
 import ast
 import re
+import sys
 from typing import Any
 
 from torch import nn
 
+from freezelint.names.suggest import is_slip
 from freezelint.names.tree import leaf_of
+from freezelint.probes.program import Program
 from freezelint.probes.snapshot import describe, is_model, own_tensors, walk
 from freezelint.probes.witness import Witness
 from freezelint.sites import PathSite
 from freezelint.trace import Doubt, PathUse
 
 _MOST_LISTED = 200
+_PLAIN_BASES = ("object", "Module", "ABC", "Generic")
+_SETS_BY_NAME = re.compile(r"setattr|getattr__|__dict__|_modules\[|vars\(|(?:add_module|register_\w+)\(\s*(?![\"'\s])")
 
 
 class Paths:
@@ -37,6 +42,8 @@ class Paths:
         elif is_model(owner) and isinstance(name, str) and not _plainly_has(owner, name):
             use = self._miss(number, path, site, index, owner, name, AttributeError(name))
             use.available = [*_own_names(owner)][:_MOST_LISTED]
+            if use.doubt and _can_never_exist(self._witness.program, owner, name, use.available):
+                use.doubt = None
             use.elsewhere = [found for found, _ in walk(owner) if leaf_of(found) == name][:3]
             self._pending[number] = use
 
@@ -128,6 +135,20 @@ class Paths:
         if use not in self._witness.trace.paths:
             self._witness.trace.paths.append(use)
             self._witness.progress += 1
+
+
+def _can_never_exist(program: Program, owner: Any, name: str, available: list[str]) -> bool:
+    """A slip of a real part, which no line defines, is missing from a project's own class however it is built."""
+    if not any(is_slip(name, real) and re.findall(r"\d+", name) == re.findall(r"\d+", real) for real in available):
+        return False
+    homes = {base: getattr(sys.modules.get(base.__module__), "__file__", "") for base in type(owner).__mro__}
+    own = {path for path in homes.values() if path in program.files}
+    if not own or not all(path in own or base.__name__ in _PLAIN_BASES for base, path in homes.items()):
+        return False
+    if any(_SETS_BY_NAME.search(program.files[path].source.text) for path in own):
+        return False
+    defines = re.compile(rf"""["']{name}["']|(?:def|class) {name}\b|\b{name}\s*(?::[^=\n]+|,[\w., ]+)?=(?!=)""")
+    return not any(defines.search(file.source.text) for file in program.files.values())
 
 
 def _plainly_has(model: Any, name: str) -> bool:

@@ -39,9 +39,10 @@ def _judge(place: Location, site: PathSite, uses: list[tuple[Run, PathUse]]) -> 
         reason = "the script handles the error"
         note = Diagnostic("FZ102", place, f"{text} does not exist in {handled.model}, harmlessly: {reason}")
         return Row(place, text, "spare", 0, handled.model, reason, [place]), note
-    return Row(place, text, "unverified", 0, missed[0][1].model, used_at=[place]), missed[0][1].doubt or missed[0][
-        0
-    ].trace.dormant.get(missed[0][1].missing)
+    run, use = missed[0]
+    return Row(place, text, "unverified", 0, use.model, used_at=[place]), use.doubt or run.trace.dormant.get(
+        use.missing
+    )
 
 
 def _diagnose(place: Location, site: PathSite, run: Run, use: PathUse) -> Diagnostic:

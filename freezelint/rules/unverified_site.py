@@ -78,7 +78,13 @@ def diagnose(evidence: Evidence, rows: list[Row], doubt: Doubt) -> Diagnostic:
     patterns = listed([quoted(row.pattern) for row in rows])
     message = f"{patterns} {'is' if len(rows) == 1 else 'are'} unverified: {doubt.reason}"
     related = [place for row in rows for place in (row.location, *row.used_at)]
-    return Diagnostic("FZ002", rows[0].location, message, [remedy(evidence, used, doubt)], related=related)
+    slips = {row.pattern: row.meant for row in rows if row.meant}
+    notes = [
+        f"{quoted(text)} matches nothing in what could be built: did you mean {quoted(meant)}?"
+        for text, meant in slips.items()
+    ]
+    notes.append(remedy(evidence, used, doubt))
+    return Diagnostic("FZ002", rows[0].location, message, notes, list(slips.values()), related=related)
 
 
 def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:

@@ -98,7 +98,10 @@ def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
     if first_spare:
         reason = reasons[first_spare] or ""
         return row(first_spare, "spare", reason), spare_pattern.diagnose(first_spare, reason)
-    return row(missed[0], "unverified"), doubts[missed[0]]
+    unverified = row(missed[0], "unverified")
+    cause = explain(missed[0], "") if missed[0].doubt is missed[0].meeting.use.doubt else None
+    unverified.meant = cause.suggestions[0] if cause and cause.is_certain else None
+    return unverified, doubts[missed[0]]
 
 
 def _is_one_part_of_many(trial: Trial, live: list[Trial]) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import libcst as cst
-from libcst.metadata import MetadataWrapper, PositionProvider
 
 from freezelint.locations import Span
+from freezelint.scan.positions import Positions
 from freezelint.sites import Written
 from freezelint.source import Source
 
@@ -43,7 +43,7 @@ class Syntax(cst.CSTVisitor):
         self.children: dict[Node, list[Node]] = defaultdict(list)
         self._by_type: dict[type, list[Any]] = defaultdict(list)
         self._open: list[Node] = []
-        self._ranges: Any = None
+        self._positions: Positions | None = None
         module.visit(self)
         self.aliases = self._import_aliases()
         self.functions: dict[str, list[cst.FunctionDef]] = defaultdict(list)
@@ -74,11 +74,11 @@ class Syntax(cst.CSTVisitor):
         return self._by_type[kind]
 
     def span(self, node: Node) -> Span:
-        if self._ranges is None:
-            self._ranges = MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
-        found = self._ranges[node]
-        first, last = (self._lines[at.line - 1] if self._lines else at.line for at in (found.start, found.end))
-        return Span(first, found.start.column + 1, last, found.end.column + 1)
+        self._positions = self._positions or Positions(self.module)
+        (first, column), (last, end_column) = self._positions.of(node)
+        if self._lines:
+            first, last = self._lines[first - 1], self._lines[last - 1]
+        return Span(first, column + 1, last, end_column + 1)
 
     def text(self, node: Node) -> str:
         return self.source.segment(self.span(node))
