@@ -10,10 +10,11 @@ from freezelint.errors import UsageError
 from freezelint.findings import Diagnostic, Findings
 from freezelint.job import Job, Reads
 from freezelint.lock import locks_over
+from freezelint.names.suggest import suggestion
 from freezelint.project.choice import is_enabled, is_ignored
 from freezelint.project.files import list_files
 from freezelint.project.graph import Graph
-from freezelint.project.settings import Settings, load_settings, suggestion
+from freezelint.project.settings import Settings, load_settings
 from freezelint.rehearsal.explore import Explorer
 from freezelint.rehearsal.fields import check_calls
 from freezelint.rehearsal.hints import apply_hints

@@ -12,7 +12,7 @@ from freezelint import catalogue
 from freezelint.check import Check, Request
 from freezelint.errors import UsageError
 from freezelint.findings import RULES, Findings, counted, quoted
-from freezelint.project.settings import suggestion
+from freezelint.names.suggest import suggestion
 from freezelint.rehearsal.rehearser import Workers
 from freezelint.report import json_format, terminal
 from freezelint.report.pages import rule_summary

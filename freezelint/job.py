@@ -14,6 +14,8 @@ MODEL_LIBRARIES = (
     *("torch", "torchvision", "timm", "transformers", "peft", "diffusers", "accelerate"),
     *("lightning", "pytorch_lightning"),
 )
+TARGET_KEYS = ("_target_", "_component_")
+"""The keys by which a table of a config names what it builds."""
 UNKNOWN_VALUE = "\0"
 """Starts the text of a config's value that only a run can give."""
 

@@ -11,8 +11,7 @@ from differential import Block, accepts, compare, near, random_model, trainable
 from torch import nn
 
 from freezelint.catalogue import consumers
-from freezelint.names.dialects import matcher
-from freezelint.probes.views import shared_indexes
+from freezelint.names.dialects import matcher, shared_indexes
 
 REGEX = (".*", ".+", "[0-9]+", "(q|h)")
 

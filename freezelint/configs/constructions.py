@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from freezelint.codec import stored
 from freezelint.configs.documents import Document
 from freezelint.configs.nodes import Node, Path
-from freezelint.configs.subjects import TARGET_KEYS, describing
-from freezelint.job import Construction
+from freezelint.configs.subjects import describing
+from freezelint.job import TARGET_KEYS, Construction
 from freezelint.locations import Location
 
 _TRAINING = re.compile(

@@ -10,12 +10,11 @@ from freezelint.catalogue import Argument, Consumer, consumers_in
 from freezelint.codec import stored
 from freezelint.configs.documents import Document
 from freezelint.configs.nodes import Node, Path, Unknown
-from freezelint.job import Recipe
+from freezelint.job import TARGET_KEYS, Recipe
 from freezelint.locations import Location, Span
 from freezelint.source import read_source
 from freezelint.trace import Doubt, Pattern
 
-TARGET_KEYS = ("_target_", "_component_")
 _SCHEMA_NAME = re.compile(r"schema|(^|/)base_")
 
 

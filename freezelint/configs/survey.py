@@ -12,7 +12,8 @@ from freezelint.catalogue import consumers_in, per_catalogue
 from freezelint.codec import stored
 from freezelint.configs.constructions import Filling, fillings_of
 from freezelint.configs.documents import Documents
-from freezelint.configs.subjects import TARGET_KEYS, Subject, subjects_of
+from freezelint.configs.subjects import Subject, subjects_of
+from freezelint.job import TARGET_KEYS
 from freezelint.locations import Location
 from freezelint.source import UnreadableError, edited_files, read_source
 from freezelint.store import Store, digest, stamp_of

@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from freezelint.names.tags import tags_in
@@ -142,6 +143,16 @@ def matcher(dialect: str, pattern: str, options: Options | None = None) -> Match
         return DIALECTS[dialect](pattern, options or {})
     except (re.error, OverflowError, RecursionError) as error:
         raise BadPatternError(str(error)) from error
+
+
+def shared_indexes(patterns: list[str], names: list[str], options: Options) -> list[str] | None:
+    """The layers in which every live pattern matches, or None if none is live. A dead one alone gets the blame."""
+    found = []
+    for pattern in (pattern for pattern in patterns if not tags_in(pattern)):
+        with suppress(BadPatternError):
+            matches: Any = matcher("same-layer-index", pattern, {**options, "indexes": None})
+            found.append({hit[1] for hit in map(matches, names) if hit})
+    return sorted(set.intersection(*filter(None, found))) if any(found) else None
 
 
 def is_character_set(text: str) -> bool:

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import Any
 
 from freezelint.names.alternatives import Alternative, alternatives, inner_alternatives
-from freezelint.names.dialects import BadPatternError, Options, matcher
+from freezelint.names.dialects import BadPatternError, Options, shared_indexes
 from freezelint.names.limit import MatchTimeoutError, matching
 from freezelint.names.suggest import corrections, nearest
 from freezelint.names.tags import INFERRED, PREFIX, Tags, tags_in
@@ -51,8 +50,7 @@ class Selector:
         selection = Selection()
         patterns = list(patterns)
         if self._dialect == "same-layer-index":
-            self._options["indexes"] = None
-            self._options["indexes"] = self._shared_indexes(patterns)
+            self._options["indexes"] = shared_indexes(patterns, self._names, self._options)
         for pattern in patterns:
             for part in self._alternatives(pattern):
                 self._add(selection, part, pattern)
@@ -61,13 +59,6 @@ class Selector:
 
     def below(self, names: set[str]) -> set[str]:
         return {name for name in self.tree.names("all") if not names.isdisjoint(lineage(name))} if names else set()
-
-    def _shared_indexes(self, patterns: list[str]) -> set[str] | None:
-        """The layers in which every live pattern matches."""
-        matchers = [matcher(self._dialect, pattern, self._options) for pattern in patterns if not tags_in(pattern)]
-        matches: list[list[Any]] = [list(filter(None, map(each, self._names))) for each in matchers]
-        indexes = [{found[1] for found in each} for each in matches if each]
-        return set.intersection(*indexes) if indexes else None
 
     def _alternatives(self, pattern: str) -> list[Alternative]:
         if tags := tags_in(pattern):

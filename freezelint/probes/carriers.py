@@ -9,7 +9,7 @@ from typing import Any
 from freezelint.catalogue import consumers
 from freezelint.names.words import absent_words, holds_slip
 from freezelint.probes.calls import Listed
-from freezelint.probes.snapshot import is_model, unwrapped, walk
+from freezelint.probes.snapshot import innermost, is_model, walk
 from freezelint.probes.witness import Witness
 from freezelint.sites import CallSite
 from freezelint.trace import Doubt, Use
@@ -88,9 +88,7 @@ class Carriers:
         doubt = Doubt("it never met a model in the rehearsal, and the script has several") if models[1:] else None
         for carried in self._carried if models else ():
             if not carried.is_settled and not carried.is_of_class:
-                model = max(models, key=lambda each: sum(1 for _ in walk(each)))
-                while (inner := unwrapped(model)) is not None:
-                    model = inner
+                model = innermost(max(models, key=lambda each: sum(1 for _ in walk(each))))
                 self._meet(carried, model, doubt)
 
     def conclude_registries(self, build: Callable[[str], Any]) -> None:

@@ -92,6 +92,13 @@ def unwrapped(model: Any) -> Any:
     return next((children.get(_WRAPPED[name]) for name in names if name in _WRAPPED), None)
 
 
+def innermost(model: Any) -> Any:
+    """The model without any of its wrappers."""
+    while (inner := unwrapped(model)) is not None:
+        model = inner
+    return model
+
+
 def describe(model: Any) -> str:
     inner = unwrapped(model)
     if inner is None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from freezelint.names.alternatives import alternatives
-from freezelint.names.dialects import DIALECTS, BadPatternError, Options, matcher
+from freezelint.names.dialects import DIALECTS, BadPatternError, shared_indexes
 from freezelint.names.selector import Selector
 from freezelint.names.suggest import nearest
 from freezelint.names.tags import PREFIX
@@ -27,7 +27,7 @@ def complete(use: Use, model: Any, tree: Tree, lenient: str, keywords: dict[str,
         use.offered, doubt = graph_nodes(model)
         use.doubt = use.doubt or doubt
     if use.dialect == "same-layer-index":
-        use.options["indexes"] = shared_indexes(texts, tree.names("all"), use.options)
+        use.options["indexes"] = shared_indexes(texts, tree.names("all"), use.options) or []
     if lenient == "creates":
         new = (text for text in texts if parent_of(text) in tree.module and not _near_a_sibling(text, tree))
         use.options["spare"] = dict.fromkeys(new, "the call adds it as a new part")
@@ -41,10 +41,11 @@ def _as_the_library_does(use: Use, model: Any, tree: Tree, lenient: str, keyword
     tags = tags_of(model)
     owners = {tag: list(map(parent_of, names)) for tag, names in tags.items()}
     use.options.update(tags=owners if kind == "modules" else tags, prefix=prefix if type(prefix) is str else "")
+    selector = Selector(tree, tags, use.dialect, use.options)
     for pattern in list(use.patterns):
         with suppress(BadPatternError):
             outer = {part.text for part in alternatives(use.dialect, pattern.text)}
-            for miss in Selector(tree, tags, use.dialect, use.options).select([pattern.text]).misses:
+            for miss in selector.select([pattern.text]).misses:
                 if miss.is_absent_role and lenient == "roles":
                     use.options.setdefault("spare", {})[pattern.text] = f"{tree.model} has no such tensor"
                 elif miss.text not in outer and not miss.text.startswith(PREFIX):
@@ -74,13 +75,3 @@ def graph_nodes(model: Any) -> tuple[list[str], Doubt | None]:
     except Exception as error:
         return [], Doubt(f"the model could not be traced: {type(error).__name__}")
     return list(dict.fromkeys([*training, *evaluating])), None
-
-
-def shared_indexes(patterns: list[str], names: list[str], options: Options) -> list[str]:
-    """A pattern that matches nothing at all is left out, so that it alone gets the blame."""
-    found = []
-    for pattern in patterns:
-        with suppress(BadPatternError):
-            matches: Any = matcher("same-layer-index", pattern, options)
-            found.append({hit[1] for hit in map(matches, names) if hit})
-    return sorted(set.intersection(*filter(None, found))) if any(found) else []

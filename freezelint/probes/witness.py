@@ -6,7 +6,7 @@ from typing import Any
 from freezelint.locations import Location
 from freezelint.probes.origins import Origins
 from freezelint.probes.program import Program
-from freezelint.probes.snapshot import Identities, take_tree, unwrapped
+from freezelint.probes.snapshot import Identities, innermost, take_tree
 from freezelint.sites import Site
 from freezelint.trace import Doubt, Pattern, Stall, Trace, site_id
 
@@ -56,9 +56,7 @@ class Witness:
             tree.tensors,
         ):
             return known
-        core = model
-        while (inner := unwrapped(core)) is not None:
-            core = inner
+        core = innermost(model)
         tree.built_at, tree.built_from = self.certainty.provenance(core)
         tree.shipped = self._shipped(core)
         self.trace.trees.append(tree)

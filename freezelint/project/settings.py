@@ -12,7 +12,7 @@ from freezelint import catalogue
 from freezelint.catalogue import parse_toml
 from freezelint.errors import UsageError
 from freezelint.findings import RULES, quoted
-from freezelint.names.suggest import suggestion as suggestion
+from freezelint.names.suggest import suggestion
 from freezelint.project.declarations import declarations
 from freezelint.source import UnreadableError, read_bytes, read_source
 

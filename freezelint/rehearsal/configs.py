@@ -36,7 +36,9 @@ def check_configs(
     found = survey(evidence.root, list(dict.fromkeys([*files, *wanted])), named, store)
     concerned = set(wanted)
     evidence.targets += named
-    _ConfigCheck(evidence, planner, named).check(_add_sites(found, concerned, evidence))
+    # The sites come first, since a hint is known by the sites that it covers.
+    subjects = _add_sites(found, concerned, evidence)
+    _ConfigCheck(evidence, planner, named).check(subjects)
     refused = [
         unreadable_file.diagnose(
             each.location.path, UnreadableError(each.reason, each.location.span.line, each.location.span.column)
@@ -84,6 +86,7 @@ class _ConfigCheck:
         """Without a planner, nothing is built."""
         self._evidence, self._planner, self._named = evidence, planner, named
         self._built: dict[str, Built] = {}
+        self._hints = model_hints(planner.settings, evidence) if planner else []
         self._mentions = Mentions(planner.graph.files if planner else [])
 
     def check(self, subjects: list[Subject]) -> None:
@@ -119,7 +122,7 @@ class _ConfigCheck:
         own = self._own_model(subject)
         if self._planner is None or (own.tree and not own.doubt):
             return None
-        for hint in model_hints(self._planner.settings, self._evidence):
+        for hint in self._hints:
             sites = [_site(subject, entry) for entry in subject.entries if entry.location.path == hint.path]
             if any(map(hint.covers, sites)) or (hint.path == subject.path and hint.lines is None):
                 job = self._planner.job(subject.path)

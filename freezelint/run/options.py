@@ -8,7 +8,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 
 from freezelint.errors import UsageError
-from freezelint.project.settings import suggestion
+from freezelint.names.suggest import suggestion
 from freezelint.source import CONFIG_SUFFIXES
 
 _EXAMPLES = """examples:

@@ -17,7 +17,7 @@ from freezelint.worker.schemas import Schema, is_config_base, is_model_config, i
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import doubt_of
 
-_MOST_VERSIONS = 64
+_MOST_VERSIONS = 1024
 _FAILED = object()
 _SAME_NAME = "several classes have that name"
 _Table = tuple[type, dict[str, Any], list[str]]
@@ -230,7 +230,7 @@ def _versions(cls: type) -> list[int]:
         constants = vars(sys.modules[base.__module__]).items() if code and base.__module__ in sys.modules else ()
         named = [value for name, value in constants if "VERSION" in name]
         numbers.update(value for value in (*getattr(code, "co_consts", ()), *named) if type(value) is int)
-    return list(range(min(max(numbers) + 2, 16 * _MOST_VERSIONS)))
+    return list(range(min(max(numbers) + 2, _MOST_VERSIONS)))
 
 
 def _tables(annotation: Any, value: Any, path: list[str]) -> Iterator[_Table | BadField]:

@@ -6,7 +6,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from freezelint.job import UNKNOWN_VALUE, Recipe
+from freezelint.job import TARGET_KEYS, UNKNOWN_VALUE, Recipe
 from freezelint.probes.adapters import fused_names
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Built, Doubt
@@ -16,8 +16,7 @@ from freezelint.worker.failures import describe
 from freezelint.worker.stage import Stage, UnknownError
 from freezelint.worker.standin import StandIn, doubt_of
 
-_TARGET_KEYS = ("_target_", "_component_")
-RESERVED_KEYS = (*_TARGET_KEYS, "_partial_", "_recursive_", "_convert_", "_args_")
+RESERVED_KEYS = (*TARGET_KEYS, "_partial_", "_recursive_", "_convert_", "_args_")
 
 
 class _Table(dict[str, Any]):
@@ -90,7 +89,7 @@ def from_registry(path: str) -> Any:
 
 def _instantiate(stage: Stage, table: dict[str, Any], is_recursive: bool) -> Any:
     try:
-        target = locate(next(table[key] for key in _TARGET_KEYS if key in table))
+        target = locate(next(table[key] for key in TARGET_KEYS if key in table))
     except UnknownError as error:
         return StandIn(error.doubt)
     # torchtune hands nested components over unbuilt.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from freezelint.locations import Location
 from freezelint.probes.history import History
-from freezelint.probes.snapshot import is_model, unwrapped, walk
+from freezelint.probes.snapshot import innermost, is_model, walk
 from freezelint.probes.starts import Observer, outermost
 from freezelint.probes.witness import Witness
 from freezelint.state import STEP, Model, Optimizer, Start, Statistics
@@ -167,9 +167,7 @@ class Training:
     def _model(self, model: Any, by_framework: bool) -> Model:
         self._alive.append(list(model.parameters()))
         state = self.observer.model(model)
-        core = model
-        while (inner := unwrapped(core)) is not None:
-            core = inner
+        core = innermost(model)
         state.tree.built_at, state.tree.built_from = self._doubts.provenance(core)
         state.doubt = doubt.reason if (doubt := self._doubts.of_model(model)) else None
         self._latest_passes.describe(model, state, by_framework)
