@@ -33,6 +33,7 @@ class Task:
     """The questions that it put to the hub."""
     worker: WorkerProcess | None = None
     pid: int | None = None
+    began: float = 0
     deadline: float = 0
     overran: bool = False
 
@@ -134,7 +135,8 @@ class Pool:
                 yield self._collect(folder, message["exited"], timeout)
             self._retire(worker)
         elif task and "started" in message:
-            task.pid, task.deadline = message["started"], time.monotonic() + timeout
+            task.pid, task.began = message["started"], time.monotonic()
+            task.deadline = task.began + timeout
             self._brief_janitor()
         elif task and "ask" in message:
             began = time.monotonic()
@@ -173,7 +175,8 @@ class Pool:
             result = codec.loads(file.read().replace(overlay.encode(), b""))
         output = task.worker.last_words(folder)
         if os.environ.get("FREEZELINT_DEBUG"):
-            print(f"--- {task.job.script} {task.job.variant.label} {task.job.alone or ''}\n{output}", file=sys.stderr)
+            took = f"{time.monotonic() - task.began:.1f} s"
+            print("---", task.job.script, task.job.variant.label, *task.job.alone, f"{took}\n{output}", file=sys.stderr)
         if task.worker.is_out_of_space():
             # Whatever failed for that reason says nothing about the script, and must not be cached.
             result.complete, result.fault = False, None

@@ -17,8 +17,17 @@ from freezelint.worker.doubts import BUILT_AT, BUILT_FROM, DOUBT, doubt_model
 from freezelint.worker.effects import keeps_names
 from freezelint.worker.failures import Failures
 from freezelint.worker.sizes import GUESSED
-from freezelint.worker.stage import FORWARD, Replacement, Stage, UnknownError
-from freezelint.worker.standin import UNKNOWN_KEYWORDS, Size, StandIn, data, doubt_of, may_be_model, name_of
+from freezelint.worker.stage import FORWARD, Replacement, Stage
+from freezelint.worker.standin import (
+    UNKNOWN_KEYWORDS,
+    Size,
+    StandIn,
+    UnknownError,
+    data,
+    doubt_of,
+    may_be_model,
+    name_of,
+)
 
 _BUILDS_MODELS = re.compile(
     r".*\.from_(pretrained|config)$|"

@@ -14,7 +14,7 @@ from freezelint.probes.snapshot import is_model, walk
 from freezelint.probes.witness import Certainty
 from freezelint.sites import Site
 from freezelint.trace import Doubt
-from freezelint.worker.standin import StandIn, doubt_of, guesses
+from freezelint.worker.standin import StandIn, UnknownError, doubt_of, guesses
 
 DOUBT, LOOP, BUILT_AT, BUILT_FROM = (
     "_freezelint_doubt",
@@ -22,6 +22,7 @@ DOUBT, LOOP, BUILT_AT, BUILT_FROM = (
     "_freezelint_built_at",
     "_freezelint_built_from",
 )
+_MOST_REPEATS = 1000
 
 
 def doubt_model(model: Any, doubt: Doubt, whole: bool = True) -> None:
@@ -46,6 +47,8 @@ class Doubts(Certainty):
         """For each frame, the branches that a stand-in decided."""
         self.everything: Doubt | None = None
         self.replace_unknown: Callable[[str, Site, Any], Any] = lambda path, site, value: value
+        self._last_decision: tuple[Any, ...] = ()
+        self._repeats = 0
         guesses.on_decision = self._on_decision
 
     def hinted(self, path: str, site: Site, value: Any) -> Any:
@@ -108,12 +111,23 @@ class Doubts(Certainty):
         is_library = caller.f_code.co_filename not in self._program.files and "freezelint" not in caller.f_globals.get(
             "__name__", ""
         )
+        if is_library:
+            self._stop_spinning(caller, doubt)
         if (
             is_library
             and not caller.f_globals.get("__name__", "").startswith(("torch.", "logging"))
             and (model := under_construction()) is not None
         ):
             doubt_model(model, doubt, whole=False)
+
+    def _stop_spinning(self, caller: FrameType, doubt: Doubt) -> None:
+        """A library that reads a stand-in until it is empty would never return."""
+        line = (caller.f_code, caller.f_lineno, self._program.here())
+        self._repeats = self._repeats + 1 if line == self._last_decision else 0
+        self._last_decision = line
+        if self._repeats > _MOST_REPEATS:
+            self._repeats = 0
+            raise UnknownError(doubt)
 
 
 def _is_plain_list(value: Any) -> bool:

@@ -13,8 +13,8 @@ from freezelint.trace import Doubt
 from freezelint.worker.confine import RefusedError
 from freezelint.worker.doubts import DOUBT, doubt_model
 from freezelint.worker.effects import models_at_stake
-from freezelint.worker.stage import Stage, UnknownError
-from freezelint.worker.standin import StandIn, doubt_of, may_be_model, without_markers
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import StandIn, UnknownError, doubt_of, may_be_model, without_markers
 
 _ABOUT_THE_MODEL = re.compile(r"model|arch|backbone|lora|peft|freez|encoder|finetun|layers|adapter", re.IGNORECASE)
 _COUNTS_PARTS = re.compile(r"layers|depth|blocks|stages|experts|bias|tie_|is_decoder|cross_att")

@@ -18,8 +18,8 @@ from freezelint.sites import CallSite, NameTest, PathSite, Site
 from freezelint.trace import Doubt, Pattern, Use, site_id
 from freezelint.worker.adapters.hub import config_file
 from freezelint.worker.doubts import BUILT_FROM
-from freezelint.worker.stage import Stage, UnknownError
-from freezelint.worker.standin import StandIn, doubt_of, name_of
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import StandIn, UnknownError, doubt_of, name_of
 
 _LOADS_WITH_HEAD = re.compile(r"^[^#\n]*?\b(\w+For[A-Z]\w+)\.from_pretrained\(", re.MULTILINE)
 

@@ -13,8 +13,8 @@ from freezelint.trace import Built, Doubt
 from freezelint.worker.adapters.hub import config_file
 from freezelint.worker.doubts import doubt_model
 from freezelint.worker.failures import describe
-from freezelint.worker.stage import Stage, UnknownError
-from freezelint.worker.standin import StandIn, doubt_of
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import StandIn, UnknownError, doubt_of
 
 RESERVED_KEYS = (*TARGET_KEYS, "_partial_", "_recursive_", "_convert_", "_args_")
 

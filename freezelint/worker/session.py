@@ -173,6 +173,7 @@ class Session:
 
     def _out_of_time(self, *_: Any) -> None:
         place = self._stage.program.here()
+        traceback.print_stack(limit=12)
         self.finish(Doubt("the rehearsal timed out", "time", f" at {place}" if place else ""), complete=False)
 
     def _keep_what_is_known(self) -> None:

@@ -29,14 +29,6 @@ def as_given(function: Any, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-class UnknownError(Exception):
-    """Something that a rehearsal cannot know, raised by an adapter. No handler in the script takes it."""
-
-    def __init__(self, doubt: Doubt) -> None:
-        super().__init__(doubt.reason)
-        self.doubt = doubt
-
-
 @dataclass
 class Stage:
     job: Job

@@ -17,6 +17,14 @@ _UNPACK = dis.opmap["UNPACK_SEQUENCE"]
 _UNPACK_STARRED = dis.opmap["UNPACK_EX"]
 
 
+class UnknownError(Exception):
+    """Something that a rehearsal cannot know, raised by an adapter. No handler in the script takes it."""
+
+    def __init__(self, doubt: Doubt) -> None:
+        super().__init__(doubt.reason)
+        self.doubt = doubt
+
+
 class Guesses:
     """Counts the decisions that stand-ins make, so that a branch can tell whether it rests on one."""
 

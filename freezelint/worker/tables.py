@@ -12,8 +12,7 @@ from freezelint.worker.failures import describe
 from freezelint.worker.fields import Fields, Given
 from freezelint.worker.recipes import RESERVED_KEYS, locate
 from freezelint.worker.schemas import has_unknown_base
-from freezelint.worker.stage import UnknownError
-from freezelint.worker.standin import doubt_of
+from freezelint.worker.standin import UnknownError, doubt_of
 
 
 def judge_table(fields: Fields, construction: Construction) -> list[BadField]:

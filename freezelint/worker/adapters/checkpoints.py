@@ -18,8 +18,8 @@ from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.failures import describe
 from freezelint.worker.loads import Loads
-from freezelint.worker.stage import Stage, UnknownError
-from freezelint.worker.standin import StandIn, data, doubt_of
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import StandIn, UnknownError, data, doubt_of
 
 _TICKET = b"freezelint-save "
 _MOST_HEADER_BYTES = 100 * 2**20

@@ -10,8 +10,8 @@ from torch import nn
 from freezelint.probes.imports import after_import
 from freezelint.trace import Doubt
 from freezelint.worker.doubts import doubt_model
-from freezelint.worker.stage import Stage, UnknownError
-from freezelint.worker.standin import data, doubt_of
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import UnknownError, data, doubt_of
 
 
 def install(stage: Stage) -> None:

@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from freezelint.trace import Doubt
-from freezelint.worker.stage import Stage, UnknownError
-from freezelint.worker.standin import doubt_of
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import UnknownError, doubt_of
 
 
 def config_file(stage: Stage, name: Any, filename: str, options: dict[str, Any]) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.worker.adapters.hub import config_file
-from freezelint.worker.stage import Stage, UnknownError
-from freezelint.worker.standin import doubt_of
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import UnknownError, doubt_of
 
 _MEETINGS = """peft.*.get_peft_model peft.*.inject_adapter_in_model peft.peft_model.PeftModel* peft.*.add_adapter
     *.PeftAdapterMixin.add_adapter peft.tuners.*Model"""

@@ -11,8 +11,8 @@ from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.doubts import DOUBT, LOOP, doubt_model, under_construction
 from freezelint.worker.sizes import GUESSED
-from freezelint.worker.stage import FORWARD, Stage, UnknownError
-from freezelint.worker.standin import StandIn, data, doubt_of, guesses, may_be_model
+from freezelint.worker.stage import FORWARD, Stage
+from freezelint.worker.standin import StandIn, UnknownError, data, doubt_of, guesses, may_be_model
 
 _HUB_OPTIONS = ("source", "trust_repo", "force_reload", "verbose", "skip_validation")
 _MODEL_BASES = ("Module", "Model", "LightningModule", "Net")

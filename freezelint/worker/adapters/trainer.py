@@ -7,8 +7,8 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model
-from freezelint.worker.stage import Stage, UnknownError, as_given
-from freezelint.worker.standin import StandIn, data, doubt_of
+from freezelint.worker.stage import Stage, as_given
+from freezelint.worker.standin import StandIn, UnknownError, data, doubt_of
 
 _POSITIONAL = ("model", "args", "data_collator", "train_dataset", "eval_dataset", "processing_class", "model_init")
 _RESULTS = "it depends on the results of training"

@@ -14,8 +14,8 @@ from freezelint.trace import Doubt
 from freezelint.worker.adapters.hub import config_file, shown
 from freezelint.worker.doubts import BUILT_FROM, DOUBT, doubt_model
 from freezelint.worker.sizes import GUESSED
-from freezelint.worker.stage import Stage, UnknownError
-from freezelint.worker.standin import Size, StandIn, doubt_of
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import Size, StandIn, UnknownError, doubt_of
 
 _LOADING = re.compile(
     r"cache_dir|force_download|resume_download|local_files_only|token|use_auth_token|revision|code_revision|proxies|subfolder"

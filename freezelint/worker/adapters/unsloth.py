@@ -7,8 +7,8 @@ from freezelint.job import Recipe
 from freezelint.trace import Doubt
 from freezelint.worker.doubts import doubt_model
 from freezelint.worker.recipes import from_hub, locate
-from freezelint.worker.stage import Stage, UnknownError
-from freezelint.worker.standin import StandIn, doubt_of
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import StandIn, UnknownError, doubt_of
 
 _PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 _EMBEDDINGS = ("embed_tokens", "lm_head")
