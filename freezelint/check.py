@@ -79,6 +79,9 @@ class Check:
         self.evidence = Evidence(
             self.settings.root, list(dict.fromkeys([*self._named, *found])), self.scans.of, self.scans.source
         )
+        self.evidence.project_files = partial(
+            list_files, self.settings.root, (*PYTHON_SUFFIXES, *CONFIG_SUFFIXES), self.settings
+        )
         self.locks = [
             lock for lock in locks_over(self.settings.root, self.evidence.targets) if self._is_enabled("FZ209", lock)
         ]

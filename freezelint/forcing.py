@@ -6,7 +6,9 @@ _PREFIX = "forced:"
 LATER_STEPS = _PREFIX + "later-steps"
 """The override under which a training loop goes on past its first step."""
 IDLE_METHODS = _PREFIX + "idle-methods"
-"""The override that names methods to call once the script has ended."""
+"""The override that names methods and functions to call once the script has ended."""
+MIXED = "mixed:"
+"""The override that holds why the other options may not suit the model which a variant picks."""
 
 
 def forcing_key(path: str, place: tuple[int, int]) -> str:

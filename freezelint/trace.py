@@ -19,6 +19,8 @@ class Doubt:
     """model, arguments, setting, package, hub, pattern, build, time or memory."""
     detail: str = ""
     """The option, package or hub id concerned."""
+    assumes_depth: bool = False
+    """The model was built from its class's defaults, so even a match proves nothing about a numbered layer."""
 
 
 @stored
@@ -100,6 +102,10 @@ class Lead:
     variant: Variant
     towards: list[str] = field(default_factory=list)
     changes_model: bool = False
+    distance: int = 0
+    """The number of calls between the code that it turns on and the nearest of those sites."""
+    imports: list[list[str]] = field(default_factory=list)
+    """Each importing file and module that it may load, whose sites this run has not seen."""
 
 
 @stored
@@ -152,6 +158,8 @@ class Trace:
     """The weight decay of every optimizer group."""
     unwrapped: bool = False
     """The code can wrap a model for several GPUs, and this run did not."""
+    unheard_of: list[str] = field(default_factory=list)
+    """Words of patterns and paths that are near a real name, and that no source of a model library holds."""
     leads: list[Lead] = field(default_factory=list)
     detours: dict[str, Doubt] = field(default_factory=dict)
     """Why the run did not get to a site (`path site`), where that is known."""

@@ -32,6 +32,10 @@ class Report(dict):
         """The code and line of each error and warning."""
         return [(found["code"], found["line"]) for found in self["diagnostics"] if found["severity"] != "note"]
 
+    @property
+    def errors(self):
+        return [found["code"] for found in self["diagnostics"] if found["severity"] == "error"]
+
     def site(self, pattern):
         (site,) = [site for site in self["sites"] if site["pattern"] == pattern]
         return site

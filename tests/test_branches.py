@@ -69,7 +69,7 @@ def test_a_method_that_nothing_calls_meets_the_object_that_is_built(project):
         Tuner("large")
     """
     report = project.check_script(PARTS, script)
-    assert (report.verdicts["neck"], report.verdicts["haed"], report.problems) == ("matched", "unverified", [])
+    assert (report.verdicts["neck"], report.verdicts["haed"], report.errors) == ("matched", "unverified", [])
 
 
 @pytest.mark.parametrize(("asked", "verdict"), [("classifier", "spare"), ("clasifier", "unverified")])
@@ -80,7 +80,7 @@ def test_the_arm_for_a_part_that_the_script_asks_for(project, asked, verdict):
 
 def test_a_branch_that_no_option_takes_gives_matches_and_no_error(project):
     report = check(project, f"model = build()\nif len(list(model.children())) > 5:\n    {FREEZE}\n")
-    assert (report.verdicts, report.problems) == ({"encoder": "matched", "haed": "unverified"}, [])
+    assert (report.verdicts, report.errors) == ({"encoder": "matched", "haed": "unverified"}, [])
 
 
 def test_arguments_in_the_settings_do_not_hide_what_the_defaults_reach(project):

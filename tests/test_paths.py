@@ -85,31 +85,3 @@ def test_correct_code_is_no_error(project):
     assert not report.problems
     assert report.verdicts["model.backbone"] == "spare"
     assert 'batch["image"]' not in report.verdicts
-
-
-UNSETTLED = """
-    from torch import nn
-
-    class Tuner(nn.Module):
-        def __init__(self, head):
-            super().__init__()
-            self.encoder, self.head = nn.Linear(2, 2), head
-            {}
-
-        def freeze(self):
-            self.{}.requires_grad_(False)
-"""
-
-
-@pytest.mark.parametrize(
-    ("line", "part", "verdict"),
-    [
-        ("", "ecnoder", "dead"),
-        ("", "pooler", "unverified"),
-        ("if head.is_double: pass\n            else: self.encoders = nn.Linear(2, 2)", "encoders", "unverified"),
-        ("for name in head.names: setattr(self, 'x' + str(id(name)), 1)", "ecnoder", "unverified"),
-    ],
-)
-def test_a_slip_that_nothing_defines_is_missing_from_any_build(project, line, part, verdict):
-    project.write("tuner.py", UNSETTLED.format(line, part))
-    assert project.check("tuner.py").verdicts == {f"self.{part}": verdict}

@@ -126,4 +126,4 @@ def test_defaults_that_do_not_settle_the_model(project, case):
     for name, text in UNSETTLED[case].items():
         project.write(name, text)
     report = project.check()
-    assert (report.verdicts["haed"], report.problems) == ("unverified", [])
+    assert (report.verdicts["haed"], report.errors) == ("unverified", [])

@@ -139,3 +139,64 @@ def test_a_slip_in_an_uncertain_model_is_pointed_out(project):
     site = 'chosen = [name for name, _ in model.named_parameters() if "clasifier" in name]'
     found = project.check_script(toy.NET, "import absent\nabsent.add_parts(model)\n", site).only("FZ002")
     assert found["suggestions"] == ["classifier"]
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "while True:\n    chunk = source.read(8192)\n    if not chunk:\n        break\n",
+        "import yaml\nclass Stream:\n    def read(self, size):\n        return source\nyaml.safe_load(Stream())\n",
+    ],
+    ids=["own-loop", "library-loop"],
+)
+def test_reading_a_download_to_its_end_does_not_hang(project, reader):
+    opening = "import urllib.request\nsource = urllib.request.urlopen('http://127.0.0.1:9/weights')\n"
+    site = 'chosen = [name for name, _ in model.named_parameters() if "neck" in name]'
+    assert project.check_script(opening, reader, toy.NET, site, timeout=20).verdicts == {"neck": "matched"}
+
+
+@pytest.mark.parametrize("size", ["None", "-1"])
+def test_a_placeholder_for_a_size_changes_no_name(project, size):
+    site = 'chosen = [name for name, _ in model.named_parameters() if "classifier" in name or "pooler" in name]'
+    report = project.check_script(toy.NET.replace("nn.Linear(4, 2)", f"nn.Linear(4, {size})"), site)
+    assert report.verdicts == {"classifier": "matched", "pooler": "dead"}
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        'BertForTokenClassification.from_pretrained("./absent/bert", num_labels=3)',
+        'BertForTokenClassification(BertConfig.from_json_file("absent.json"))',
+    ],
+)
+def test_a_class_gives_its_names_when_its_config_is_not_there(project, load):
+    script = f"""
+        from transformers import BertConfig, BertForTokenClassification
+        model = {load}
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad = any(part in name for part in ["LayerNorm", "layer.11.", "adapter"])
+        model.bert.embeddings.requires_grad_(False)
+        model.bert.encoder.layer[11].requires_grad_(False)
+    """
+    report = project.check_script(script)
+    assert [text for text, verdict in report.verdicts.items() if verdict != "unverified"] == [
+        "LayerNorm",
+        "model.bert.embeddings",
+    ]
+    assert (len(report.verdicts), report.problems) == (5, [])
+
+
+def test_names_taken_from_a_checkpoint_are_no_patterns(project):
+    script = """
+        def restore(model, checkpoint, skipped):
+            return [name for name in model.state_dict() if name in checkpoint and name not in skipped]
+    """
+    project.write("restore.py", script)
+    assert list(project.check(build=False).verdicts) == ["skipped"]
+
+
+@pytest.mark.parametrize("text", ["", "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"])
+def test_a_file_that_holds_no_notebook_yet_is_no_error_in_a_folder(project, text):
+    project.write("new.ipynb", text)
+    assert project.check().problems == []
+    assert project.check("new.ipynb").problems == [("FZ001", 1)]

@@ -58,7 +58,7 @@ def corrections(
     """Patterns that differ in one word and match, nearest first. With `pieces`, part of a name will do."""
     words = {word for name in names for word in name.split(".") if word and not word.isdigit()}
     if pieces:
-        words |= {piece for word in words for piece in _pieces(word)}
+        words |= {piece for word in words for piece in pieces_of(word)}
     scored = {}
     for written in _WORD.finditer(pattern):
         if written[0] in words and not pieces and len(_WORD.findall(pattern)) == 1:
@@ -71,7 +71,7 @@ def corrections(
     return [candidate for candidate in ranked if scored[candidate] <= scored[ranked[0]] + 0.5][:_MOST]
 
 
-def _pieces(word: str) -> list[str]:
+def pieces_of(word: str) -> list[str]:
     parts = word.split("_")
     runs = ["_".join(parts[start:end]) for start in range(len(parts)) for end in range(start + 1, len(parts) + 1)]
     return [piece for run in runs for piece in (run, run.rstrip("0123456789")) if len(piece) >= 3]

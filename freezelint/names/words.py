@@ -1,9 +1,12 @@
 """Compares the words of a pattern with those of a model, for when its dialect or its model is only assumed."""
 
 import re
+from collections.abc import Iterable
 
-from freezelint.names.suggest import corrections, is_slip
+from freezelint.names.suggest import corrections, is_slip, pieces_of
 from freezelint.names.tree import Tree
+
+_LETTERS = re.compile(r"(?<![\\A-Za-z_])[A-Za-z_]+")
 
 
 def absent_words(pattern: str, tree: Tree) -> list[str]:
@@ -15,6 +18,15 @@ def holds_slip(pattern: str, tree: Tree) -> bool:
     real = _words(tree)
     absent = absent_words(pattern, tree)
     return any(is_slip(word, found) for word in absent for found in corrections(word, real, real.__contains__))
+
+
+def slips_in(patterns: Iterable[str], names: Iterable[str]) -> set[str]:
+    """The words of the patterns that are in no name, though a slip away from a part of one. Numbers do not count."""
+    real = {word for name in names for word in _LETTERS.findall(name)}
+    text = " ".join(real)
+    absent = {word for pattern in patterns for word in _LETTERS.findall(pattern) if word not in text}
+    near = {piece for word in real for piece in (word, *pieces_of(word))} if absent else ()
+    return {word for word in absent if any(is_slip(word.strip("_"), piece) for piece in near)}
 
 
 def may_match_otherwise(pattern: str, tree: Tree) -> bool:

@@ -2,22 +2,17 @@
 
 import ast
 import re
-import sys
 from typing import Any
 
 from torch import nn
 
-from freezelint.names.suggest import is_slip
 from freezelint.names.tree import leaf_of
-from freezelint.probes.program import Program
 from freezelint.probes.snapshot import describe, is_model, own_tensors, walk
 from freezelint.probes.witness import Witness
 from freezelint.sites import PathSite
 from freezelint.trace import Doubt, PathUse
 
 _MOST_LISTED = 200
-_PLAIN_BASES = ("object", "Module", "ABC", "Generic")
-_SETS_BY_NAME = re.compile(r"setattr|getattr__|__dict__|_modules\[|vars\(|(?:add_module|register_\w+)\(\s*(?![\"'\s])")
 
 
 class Paths:
@@ -25,13 +20,17 @@ class Paths:
         self._witness = witness
         self._owners: dict[tuple[int, int], Any] = {}
         self._models: dict[int, str] = {}
+        self._assumed_depths: dict[int, Doubt] = {}
         self._pending: dict[int, PathUse] = {}
 
     def before(self, number: int, index: int, owner: Any) -> None:
         self._owners[number, index] = owner
         if index == 0:
             self._models.pop(number, None)
+            self._assumed_depths.pop(number, None)
         if is_model(owner):
+            if (doubt := self._witness.certainty.of_model(owner, whole=False)) and doubt.assumes_depth:
+                self._assumed_depths[number] = doubt
             self._models.setdefault(number, describe(owner))
 
     def attribute(self, number: int, path: str, site: PathSite, index: int, name: Any) -> None:
@@ -42,8 +41,6 @@ class Paths:
         elif is_model(owner) and isinstance(name, str) and not _plainly_has(owner, name):
             use = self._miss(number, path, site, index, owner, name, AttributeError(name))
             use.available = [*_own_names(owner)][:_MOST_LISTED]
-            if use.doubt and _can_never_exist(self._witness.program, owner, name, use.available):
-                use.doubt = None
             use.elsewhere = [found for found, _ in walk(owner) if leaf_of(found) == name][:3]
             self._pending[number] = use
 
@@ -55,6 +52,10 @@ class Paths:
         holds_modules = isinstance(owner, list | tuple) and bool(owner) and is_model(owner[0])
         if not is_model(owner) and not holds_modules:
             return None
+        start = key.start if isinstance(key, slice) else key
+        if (doubt := self._assumed_depths.get(number)) and isinstance(start, int) and start not in (0, -1):
+            self._models[number] = ""
+            return self._witness.stall(path, site, doubt)
         if isinstance(owner, nn.ModuleDict | nn.ParameterDict):
             if isinstance(key, str) and key not in owner:
                 self._pending[number] = self._miss(number, path, site, index, owner, key, KeyError(key))
@@ -135,20 +136,6 @@ class Paths:
         if use not in self._witness.trace.paths:
             self._witness.trace.paths.append(use)
             self._witness.progress += 1
-
-
-def _can_never_exist(program: Program, owner: Any, name: str, available: list[str]) -> bool:
-    """A slip of a real part, which no line defines, is missing from a project's own class however it is built."""
-    if not any(is_slip(name, real) and re.findall(r"\d+", name) == re.findall(r"\d+", real) for real in available):
-        return False
-    homes = {base: getattr(sys.modules.get(base.__module__), "__file__", "") for base in type(owner).__mro__}
-    own = {path for path in homes.values() if path in program.files}
-    if not own or not all(path in own or base.__name__ in _PLAIN_BASES for base, path in homes.items()):
-        return False
-    if any(_SETS_BY_NAME.search(program.files[path].source.text) for path in own):
-        return False
-    defines = re.compile(rf"""["']{name}["']|(?:def|class) {name}\b|\b{name}\s*(?::[^=\n]+|,[\w., ]+)?=(?!=)""")
-    return not any(defines.search(file.source.text) for file in program.files.values())
 
 
 def _plainly_has(model: Any, name: str) -> bool:

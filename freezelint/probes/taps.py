@@ -18,7 +18,7 @@ def call_on(target: str, method: str, *arguments: Any) -> ast.Call:
     return ast.Call(ast.Attribute(ast.Name(target, ast.Load()), method, ast.Load()), values, [])
 
 
-def insert_taps(tree: ast.Module, file: File, scan: FileScan, enrol: Callable[[Site | NameSource], int]) -> None:
+def plan_taps(scan: FileScan, enrol: Callable[[Site | NameSource], int]) -> list[tuple[Span, Wrap]]:
     """`enrol` gives each site and source the number by which its taps report."""
     wanted: list[tuple[Span, Wrap]] = []
     for site in scan.sites:
@@ -40,6 +40,10 @@ def insert_taps(tree: ast.Module, file: File, scan: FileScan, enrol: Callable[[S
                 wanted += [(site.span, _tap("assigned", number)), (site.callee, _tap("assigned_to", number))]
             else:
                 wanted.append((site.callee, _tap("callee", number)))
+    return wanted
+
+
+def insert_taps(tree: ast.Module, file: File, wanted: list[tuple[Span, Wrap]]) -> None:
     if wanted:
         _Wrapper(_nodes_for(tree, file, wanted)).visit(tree)
         ast.fix_missing_locations(tree)

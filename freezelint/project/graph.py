@@ -91,7 +91,7 @@ class Graph:
                     place
                     and root in MODEL_LIBRARIES
                     and "tensorboard" not in module + name
-                    and not self._resolve(root, script)
+                    and not self.resolve(root, script)
                 ):
                     found[module, name.strip("*")] = None
                     if root == "transformers" and name.startswith("AutoModel"):
@@ -127,10 +127,10 @@ class Graph:
     def _imports_of(self, path: str) -> set[str]:
         if path not in self._imported:
             names = {name for module, taken, _ in self.outline(path).imports for name in _names_loaded(module, taken)}
-            self._imported[path] = {found for name in names for found in self._resolve(name, path)}
+            self._imported[path] = {found for name in names for found in self.resolve(name, path)}
         return self._imported[path]
 
-    def _resolve(self, name: str, importer: str) -> list[str]:
+    def resolve(self, name: str, importer: str) -> list[str]:
         if name.startswith("."):
             inner = name.lstrip(".")
             base = os.path.normpath(os.path.join(importer, *[".."] * (len(name) - len(inner)), *inner.split(".")))

@@ -32,7 +32,7 @@ class Settings:
     offline: bool = False
     timeout: float = 120
     memory_limit: int = 4096
-    max_variants: int = 12
+    max_variants: int = 60
     allow_unconfined: bool = False
     scripts: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """For each script, its named sets of arguments."""

@@ -4,19 +4,22 @@ import os
 import re
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from freezelint import codec
 from freezelint.forcing import is_forced
 from freezelint.job import Job
 from freezelint.locations import Location
 from freezelint.project.documented import Documents
+from freezelint.rehearsal.budget import Budget, Rank, has_certain_model
 from freezelint.rehearsal.hints import only_sites
 from freezelint.rehearsal.plan import Planned, Planner
 from freezelint.rules.evidence import Run
 from freezelint.rules.trials import Trial, trials_of
 from freezelint.rules.verdicts import has_dead_pattern
-from freezelint.trace import Doubt, Lead, Variant, site_id
+from freezelint.trace import Doubt, Lead, Trace, Variant, site_id
 
+_TRAINS = re.compile(r"(train|main|fine_?tune|run)[^/\\]*$")
 _MOST_COMMANDS = 3
 _MOST_ALONE = 8
 """For each file."""
@@ -28,8 +31,9 @@ class Explorer:
         self._evidence = planner.evidence
         self._tried: set[str] = set()
         self._forced_towards: dict[str, list[str]] = {}
-        self._beyond_bound: set[str] = set()
-        self._spent: dict[str, int] = {}
+        self._beyond_bound: dict[str, str] = {}
+        self._budget = Budget(planner.settings.max_variants)
+        self._expanded: dict[Run, list[Lead]] = {}
         self._tried_patterns: dict[Run, list[Trial]] = {}
         self._has_dead: dict[Run, bool] = {}
 
@@ -73,10 +77,9 @@ class Explorer:
         ]
 
     def _name_the_bound(self) -> None:
-        bound = f", and the script has had its {self._planner.settings.max_variants} variants (`max-variants`)"
         for run in self._evidence.runs if self._beyond_bound else ():
             detours = {
-                key: replace(doubt, reason=doubt.reason + bound) if key in self._beyond_bound else doubt
+                key: replace(doubt, reason=doubt.reason + self._beyond_bound.get(key, ""))
                 for key, doubt in run.trace.detours.items()
             }
             run.trace = replace(run.trace, detours=detours)
@@ -88,7 +91,10 @@ class Explorer:
         return any(derived.search(self._evidence.source(other).text) for other in importers)
 
     def _try_variants(self) -> None:
-        while (plan := self._next_variants()) and (runs := self._planner.run(plan)):
+        while plan := self._next_variants():
+            known = self._settled()
+            if not (runs := self._planner.run(plan)):
+                return
             for run in runs:
                 if (sites := self._forced_towards.get(_key(self._planner.jobs[run]))) is not None:
                     # No real run goes this way, so it says nothing about other sites or the state of training.
@@ -96,31 +102,50 @@ class Explorer:
                         replace(lead, towards=[*filter(sites.__contains__, lead.towards)]) for lead in run.trace.leads
                     ]
                     run.trace = replace(only_sites(run.trace, sites), leads=[lead for lead in leads if lead.towards])
+            gained = self._settled() - known
+            for run in (run for run in runs if not gained.isdisjoint(_sites_met(run.trace))):
+                self._budget.paid_off(run.script)
 
     def _next_variants(self) -> list[Planned]:
         """At most one run towards each open site, so that the budget is not spent on several ways to one."""
         settled = self._settled()
+        planned_for: set[str] = set()
         plan: list[Planned] = []
-        for run in self._evidence.runs:
-            for lead in self._leads(run):
-                job = replace(self._planner.jobs[run], variant=lead.variant)
-                is_wanted = not settled.issuperset(lead.towards) or (
-                    lead.changes_model and self._needs_other_model(run)
-                )
-                if not is_wanted or (key := _key(job)) in self._tried:
-                    continue
-                if self._spent.get(job.script, 0) >= self._planner.settings.max_variants:
-                    self._beyond_bound.update(lead.towards)
-                    continue
-                self._tried.add(key)
-                self._spent[job.script] = self._spent.get(job.script, 0) + 1
-                settled.update(lead.towards)
-                if is_forced(lead.variant):
-                    self._forced_towards[key] = lead.towards
-                keeps_label = run.is_default or (job.alone and not self._planner.jobs[run].variant.label)
-                label = " ".join(filter(None, [run.label if keeps_label else "", lead.variant.label]))
-                plan.append(Planned(job, label, is_default=False))
+        self._beyond_bound.clear()
+        for rank, run, lead in self._ranked_leads(settled):
+            base = self._planner.jobs[run]
+            job, sites = replace(base, variant=lead.variant), set(lead.towards) - settled
+            change = job.script + _change(base.variant, lead.variant)
+            if not sites - planned_for and not (lead.changes_model and self._needs_other_model(run)):
+                continue
+            if (key := _key(job)) in self._tried or not self._budget.is_worth_trying(job.script, rank, change, sites):
+                continue
+            if bound := self._budget.bound_reached(job.script):
+                self._beyond_bound.update(dict.fromkeys(lead.towards, f", and {bound}"))
+                continue
+            self._tried.add(key)
+            self._budget.spend(job.script, rank, change, sites)
+            planned_for |= sites
+            if is_forced(lead.variant):
+                self._forced_towards[key] = lead.towards
+            keeps_label = run.is_default or (job.alone and not base.variant.label)
+            label = " ".join(filter(None, [run.label if keeps_label else "", lead.variant.label]))
+            plan.append(Planned(job, label, is_default=False))
         return plan
+
+    def _ranked_leads(self, settled: set[str]) -> list[tuple[Rank, Run, Lead]]:
+        runs, reached = self._evidence.runs, self._evidence.reached()
+        whole = [run for run in runs if has_certain_model(run.trace)]
+        seen = {path for run in whole for path in run.trace.files}
+        met = {site for run in whole for site in _sites_met(run.trace)}
+        ranked = []
+        for run in runs:
+            is_whole = run in whole
+            is_needed = not is_whole and (run.script not in seen or bool(_sites_met(run.trace) - met - settled))
+            for lead in self._leads(run, settled):
+                rank = self._budget.rank(run.script, lead, is_whole, is_needed, reached.issuperset(lead.towards))
+                ranked.append((rank, run, lead))
+        return sorted(ranked, key=lambda entry: (entry[0], not _TRAINS.search(entry[1].script), entry[2].distance))
 
     def _settled(self) -> set[str]:
         """A site stays open while one of its patterns misses in a model that is in doubt, and no run is sure."""
@@ -137,24 +162,33 @@ class Explorer:
             self._tried_patterns[run] = trials_of(self._evidence, run)
         return self._tried_patterns[run]
 
-    def _leads(self, run: Run) -> list[Lead]:
-        leads = sorted(run.trace.leads, key=lambda lead: lead.changes_model)
+    def _leads(self, run: Run, settled: set[str]) -> list[Lead]:
+        if run not in self._expanded:
+            self._expanded[run] = [self._with_imported_sites(run, lead) for lead in run.trace.leads]
+        leads = self._expanded[run]
         job = self._planner.jobs[run]
         if job.arguments or job.alone or job.variant != Variant():
             return leads
-        open_sites = [site_id(stall.path, stall.site) for stall in run.trace.stalls]
-        open_sites += [site_id(path, site.key) for path in run.trace.files for site in self._evidence.scan(path).sites]
-        if self._settled().issuperset(open_sites) or job.script.endswith(".ipynb"):
+        open_sites = [site_id(stall.path, stall.site) for stall in run.trace.stalls] + self._sites_in(run.trace.files)
+        if settled.issuperset(open_sites) or job.script.endswith(".ipynb"):
             return leads
         commands = self._documents.commands(job.script, job.root)[:_MOST_COMMANDS]
         labels = [f"the arguments at {Location.of_line(command.path, command.line)}" for command in commands]
+        # The project's own command lines are a better guide to a model than any single option.
         documented = [
-            Lead(Variant({}, command.arguments, label), open_sites)
+            Lead(Variant({}, command.arguments, label), open_sites, changes_model=True)
             for command, label in zip(commands, labels, strict=True)
         ]
-        # Where the defaults give no model, the project's own command lines are the best guide to one.
-        lacks_model = bool(run.trace.stalls) or not (run.trace.uses or run.trace.paths or leads)
-        return [*documented, *leads] if lacks_model else [*leads, *documented]
+        return [*documented, *leads]
+
+    def _with_imported_sites(self, run: Run, lead: Lead) -> Lead:
+        graph = self._planner.graph
+        imported = {path for importer, module in lead.imports for path in graph.resolve(module, importer)}
+        unseen = {path for module in imported for path in graph.closure(module)} - set(run.trace.files)
+        return replace(lead, towards=lead.towards + self._sites_in(sorted(unseen))) if unseen else lead
+
+    def _sites_in(self, paths: list[str]) -> list[str]:
+        return [site_id(path, site.key) for path in paths for site in self._evidence.scan(path).sites]
 
     @cached_property
     def _documents(self) -> Documents:
@@ -191,6 +225,16 @@ class Explorer:
                         )
                     )
         return plan
+
+
+def _sites_met(trace: Trace) -> set[str]:
+    met: list[Any] = [*trace.uses, *trace.paths, *trace.stalls]
+    return {site_id(each.path, each.site) for each in met}.union(trace.dismissed)
+
+
+def _change(old: Variant, new: Variant) -> str:
+    changed = {name: value for name, value in new.overrides.items() if old.overrides.get(name, ...) != value}
+    return codec.dumps([changed, new.arguments if new.arguments != old.arguments else []])
 
 
 def _key(job: Job) -> str:

@@ -139,6 +139,7 @@ def only_sites(trace: Trace, sites: list[str]) -> Trace:
         paths=[use for use in trace.paths if site_id(use.path, use.site) in sites],
         dismissed=[key for key in trace.dismissed if key in sites],
         decays=trace.decays,
+        unheard_of=trace.unheard_of,
         hint_failed=trace.hint_failed,
     )
 

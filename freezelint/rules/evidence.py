@@ -37,6 +37,8 @@ class Evidence:
     """For each file, the scripts that may reach it."""
     cut_off: list[str] = field(default_factory=list)
     """Files that a named script imports, when it got to none of their sites or did not run to its end."""
+    project_files: Callable[[], list[str]] = list
+    """Its code and its configs, checked or not."""
     not_run: str | None = None
     """Why scripts were not rehearsed."""
 

@@ -12,6 +12,7 @@ from freezelint.rules import (
     frozen_norm_drifts,
     head_not_replaced,
     match_without_effect,
+    misspelling,
     no_op_freeze,
     nothing_trainable,
     optimizer_mismatch,
@@ -42,6 +43,7 @@ def judge(evidence: Evidence, others: list[Diagnostic], is_enabled: Choice, is_i
     trials = [trial for run in evidence.runs for trial in trials_of(evidence, run)]
     rows, verdicts = give_verdicts(evidence, trials)
     found = [diagnostic for rule in _ON_PATTERNS for diagnostic in rule.check(evidence, trials)]
+    found += misspelling.check(evidence, trials, rows)
     found += [diagnostic for run in evidence.runs for diagnostic in _on_state(evidence, run)]
     found = _distinct([*found, *_flaws(evidence)])
     # A bare string explains its own miss.
@@ -80,7 +82,7 @@ def _distinct(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
     kept: dict[tuple[object, ...], Diagnostic] = {}
     for diagnostic in diagnostics:
         place = diagnostic.location
-        column = place.span.column if diagnostic.code in ("FZ104", "FZ105", "FZ106") else 0
+        column = place.span.column if diagnostic.code in ("FZ101", "FZ103", "FZ104", "FZ105", "FZ106") else 0
         kept.setdefault((diagnostic.code, diagnostic.severity, place.path, place.span.line, column), diagnostic)
     sure = {key[2:4] for key in kept if key[0] != "FZ002"}
     return [diagnostic for key, diagnostic in kept.items() if key[0] != "FZ002" or key[2:4] not in sure]

@@ -30,7 +30,7 @@ def _judge(place: Location, site: PathSite, uses: list[tuple[Run, PathUse]]) -> 
     failing = [(run, use) for run, use in certain if run.is_default or not (found or use.missing in run.trace.dormant)]
     if failing:
         run, use = failing[0]
-        return Row(place, text, "dead", 0, use.model, used_at=[place]), _diagnose(place, site, run, use)
+        return Row(place, text, "dead", 0, use.model, used_at=[place]), diagnose(place, site, run, use)
     if found:
         return Row(
             place, text, "matched", max(1, *(use.tensors for _, use in found)), found[0][1].model, used_at=[place]
@@ -45,7 +45,7 @@ def _judge(place: Location, site: PathSite, uses: list[tuple[Run, PathUse]]) -> 
     )
 
 
-def _diagnose(place: Location, site: PathSite, run: Run, use: PathUse) -> Diagnostic:
+def diagnose(place: Location, site: PathSite, run: Run, use: PathUse) -> Diagnostic:
     text = site.written[0].text
     suggestions: list[str] = []
     if not use.missing.startswith("["):

@@ -1,5 +1,6 @@
 """Matches each recorded pattern against the names that were on offer, the way its consumer does."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ from freezelint.sites import CallSite, NameTest, Site
 from freezelint.trace import Doubt, Pattern, Use
 
 _MOST_COMPUTED = 12
+_NUMBERED = re.compile(r"(?<![A-Za-z_])(?!0\b)\d")
+"""A layer other than the first, which a model of another depth may lack."""
 
 
 @dataclass(eq=False)
@@ -216,6 +219,8 @@ def _tried(meeting: Meeting, pattern: Pattern, alternative: Alternative) -> Tria
         trial.invalid, trial.doubt = str(error), None
     except MatchTimeoutError as error:
         trial.doubt = Doubt(str(error), "pattern")
+    if trial.doubt and trial.doubt.assumes_depth and _NUMBERED.search(trial.text):
+        trial.hits = []
     if not pattern.origin and not pattern.given:
         trial.doubt = trial.doubt or Doubt("it is computed as the script runs, and is not written anywhere", "pattern")
     if not trial.hits:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from freezelint.findings import Diagnostic, Row
 from freezelint.locations import Location
 from freezelint.names.suggest import is_slip
+from freezelint.names.words import absent_words, holds_slip
 from freezelint.rules import dead_pattern, missing_path, spare_pattern, unverified_site
 from freezelint.rules.causes import explain
 from freezelint.rules.evidence import Evidence
@@ -69,7 +70,9 @@ def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
     missed = [trial for trial in trials if not trial.hits and not _is_one_part_of_many(trial, live)]
     reasons = {trial: spare_pattern.why_spare(trial) for trial in missed}
     doubts = {
-        trial: trial.doubt or _depends_on_wrapping(trial) or (None if live else _is_for_dormant_part(trial))
+        trial: trial.doubt
+        or _depends_on_wrapping(trial)
+        or (None if live else _is_for_dormant_part(trial) or _is_for_other_options(trial))
         for trial in missed
     }
     dead = [trial for trial in missed if not reasons[trial] and not doubts[trial]]
@@ -123,6 +126,16 @@ def _is_for_dormant_part(trial: Trial) -> Doubt | None:
             trial.alternative.pattern, names
         ):
             return doubt
+    return None
+
+
+def _is_for_other_options(trial: Trial) -> Doubt | None:
+    """A class's own list serves all of its builds, and the user did not ask for this one."""
+    meeting = trial.meeting
+    if meeting.run.is_default or getattr(meeting.site, "form", "") not in ("return", "class"):
+        return None
+    if absent_words(trial.text, meeting.tree) and not holds_slip(trial.text, meeting.tree):
+        return Doubt(f"it matches nothing{meeting.run.condition}, and other options may build such a part", "arguments")
     return None
 
 

@@ -14,7 +14,7 @@ from freezelint.findings import Diagnostic, Findings
 from freezelint.lock import find_lock
 from freezelint.probes.imports import after_import, instrument_imports
 from freezelint.probes.program import File, Program, parse
-from freezelint.probes.taps import RECORDER, insert_taps
+from freezelint.probes.taps import RECORDER, insert_taps, plan_taps
 from freezelint.project.choice import is_enabled, is_ignored
 from freezelint.project.settings import load_settings
 from freezelint.report.places import printable
@@ -100,7 +100,7 @@ class Session:
         if not scan.sites:
             return None
         tree = parse(file.source)
-        insert_taps(tree, file, scan, functools.partial(self.gate.enrol, path))
+        insert_taps(tree, file, plan_taps(scan, functools.partial(self.gate.enrol, path)))
         try:
             return compile(tree, path, "exec", dont_inherit=True)
         except SyntaxError:

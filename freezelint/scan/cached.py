@@ -76,5 +76,10 @@ class Scans:
 
 
 def _may_hold_anything(path: str, data: bytes) -> bool:
-    is_opaque = path.endswith(".ipynb") or b"\0" in data[:4]
+    is_opaque = (path.endswith(".ipynb") and not _holds_no_notebook(data)) or b"\0" in data[:4]
     return is_opaque or has_site_trigger(data) or has_comment_trigger(data)
+
+
+def _holds_no_notebook(data: bytes) -> bool:
+    """Jupyter opens an empty file as a new notebook, and Git LFS leaves a pointer in place of one."""
+    return not data.strip() or data.startswith(b"version https://git-lfs.")

@@ -35,6 +35,10 @@ _GLOB_FUNCTIONS = {
     "wcmatch.glob.globmatch": "wcmatch-glob",
     "wcmatch.glob.globfilter": "wcmatch-glob",
 }
+_SAVED_NAMES = re.compile(
+    r"([\w.]*[._])?(state_?dict\d*|ckpt|checkpoint|backup|shadow|(missing|unexpected|loaded)_keys"
+    r"|(pretrained|pretrain|model|checkpoint|ckpt|loaded|own)_(dict|state|weights))(\.keys\(\))?"
+)
 
 
 class Found(NamedTuple):
@@ -51,7 +55,8 @@ def find_name_tests(syntax: Syntax, flow: NameFlow) -> tuple[list[NameTest], lis
     tests = []
     sources: dict[Node, None] = {}
     for found in (*_comparisons(syntax, flow), *_calls(syntax, flow), *_lookups(syntax, flow), *_matches(syntax, flow)):
-        if (found.cases or _is_pattern(found.pattern, flow)) and not _in_f_string(syntax, found.test):
+        is_spelt = found.cases or (_is_pattern(found.pattern, flow) and not _holds_saved_names(syntax, found.pattern))
+        if is_spelt and not _in_f_string(syntax, found.test):
             sources.update(dict.fromkeys(flow.of[found.subject].sources))
             tests.append(_site(syntax, flow, found))
     sources.update(dict.fromkeys(_handed_over(syntax, flow)))
@@ -189,6 +194,13 @@ def _is_pattern(node: Node, flow: NameFlow) -> bool:
     if value is not NOT_CONSTANT:
         return isinstance(value, str) and any(char.isalnum() for char in value)
     return node not in flow.of
+
+
+def _holds_saved_names(syntax: Syntax, pattern: Node) -> bool:
+    """`name in checkpoint` and `name in self.backup` compare a model's names with names that were taken from one."""
+    source = _pool(syntax, pattern) or pattern
+    is_unwritten = [each.text for each in syntax.written(source)] == [syntax.text(source)]
+    return is_unwritten and bool(_SAVED_NAMES.fullmatch(syntax.text(source)))
 
 
 def _in_f_string(syntax: Syntax, node: Node) -> bool:

@@ -38,6 +38,19 @@ def later_arms(branch: ast.If | ast.IfExp) -> Iterator[ast.If]:
         yield branch
 
 
+def arms_of_choice(file: File, branch: ast.If) -> list[ast.If]:
+    """The whole chain that starts here, if it builds something and has no arm for other values."""
+    arms = [branch, *later_arms(branch)]
+    is_first = getattr(file.parent[branch], "orelse", None) != [branch]
+    rejects = any(isinstance(statement, ast.Raise) for statement in arms[-1].orelse)
+    builds = any(isinstance(statement, ast.Assign | ast.Return) for statement in branch.body)
+    return arms if is_first and builds and (rejects or (len(arms) > 1 and not arms[-1].orelse)) else []
+
+
+def function_around(file: File, node: ast.AST) -> str:
+    return next((outer.name for outer in file.ancestors(node) if isinstance(outer, ast.FunctionDef)), "<module>")
+
+
 def condition_of(path: str, branch: ast.If | ast.IfExp) -> str:
     text = " ".join(ast.unparse(branch.test).split())[:80]
     return f"`{text}` at {Location.of_line(path, branch.lineno)}"

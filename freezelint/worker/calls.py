@@ -13,10 +13,10 @@ from freezelint.forcing import IDLE_METHODS
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.constructions import LOADER
-from freezelint.worker.doubts import BUILT_AT, BUILT_FROM, DOUBT, doubt_model
+from freezelint.worker.doubts import BUILT_AT, BUILT_FROM, doubt_config, doubt_model
 from freezelint.worker.effects import keeps_names
 from freezelint.worker.failures import Failures
-from freezelint.worker.sizes import GUESSED
+from freezelint.worker.sizes import GUESSED, layer_with_other_sizes
 from freezelint.worker.stage import FORWARD, Replacement, Stage
 from freezelint.worker.standin import (
     UNKNOWN_KEYWORDS,
@@ -89,8 +89,9 @@ class Calls:
         except Exception as error:
             if self._failures.must_raise(error):
                 raise
-            cause = next(filter(None, map(doubt_of, _shallow(args, kwargs))), None)
-            return self._unknown(function, name, self._failures.doubt_for(error, cause), args, kwargs)
+            doubt = self._failures.doubt_for(error, next(filter(None, map(doubt_of, _shallow(args, kwargs))), None))
+            if (result := layer_with_other_sizes(function, args, kwargs, doubt)) is None:
+                return self._unknown(function, name, doubt, args, kwargs)
         if type(result) is function and self._is_own(function):
             kept = result if IDLE_METHODS in self._stage.job.variant.overrides else None
             self._stage.instances.update(dict.fromkeys((base.__name__ for base in function.__mro__), kept))
@@ -238,7 +239,7 @@ def _doubted(result: Any, doubt: Doubt) -> Any:
     if is_model(result):
         doubt_model(result, doubt)
     elif hasattr(type(result), "model_type"):
-        vars(result)[DOUBT] = doubt.reason
+        doubt_config(result, doubt)
     return result
 
 

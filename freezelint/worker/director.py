@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from freezelint.forcing import forcing_key, is_forced
+from freezelint.locations import Location
 from freezelint.probes.program import File, called_name, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
@@ -46,6 +47,7 @@ class Director:
         self._choices: dict[Place, Doubt | None] = {}
         self.decisions: dict[tuple[str, Place], set[bool]] = {}
         """The ways that each branch of the project went."""
+        self.attempts: set[tuple[str, Place]] = set()
 
     def must_raise(self, place: Place) -> bool:
         error, frame = sys.exc_info()[1], sys._getframe(1)
@@ -96,6 +98,21 @@ class Director:
         branch, doubts = file.statements[place], self._stage.doubts
         assert isinstance(branch, ast.If)
         doubts.everything = doubts.everything or doubt_about_forcing(file, branch, self._stage.program.files.values())
+
+    def attempt(self, place: Place) -> None:
+        """Starts a `try`, and fails it where a variant is to enter its first handler."""
+        frame = sys._getframe(1)
+        path = frame.f_code.co_filename
+        self.attempts.add((path, place))
+        if self._forced.pop(forcing_key(path, place), None):
+            statement: Any = self._file(frame).statements[place]
+            at = Location.of_line(path, statement.handlers[0].lineno)
+            self._stage.doubts.everything = Doubt(f"it matches nothing here, and no error leads to the handler at {at}")
+            caught = peek(statement.handlers[0].type, frame) if statement.handlers[0].type else Exception
+            kind = caught[0] if isinstance(caught, tuple) else caught
+            error = kind.__new__(kind) if isinstance(kind, type) and issubclass(kind, Exception) else None
+            if error:
+                raise error
 
     def subject(self, place: Place) -> Any:
         self._note(sys._getframe(1), place, doubt_of(self._held) or self._held_doubt)

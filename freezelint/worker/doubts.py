@@ -27,7 +27,13 @@ _MOST_REPEATS = 1000
 
 def doubt_model(model: Any, doubt: Doubt, whole: bool = True) -> None:
     for _, module in walk(model) if whole else [("", model)]:
-        vars(module).setdefault(DOUBT, doubt)
+        if not vars(module).get(DOUBT) or doubt.assumes_depth:
+            vars(module)[DOUBT] = doubt
+
+
+def doubt_config(config: Any, doubt: Doubt) -> None:
+    """A config must stay fit for JSON, so it holds the doubt's marker."""
+    vars(config).setdefault(DOUBT, guesses.marker(doubt))
 
 
 def under_construction() -> Any:
@@ -59,7 +65,8 @@ class Doubts(Certainty):
 
     def of_model(self, model: Any, whole: bool = True) -> Doubt | None:
         modules = [vars(module) for _, module in walk(model)] if whole else [vars(model)]
-        doubt = next((state[DOUBT] for state in modules if DOUBT in state), None)
+        doubts = [state[DOUBT] for state in modules if state.get(DOUBT)]
+        doubt = max(doubts, key=lambda each: each.assumes_depth, default=None)
         loops = {state.get(LOOP) for state in modules}
         if doubt is None and len(loops) > 1:
             # Some parts were made in a loop of unknown length, so a real model may have more of them.
@@ -94,7 +101,7 @@ class Doubts(Certainty):
         elif value is None or type(value) in (str, int, float, bool) or _is_plain_list(value):
             return StandIn(doubt, value is None)
         elif hasattr(type(value), "model_type"):
-            vars(value)[DOUBT] = doubt.reason
+            doubt_config(value, doubt)
         return value
 
     def blur_contents(self, container: Any, doubt: Doubt) -> None:

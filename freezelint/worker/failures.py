@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 import traceback
 from types import FrameType
 from typing import Any
@@ -10,10 +11,11 @@ from freezelint.locations import Location
 from freezelint.probes.program import File, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
+from freezelint.worker.conditions import identifier_of
 from freezelint.worker.confine import RefusedError
-from freezelint.worker.doubts import DOUBT, doubt_model
+from freezelint.worker.doubts import doubt_config, doubt_model, under_construction
 from freezelint.worker.effects import models_at_stake
-from freezelint.worker.stage import Stage
+from freezelint.worker.stage import MissedKey, Stage
 from freezelint.worker.standin import StandIn, UnknownError, doubt_of, may_be_model, without_markers
 
 _ABOUT_THE_MODEL = re.compile(r"model|arch|backbone|lora|peft|freez|encoder|finetun|layers|adapter", re.IGNORECASE)
@@ -56,7 +58,8 @@ class Failures:
             return Doubt(f"{place} needs {error.name}, which is not installed", "package", error.name.partition(".")[0])
         if isinstance(error, EOFError) and "reading a line" in str(error):
             return Doubt(f"{place} reads from stdin")
-        traceback.print_exception(error, limit=-6)
+        print(f"{place}: {describe(error)}", file=sys.stderr)
+        traceback.print_tb(error.__traceback__, limit=-2)
         return cause or doubt_of(str(error)) or Doubt(f"{place or 'building the model'} raised {describe(error)}")
 
     def skip(self, error: BaseException, file: File, statement: ast.stmt, frame: FrameType) -> StandIn:
@@ -69,6 +72,10 @@ class Failures:
             if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
         ]
         doubt = self.doubt_for(error, next(filter(None, map(doubt_of, values)), None))
+        if isinstance(error, KeyError):
+            self._note_missed_keys(parts, frame, doubt)
+        if isinstance(error, UnboundLocalError) or isinstance(statement, ast.Raise):
+            self._stage.dead_ends.add((file.source.path, frame.f_code.co_name))
         if not isinstance(
             statement, ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef | ast.Raise | ast.Assert
         ):
@@ -79,7 +86,7 @@ class Failures:
         for target in statement.targets if isinstance(statement, ast.Assign) else ():
             config = peek(target.value, frame) if isinstance(target, ast.Attribute) else None
             if hasattr(type(config), "model_type") and _COUNTS_PARTS.search(ast.unparse(target)):
-                vars(config)[DOUBT] = doubt.reason
+                doubt_config(config, doubt)
         if isinstance(statement, ast.Raise | ast.Assert):
             self.passed_guard(file, statement, frame)
         calls = any(isinstance(node, ast.Call) for node in parts) or isinstance(
@@ -90,6 +97,16 @@ class Failures:
             may_be_model(value) or (is_model(value) and value is not frame.f_locals.get("self")) for value in values
         )
         return StandIn(doubt, not is_plain or holds_model)
+
+    def _note_missed_keys(self, parts: list[ast.AST], frame: FrameType, doubt: Doubt) -> None:
+        for node in parts:
+            if isinstance(node, ast.Subscript) and isinstance(table := peek(node.value, frame), dict):
+                key, keys = peek(node.slice, frame), [key for key in table if type(key) is str]
+                if keys and (type(key) is StandIn or (isinstance(key, str | None) and key not in keys)):
+                    is_in_model = under_construction() is not None
+                    self._stage.missed_keys.append(
+                        MissedKey(identifier_of(node.slice) or "", key, keys, doubt, is_in_model)
+                    )
 
     def passed_guard(self, file: File, statement: ast.stmt, frame: FrameType) -> None:
         """Going on where the script would stop is harmless when it wants data or a GPU, not another model."""

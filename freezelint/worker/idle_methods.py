@@ -1,29 +1,49 @@
-"""Calls the methods that hold sites and that no script calls, on the objects which the script has built."""
+"""Calls the methods and functions that hold sites and that no script calls, on what the script has built."""
 
+import ast
 import inspect
+import sys
+from typing import Any
 
 from freezelint.forcing import IDLE_METHODS
 from freezelint.sites import Site
 from freezelint.trace import Doubt
+from freezelint.worker.options import HOLDS_MODEL
 from freezelint.worker.stage import Stage
 
 _NOT_IDLE = ("__init__", "forward")
 
 
-def idle_method_of(stage: Stage, site: Site) -> str | None:
-    """`Class.method`, if the script built that class."""
-    is_method = len(site.scope) > 1 and site.scope[0] in stage.instances and site.scope[1] not in _NOT_IDLE
-    return ".".join(site.scope[:2]) if is_method else None
+def idle_holder_of(stage: Stage, path: str, site: Site) -> list[str] | None:
+    """The class and method, if the script built that class; or the file and function, if that takes a model."""
+    if len(site.scope) > 1 and site.scope[0] in stage.instances and site.scope[1] not in _NOT_IDLE:
+        return site.scope[:2]
+    for node in stage.program.files[path].tree.body if site.scope and stage.training.model is not None else ():
+        if isinstance(node, ast.FunctionDef) and node.name == site.scope[0]:
+            return [path, node.name] if any(HOLDS_MODEL.fullmatch(each.arg) for each in node.args.args) else None
+    return None
 
 
 def call_idle_methods(stage: Stage) -> None:
-    for name in stage.job.variant.overrides.get(IDLE_METHODS, "").split():
-        owner, _, attribute = name.partition(".")
-        # The method may be meant for an object that was built in another way.
-        stage.doubts.everything = Doubt(
-            f"it matches nothing in the {owner} that is built, and no script calls {attribute}"
-        )
-        instance = stage.instances.get(owner)
-        if inspect.isroutine(getattr(type(instance), attribute, None)):
-            method = getattr(instance, attribute)
+    for owner, name in stage.job.variant.overrides.get(IDLE_METHODS, ()):
+        is_function = owner in stage.program.files
+        # It may be meant for an object that was built in another way.
+        built = "model" if is_function else owner
+        stage.doubts.everything = Doubt(f"it matches nothing in the {built} that is built, and no script calls {name}")
+        if is_function:
+            _call_with_model(stage, _function(owner, name))
+        elif inspect.isroutine(getattr(type(instance := stage.instances.get(owner)), name, None)):
+            method = getattr(instance, name)
             stage.invoke(method, (), stage.options.for_parameters(method, {}))
+
+
+def _function(path: str, name: str) -> Any:
+    modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+    return next((names.get(name) for names in modules if names.get("__file__") == path), None)
+
+
+def _call_with_model(stage: Stage, function: Any) -> None:
+    if inspect.isfunction(function) and stage.training.model is not None:
+        first = next(filter(HOLDS_MODEL.fullmatch, inspect.signature(function).parameters), None)
+        given = {first: stage.training.model} if first else {}
+        stage.invoke(function, (), stage.options.for_parameters(function, given))

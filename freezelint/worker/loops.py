@@ -11,6 +11,7 @@ from freezelint.probes.program import File
 from freezelint.trace import Doubt
 from freezelint.worker.doubts import under_construction
 from freezelint.worker.stage import Stage
+from freezelint.worker.standin import guesses
 
 MOST_ARMS = 64
 """How many arms of a sweep are rehearsed."""
@@ -30,7 +31,8 @@ class LoopWatch:
     def __init__(self, stage: Stage, file: File, place: tuple[int, int]) -> None:
         self._stage, self._file, self._place = stage, file, place
         self._started = time.monotonic()
-        self._turns = self._arms = self._idle_arms = 0
+        self._turns = self._arms = self._idle_arms = self._guessed_turns = 0
+        self._guesses = guesses.count
         self._may_cut: bool | None = None
         self._before = self._counters()
         self.cut: Doubt | None = None
@@ -53,6 +55,9 @@ class LoopWatch:
             return self._arms < MOST_ARMS and (
                 learned or (wants_more and self._is_outermost()) or (built and self._idle_arms < _IDLE_ARMS)
             )
+        if self._spins(learned):
+            self.cut = guesses.last
+            return False
         if learned or built or (self._turns < _DATA_TURNS and time.monotonic() - self._started < _DATA_SECONDS):
             return True
         if self._may_cut is None:
@@ -61,6 +66,13 @@ class LoopWatch:
             place = Location.of_line(self._file.source.path, self._place[0])
             self.cut = Doubt(f"it depends on the long loop at {place}, which a rehearsal cuts short")
         return not self._may_cut
+
+    def _spins(self, learned: bool) -> bool:
+        """`while True: chunk = source.read()` never ends on a stand-in."""
+        has_guessed, self._guesses = guesses.count != self._guesses, guesses.count
+        is_open_ended = isinstance(self._file.statements[self._place], ast.While)
+        self._guessed_turns = self._guessed_turns + 1 if is_open_ended and has_guessed and not learned else 0
+        return self._guessed_turns >= MOST_ARMS
 
     def _is_outermost(self) -> bool:
         """Epochs are worth going through, and the batches of an epoch are not."""

@@ -14,7 +14,7 @@ from freezelint.worker.standin import StandIn
 
 ANY_VALUE = "<any>"
 """In a variant: the option is given, with a value that is not known."""
-_HOLDS_MODEL = re.compile(
+HOLDS_MODEL = re.compile(
     r"(\w+_)?(model|net|network|module|backbone|encoder|decoder|base|body|trunk|teacher|student)s?"
 )
 
@@ -97,7 +97,7 @@ class Options:
                 )
             elif is_missing:
                 reason = f"no script calls {function.__name__}, and its parameter {name} has no default"
-                keywords[name] = StandIn(Doubt(reason), bool(_HOLDS_MODEL.fullmatch(name)) or not _is_plain(parameter))
+                keywords[name] = StandIn(Doubt(reason), bool(HOLDS_MODEL.fullmatch(name)) or not _is_plain(parameter))
         return keywords
 
 

@@ -1,7 +1,7 @@
 """Runs one job from start to finish and writes its result."""
 
 import builtins
-import functools
+import gc
 import os
 import signal
 import sys
@@ -11,21 +11,20 @@ from types import CodeType
 from typing import Any, NoReturn
 
 from freezelint import catalogue, codec
+from freezelint.forcing import MIXED
 from freezelint.job import MODEL_LIBRARIES, RESULT_FILE, Job, Result
 from freezelint.locations import Location
 from freezelint.probes.imports import instrument_imports
-from freezelint.probes.program import File, Program, parse
+from freezelint.probes.program import Program
 from freezelint.probes.recorder import Recorder
 from freezelint.probes.starts import outermost
-from freezelint.probes.taps import insert_taps
 from freezelint.probes.witness import Witness
-from freezelint.sites import FileScan
-from freezelint.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, UnreadableError, pretending, read_source
+from freezelint.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, UnreadableError, pretending
 from freezelint.trace import Doubt, Trace
 from freezelint.worker import adapters, confine, entry
 from freezelint.worker.alone import rehearse_alone
 from freezelint.worker.channel import Channel
-from freezelint.worker.constants import PREFIX, override_constants
+from freezelint.worker.compiled import compile_file
 from freezelint.worker.constructions import Constructions
 from freezelint.worker.director import Director
 from freezelint.worker.disk import Disk
@@ -38,7 +37,8 @@ from freezelint.worker.options import Options
 from freezelint.worker.recipes import as_built, build
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import doubt_of, may_be_model
-from freezelint.worker.tolerant import DIRECTOR, make_tolerant
+from freezelint.worker.tolerant import DIRECTOR
+from freezelint.worker.vocabulary import unheard_of
 
 _exit = os._exit
 
@@ -73,7 +73,11 @@ class Session:
         job, stage = self._job, self._stage
         signal.signal(signal.SIGTERM, self._out_of_time)
         confine.limit_memory(job.memory_limit)
+        # Syntax trees and modules are many small objects that all stay alive.
+        gc.set_threshold(50_000)
         os.chdir(job.cwd)
+        if MIXED in job.variant.overrides:
+            stage.doubts.everything = Doubt(job.variant.overrides[MIXED], "arguments")
         stage.disk.begin(job.root, stage.channel.folder, [os.path.dirname(job.script), job.root])
         build_without_weights()
         self._recorder.install()
@@ -112,7 +116,8 @@ class Session:
         if job.hint:
             self._recorder.observe(hint.settle_the_rest)
         else:
-            self._recorder.observe(Scout(stage, self._recorder.director.decisions).report)
+            self._recorder.observe(Scout(stage, self._recorder.director).report)
+        self._recorder.observe(lambda: self._trace.unheard_of.extend(unheard_of(stage)))
         self._trace.unwrapped = not stage.has_wrapped and any(
             "DataParallel" in file.source.text for file in stage.program.files.values()
         )
@@ -140,7 +145,7 @@ class Session:
         elif self._job.alone:
             rehearse_alone(self._stage, entry.import_as_module(self._job, package), self._job.alone)
         else:
-            entry.run_as_script(self._job, package, self._compile(self._job.script))
+            entry.run_as_script(self._job, package, compile_file(self._stage, self._job.script))
 
     def _why_it_left(self, leaving: SystemExit) -> Doubt:
         message = f": {leaving.code}" if isinstance(leaving.code, str) else ""
@@ -157,19 +162,13 @@ class Session:
         is_vendored = any(path.startswith(os.path.dirname(copy) + os.sep) for copy in copies if copy)
         try:
             # A vendored library is large, and runs as an installed one would unless it holds sites itself.
-            return None if is_vendored and not self._stage.channel.ask("scan", path).sites else self._compile(path)
+            return (
+                None
+                if is_vendored and not self._stage.channel.ask("scan", path).sites
+                else compile_file(self._stage, path)
+            )
         except UnreadableError:
             return None
-
-    def _compile(self, path: str) -> CodeType:
-        file = File(read_source(path))
-        tree = parse(file.source)
-        scan: FileScan = self._stage.channel.ask("scan", path)
-        self._stage.program.files[path] = file
-        insert_taps(tree, file, scan, functools.partial(self._recorder.enrol, path))
-        override_constants(tree, self._stage.options.overrides_under(PREFIX))
-        make_tolerant(tree)
-        return compile(tree, path, "exec", dont_inherit=True)
 
     def _out_of_time(self, *_: Any) -> None:
         place = self._stage.program.here()

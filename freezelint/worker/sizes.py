@@ -1,24 +1,44 @@
 """Tells which parameters have a shape that a rehearsal made up."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from torch import nn
 
 from freezelint.probes.snapshot import walk
-from freezelint.worker.standin import SIZE, Size, StandIn
+from freezelint.trace import Doubt
+from freezelint.worker.standin import SIZE, Size, StandIn, doubt_of
 
 GUESSED = "_freezelint_guessed_sizes"
 """On a module, the names of such parameters, so that a copy inherits them. On a config, that its labels are made up.
 On an optimizer, the settings that were left at their defaults for want of a real value."""
 REGISTERED = "_freezelint_registered"
 """On a parameter: some module has held it, so it is no loose copy."""
+_SIZE = re.compile(r"(features|channels|embeddings|embedding_dim|shape)$")
 
 
 def _sizes(values: Iterable[Any]) -> set[int]:
     entries = (entry for value in values for entry in (value[:16] if type(value) in (list, tuple) else (value,)))
     return {int(entry) for entry in entries if type(entry) is Size}
+
+
+def layer_with_other_sizes(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any], doubt: Doubt) -> Any:
+    """One of torch's layers whose size or rate is a placeholder, such as None or -1. Its names are the same."""
+    if not isinstance(cls, type) or not cls.__module__.startswith("torch.nn.modules.") or not (args or kwargs):
+        return None
+    if issubclass(cls, nn.modules.dropout._DropoutNd):
+        return cls()
+
+    def mended(value: Any) -> Any:
+        return Size(doubt) if value is None or (type(value) is int and value < 0) or doubt_of(value) else value
+
+    sizes = {key: mended(value) for key, value in kwargs.items() if _SIZE.search(key)}
+    with suppress(Exception):
+        return cls(*map(mended, args[:2]), *args[2:], **{**kwargs, **sizes})
+    return None
 
 
 def note_parameter(owner: Any, name: str, parameter: Any) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import translate
-from typing import Any
+from typing import Any, NamedTuple
 
 from freezelint.job import Job
 from freezelint.probes.program import Program
@@ -27,6 +27,16 @@ FORWARD = "torch.nn.Module.__call__"
 def as_given(function: Any, *args: Any, **kwargs: Any) -> Any:
     """The replacement for a callee that copes with stand-ins itself."""
     return function(*args, **kwargs)
+
+
+class MissedKey(NamedTuple):
+    """A lookup in a table that failed."""
+
+    variable: str
+    key: Any
+    keys: list[str]
+    doubt: Doubt
+    is_in_model: bool
 
 
 @dataclass
@@ -54,6 +64,9 @@ class Stage:
     """The project's classes that were built, by name. The objects are kept only while idle methods are wanted."""
     inert: dict[str, Any] = field(default_factory=dict)
     """The stand-ins for libraries that stay unloaded."""
+    missed_keys: list[MissedKey] = field(default_factory=list)
+    dead_ends: set[tuple[str, str]] = field(default_factory=set)
+    """The files and functions that raised on purpose, or read a variable which no arm had set."""
     watchers: list[Watcher] = field(default_factory=list)
     is_strict: bool = False
     """While set, a statement that fails raises as it really would, and nothing is watched."""

@@ -59,6 +59,11 @@ class Training:
         self.optimizers: list[tuple[Any, Location | None]] = []
         self._seen: tuple[Any, ...] = ()
 
+    @property
+    def model(self) -> Any:
+        """The largest of those that were last trained, or None."""
+        return max(map(innermost, self._latest), key=lambda model: sum(1 for _ in model.parameters()), default=None)
+
     def called(self, model: Any) -> None:
         if STEP in self.history.loops and not self._passes.is_of_a_framework:
             self._passes = Passes(self._program, self.observer, is_of_a_framework=True)

@@ -4,13 +4,14 @@ import functools
 import importlib
 import json
 import sys
+from dataclasses import replace
 from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.worker.adapters.hub import config_file
-from freezelint.worker.doubts import BUILT_FROM
+from freezelint.worker.doubts import BUILT_FROM, doubt_model
 from freezelint.worker.stage import Stage
-from freezelint.worker.standin import StandIn, data
+from freezelint.worker.standin import StandIn, UnknownError, data, doubt_of
 
 
 class _Pipeline:
@@ -52,6 +53,12 @@ def install(stage: Stage) -> None:
             cls = getattr(sys.modules["diffusers"], json.load(file)["_class_name"])
         return cls.from_pretrained(pretrained_model_or_path, **options)
 
+    def from_config(function: Any, config: Any = None, *args: Any, **options: Any) -> Any:
+        if doubt := doubt_of(config):
+            return _from_defaults(function.__self__, UnknownError(doubt))
+        return function(config, *args, **options)
+
+    stage.replace_calls("diffusers.configuration_utils.ConfigMixin.from_config", from_config)
     stage.replace_calls("diffusers.pipelines.*.from_pretrained", pipeline)
     stage.replace_calls("diffusers.models.auto_model.AutoModel.from_pretrained", any_model)
     stage.replace_calls(
@@ -61,13 +68,28 @@ def install(stage: Stage) -> None:
     )
 
 
+def _from_defaults(cls: Any, error: UnknownError) -> Any:
+    if error.doubt.needs == "hub" or not hasattr(cls, "named_modules"):
+        raise error
+    try:
+        model = cls()
+    except Exception:
+        raise error from None
+    doubt_model(model, replace(error.doubt, assumes_depth=True))
+    vars(model)[BUILT_FROM] = f"the defaults of {cls.__name__} (diffusers {sys.modules['diffusers'].__version__})"
+    return model.eval()
+
+
 def _patch_models(stage: Stage, module: Any) -> None:
     base = module.ModelMixin
 
     def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, **options: Any) -> Any:
         name = pretrained_model_name_or_path
-        with open(config_file(stage, name, cls.config_name, options), encoding="utf-8") as file:
-            config = json.load(file)
+        try:
+            with open(config_file(stage, name, cls.config_name, options), encoding="utf-8") as file:
+                config = json.load(file)
+        except UnknownError as error:
+            return _from_defaults(cls, error)
         fields = cls._get_init_keys(cls)
         model = cls.from_config(config, **{key: value for key, value in options.items() if key in fields})
         vars(model)[BUILT_FROM] = f"{name} (diffusers {sys.modules['diffusers'].__version__})"

@@ -63,6 +63,10 @@ class _UnknownRange:
 
     __reversed__ = __iter__
 
+    def __getattr__(self, name: str) -> Any:
+        """It also stands for a progress bar over the range."""
+        return getattr(StandIn(self._doubt, False), name)
+
 
 def _range(function: Any, *args: Any) -> Any:
     doubt = next(filter(None, map(doubt_of, args)), None)

@@ -7,15 +7,16 @@ import json
 import os
 import re
 import sys
+from dataclasses import replace
 from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.trace import Doubt
 from freezelint.worker.adapters.hub import config_file, shown
-from freezelint.worker.doubts import BUILT_FROM, DOUBT, doubt_model
+from freezelint.worker.doubts import BUILT_FROM, DOUBT, doubt_config, doubt_model
 from freezelint.worker.sizes import GUESSED
 from freezelint.worker.stage import Stage
-from freezelint.worker.standin import Size, StandIn, UnknownError, doubt_of
+from freezelint.worker.standin import Size, StandIn, UnknownError, data, doubt_of
 
 _LOADING = re.compile(
     r"cache_dir|force_download|resume_download|local_files_only|token|use_auth_token|revision|code_revision|proxies|subfolder"
@@ -41,10 +42,14 @@ def install(stage: Stage) -> None:
 
     stage.replace_calls(
         "transformers.*tokenization* transformers.*processing* transformers.*feature_extraction* transformers.data.*"
-        " transformers.pipelines.* transformers.generation.* transformers.utils.quantization_config.* tokenizers.*"
+        " transformers.pipelines.* transformers.generation.* tokenizers.*"
         " transformers.*.push_to_hub transformers.*.check_min_version transformers.*.require_version",
         leave_out,
     )
+    stage.replace_calls(
+        "transformers.utils.quantization_config.*", lambda *args, **kwargs: data("it depends on the quantization")
+    )
+    stage.replace_calls("transformers.configuration_utils.*.from_json_file", _from_file)
     stage.replace_calls("transformers.*.resize_token_embeddings", _resize)
 
 
@@ -71,19 +76,43 @@ def _read_config(stage: Stage, read: Any, name: Any, options: dict[str, Any]) ->
     return result
 
 
+def _default_config(cls: Any, options: dict[str, Any], error: UnknownError) -> Any:
+    """The class settles the names of the parts, though not how many layers there are or which options are on."""
+    if not cls.model_type or getattr(cls, "has_no_defaults_at_init", False) or error.doubt.needs == "hub":
+        raise error
+    try:
+        result = cls.from_dict({}, **_config_options(options))
+    except Exception:
+        raise error from None
+    config: Any = result[0] if isinstance(result, tuple) else result
+    config.name_or_path = f"the defaults of {cls.__name__}"
+    vars(config)[GUESSED] = True
+    doubt_config(config, replace(error.doubt, assumes_depth=True))
+    return result
+
+
+def _from_file(function: Any, json_file: Any) -> Any:
+    if doubt := doubt_of(json_file) or (None if os.path.isfile(json_file) else Doubt(f"there is no file {json_file}")):
+        return _default_config(function.__self__, {}, UnknownError(doubt))
+    return function(json_file)
+
+
 def _patch_configs(stage: Stage, module: Any) -> None:
     base = getattr(module, "PreTrainedConfig", None) or module.PretrainedConfig
     read, assign = base.from_pretrained.__func__, base.__setattr__
 
     def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, **options: Any) -> Any:
-        return _read_config(stage, functools.partial(read, cls), pretrained_model_name_or_path, options)
+        try:
+            return _read_config(stage, functools.partial(read, cls), pretrained_model_name_or_path, options)
+        except UnknownError as error:
+            return _default_config(cls, options, error)
 
     def set_attribute(self: Any, name: str, value: Any) -> None:
         if doubt := doubt_of(value):
             if name == "num_labels":
                 vars(self)[GUESSED] = True
             if not _NOT_STRUCTURE.search(name) and hasattr(self, name):
-                vars(self)[DOUBT] = doubt.reason
+                doubt_config(self, doubt)
             if type(value) is StandIn and hasattr(self, name):
                 if not name.endswith(("size", "labels", "dim")):
                     return
@@ -150,7 +179,7 @@ def _doubt_hub_code(model: Any, auto_class: type, config: Any, options: dict[str
         doubt_model(
             model,
             Doubt(
-                f"with trust_remote_code, {config.name_or_path} is built by code on the hub, which does not run here"
+                f"with trust_remote_code, {config.name_or_path} is built by code on the hub, which does not run here",
             ),
         )
     return model
@@ -176,8 +205,8 @@ def _patch_models(stage: Stage, module: Any) -> None:
         )
         if doubt := next(filter(None, made_up), None):
             doubt_model(self, doubt, whole=False)
-        if DOUBT in vars(config):
-            doubt_model(self, Doubt(vars(config)[DOUBT]), whole=False)
+        if doubt := doubt_of(vars(config).get(DOUBT)):
+            doubt_model(self, doubt, whole=False)
 
     def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any = None, *args: Any, **options: Any) -> Any:
         name, config = pretrained_model_name_or_path, options.pop("config", None)
@@ -185,13 +214,16 @@ def _patch_models(stage: Stage, module: Any) -> None:
             config, extra = copy.deepcopy(config), _config_options(options)
         else:
             config, extra = cls.config_class.from_pretrained(config or name, return_unused_kwargs=True, **options)
-        if not doubt_of(name):
+        guessed = doubt_of(vars(config).get(DOUBT))
+        if not doubt_of(name) and not (guessed and guessed.assumes_depth):
             config.name_or_path = str(name)
         accepted = inspect.signature(cls.__init__).parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
             for key in [key for key in extra if key not in accepted]:
                 setattr(config, key, extra.pop(key))
         model = cls(config, *args, **extra)
+        if guessed and guessed.assumes_depth:
+            doubt_model(model, guessed)
         _imitate_loading(model, version)
         vars(model)[BUILT_FROM] = f"{shown(stage, config.name_or_path)} (transformers {version})"
         return (
@@ -224,4 +256,7 @@ def _imitate_loading(model: Any, version: str) -> None:
                 parameter.requires_grad = True
     quantization = getattr(model.config, "quantization_config", None)
     if isinstance(quantization, dict) and quantization.get("quant_method", "bitsandbytes") != "bitsandbytes":
-        doubt_model(model, Doubt(f"{quantization['quant_method']} quantization replaces layers as the weights load"))
+        doubt_model(
+            model,
+            Doubt(f"{quantization['quant_method']} quantization replaces layers as the weights load"),
+        )

@@ -1,0 +1,88 @@
+"""Decides which leads are followed first, and when a search for open sites is given up."""
+
+from collections import Counter
+from enum import IntEnum, auto
+from typing import Any
+
+from freezelint.forcing import is_forced
+from freezelint.trace import Lead, Trace
+
+_LEAST_PATIENCE = 12
+_MOST_REPAIRS = 6
+_MOST_LONG_SHOTS = 3
+_MOST_REPEATS = 2
+"""How often one change of options is tried for one site, on top of different other options."""
+_NEAR = 2
+
+
+class Rank(IntEnum):
+    SURE = auto()
+    """From a run with a certain model, to sites nearby."""
+    REPAIR = auto()
+    """May give a model to a run that has none, and whose branches teach little without one."""
+    NEAR = auto()
+    FAR = auto()
+    OTHER_MODEL = auto()
+    FORCED = auto()
+    LONG_SHOT = auto()
+    """Far from sites that another way has led to already."""
+    SECOND_OPINION = auto()
+    """Another model for a pattern that is dead in this one."""
+
+
+class Budget:
+    def __init__(self, most: int) -> None:
+        self._most, self._patience = most, max(_LEAST_PATIENCE, most // 5)
+        self._spent: Counter[str] = Counter()
+        self._in_vain: dict[str, Counter[Rank]] = {}
+        """For each script, its variants since the last one that settled a site."""
+        self._aimed_at: Counter[str] = Counter()
+        self._repeats: Counter[tuple[str, str]] = Counter()
+
+    def rank(self, script: str, lead: Lead, is_whole: bool, is_needed: bool, is_reached: bool) -> Rank:
+        """`is_whole`: its run has a certain model. `is_needed`: no such run has got as far."""
+        if is_forced(lead.variant):
+            return Rank.FORCED
+        if lead.changes_model and not lead.towards:
+            return Rank.SECOND_OPINION
+        if lead.changes_model:
+            return Rank.REPAIR if is_needed and self._vain(script)[Rank.REPAIR] < _MOST_REPAIRS else Rank.OTHER_MODEL
+        if lead.distance <= _NEAR:
+            return Rank.SURE if is_whole else Rank.NEAR
+        return Rank.LONG_SHOT if is_reached else Rank.FAR
+
+    def is_worth_trying(self, script: str, rank: Rank, change: str, sites: set[str]) -> bool:
+        """`sites` are the open ones that the change may lead to."""
+        if rank == Rank.LONG_SHOT and self._vain(script)[rank] >= _MOST_LONG_SHOTS:
+            return False
+        return not sites or any(
+            self._repeats[change, site] < _MOST_REPEATS and self._aimed_at[site] < 2 * self._patience for site in sites
+        )
+
+    def bound_reached(self, script: str) -> str | None:
+        if self._spent[script] >= self._most:
+            return f"the script has had its {self._most} variants (`max-variants`)"
+        if self._vain(script).total() >= self._patience:
+            return f"the last {self._patience} variants of the script settled nothing"
+        return None
+
+    def spend(self, script: str, rank: Rank, change: str, sites: set[str]) -> None:
+        self._spent[script] += 1
+        self._vain(script)[rank] += 1
+        self._aimed_at.update(sites)
+        self._repeats.update((change, site) for site in sites)
+
+    def paid_off(self, script: str) -> None:
+        self._vain(script).clear()
+        self._aimed_at.clear()
+
+    def _vain(self, script: str) -> Counter[Rank]:
+        return self._in_vain.setdefault(script, Counter())
+
+
+def has_certain_model(trace: Trace) -> bool:
+    met: list[Any] = [*trace.uses, *trace.paths]
+    answered = {(use.path, use.site) for use in met}
+    models = [*(model for start in trace.state.starts for model in start.models), *met]
+    is_unstalled = all((stall.path, stall.site) in answered for stall in trace.stalls)
+    return is_unstalled and any(not each.doubt for each in models)

@@ -1,0 +1,205 @@
+"""Finds the option behind a variable, and the values that it can take."""
+
+import ast
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from freezelint.probes.literals import identifiers
+from freezelint.trace import Doubt
+from freezelint.worker.conditions import Wish, identifier_of, literal_values, ways_to_make
+from freezelint.worker.constants import PREFIX, constants
+from freezelint.worker.options import ANY_VALUE, Option
+from freezelint.worker.stage import Stage
+from freezelint.worker.standin import doubt_of
+
+DESCRIBES_MODEL = re.compile(r"model|arch|backbone|encoder|net|family|type|^is_", re.IGNORECASE)
+NAMES_CONFIG = re.compile(r"(\w+_)?(config|cfg|conf)(_?(file|path))?")
+_CONFIG_FOLDERS = ("configs", "config", "cfgs", "cfg", "conf", "experiments", "exps", "options")
+_MOST_HOPS = 4
+Changes = dict[str, tuple[Option, Any]]
+
+
+class Steering:
+    def __init__(self, stage: Stage, blocking: set[Doubt]) -> None:
+        """`blocking` are the doubts that keep sites open."""
+        self._stage, self._blocking = stage, blocking
+        self._files = stage.program.files
+
+    def ways(self, test: ast.expr, outcome: bool) -> list[Changes]:
+        """The changes of options that would give a condition this outcome."""
+        words = identifiers(test)
+        ways = (
+            dict(change for wish in way for change in self._granting(wish, words))
+            for way in ways_to_make(test, outcome)
+        )
+        return [changes for changes in ways if changes]
+
+    def _granting(self, wish: Wish, words: set[str]) -> Iterator[tuple[str, tuple[Option, Any]]]:
+        option = self.option_behind(wish.identifier, words)
+        if option is not None:
+            for value in _allowed(_values_for(wish, option, self.candidates(option)), option)[:1]:
+                yield option.name, (option, value)
+                # A default in a signature is of no account when a caller passes a switch of another name.
+                for name in (
+                    self._feeding(wish.identifier) if option.name.startswith(PREFIX) and type(value) is bool else ()
+                ):
+                    if name.isupper() and (other := self._constants.get(name)) and other.value is (not value):
+                        yield other.name, (other, value)
+
+    def _feeding(self, identifier: str) -> list[str]:
+        """The variables that one gets its value from, nearest first."""
+        origins = self._stage.recorder.witness.origins
+        rings = [[identifier]]
+        for _ in range(_MOST_HOPS):
+            fed = {
+                source for name in rings[-1] for path in self._files for source in origins.of(path).feeds.get(name, ())
+            }
+            rings.append(sorted(fed.difference(*rings)))
+        return [name for ring in rings for name in ring]
+
+    def option_behind(self, identifier: str, words: Iterable[str] = ()) -> Option | None:
+        return next(self.options_behind(identifier, words), None)
+
+    def options_behind(self, identifier: str, words: Iterable[str] = ()) -> Iterator[Option]:
+        """The options that a variable may get its value from: real ones first, then constants in the code.
+
+        `words` are those around the variable, which tell `MODEL.NAME` from `OPTIMIZER.NAME`.
+        """
+        names = self._feeding(identifier)
+        for name in names:
+            same = [each for each in self._options if each.identifier.lower() == name.lower()]
+            yield from sorted(same, key=lambda each: (not _has_owner(each, words), not _has_owner(each, names)))
+        yield from filter(None, map(self._constants.get, names))
+
+    @property
+    def _options(self) -> list[Option]:
+        return list(self._stage.options.known.values())
+
+    @cached_property
+    def _constants(self) -> dict[str, Option]:
+        found: dict[str, Option] = {}
+        for file in self._files.values():
+            for name, constant in constants(file.nodes):
+                # With differing values in the code, the one that is in effect is not known.
+                option = found.setdefault(name, Option(PREFIX + name, constant.value, f"{name}={{}}"))
+                option.choices.append(constant.value)
+        for option in found.values():
+            option.value, option.choices = option.value if len(set(option.choices)) == 1 else ..., []
+        return found
+
+    @cached_property
+    def refused(self) -> dict[str, list[str]]:
+        """For each option whose value was missing from a table on the way to a model, the keys that the table has."""
+        found: dict[str, list[str]] = {}
+        for variable, key, keys, doubt, is_in_model in self._stage.missed_keys:
+            names = {name.lower() for name in self._feeding(variable)}
+            for option in self._options if is_in_model or doubt in self._blocking else ():
+                is_same = doubt_of(key) == doubt_of(option.value) and (doubt_of(key) or key == option.value)
+                if is_same and (doubt_of(key) or option.identifier.lower() in names):
+                    found.setdefault(option.name, keys)
+        return found
+
+    def candidates(self, option: Option) -> list[Any]:
+        """An option's choices, else the values that the code compares it with or looks it up among."""
+        if option.choices or option.name.startswith(PREFIX):
+            return [choice for choice in option.choices if isinstance(choice, str | int | float)]
+        if lacks_config(option):
+            return self._config_files
+        values: list[Any] = [*self.refused.get(option.name, ())]
+        for file in (file for file in self._files.values() if option.identifier in file.source.text):
+            for node in file.nodes:
+                if isinstance(node, ast.Compare) and identifier_of(node.left) == option.identifier:
+                    values += literal_values(node.comparators[0])
+                elif isinstance(node, ast.Subscript) and identifier_of(node.slice) == option.identifier:
+                    values += self._keys_of(identifier_of(node.value))
+        return list(dict.fromkeys(value for value in values if isinstance(value, str) and value))
+
+    @cached_property
+    def _config_files(self) -> list[str]:
+        """One from each folder in turn, since the files of a folder mostly share a model."""
+        job = self._stage.job
+        by_folder = [
+            [os.path.relpath(os.path.join(folder, file), job.root) for file in sorted(files) if _is_config(file)]
+            for base in dict.fromkeys([os.path.dirname(job.script), job.root])
+            for name in _CONFIG_FOLDERS
+            for folder, _, files in sorted(os.walk(os.path.join(base, name)))
+        ]
+        return [path for row in itertools.zip_longest(*by_folder) for path in row if path]
+
+    def _keys_of(self, table: str | None) -> list[Any]:
+        assignments = (node for file in self._files.values() for node in file.nodes if isinstance(node, ast.Assign))
+        tables = (node.value for node in assignments if identifier_of(node.targets[0]) == table)
+        return [
+            key.value
+            for found in tables
+            if isinstance(found, ast.Dict)
+            for key in found.keys
+            if isinstance(key, ast.Constant)
+        ]
+
+
+def _has_owner(option: Option, words: Iterable[str]) -> bool:
+    return any(part in words for part in option.name.split(".")[-2:-1])
+
+
+def _is_config(file: str) -> bool:
+    return file.endswith((".yaml", ".yml", ".json"))
+
+
+def _allowed(values: list[Any], option: Option) -> list[Any]:
+    """A value that is none of the choices was meant for something derived from them, which the next choice may give."""
+    choices = [choice for choice in option.choices if isinstance(choice, str | int | float)]
+    if not choices or not values:
+        return values
+    if valid := [value for value in values if value in choices]:
+        return valid
+    position = choices.index(option.value) + 1 if not doubt_of(option.value) and option.value in choices else 0
+    return choices[position:]
+
+
+def _values_for(wish: Wish, option: Option, candidates: list[Any]) -> list[Any]:
+    """Values that grant a wish. None if the option's present value already does."""
+    current = ... if doubt_of(option.value) else option.value
+    is_known = current is not ...
+    match wish.relation:
+        case "true" if not (is_known and current):
+            is_switch = (
+                current is ...
+                or isinstance(current, bool)
+                or "{}" not in option.spelling
+                or (current is None and option.name.startswith(PREFIX))
+            )
+            return (
+                [True]
+                if is_switch
+                else [1]
+                if isinstance(current, int | float)
+                else [*filter(None, candidates), ANY_VALUE]
+            )
+        case "false" if not is_known or current:
+            return [
+                type(current)() if isinstance(current, bool | int | float | str) else False if current is ... else None
+            ]
+        case "is" if not is_known or current not in wish.values:
+            return list(wish.values)
+        case "is-not" if not is_known or current in wish.values:
+            flipped = [not current] if isinstance(current, bool) else [current + 2] if isinstance(current, int) else []
+            return [*flipped, *(value for value in candidates if value not in wish.values), ANY_VALUE]
+        case "contains" if not any(str(part) in str(current) for part in wish.values):
+            holding = [value for value in candidates if any(str(part) in str(value) for part in wish.values)]
+            # A part of a model's name is no model.
+            is_free = isinstance(current, str) and not option.choices and not DESCRIBES_MODEL.search(option.identifier)
+            return holding or ([*wish.values] if is_free else [])
+        case "lacks" if any(str(part) in str(current) for part in wish.values):
+            return [value for value in candidates if not any(str(part) in str(value) for part in wish.values)]
+    return []
+
+
+def lacks_config(option: Option) -> bool:
+    if not NAMES_CONFIG.fullmatch(option.identifier):
+        return False
+    return bool(doubt_of(option.value)) or (option.value in ("", None) and not option.file)

@@ -1,0 +1,160 @@
+"""The search for options that give a model and lead to a site, and its bounds."""
+
+import pytest
+from parts import check
+
+METHODS = """
+    from torch import nn
+
+    class Plain(nn.Module):
+        def __init__(self, options):
+            super().__init__()
+            self.body = nn.Linear(2, 2)
+"""
+PROBE = """
+    from torch import nn
+
+    class Probe(nn.Module):
+        def __init__(self, options):
+            super().__init__()
+            self.trunk = nn.Sequential(*[nn.Linear(2, 2) for _ in range(options.depth)])
+            for name, parameter in self.named_parameters():
+                parameter.requires_grad = "trunk.1." in name or "trunk.7." in name
+"""
+OPTIONS = """
+    import argparse
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--depth", type=int, default=2)
+    parser.add_argument("--method", default="{}")
+    args = parser.parse_args()
+"""
+SELECTORS = {
+    "table": ("plain", "probe", 'KINDS = {"plain": zoo.Plain, "probe": zoo.Probe}\nKINDS[args.method](args)'),
+    "table-get": ("plain", "probe", 'KINDS = {"plain": zoo.Plain, "probe": zoo.Probe}\nKINDS.get(args.method)(args)'),
+    "getattr": ("Plain", "Probe", "getattr(zoo, args.method)(args)"),
+    "namespace": ("Plain", "Probe", "zoo.__dict__[args.method](args)"),
+}
+JUDGED = {"trunk.1.": "matched", "trunk.7.": "dead"}
+
+
+@pytest.mark.parametrize("case", SELECTORS)
+def test_an_option_that_picks_a_class_by_name(project, case):
+    default, other, script = SELECTORS[case]
+    project.write("zoo.py", METHODS, PROBE)
+    project.write("train.py", "import zoo\n", OPTIONS.format(default), script)
+    report = project.check()
+    assert report.verdicts == JUDGED
+    assert f"--method {other}" in report.only("FZ101")["message"]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'import importlib\nimportlib.import_module("methods." + args.method).Model(args)',
+        'if args.method == "plain":\n    from methods.plain import Model\n'
+        'elif args.method == "probe":\n    from methods.probe import Model\nModel(args)',
+    ],
+)
+def test_an_option_that_picks_a_module(project, script):
+    project.write("methods/plain.py", METHODS.replace("Plain", "Model"))
+    project.write("methods/probe.py", PROBE.replace("Probe", "Model"))
+    script = 'if __name__ == "__main__":\n' + "".join(f"    {line}\n" for line in script.split("\n"))
+    project.write("train.py", OPTIONS.format("plain"), script)
+    report = project.check()
+    assert report.verdicts == JUDGED
+    assert "--method probe" in report.only("FZ101")["message"]
+
+
+def test_a_class_swapped_into_the_config_of_another_gives_no_error(project):
+    project.write("zoo.py", METHODS, PROBE)
+    project.write("run.yaml", "model:\n  kind: plain\n  depth: 2\n")
+    script = """
+        import types, yaml, zoo
+        settings = yaml.safe_load(open("run.yaml"))["model"]
+        KINDS = {"plain": zoo.Plain, "probe": zoo.Probe}
+        KINDS[settings["kind"]](types.SimpleNamespace(**settings))
+    """
+    project.write("train.py", script)
+    report = project.check()
+    assert (report.verdicts, report.problems) == ({"trunk.1.": "matched", "trunk.7.": "unverified"}, [])
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        'SIZES = {"tiny": "small", "huge": "large"}\ndef pick(key):\n    return build(SIZES[key])\n',
+        'def pick(key):\n    if key == "tiny":\n        model = build()\n'
+        '    elif key == "huge":\n        model = build("large")\n    return model\n',
+    ],
+    ids=["table", "chain"],
+)
+def test_an_empty_option_gets_a_value_that_the_code_accepts(project, choice):
+    report = check(project, OPTIONS.format(""), choice, 'freeze(pick(args.method), ["encoder"])')
+    assert report.verdicts == {"encoder": "matched"}
+
+
+def test_a_long_chain_is_followed_while_it_settles_sites(project):
+    arms = "".join(
+        f'elif args.method == "m{number}":\n    model.layers[{number}].requires_grad_(False)\n' for number in range(15)
+    )
+    model = (
+        "from torch import nn\nmodel = nn.ModuleDict(dict(layers=nn.ModuleList(nn.Linear(2, 2) for _ in range(15))))\n"
+    )
+    report = project.check_script(OPTIONS.format("none"), model, arms.removeprefix("el"))
+    assert report["summary"]["matched"] == 15
+
+
+def test_the_search_ends_when_variants_settle_nothing(project):
+    arms = "".join(f'elif args.method == "m{number}":\n    tune(build())\n' for number in range(20))
+    tune = "def tune(model):\n    return\n    model.encoder.requires_grad_(False)\n"
+    report = check(project, OPTIONS.format("none"), tune, arms.removeprefix("el"))
+    assert "12 variants" in report.site("model.encoder")["reason"]
+
+
+def test_a_value_outside_the_choices_is_never_invented(project):
+    script = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--plan", default="full", choices=["full", "probe"])
+        PLANS = {"full": {"locked": 0}, "probe": {"locked": 2}}
+        locked = PLANS[parser.parse_args().plan]["locked"]
+        if locked > 0:
+            freeze(build(), ["encoder", "haed"])
+    """
+    assert "--plan probe" in check(project, script).only("FZ101")["message"]
+
+
+def test_a_function_that_nothing_calls_meets_the_model_of_a_script_that_imports_it(project):
+    helper = 'def lock(model):\n    return [p for n, p in model.named_parameters() if "neck" in n or "stem" in n]\n'
+    project.write("helpers.py", helper)
+    check(project, 'import helpers\nmodel = build("large")\nfreeze(model, ["head"])')
+    report = project.check()
+    assert (report.verdicts, report.problems) == ({"head": "matched", "neck": "matched", "stem": "unverified"}, [])
+
+
+def test_a_handler_that_no_error_leads_to(project):
+    script = """
+        model = build()
+        try:
+            model.head.requires_grad_(False)
+        except (AttributeError, KeyError):
+            model.encoder.requires_grad_(False)
+            model.fc.requires_grad_(False)
+    """
+    report = check(project, script)
+    assert report.verdicts == {"model.head": "matched", "model.encoder": "matched", "model.fc": "unverified"}
+    assert report.problems == []
+
+
+def test_a_factory_that_tells_the_architecture_from_a_checkpoint(project):
+    script = """
+        import torch
+        def build_model(state):
+            if "neck.weight" in state:
+                model = build("large")
+            else:
+                model = build()
+            return model
+        freeze(build_model(torch.load("absent.pt")), ["neck"])
+    """
+    assert check(project, script).verdicts == {"neck": "matched"}
