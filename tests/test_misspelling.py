@@ -23,7 +23,7 @@ def severities(report):
 
 
 @pytest.mark.parametrize(("site", "code"), [(PATH, "FZ103"), (PATTERN, "FZ101")])
-@pytest.mark.parametrize("slip", ["ecnoder", "encoderr", "encodre", "emcoder"])
+@pytest.mark.parametrize("slip", ["ecnoder", "encoderr", "encodre", "emcoder", "ecoder"])
 def test_it_stays_unverified_and_gets_a_warning(project, site, code, slip):
     project.write("tuner.py", TUNER.format("", site.format(slip)))
     report = project.check("tuner.py")
@@ -64,3 +64,15 @@ def test_a_slip_in_a_test_that_drops_keys(project, word, problems):
     """
     report = project.check_script(script)
     assert (report.verdicts, report.problems, report.errors) == ({word: "spare"}, problems, [])
+
+
+def test_a_slip_in_the_attribute_of_a_trainer_that_holds_the_model(project):
+    script = """
+        from torch import nn
+        class Loop:
+            def __init__(self):
+                self.teacher = nn.Linear(2, 2)
+                self.teahcer.requires_grad_(False)
+        Loop()
+    """
+    assert severities(project.check_script(script)) == {"FZ103": "warning", "FZ002": "note"}

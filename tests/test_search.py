@@ -158,3 +158,9 @@ def test_a_factory_that_tells_the_architecture_from_a_checkpoint(project):
         freeze(build_model(torch.load("absent.pt")), ["neck"])
     """
     assert check(project, script).verdicts == {"neck": "matched"}
+
+
+def test_a_named_file_with_a_demo_is_also_tried_with_the_scripts_that_import_it(project):
+    project.write("zoo.py", PROBE, 'if __name__ == "__main__":\n    print(Probe)\n')
+    project.write("train.py", "import zoo\n", OPTIONS.format("probe"), "zoo.Probe(args)")
+    assert project.check("zoo.py").verdicts == JUDGED

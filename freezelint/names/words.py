@@ -7,6 +7,9 @@ from freezelint.names.suggest import corrections, is_slip, pieces_of
 from freezelint.names.tree import Tree
 
 _LETTERS = re.compile(r"(?<![\\A-Za-z_])[A-Za-z_]+")
+_DEFINED_BEFORE = re.compile(r"""(?:[.\"'\[]|(?:class|def|[-,:]) )\w*\Z""")
+_DEFINED_AFTER = re.compile(r"\w* ?[=:]")
+_LONGEST = 60
 
 
 def absent_words(pattern: str, tree: Tree) -> list[str]:
@@ -27,6 +30,18 @@ def slips_in(patterns: Iterable[str], names: Iterable[str]) -> set[str]:
     absent = {word for pattern in patterns for word in _LETTERS.findall(pattern) if word not in text}
     near = {piece for word in real for piece in (word, *pieces_of(word))} if absent else ()
     return {word for word in absent if any(is_slip(word.strip("_"), piece) for piece in near)}
+
+
+def may_name_a_part(word: str, code: str) -> bool:
+    """Whether this code has an attribute, a keyword or a string in which one of the pieces starts with the word."""
+    start = code.find(word)
+    while start >= 0:
+        before, after = code[max(0, start - _LONGEST) : start], code[start : start + _LONGEST]
+        is_piece = not (word[0].islower() and before[-1:].isalpha())
+        if is_piece and (_DEFINED_BEFORE.search(before) or _DEFINED_AFTER.match(after)):
+            return True
+        start = code.find(word, start + 1)
+    return False
 
 
 def may_match_otherwise(pattern: str, tree: Tree) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from types import ModuleType
 from typing import Any
 
 from torch import nn
@@ -42,6 +43,11 @@ class Paths:
             use = self._miss(number, path, site, index, owner, name, AttributeError(name))
             use.available = [*_own_names(owner)][:_MOST_LISTED]
             use.elsewhere = [found for found, _ in walk(owner) if leaf_of(found) == name][:3]
+            self._pending[number] = use
+        elif isinstance(name, str) and (held := _models_held(owner, name)):
+            use = self._miss(number, path, site, index, owner, name, AttributeError(name))
+            use.owner, use.available = type(owner).__name__, held
+            use.doubt = use.doubt or Doubt(f"this {use.owner} has no {name} yet, and other code may set it")
             self._pending[number] = use
 
     def item(self, number: int, path: str, site: PathSite, index: int, key: Any) -> None:
@@ -136,6 +142,14 @@ class Paths:
         if use not in self._witness.trace.paths:
             self._witness.trace.paths.append(use)
             self._witness.progress += 1
+
+
+def _models_held(owner: Any, missing: str) -> list[str]:
+    """The attributes that hold models in a plain object, such as a trainer, which lacks the one asked for."""
+    state = getattr(owner, "__dict__", None) if not isinstance(owner, type | ModuleType) else None
+    if not isinstance(state, dict) or is_model(owner) or missing in state or hasattr(type(owner), missing):
+        return []
+    return [name for name, value in state.items() if is_model(value)]
 
 
 def _plainly_has(model: Any, name: str) -> bool:

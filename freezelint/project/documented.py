@@ -14,6 +14,7 @@ _ASSIGNMENT = re.compile(r"^[ \t]*(?:export\s+)?(\w+)=(\"[^\"\n]*\"|'[^'\n]*'|\S
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
 _WORKING_FOLDER = re.compile(r"`pwd`|\$\(pwd\)|\$PWD\b|\$\{PWD\}")
 _PLACEHOLDER = re.compile(r"[$<>]|^\[.*\]$|^\{.*\}$")
+_OPTIONAL = re.compile(r"\[--?\w[^\[\]]*\]")
 _EVALUATES = re.compile(r"--(eval|evaluate|test|resume|help)(_only|-only)?")
 
 
@@ -57,6 +58,7 @@ class Documents:
 def _arguments(text: str, variables: dict[str, str]) -> list[str]:
     for _ in range(3):
         text = _VARIABLE.sub(lambda found: variables.get(found[1] or found[3], found[2] or found[0]), text)
+    text = _OPTIONAL.sub("", text)
     try:
         words = shlex.split(re.split(r"\s(?:\d?>|\||&|;)", re.sub(r"\\[ \t]*\n", " ", text))[0], comments=True)
     except ValueError:

@@ -3,7 +3,7 @@
 import os
 import re
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from freezelint import codec
@@ -15,6 +15,7 @@ from freezelint.rehearsal.budget import Budget, Rank, has_certain_model
 from freezelint.rehearsal.hints import only_sites
 from freezelint.rehearsal.plan import Planned, Planner
 from freezelint.rules.evidence import Run
+from freezelint.rules.misspelling import undefined_word
 from freezelint.rules.trials import Trial, trials_of
 from freezelint.rules.verdicts import has_dead_pattern
 from freezelint.trace import Doubt, Lead, Trace, Variant, site_id
@@ -40,6 +41,8 @@ class Explorer:
     def explore(self) -> None:
         self._try_variants()
         self._planner.run(self._defaults())
+        self._try_variants()
+        self._planner.run(self._importers())
         self._try_variants()
         self._planner.run(self._alone())
         self._try_variants()
@@ -75,6 +78,15 @@ class Explorer:
                 for site in self._evidence.scan(path).sites
             )
         ]
+
+    def _importers(self) -> list[Planned]:
+        """A file with a small demo under its `__main__` guard is a script, and yet other scripts build its model."""
+        planner, settled = self._planner, self._settled()
+        ran = {run.script for run in self._evidence.runs}
+        open_files = [path for path in planner.named if path in ran and not settled.issuperset(self._sites_in([path]))]
+        scripts = {script: None for path in open_files for script in planner.graph.scripts_reaching(path)}
+        others = [script for script in scripts if script not in ran and script not in planner.scans.unreadable]
+        return [planned for script in others if planner.arguments is None for planned in planner.own_runs(script)]
 
     def _name_the_bound(self) -> None:
         for run in self._evidence.runs if self._beyond_bound else ():
@@ -150,7 +162,7 @@ class Explorer:
     def _settled(self) -> set[str]:
         """A site stays open while one of its patterns misses in a model that is in doubt, and no run is sure."""
         trials = [trial for run in self._evidence.runs for trial in self._trials(run) if not trial.is_inner]
-        known = {(trial.location, trial.text) for trial in trials if trial.hits or not trial.doubt}
+        known = {(trial.location, trial.text) for trial in trials if trial.hits or not trial.meeting.use.doubt}
         unsure = (trial.meeting.use for trial in trials if (trial.location, trial.text) not in known)
         paths = [use for run in self._evidence.runs for use in run.trace.paths]
         open_paths = {site_id(use.path, use.site) for use in paths if use.doubt}
@@ -195,11 +207,12 @@ class Explorer:
         return Documents(self._planner.settings)
 
     def _needs_other_model(self, run: Run) -> bool:
-        """A pattern that is dead here may be meant for another choice of model."""
+        """A pattern that is dead here may be meant for another choice of model, unless no code knows its spelling."""
         if run not in self._has_dead:
-            self._has_dead[run] = has_dead_pattern(self._trials(run)) or any(
-                use.failed_step is not None and not use.handled and not run.is_default for use in run.trace.paths
-            )
+            is_hopeless = partial(undefined_word, self._evidence, run)
+            trials = [trial for trial in self._trials(run) if trial.hits or not is_hopeless(trial.text)]
+            missing = [use.missing for use in run.trace.paths if use.failed_step is not None and not use.handled]
+            self._has_dead[run] = has_dead_pattern(trials) or not (run.is_default or all(map(is_hopeless, missing)))
         return self._has_dead[run]
 
     def _alone(self) -> list[Planned]:

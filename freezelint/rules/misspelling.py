@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from freezelint.findings import Diagnostic, Row, quoted
 from freezelint.locations import Location
+from freezelint.names.words import may_name_a_part
 from freezelint.rules import dead_pattern, missing_path
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.rules.trials import Trial
@@ -20,7 +21,7 @@ def check(evidence: Evidence, trials: list[Trial], rows: list[Row]) -> Iterator[
     unjudged -= {(trial.location, trial.text) for trial in trials if trial.hits}
     for trial in sorted(trials, key=lambda each: not each.meeting.run.is_default):
         if (trial.location, trial.text) in unjudged and trial.meeting.purpose != "log":
-            word = _undefined_word(evidence, trial.meeting.run, trial.text)
+            word = undefined_word(evidence, trial.meeting.run, trial.text)
             if word and (diagnostic := dead_pattern.diagnose(evidence, trial)).suggestions:
                 unjudged.remove((trial.location, trial.text))
                 yield _as_warning(diagnostic, word)
@@ -30,7 +31,7 @@ def check(evidence: Evidence, trials: list[Trial], rows: list[Row]) -> Iterator[
         if not isinstance(site, PathSite):
             continue
         place = Location(use.path, site.span)
-        if (place, site.written[0].text) in unjudged and (word := _undefined_word(evidence, run, use.missing)):
+        if (place, site.written[0].text) in unjudged and (word := undefined_word(evidence, run, use.missing)):
             unjudged.remove((place, site.written[0].text))
             yield _as_warning(missing_path.diagnose(place, site, run, use), word)
 
@@ -41,7 +42,7 @@ def _as_warning(diagnostic: Diagnostic, word: str) -> Diagnostic:
     return replace(diagnostic, severity="warning", notes=[note, *diagnostic.notes[1:]])
 
 
-def _undefined_word(evidence: Evidence, run: Run, text: str) -> str | None:
+def undefined_word(evidence: Evidence, run: Run, text: str) -> str | None:
     words = set(re.findall(r"[A-Za-z_]+", text)).intersection(run.trace.unheard_of)
     return next((word for word in sorted(words) if not _is_written_elsewhere(evidence, word)), None)
 
@@ -52,7 +53,7 @@ def _is_written_elsewhere(evidence: Evidence, word: str) -> bool:
         at_sites[place.path].update(range(place.span.line, place.span.end_line + 1))
     paths = {*evidence.project_files(), *(path for run in evidence.runs for path in run.trace.files)}
     return any(
-        word in line and number not in at_sites[source.path]
+        may_name_a_part(word, line) and number not in at_sites[source.path]
         for source in map(evidence.source, sorted(paths))
         if word in source.text
         for number, line in enumerate(source.lines, 1)

@@ -92,7 +92,7 @@ def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
         (
             trial
             for trial in missed
-            if reasons[trial] and (not doubts[trial] or trial.meeting.purpose in ("log", "discard"))
+            if reasons[trial] and (not trial.doubt or trial.meeting.purpose in ("log", "discard"))
         ),
         None,
     )
@@ -101,10 +101,12 @@ def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
     if first_spare:
         reason = reasons[first_spare] or ""
         return row(first_spare, "spare", reason), spare_pattern.diagnose(first_spare, reason)
-    unverified = row(missed[0], "unverified")
-    cause = explain(missed[0], "") if missed[0].doubt is missed[0].meeting.use.doubt else None
+    # The run that came nearest to certainty has the reason that is left to settle.
+    trial = min(missed, key=lambda each: each.doubt is not None)
+    unverified = row(trial, "unverified")
+    cause = explain(trial, "") if trial.doubt is trial.meeting.use.doubt else None
     unverified.meant = cause.suggestions[0] if cause and cause.is_certain else None
-    return unverified, doubts[missed[0]]
+    return unverified, doubts[trial]
 
 
 def _is_one_part_of_many(trial: Trial, live: list[Trial]) -> bool:
@@ -132,7 +134,8 @@ def _is_for_dormant_part(trial: Trial) -> Doubt | None:
 def _is_for_other_options(trial: Trial) -> Doubt | None:
     """A class's own list serves all of its builds, and the user did not ask for this one."""
     meeting = trial.meeting
-    if meeting.run.is_default or getattr(meeting.site, "form", "") not in ("return", "class"):
+    is_own_list = getattr(meeting.site, "form", "") in ("return", "class")
+    if meeting.run.is_default or not is_own_list:
         return None
     if absent_words(trial.text, meeting.tree) and not holds_slip(trial.text, meeting.tree):
         return Doubt(f"it matches nothing{meeting.run.condition}, and other options may build such a part", "arguments")

@@ -42,8 +42,8 @@ def arms_of_choice(file: File, branch: ast.If) -> list[ast.If]:
     """The whole chain that starts here, if it builds something and has no arm for other values."""
     arms = [branch, *later_arms(branch)]
     is_first = getattr(file.parent[branch], "orelse", None) != [branch]
-    rejects = any(isinstance(statement, ast.Raise) for statement in arms[-1].orelse)
-    builds = any(isinstance(statement, ast.Assign | ast.Return) for statement in branch.body)
+    rejects = any(isinstance(statement, ast.Raise | ast.Assert) for statement in arms[-1].orelse)
+    builds = any(isinstance(statement, ast.Assign | ast.Return | ast.ImportFrom) for statement in branch.body)
     return arms if is_first and builds and (rejects or (len(arms) > 1 and not arms[-1].orelse)) else []
 
 

@@ -74,7 +74,7 @@ class Failures:
         doubt = self.doubt_for(error, next(filter(None, map(doubt_of, values)), None))
         if isinstance(error, KeyError):
             self._note_missed_keys(parts, frame, doubt)
-        if isinstance(error, UnboundLocalError) or isinstance(statement, ast.Raise):
+        if isinstance(error, UnboundLocalError) or isinstance(statement, ast.Raise | ast.Assert):
             self._stage.dead_ends.add((file.source.path, frame.f_code.co_name))
         if not isinstance(
             statement, ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef | ast.Raise | ast.Assert

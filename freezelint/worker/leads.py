@@ -91,7 +91,8 @@ class Scout:
                     for changes in (
                         way for arm in arms[:_MOST_ARMS] for way in self._steering.ways(arm.test, True)[:1]
                     ):
-                        self._lead(changes, dict.fromkeys(self._open, 0), changes_model=True)
+                        if not any(name.startswith(PREFIX) for name in changes):
+                            self._lead(changes, dict.fromkeys(self._open, 0), changes_model=True)
 
     def _follow_other_models(self) -> None:
         for option in list(self._stage.options.known.values()):
@@ -147,7 +148,7 @@ class Scout:
         label = base.label
         for name, (option, value) in changes.items():
             kept = label.replace(option.label(base.overrides[name]), "") if name in base.overrides else label
-            label = " ".join(f"{kept} {option.label(value)}".split())
+            label = f"{kept} {option.label(value)}".replace("  ", " ").strip(" ")
         if is_mixed:
             overrides[MIXED] = (
                 f"it matches nothing with {label}, but the rest of that config is meant for another model"

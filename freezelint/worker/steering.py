@@ -202,4 +202,5 @@ def _values_for(wish: Wish, option: Option, candidates: list[Any]) -> list[Any]:
 def lacks_config(option: Option) -> bool:
     if not NAMES_CONFIG.fullmatch(option.identifier):
         return False
-    return bool(doubt_of(option.value)) or (option.value in ("", None) and not option.file)
+    is_absent = type(option.value) is str and _is_config(option.value) and not os.path.exists(option.value)
+    return bool(doubt_of(option.value)) or ((is_absent or option.value in ("", None)) and not option.file)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from freezelint.job import MODEL_LIBRARIES
-from freezelint.names.words import slips_in
-from freezelint.trace import Trace, Use
+from freezelint.names.words import may_name_a_part, slips_in
+from freezelint.trace import Trace
 from freezelint.worker.stage import Stage
 
 _TORCH_PARTS = ("nn", "ao")
@@ -15,31 +15,24 @@ _TORCH_PARTS = ("nn", "ao")
 
 def unheard_of(stage: Stage) -> list[str]:
     """Searching the libraries takes a second, so only what looks like a slip is searched for."""
-    words = set(_slips(stage))
+    words = set(_slips(stage.recorder.witness.trace))
     for path in _sources(stage) if words else ():
-        with suppress(OSError), open(path, "rb") as file:
+        with suppress(OSError), open(path, encoding="latin-1") as file:
             code = file.read()
-            if not (words := {word for word in words if word.encode() not in code}):
+            if not (words := {word for word in words if not may_name_a_part(word, code)}):
                 break
     return sorted(words)
 
 
-def _slips(stage: Stage) -> Iterator[str]:
-    trace = stage.recorder.witness.trace
+def _slips(trace: Trace) -> Iterator[str]:
     patterns: dict[int, set[str]] = {}
     for use in trace.uses:
-        if stage.job.alone or _may_be_excused(use, trace):
-            patterns.setdefault(use.tree, set()).update(pattern.text for pattern in use.patterns if pattern.origin)
+        patterns.setdefault(use.tree, set()).update(pattern.text for pattern in use.patterns if pattern.origin)
     for tree, texts in patterns.items():
         yield from slips_in(texts, trace.trees[tree].names("all"))
     for path in trace.paths:
-        if (path.doubt or trace.dormant or stage.job.alone) and path.failed_step is not None:
+        if path.failed_step is not None:
             yield from slips_in([path.missing], path.available)
-
-
-def _may_be_excused(use: Use, trace: Trace) -> bool:
-    """Whether a miss here might be unverified or spare, rather than dead."""
-    return bool(use.doubt or trace.dormant) or use.offered == "state" or not isinstance(use.offered, str)
 
 
 def _sources(stage: Stage) -> Iterator[str]:
