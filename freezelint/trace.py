@@ -105,7 +105,10 @@ class Lead:
     distance: int = 0
     """The number of calls between the code that it turns on and the nearest of those sites."""
     imports: list[list[str]] = field(default_factory=list)
-    """Each importing file and module that it may load, whose sites this run has not seen."""
+    """Each importing file and module that it may load, whose sites this run has not seen.
+
+    Without a module, whatever the file imports.
+    """
 
 
 @stored

@@ -164,3 +164,60 @@ def test_a_named_file_with_a_demo_is_also_tried_with_the_scripts_that_import_it(
     project.write("zoo.py", PROBE, 'if __name__ == "__main__":\n    print(Probe)\n')
     project.write("train.py", "import zoo\n", OPTIONS.format("probe"), "zoo.Probe(args)")
     assert project.check("zoo.py").verdicts == JUDGED
+
+
+def test_a_class_that_another_file_of_a_hydra_group_names(project):
+    project.write("methods/plain.py", METHODS)
+    project.write("methods/probe.py", PROBE)
+    project.write("conf/run.yaml", "defaults:\n  - method: plain\n")
+    for name in ("plain", "probe"):
+        project.write(f"conf/method/{name}.yaml", f"_target_: methods.{name}.{name.title()}\noptions:\n  depth: 2\n")
+    script = """
+        import hydra
+        @hydra.main(config_path="conf", config_name="run", version_base=None)
+        def main(config):
+            hydra.utils.instantiate(config.method)
+        if __name__ == "__main__":
+            main()
+    """
+    project.write("train.py", script)
+    report = project.check()
+    assert report.verdicts == JUDGED
+    assert "method=probe" in report.only("FZ101")["message"]
+
+
+def test_a_default_config_that_does_not_exist(project):
+    project.write("methods/probe.py", PROBE)
+    project.write("exps/small.json", '{"method": "probe", "depth": 2}')
+    script = """
+        import argparse, json, types
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--config", default="exps/gone.json")
+        settings = json.load(open(parser.parse_args().config))
+        if settings["method"] == "probe":
+            from methods.probe import Probe
+            Probe(types.SimpleNamespace(**settings))
+    """
+    project.write("train.py", script)
+    assert "--config exps/small.json" in project.check().only("FZ101")["message"]
+
+
+def test_a_documented_command_with_optional_parts(project):
+    project.write("README.md", "    python train.py --arch large [--seed <seed> --tag <tag>]\n")
+    options = 'import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument("--arch", required=True)\n'
+    report = check(project, options, 'freeze(build("".join(parser.parse_args().arch)), ["neck", "haed"])')
+    assert "README.md:1" in report.only("FZ101")["message"]
+
+
+def test_two_options_that_pass_through_variables_of_one_name(project):
+    script = """
+        def size(name):
+            return name
+        def tune(name, model):
+            if name == "probe":
+                freeze(model, ["encoder", "haed"])
+        parser.add_argument("--arch", default="small")
+        args = parser.parse_args()
+        tune(args.method, build(size(args.arch)))
+    """
+    assert "--method probe" in check(project, OPTIONS.format("full"), script).only("FZ101")["message"]

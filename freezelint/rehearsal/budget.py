@@ -37,6 +37,7 @@ class Budget:
         self._in_vain: dict[str, Counter[Rank]] = {}
         """For each script, its variants since the last one that settled a site."""
         self._aimed_at: Counter[str] = Counter()
+        """For each site, the variants of any script that were made for it in vain."""
         self._repeats: Counter[tuple[str, str]] = Counter()
 
     def rank(self, script: str, lead: Lead, is_whole: bool, is_needed: bool, is_reached: bool) -> Rank:
@@ -56,7 +57,8 @@ class Budget:
         if rank == Rank.LONG_SHOT and self._vain(script)[rank] >= _MOST_LONG_SHOTS:
             return False
         return not sites or any(
-            self._repeats[change, site] < _MOST_REPEATS and self._aimed_at[site] < 2 * self._patience for site in sites
+            self._repeats[change, site] < _MOST_REPEATS and self._aimed_at[site] < self._patience + _MOST_REPAIRS
+            for site in sites
         )
 
     def bound_reached(self, script: str) -> str | None:
@@ -72,9 +74,10 @@ class Budget:
         self._aimed_at.update(sites)
         self._repeats.update((change, site) for site in sites)
 
-    def paid_off(self, script: str) -> None:
+    def paid_off(self, script: str, sites: set[str]) -> None:
+        """A variant that was aimed at these sites has settled some site."""
         self._vain(script).clear()
-        self._aimed_at.clear()
+        self._aimed_at.subtract(sites)
 
     def _vain(self, script: str) -> Counter[Rank]:
         return self._in_vain.setdefault(script, Counter())

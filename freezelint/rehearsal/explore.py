@@ -30,7 +30,8 @@ class Explorer:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         self._evidence = planner.evidence
-        self._tried: set[str] = set()
+        self._tried: dict[str, set[str]] = {}
+        """Each variant, with the sites that it was made for."""
         self._forced_towards: dict[str, list[str]] = {}
         self._beyond_bound: dict[str, str] = {}
         self._budget = Budget(planner.settings.max_variants)
@@ -116,7 +117,7 @@ class Explorer:
                     run.trace = replace(only_sites(run.trace, sites), leads=[lead for lead in leads if lead.towards])
             gained = self._settled() - known
             for run in (run for run in runs if not gained.isdisjoint(_sites_met(run.trace))):
-                self._budget.paid_off(run.script)
+                self._budget.paid_off(run.script, self._tried[_key(self._planner.jobs[run])])
 
     def _next_variants(self) -> list[Planned]:
         """At most one run towards each open site, so that the budget is not spent on several ways to one."""
@@ -135,7 +136,7 @@ class Explorer:
             if bound := self._budget.bound_reached(job.script):
                 self._beyond_bound.update(dict.fromkeys(lead.towards, f", and {bound}"))
                 continue
-            self._tried.add(key)
+            self._tried[key] = sites
             self._budget.spend(job.script, rank, change, sites)
             planned_for |= sites
             if is_forced(lead.variant):
@@ -162,6 +163,7 @@ class Explorer:
     def _settled(self) -> set[str]:
         """A site stays open while one of its patterns misses in a model that is in doubt, and no run is sure."""
         trials = [trial for run in self._evidence.runs for trial in self._trials(run) if not trial.is_inner]
+        trials = [trial for trial in trials if trial.pattern.origin or trial.pattern.given]
         known = {(trial.location, trial.text) for trial in trials if trial.hits or not trial.meeting.use.doubt}
         unsure = (trial.meeting.use for trial in trials if (trial.location, trial.text) not in known)
         paths = [use for run in self._evidence.runs for use in run.trace.paths]
@@ -195,7 +197,11 @@ class Explorer:
 
     def _with_imported_sites(self, run: Run, lead: Lead) -> Lead:
         graph = self._planner.graph
-        imported = {path for importer, module in lead.imports for path in graph.resolve(module, importer)}
+        imported = {
+            path
+            for importer, module in lead.imports
+            for path in (graph.resolve(module, importer) if module else [importer])
+        }
         unseen = {path for module in imported for path in graph.closure(module)} - set(run.trace.files)
         return replace(lead, towards=lead.towards + self._sites_in(sorted(unseen))) if unseen else lead
 

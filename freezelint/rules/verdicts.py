@@ -72,7 +72,7 @@ def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
     doubts = {
         trial: trial.doubt
         or _depends_on_wrapping(trial)
-        or (None if live else _is_for_dormant_part(trial) or _is_for_other_options(trial))
+        or (None if live else _is_for_dormant_part(trial) or _is_for_other_options(evidence, trial))
         for trial in missed
     }
     dead = [trial for trial in missed if not reasons[trial] and not doubts[trial]]
@@ -131,11 +131,13 @@ def _is_for_dormant_part(trial: Trial) -> Doubt | None:
     return None
 
 
-def _is_for_other_options(trial: Trial) -> Doubt | None:
+def _is_for_other_options(evidence: Evidence, trial: Trial) -> Doubt | None:
     """A class's own list serves all of its builds, and the user did not ask for this one."""
     meeting = trial.meeting
-    is_own_list = getattr(meeting.site, "form", "") in ("return", "class")
-    if meeting.run.is_default or not is_own_list:
+    lists = (
+        site for site in evidence.scan(trial.location.path).sites if getattr(site, "form", "") in ("return", "class")
+    )
+    if meeting.run.is_default or not any(site.span.contains(trial.location.span) for site in lists):
         return None
     if absent_words(trial.text, meeting.tree) and not holds_slip(trial.text, meeting.tree):
         return Doubt(f"it matches nothing{meeting.run.condition}, and other options may build such a part", "arguments")

@@ -3,10 +3,11 @@
 import ast
 import re
 from collections.abc import Iterable, Iterator
+from types import FrameType
 from typing import Any
 
 from freezelint.locations import Location
-from freezelint.probes.program import File
+from freezelint.probes.program import File, peek
 from freezelint.trace import Doubt
 from freezelint.worker.conditions import identifier_of
 
@@ -49,6 +50,12 @@ def arms_of_choice(file: File, branch: ast.If) -> list[ast.If]:
 
 def function_around(file: File, node: ast.AST) -> str:
     return next((outer.name for outer in file.ancestors(node) if isinstance(outer, ast.FunctionDef)), "<module>")
+
+
+def operands(test: ast.expr, frame: FrameType) -> dict[str, str]:
+    """The text that the variables of a condition hold, by which the options behind them are told apart."""
+    variables = {node.id: peek(node, frame) for node in ast.walk(test) if isinstance(node, ast.Name)}
+    return {name: value for name, value in variables.items() if type(value) is str}
 
 
 def condition_of(path: str, branch: ast.If | ast.IfExp) -> str:

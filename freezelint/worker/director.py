@@ -13,7 +13,7 @@ from freezelint.locations import Location
 from freezelint.probes.program import File, called_name, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
-from freezelint.worker.branches import doubt_about_forcing
+from freezelint.worker.branches import doubt_about_forcing, later_arms, operands
 from freezelint.worker.calls import Calls
 from freezelint.worker.doubts import doubt_model, under_construction
 from freezelint.worker.effects import containers_at_stake, models_at_stake
@@ -91,6 +91,10 @@ class Director:
             taken, doubt = self._forced.pop(key), None
             self._doubt_forcing(self._file(frame), place)
         self._note(frame, place, doubt)
+        if (frame.f_code.co_filename, place) not in self.decisions:
+            branch = self._file(frame).branches[place]
+            held = operands(branch.test, frame)
+            self._stage.operands.update({arm.test: held for arm in (branch, *later_arms(branch))})
         self.decisions.setdefault((frame.f_code.co_filename, place), set()).add(taken)
         return taken
 

@@ -41,6 +41,7 @@ _MERGES = re.compile(
 _BUILDS_MODEL = re.compile(
     r"_?(build|create|make|load|get)_(\w+_)?(model|clip|net|network|backbone)(_\w+)?", re.IGNORECASE
 )
+_NAMES_MODEL = re.compile(r"(model|arch|backbone|net|network)([._](name|type|kind|arch|class))?$", re.IGNORECASE)
 _MOST_CHOICES = 6
 _MOST_ARMS = 3
 _FAR = 8
@@ -96,22 +97,20 @@ class Scout:
 
     def _follow_other_models(self) -> None:
         for option in list(self._stage.options.known.values()):
-            is_blocking = option.doubt("").detail in self._blocking or option.name in self._steering.refused
-            is_unknown = (bool(doubt_of(option.value)) or lacks_config(option)) and bool(self._open)
-            if (
-                is_blocking
-                or _CHOOSES_MODEL.fullmatch(option.identifier)
-                or option.name.startswith("command")
-                or (is_unknown and NAMES_CONFIG.fullmatch(option.identifier))
-            ):
-                is_first = is_blocking or is_unknown or option.name.startswith(("command", "group:"))
-                values = [value for value in self._steering.candidates(option) if value != str(option.value)]
-                towards = dict.fromkeys(self._open if is_first else (), int(not is_blocking))
-                is_chosen = (
-                    option.name in self._stage.job.variant.overrides and option.name not in self._steering.refused
-                )
-                for value in [] if is_chosen else values[:_MOST_CHOICES]:
-                    self._lead({option.name: (option, value)}, towards, changes_model=True)
+            is_refused = option.name in self._steering.refused
+            is_blocking = is_refused or option.doubt("").detail in self._blocking
+            is_unknown = bool(doubt_of(option.value)) or lacks_config(option)
+            chooses = bool(_CHOOSES_MODEL.fullmatch(option.identifier)) or option.name.startswith("command")
+            if not (is_blocking or chooses or (is_unknown and NAMES_CONFIG.fullmatch(option.identifier))):
+                continue
+            if option.name in self._stage.job.variant.overrides and not is_refused:
+                continue
+            is_first = is_blocking or is_unknown or option.name.startswith(("command", "group:"))
+            towards = dict.fromkeys(self._open if is_first else (), int(not is_blocking))
+            imports = [[self._stage.job.script, ""]] if is_blocking or is_unknown else []
+            values = [value for value in self._steering.candidates(option) if value != str(option.value)]
+            for value in values[:_MOST_CHOICES]:
+                self._lead({option.name: (option, value)}, towards, changes_model=True, imports=imports)
 
     def _follow_selectors(self) -> None:
         for option, value, selected in selections(self._stage, self._steering):
@@ -119,12 +118,7 @@ class Scout:
                 towards = {
                     key: hops for key, hops in self._holders.of(selected.names).items() if key not in self._reached
                 }
-                self._lead(
-                    {option.name: (option, value)},
-                    towards,
-                    imports=selected.imports,
-                    is_mixed="." in option.name or bool(option.file),
-                )
+                self._lead({option.name: (option, value)}, towards, imports=selected.imports)
 
     def _doubt_unmerged_defaults(self) -> None:
         """A script that lays a required config file over its defaults does not train the model of those defaults."""
@@ -136,12 +130,7 @@ class Scout:
                 use.doubt = use.doubt or doubt
 
     def _lead(
-        self,
-        changes: Changes,
-        towards: Distances,
-        changes_model: bool = False,
-        imports: Imports | None = None,
-        is_mixed: bool = False,
+        self, changes: Changes, towards: Distances, changes_model: bool = False, imports: Imports | None = None
     ) -> None:
         base = self._stage.job.variant
         overrides = {**base.overrides, **{name: value for name, (_, value) in changes.items()}}
@@ -149,7 +138,7 @@ class Scout:
         for name, (option, value) in changes.items():
             kept = label.replace(option.label(base.overrides[name]), "") if name in base.overrides else label
             label = f"{kept} {option.label(value)}".replace("  ", " ").strip(" ")
-        if is_mixed:
+        if not changes_model and any(_swaps_model_in_config(option) for option, _ in changes.values()):
             overrides[MIXED] = (
                 f"it matches nothing with {label}, but the rest of that config is meant for another model"
             )
@@ -315,6 +304,12 @@ class Scout:
             handlers = (handler for attempt in self._files[path].tries for handler in attempt.handlers)
             if any(handler.lineno <= site.span.line <= (handler.end_lineno or 0) for handler in handlers):
                 self._trace.detours[key] = Doubt("it lies in an `except` block that no error led to")
+
+
+def _swaps_model_in_config(option: Option) -> bool:
+    """A config's other keys are tuned to its model, whereas a script's defaults serve all of its models."""
+    is_key = (bool(option.file) or "." in option.name) and not option.name.startswith((PREFIX, "group:"))
+    return is_key and bool(_NAMES_MODEL.search(option.name))
 
 
 def _imports(file: File, code: list[Any]) -> Imports:

@@ -4,10 +4,12 @@ import ast
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from freezelint.probes.literals import identifiers
 from freezelint.probes.program import File, called_name
+from freezelint.source import UnreadableError, read_source
 from freezelint.worker.conditions import identifier_of
 from freezelint.worker.options import Option
 from freezelint.worker.stage import Stage
@@ -16,6 +18,7 @@ from freezelint.worker.steering import Steering
 
 _PICKS_MODEL = re.compile(r"(\w+_)?(model|arch|architecture|backbone)(_name|_type)?", re.IGNORECASE)
 _IMPORTS_BY_NAME = re.compile(r"import_module\(|__import__\(")
+_TARGET = re.compile(r"""_target_:\s*["']?([\w.]+)\.(\w+)""")
 _MOST_SIBLINGS = 64
 
 
@@ -34,6 +37,7 @@ def selections(stage: Stage, steering: Steering) -> Iterator[Selection]:
     options = [option for option in stage.options.known.values() if not option.name.startswith("group:")]
     yield from _from_tables(files, steering)
     yield from _from_definitions(files, options)
+    yield from _from_groups(stage)
     if any(_IMPORTS_BY_NAME.search(file.source.text) for file in files):
         yield from _from_modules(list(stage.program.files), options)
 
@@ -96,6 +100,19 @@ def _from_modules(loaded: list[str], options: list[Option]) -> Iterator[Selectio
             for other in [name for name in siblings if name not in by_stem][:_MOST_SIBLINGS]:
                 if not other.startswith("_") and (not option.choices or package + dot + other in option.choices):
                     yield option, package + dot + other, Selected(set(), [[path, "." + other]])
+
+
+def _from_groups(stage: Stage) -> Iterator[Selection]:
+    """The `_target_`s in the other files of one of Hydra's groups."""
+    folders = {os.path.dirname(path) for path in stage.program.config_files}
+    for option in (each for each in list(stage.options.known.values()) if each.name.startswith("group:")):
+        group = option.name.removeprefix("group:").partition("@")[0].replace("/", os.sep)
+        for folder in sorted(folder for folder in folders if folder.endswith(os.sep + group))[:1]:
+            for choice in [choice for choice in option.choices if choice != option.value][:_MOST_SIBLINGS]:
+                with suppress(UnreadableError):
+                    targets = _TARGET.findall(read_source(os.path.join(folder, f"{choice}.yaml")).text)
+                    imports = [[stage.job.script, module] for module, _ in targets]
+                    yield option, choice, Selected({name for _, name in targets}, imports)
 
 
 def _registries(node: ast.FunctionDef | ast.ClassDef) -> set[str]:

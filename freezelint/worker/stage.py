@@ -64,6 +64,8 @@ class Stage:
     """The project's classes that were built, by name. The objects are kept only while idle methods are wanted."""
     inert: dict[str, Any] = field(default_factory=dict)
     """The stand-ins for libraries that stay unloaded."""
+    operands: dict[Any, dict[str, str]] = field(default_factory=dict)
+    """For the node of each condition, the text that its variables first held."""
     missed_keys: list[MissedKey] = field(default_factory=list)
     dead_ends: set[tuple[str, str]] = field(default_factory=set)
     """The files and functions that raised on purpose, or read a variable which no arm had set."""

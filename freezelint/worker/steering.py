@@ -31,15 +31,17 @@ class Steering:
 
     def ways(self, test: ast.expr, outcome: bool) -> list[Changes]:
         """The changes of options that would give a condition this outcome."""
-        words = identifiers(test)
+        words, held = identifiers(test), self._stage.operands.get(test, {})
         ways = (
-            dict(change for wish in way for change in self._granting(wish, words))
+            dict(change for wish in way for change in self._granting(wish, words, held.get(wish.identifier)))
             for way in ways_to_make(test, outcome)
         )
         return [changes for changes in ways if changes]
 
-    def _granting(self, wish: Wish, words: set[str]) -> Iterator[tuple[str, tuple[Option, Any]]]:
-        option = self.option_behind(wish.identifier, words)
+    def _granting(self, wish: Wish, words: set[str], held: str | None) -> Iterator[tuple[str, tuple[Option, Any]]]:
+        options = list(self.options_behind(wish.identifier, words))
+        holding = (each for each in options if held is not None and str(each.value).lower() == held.lower())
+        option = next(itertools.chain(holding, options), None)
         if option is not None:
             for value in _allowed(_values_for(wish, option, self.candidates(option)), option)[:1]:
                 yield option.name, (option, value)

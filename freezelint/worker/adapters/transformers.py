@@ -16,7 +16,7 @@ from freezelint.worker.adapters.hub import config_file, shown
 from freezelint.worker.doubts import BUILT_FROM, DOUBT, doubt_config, doubt_model
 from freezelint.worker.sizes import GUESSED
 from freezelint.worker.stage import Stage
-from freezelint.worker.standin import Size, StandIn, UnknownError, data, doubt_of
+from freezelint.worker.standin import Size, StandIn, UnknownError, doubt_of
 
 _LOADING = re.compile(
     r"cache_dir|force_download|resume_download|local_files_only|token|use_auth_token|revision|code_revision|proxies|subfolder"
@@ -47,7 +47,8 @@ def install(stage: Stage) -> None:
         leave_out,
     )
     stage.replace_calls(
-        "transformers.utils.quantization_config.*", lambda *args, **kwargs: data("it depends on the quantization")
+        "transformers.utils.quantization_config.*",
+        lambda *args, **kwargs: StandIn(stage.skipped("the quantization"), False),
     )
     stage.replace_calls("transformers.configuration_utils.*.from_json_file", _from_file)
     stage.replace_calls("transformers.*.resize_token_embeddings", _resize)
