@@ -154,3 +154,49 @@ def test_the_printed_arguments_are_for_the_script_that_needs_them(project):
     project.write("a_report.py", "import parts\nparts.build()")
     project.write("tools/tune.py", "import parts\nfrom parts import freeze\n", REQUIRED["option"])
     assert printed_setting(project.check()) == 'scripts."tools/tune.py".example = "--maker VALUE"'
+
+
+LOOSE = """
+    from torch import nn
+
+    class Small(nn.Module):
+        def __init__(self, scaled=False):
+            super().__init__()
+            self.blocks = nn.ModuleList(nn.Linear(2, 2) for _ in range(2))
+            if scaled:
+                self.scales = nn.Linear(2, 2)
+"""
+
+
+def check_hinted(project, code):
+    project.write("loose.py", LOOSE)
+    project.write("tuning.py", "# freezelint: model=loose:Small\nimport absent\n\n", code)
+    return project.check("tuning.py")
+
+
+def test_the_hinted_model_stands_for_the_attribute_that_keeps_it(project):
+    code = """
+        class Wrapper:
+            def __init__(self, count):
+                self.trunk = absent.load()
+                self.trunk.requires_grad_(False)
+                self.trunk.blocks[-count:].requires_grad_(True)
+                self.trunk.stages.requires_grad_(True)
+    """
+    assert list(check_hinted(project, code).verdicts.values()) == ["matched", "matched", "dead"]
+
+
+def test_a_part_that_the_hinted_class_has_under_other_arguments(project):
+    code = """
+        def lock(model):
+            model.scales.requires_grad_(False)
+            return [p for n, p in model.named_parameters() if "scales" in n]
+    """
+    report = check_hinted(project, code)
+    assert (set(report.verdicts.values()), report.problems) == ({"unverified"}, [])
+    assert "other arguments" in report.site("scales")["reason"]
+
+
+def test_a_test_that_nothing_gives_a_pattern_asks_for_no_further_model(project):
+    code = "def lock(model, part):\n    return [p for n, p in model.named_parameters() if part in n]\n"
+    assert "ignore[FZ002]" in check_hinted(project, code).only("FZ002")["text"]

@@ -221,3 +221,17 @@ def test_two_options_that_pass_through_variables_of_one_name(project):
         tune(args.method, build(size(args.arch)))
     """
     assert "--method probe" in check(project, OPTIONS.format("full"), script).only("FZ101")["message"]
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        'if args.method == "plain":\n    model = zoo.Plain(args)\nelse:\n    model = zoo.Pooled(args)\n',
+        'KINDS = {"plain": zoo.Plain, "pooled": zoo.Pooled}\nmodel = KINDS[args.method](args)\n',
+    ],
+)
+def test_a_pattern_for_a_class_that_another_option_builds_is_spare(project, choice):
+    pooled = METHODS.replace("Plain", "Pooled") + "            self.pooler = nn.Linear(2, 2)\n"
+    project.write("zoo.py", METHODS, pooled)
+    report = check(project, "import zoo\n", OPTIONS.format("plain"), choice, 'freeze(model, ["body", "pooler"])')
+    assert (report.verdicts, report.problems) == ({"body": "matched", "pooler": "spare"}, [])

@@ -125,7 +125,8 @@ def _rehearse(planner: Planner, hint: _Hint, wanted: list[str]) -> str | None:
     )
     label = " ".join(filter(None, [runs[0].label if runs else "", f"the hint {hint.model}"]))
     for run in planner.run([Planned(replace(job, hint=hint.model, hinted=wanted), label, is_named=True)]):
-        run.trace = only_sites(run.trace, wanted)
+        run.trace = replace(only_sites(run.trace, wanted), stalls=run.trace.stalls, dormant=run.trace.dormant)
+        run.is_hinted = True
         if (failed := run.trace.hint_failed) and failed.needs != "hub":
             return failed.reason
     return None

@@ -19,6 +19,7 @@ class Run:
     """The options or hint that set this run apart, as a message names them."""
     is_default: bool = True
     """False when freezelint chose the options itself."""
+    is_hinted: bool = False
 
     @property
     def condition(self) -> str:

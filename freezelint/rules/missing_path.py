@@ -27,7 +27,9 @@ def _judge(place: Location, site: PathSite, uses: list[tuple[Run, PathUse]]) -> 
     missed = [(run, use) for run, use in uses if use.failed_step is not None]
     certain = [(run, use) for run, use in missed if not use.doubt and not use.handled]
     # A path that only fails under options which freezelint chose itself may never be combined with them.
-    failing = [(run, use) for run, use in certain if run.is_default or not (found or use.missing in run.trace.dormant)]
+    failing = [
+        (run, use) for run, use in certain if _is_asked_for(run, use) or not (found or use.missing in run.trace.dormant)
+    ]
     if failing:
         run, use = failing[0]
         return Row(place, text, "dead", 0, use.model, used_at=[place]), diagnose(place, site, run, use)
@@ -43,6 +45,11 @@ def _judge(place: Location, site: PathSite, uses: list[tuple[Run, PathUse]]) -> 
     return Row(place, text, "unverified", 0, use.model, used_at=[place]), use.doubt or run.trace.dormant.get(
         use.missing
     )
+
+
+def _is_asked_for(run: Run, use: PathUse) -> bool:
+    """Whether the user chose the options under which this part is missing."""
+    return run.is_default and not (run.is_hinted and use.missing in run.trace.dormant)
 
 
 def diagnose(place: Location, site: PathSite, run: Run, use: PathUse) -> Diagnostic:

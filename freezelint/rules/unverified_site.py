@@ -25,7 +25,8 @@ def unsettled(evidence: Evidence) -> Iterator[tuple[Row, Doubt]]:
         if stall.patterns
     }
     answered = {(path, site) for path, site, _ in used}
-    for run in evidence.runs:
+    # Where a hint has given a model, the lack of one is no longer the reason.
+    for run in sorted(evidence.runs, key=lambda run: not run.is_hinted):
         for stall in run.trace.stalls:
             site, key = evidence.site(stall.path, stall.site), (stall.path, stall.site, stall.argument)
             if site is None or (key[:2] in answered and not stall.argument and not stall.patterns):

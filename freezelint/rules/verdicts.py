@@ -120,7 +120,7 @@ def _is_one_part_of_many(trial: Trial, live: list[Trial]) -> bool:
 
 def _is_for_dormant_part(trial: Trial) -> Doubt | None:
     meeting = trial.meeting
-    if meeting.run.is_default and not any(sibling.hits for sibling in meeting.siblings):
+    if meeting.run.is_default and not meeting.run.is_hinted and not any(sibling.hits for sibling in meeting.siblings):
         return None
     for name, doubt in meeting.run.trace.dormant.items():
         names = [name, f"{name}.weight", f"{name}.bias", f"model.{name}.weight"]

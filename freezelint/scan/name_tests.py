@@ -199,6 +199,10 @@ def _is_pattern(node: Node, flow: NameFlow) -> bool:
 def _holds_saved_names(syntax: Syntax, pattern: Node) -> bool:
     """`name in checkpoint` and `name in self.backup` compare a model's names with names that were taken from one."""
     source = _pool(syntax, pattern) or pattern
+    if isinstance(source, cst.Name) and len(bindings := syntax.bindings(source)) == 1:
+        first = getattr(bindings[0], "value", None)
+        if isinstance(first, cst.Dict) and not first.elements and syntax.scope(bindings[0]):
+            return True
     is_unwritten = [each.text for each in syntax.written(source)] == [syntax.text(source)]
     return is_unwritten and bool(_SAVED_NAMES.fullmatch(syntax.text(source)))
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from freezelint.probes.program import File
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.adapters.lightning import run_fit_hooks
@@ -44,7 +45,9 @@ def _why_unfinished(stage: Stage, cls: type, model: Any, scope: list[str]) -> st
     if cls.__subclasses__() or inspect.isabstract(cls) or next(model.parameters(), None) is None:
         return "it is a base for other classes"
     skipped = ("__init__", "setup", "configure_model", "forward", *scope[1:2])
-    for method in (found for found in _methods(stage, scope[0]) if found.name not in skipped):
+    for method in (
+        found for found in _methods(stage.program.files[stage.job.script], scope[0]) if found.name not in skipped
+    ):
         replaced = (getattr(model, name, None) for name in _parts_built(method))
         calls = (ast.unparse(node.func) for node in ast.walk(method) if isinstance(node, ast.Call))
         if any(part is None or is_model(part) for part in replaced) or any(map(_CHANGES_PARTS.search, calls)):
@@ -54,7 +57,7 @@ def _why_unfinished(stage: Stage, cls: type, model: Any, scope: list[str]) -> st
 
 def _doubt_optional_parts(stage: Stage, model: Any, name: str) -> None:
     """A pattern for a part that other arguments would build is not dead."""
-    built = {part for method in _methods(stage, name) for part in _parts_built(method)}
+    built = parts_of_class(stage.program.files[stage.job.script], name)
     trace = stage.recorder.witness.trace
     for part in sorted(part for part in built if getattr(model, part, None) is None):
         doubt = Doubt(f"no script builds {name}, and its defaults leave out {part}")
@@ -67,9 +70,12 @@ def _doubt_optional_parts(stage: Stage, model: Any, name: str) -> None:
                 path.doubt = path.doubt or (doubt if path.missing == part or path.owner == "NoneType" else None)
 
 
-def _methods(stage: Stage, name: str) -> list[ast.FunctionDef]:
-    nodes = stage.program.files[stage.job.script].nodes
-    classes = (node for node in nodes if isinstance(node, ast.ClassDef) and node.name == name)
+def parts_of_class(file: File, name: str) -> set[str]:
+    return {part for method in _methods(file, name) for part in _parts_built(method)}
+
+
+def _methods(file: File, name: str) -> list[ast.FunctionDef]:
+    classes = (node for node in file.nodes if isinstance(node, ast.ClassDef) and node.name == name)
     return [node for definition in classes for node in definition.body if isinstance(node, ast.FunctionDef)]
 
 

@@ -4,6 +4,7 @@ import ast
 import importlib
 import json
 import re
+import sys
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -13,11 +14,13 @@ from freezelint.locations import Location, Span
 from freezelint.probes.calls import Listed
 from freezelint.probes.program import File
 from freezelint.probes.selections import VIEWS
-from freezelint.probes.snapshot import is_model
+from freezelint.probes.snapshot import is_model, walk
 from freezelint.sites import CallSite, NameTest, PathSite, Site
-from freezelint.trace import Doubt, Pattern, Use, site_id
+from freezelint.trace import Doubt, Pattern, Stall, Use, site_id
 from freezelint.worker.adapters.hub import config_file
+from freezelint.worker.alone import parts_of_class
 from freezelint.worker.doubts import BUILT_FROM
+from freezelint.worker.hinted_paths import is_assigned, walk_path
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import StandIn, UnknownError, doubt_of, name_of
 
@@ -113,10 +116,7 @@ class Hint:
                 stalled = list({(pattern.text, pattern.origin): pattern for pattern in stalled}.values())
                 patterns = stalled or [Pattern(found.text, Location(path, found.span)) for found in literal]
                 if isinstance(site, PathSite):
-                    known = len(trace.paths)
-                    self._walk(number, site)
-                    for use in (use for use in trace.paths[known:] if use.failed_step is not None):
-                        use.doubt = use.doubt or _doubt_about_part(self._stage.program.files[path], site.span)
+                    self._walk(number, path, site)
                 elif isinstance(site, NameTest) and patterns and site.steps is not None:
                     self._test(path, site, patterns)
                 elif isinstance(site, CallSite) and (configs := self._stage.recorder.adapters.written_at(path, site)):
@@ -124,6 +124,10 @@ class Hint:
                         self._stage.recorder.adapters.meet(config, self.model)
                 elif isinstance(site, CallSite):
                     self._call(path, site, patterns)
+        trace.stalls = []
+        if self._stage.job.hinted and self.model is not None:
+            self._note_optional_parts()
+            self._note_lack_of_patterns()
 
     def _drop_uncertain(self) -> list[Any]:
         """The hint also overrules a model that is in doubt, or that was built only from defaults."""
@@ -183,33 +187,36 @@ class Hint:
                 listed.patterns = own
                 listed.use(self._witness, self._witness.tree_of(self.model), self._stage.doubts.of_model(self.model))
 
-    def _walk(self, number: int, site: PathSite) -> None:
-        """Takes the path's steps on the hinted model, which stands for its root or for the first part that it has."""
-        node: Any = ast.parse(site.written[0].text, mode="eval").body
-        steps: list[Any] = []
-        while isinstance(node, ast.Attribute | ast.Subscript):
-            steps.insert(0, node)
-            node = node.value
-        if len(steps) != len(site.steps):
-            return
-        start = next(
-            (index for index, step in enumerate(steps[:2]) if hasattr(self.model, getattr(step, "attr", ""))), None
-        )
-        start = int(ast.unparse(node) == "self" and len(steps) > 1) if start is None else start
-        recorder, value = self._stage.recorder, self.model
-        with suppress(AttributeError, LookupError, TypeError, ValueError):
-            for index, step in list(enumerate(steps))[start:]:
-                if isinstance(step, ast.Attribute):
-                    value = getattr(recorder.before_attribute(number, index, value, step.attr), step.attr)
-                else:
-                    parts = (step.slice.lower, step.slice.upper) if isinstance(step.slice, ast.Slice) else None
-                    key = (
-                        slice(*(part and ast.literal_eval(part) for part in parts))
-                        if parts
-                        else ast.literal_eval(step.slice)
-                    )
-                    value = recorder.before_item(number, index, value)[recorder.item(number, index, key)]
-                recorder.after_step(number, index, value)
+    def _walk(self, number: int, path: str, site: PathSite) -> None:
+        file, paths = self._stage.program.files[path], self._witness.trace.paths
+        known = len(paths)
+        walk_path(self._stage.recorder, number, site, file, self.model)
+        for use in (use for use in paths[known:] if use.failed_step is not None):
+            added = Doubt(f"no run gets here, and this file may add {use.missing} to the hinted model", "arguments")
+            use.doubt = (
+                use.doubt or _doubt_about_part(file, site.span) or (added if is_assigned(file, use.missing) else None)
+            )
+
+    def _note_optional_parts(self) -> None:
+        """A class that a hint builds from its defaults may have more parts under other arguments."""
+        files = self._stage.program.files
+        for _, module in walk(self.model) if ":" in self._stage.job.hint else ():
+            home = files.get(getattr(sys.modules.get(type(module).__module__), "__file__", ""))
+            for part in parts_of_class(home, type(module).__name__) if home else ():
+                if getattr(module, part, None) is None:
+                    reason = f"the hinted {type(module).__name__} has {part} only under other arguments"
+                    self._witness.trace.dormant[part] = Doubt(reason)
+
+    def _note_lack_of_patterns(self) -> None:
+        trace = self._witness.trace
+        met = {site_id(use.path, use.site) for use in trace.uses}.union(trace.dismissed)
+        trace.stalls = [
+            Stall(path, site.key, Doubt("the hint gives a model, but no run gives this test a pattern", "pattern"))
+            for path, site in self._stage.recorder.enrolled
+            if isinstance(site, NameTest)
+            and site.steps is not None
+            and site_id(path, site.key) in set(self._stage.job.hinted) - met
+        ]
 
 
 def _can_load(library: Any, cls: Any, model_type: str) -> bool:

@@ -17,7 +17,7 @@ Distances = dict[str, int]
 
 class Holders:
     def __init__(self, files: dict[str, File], sites: dict[str, tuple[str, Site]]) -> None:
-        self._files, self._sites = files, sites
+        self._files, self.sites = files, sites
 
     def behind(self, file: File, code: list[Any]) -> Distances:
         named = self.of(_used_by(code))
@@ -27,7 +27,7 @@ class Holders:
         """The sites in this code, or in a function that it calls itself."""
         called = {called_name(node) for part in code for node in ast.walk(part) if isinstance(node, ast.Call)}
         inside = self._inside(file, code)
-        return [key for key, (_, site) in self._sites.items() if key in inside or called & {*site.scope} - {"__init__"}]
+        return [key for key, (_, site) in self.sites.items() if key in inside or called & {*site.scope} - {"__init__"}]
 
     def of(self, names: Iterable[str]) -> Distances:
         """The sites that these functions and classes lead to."""
@@ -35,14 +35,12 @@ class Holders:
 
     def _inside(self, file: File, code: list[Any]) -> set[str]:
         lines = range(code[0].lineno, code[-1].end_lineno + 1) if code else ()
-        return {
-            key for key, (path, site) in self._sites.items() if path == file.source.path and site.span.line in lines
-        }
+        return {key for key, (path, site) in self.sites.items() if path == file.source.path and site.span.line in lines}
 
     @cached_property
     def _by_name(self) -> dict[str, Distances]:
         holders: dict[str, Distances] = defaultdict(dict)
-        for key, (_, site) in self._sites.items():
+        for key, (_, site) in self.sites.items():
             for name in site.scope:
                 holders[name][key] = 1
         definitions = [

@@ -23,6 +23,7 @@ from freezelint.worker.branches import (
 from freezelint.worker.conditions import Wish, identifier_of, literal_values, ways_to_make
 from freezelint.worker.constants import PREFIX
 from freezelint.worker.director import Director
+from freezelint.worker.dormant import classes_with_missing_parts, parts_built_by
 from freezelint.worker.holders import Distances, Holders, imported_by
 from freezelint.worker.idle_methods import call_idle_methods, idle_holder_of
 from freezelint.worker.options import Option
@@ -44,7 +45,7 @@ _BUILDS_MODEL = re.compile(
 _NAMES_MODEL = re.compile(r"(model|arch|backbone|net|network)([._](name|type|kind|arch|class))?$", re.IGNORECASE)
 _MOST_CHOICES = 6
 _MOST_ARMS = 3
-_FAR = 8
+_NEAR, _FAR = 3, 8
 Imports = list[list[str]]
 
 
@@ -78,6 +79,7 @@ class Scout:
         self._follow_selectors()
         self._follow_other_lists()
         self._note_dormant_parts()
+        self._follow_other_classes()
         self._follow_refusals()
         self._follow_other_models()
 
@@ -216,7 +218,7 @@ class Scout:
             branch = self._files[path].branches.get(place) if len(taken) == 1 else None
             if not isinstance(branch, ast.If):
                 continue
-            names = _parts_built_by(branch.orelse if True in taken else branch.body)
+            names = parts_built_by(branch.orelse if True in taken else branch.body)
             if wanted := [name for name in names if any(text and (text in name or name in text) for text in written)]:
                 ways = self._steering.ways(branch.test, True not in taken)
                 for changes in ways[:1]:
@@ -224,6 +226,24 @@ class Scout:
                 for name in wanted:
                     reason = f"{name} is built only in another arm of {condition_of(path, branch)}"
                     self._trace.dormant[name] = _detour(reason, list(ways[0].values()) if ways else [])
+
+    def _follow_other_classes(self) -> None:
+        """A pattern may be meant for another of the project's classes, which some option puts in this one's place."""
+        classes = Holders(self._files, classes_with_missing_parts(self._trace, self._files.values()))
+        if not classes.sites:
+            return
+        for (path, place), taken in self._decisions.items():
+            file = self._files[path]
+            if len(taken) == 1 and isinstance(branch := file.branches.get(place), ast.If):
+                leaving = self._steering.ways(branch.test, True not in taken)[:1] if True in taken else [{}]
+                arms = [(arm, True) for arm in later_arms(branch)] if True in taken else []
+                for arm, outcome in arms or [(branch, True not in taken)]:
+                    if min(classes.behind(file, arm.body if outcome else arm.orelse).values(), default=_FAR) <= _NEAR:
+                        for changes in self._steering.ways(arm.test, outcome)[:1]:
+                            self._lead({**next(iter(leaving), {}), **changes}, {}, changes_model=True)
+        for option, value, selected in selections(self._stage, self._steering):
+            if classes.of(selected.names) and option.name not in self._stage.job.variant.overrides:
+                self._lead({option.name: (option, value)}, {}, changes_model=True)
 
     def _follow_other_lists(self) -> None:
         """A site that is settled may get other patterns from another arm of the choice that gave it these."""
@@ -345,14 +365,3 @@ def _choices_of_lists(file: File, lines: set[int]) -> Iterator[Wish]:
     for node in file.nodes if tables else ():
         if isinstance(node, ast.Subscript) and identifier_of(node.value) in tables:
             yield from [Wish(key, "is")] if (key := identifier_of(node.slice)) else []
-
-
-def _parts_built_by(code: list[ast.stmt]) -> Iterator[str]:
-    for node in (node for statement in code for node in ast.walk(statement)):
-        match node:
-            case ast.Assign(targets=[ast.Attribute(attr=name)], value=ast.Call()):
-                yield name
-            case ast.Call(
-                func=ast.Attribute(attr="add_module" | "register_parameter"), args=[ast.Constant(str(name)), *_]
-            ):
-                yield name

@@ -1,0 +1,56 @@
+"""Takes the steps of a path that no run got to on the model that a hint names."""
+
+import ast
+import re
+from contextlib import suppress
+from typing import Any
+
+from freezelint.probes.program import File
+from freezelint.probes.recorder import Recorder
+from freezelint.sites import PathSite
+
+
+def walk_path(recorder: Recorder, number: int, site: PathSite, file: File, model: Any) -> None:
+    root: Any = ast.parse(site.written[0].text, mode="eval").body
+    steps: list[Any] = []
+    while isinstance(root, ast.Attribute | ast.Subscript):
+        steps.insert(0, root)
+        root = root.value
+    if len(steps) != len(site.steps):
+        return
+    start, value = _first_step(root, steps, file, model), model
+    if start == len(steps):
+        recorder.after_step(number, start - 1, model)
+    with suppress(AttributeError, LookupError, TypeError):
+        for index, step in list(enumerate(steps))[start:]:
+            if isinstance(step, ast.Attribute):
+                value = getattr(recorder.before_attribute(number, index, value, step.attr), step.attr)
+            else:
+                value = recorder.before_item(number, index, value)[recorder.item(number, index, _key(step.slice))]
+            recorder.after_step(number, index, value)
+
+
+def is_assigned(file: File, attribute: str) -> bool:
+    return bool(re.search(rf"\.{re.escape(attribute)}\s*(:[^=\n]+)?=(?!=)", file.source.text))
+
+
+def _first_step(root: ast.expr, steps: list[Any], file: File, model: Any) -> int:
+    """The model stands for the root of the path, or for the attribute in which the root keeps it."""
+    names = [getattr(step, "attr", "") for step in steps[:2]]
+    start = next((index for index, name in enumerate(names) if hasattr(model, name)), None)
+    is_kept = ast.unparse(root) == "self" and (len(steps) > 1 or is_assigned(file, names[0]))
+    return int(is_kept) if start is None else start
+
+
+def _key(node: ast.expr) -> Any:
+    """An index that only a run can tell is taken as one that exists."""
+    if isinstance(node, ast.Slice):
+        return slice(*(part and _literal(part, None) for part in (node.lower, node.upper)))
+    return _literal(node, 0)
+
+
+def _literal(node: ast.expr, otherwise: Any) -> Any:
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        return otherwise
