@@ -31,10 +31,10 @@ from freezelint.worker.disk import Disk
 from freezelint.worker.doubts import Doubts
 from freezelint.worker.failures import describe
 from freezelint.worker.hints import Hint
-from freezelint.worker.leads import Scout
 from freezelint.worker.meta import build_without_weights
 from freezelint.worker.options import Options
 from freezelint.worker.recipes import as_built, build
+from freezelint.worker.scouting import scout
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import doubt_of, may_be_model
 from freezelint.worker.tolerant import DIRECTOR
@@ -116,7 +116,7 @@ class Session:
         if job.hint:
             self._recorder.observe(hint.settle_the_rest)
         else:
-            self._recorder.observe(Scout(stage, self._recorder.director).report)
+            self._recorder.observe(scout, stage, self._recorder.director)
         self._recorder.observe(lambda: self._trace.unheard_of.extend(unheard_of(stage)))
         self._trace.unwrapped = not stage.has_wrapped and any(
             "DataParallel" in file.source.text for file in stage.program.files.values()

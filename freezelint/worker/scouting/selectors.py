@@ -12,9 +12,9 @@ from freezelint.probes.program import File, called_name
 from freezelint.source import UnreadableError, read_source
 from freezelint.worker.conditions import identifier_of
 from freezelint.worker.options import Option
+from freezelint.worker.scouting.steering import Steering
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import doubt_of
-from freezelint.worker.steering import Steering
 
 _PICKS_MODEL = re.compile(r"(\w+_)?(model|arch|architecture|backbone)(_name|_type)?", re.IGNORECASE)
 _IMPORTS_BY_NAME = re.compile(r"import_module\(|__import__\(")

@@ -18,6 +18,8 @@ from freezelint.worker.standin import doubt_of
 
 DESCRIBES_MODEL = re.compile(r"model|arch|backbone|encoder|net|family|type|^is_", re.IGNORECASE)
 NAMES_CONFIG = re.compile(r"(\w+_)?(config|cfg|conf)(_?(file|path))?")
+MOST_CHOICES = 6
+"""How many other values of one option are tried."""
 _CONFIG_FOLDERS = ("configs", "config", "cfgs", "cfg", "conf", "experiments", "exps", "options")
 _MOST_HOPS = 4
 Changes = dict[str, tuple[Option, Any]]

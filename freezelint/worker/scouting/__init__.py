@@ -1,0 +1,26 @@
+"""After a rehearsal, finds the options that would lead to the sites which it missed, or give it another model."""
+
+from freezelint.worker.director import Director
+from freezelint.worker.scouting import last_resorts, other_models, routes
+from freezelint.worker.scouting.idle_methods import call_idle_methods
+from freezelint.worker.scouting.survey import Survey
+from freezelint.worker.stage import Stage
+
+
+def scout(stage: Stage, director: Director) -> None:
+    call_idle_methods(stage)
+    other_models.doubt_unmerged_defaults(stage)
+    survey = Survey(stage, director)
+    later = last_resorts.follow_later_steps(survey) if survey.open_sites else {}
+    routes.follow_branches(survey)
+    survey.trace.detours = {**later, **survey.trace.detours}
+    if survey.open_sites:
+        last_resorts.follow_idle_methods(survey)
+        last_resorts.follow_handlers(survey)
+        last_resorts.follow_other_guesses(survey)
+    routes.follow_selectors(survey)
+    routes.follow_other_lists(survey)
+    other_models.note_dormant_parts(survey)
+    other_models.follow_other_classes(survey)
+    other_models.follow_refusals(survey)
+    other_models.follow_other_models(survey)

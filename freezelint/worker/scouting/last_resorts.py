@@ -1,0 +1,86 @@
+"""Leads into code that no option leads to."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from freezelint.forcing import IDLE_METHODS, LATER_STEPS, forcing_key, is_forced
+from freezelint.locations import Location
+from freezelint.probes.program import called_name
+from freezelint.trace import Doubt
+from freezelint.worker.branches import (
+    condition_of,
+    waits_for_later_step,
+)
+from freezelint.worker.scouting.idle_methods import idle_holder_of
+from freezelint.worker.scouting.survey import Survey
+
+_BUILDS_MODEL = re.compile(
+    r"_?(build|create|make|load|get)_(\w+_)?(model|clip|net|network|backbone)(_\w+)?", re.IGNORECASE
+)
+
+
+def follow_later_steps(survey: Survey) -> dict[str, Doubt]:
+    """Returns the reason for the sites in a training loop that have no better one."""
+    later = []
+    for path, place in sorted(survey.stage.training_loops):
+        loop = survey.files[path].statements[place]
+        behind = [key for key in survey.holders.behind(survey.files[path], [loop]) if key not in survey.reached]
+        later += behind
+    waits = any(map(waits_for_later_step, _branches_run(survey)))
+    detours = dict.fromkeys(later, Doubt("only a later step of training gets here"))
+    if later and waits and LATER_STEPS not in survey.stage.job.variant.overrides:
+        survey.trace.leads.append(survey.forced({LATER_STEPS: True}, "later steps of training", later))
+    return detours
+
+
+def _branches_run(survey: Survey) -> Iterator[ast.If | ast.IfExp]:
+    return filter(None, (survey.files[path].branches.get(place) for path, place in survey.decisions))
+
+
+def follow_idle_methods(survey: Survey) -> None:
+    if survey.stage.job.alone or is_forced(survey.stage.job.variant):
+        return
+    nodes = [node for file in survey.files.values() for node in file.nodes]
+    called = {called_name(node) for node in nodes if isinstance(node, ast.Call)}
+    idle = {
+        key: holder
+        for key, (path, site) in survey.open_sites.items()
+        if key not in survey.reached
+        and (holder := idle_holder_of(survey.stage, path, site))
+        and holder[1] not in called
+    }
+    if idle:
+        holders = [list(holder) for holder in dict.fromkeys(map(tuple, idle.values()))]
+        survey.trace.leads.append(survey.forced({IDLE_METHODS: holders}, "its unused functions called", list(idle)))
+
+
+def follow_handlers(survey: Survey) -> None:
+    for path, place in sorted(survey.attempts):
+        attempt: Any = survey.files[path].statements[place]
+        if near := [
+            key
+            for key in survey.holders.near(survey.files[path], attempt.handlers[0].body)
+            if key not in survey.reached
+        ]:
+            label = f"an error in the `try` at {Location.of_line(path, attempt.lineno)}"
+            survey.trace.leads.append(survey.forced({forcing_key(path, place): True}, label, near))
+    for key, (path, site) in survey.open_sites.items():
+        handlers = (handler for attempt in survey.files[path].tries for handler in attempt.handlers)
+        if any(handler.lineno <= site.span.line <= (handler.end_lineno or 0) for handler in handlers):
+            survey.trace.detours[key] = Doubt("it lies in an `except` block that no error led to")
+
+
+def follow_other_guesses(survey: Survey) -> None:
+    """A factory that tells architectures apart by a checkpoint's keys may have been sent the wrong way."""
+    for frame, places in survey.stage.doubts.guessed.items() if not is_forced(survey.stage.job.variant) else ():
+        path = frame.f_code.co_filename
+        for place in places if _BUILDS_MODEL.fullmatch(frame.f_code.co_name) else ():
+            branch, taken = survey.files[path].branches.get(place), survey.decisions.get((path, place), ())
+            if isinstance(branch, ast.If) and branch.orelse and len(taken) == 1:
+                label = f"{condition_of(path, branch)} taken as {str(True not in taken).lower()}"
+                survey.trace.leads.append(
+                    survey.forced({forcing_key(path, place): True not in taken}, label, list(survey.open_sites))
+                )
+                break

@@ -1,0 +1,142 @@
+"""Leads that change an option so that a run takes another branch, class or list of patterns."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from freezelint.forcing import forcing_key
+from freezelint.probes.literals import identifiers
+from freezelint.probes.program import File
+from freezelint.trace import Doubt, site_id
+from freezelint.worker.branches import (
+    condition_of,
+    later_arms,
+    missed_code,
+    waits_for_later_step,
+)
+from freezelint.worker.conditions import Wish, identifier_of, literal_values, ways_to_make
+from freezelint.worker.constants import PREFIX
+from freezelint.worker.scouting.holders import imported_by
+from freezelint.worker.scouting.selectors import selections
+from freezelint.worker.scouting.steering import (
+    DESCRIBES_MODEL,
+    MOST_CHOICES,
+    Changes,
+)
+from freezelint.worker.scouting.survey import Imports, Survey, detour
+
+
+def follow_branches(survey: Survey) -> None:
+    last_resorts = []
+    for (path, place), taken in survey.decisions.items():
+        file = survey.files[path]
+        branch = file.branches.get(place) if len(taken) == 1 else None
+        if branch is None or "__name__" in identifiers(branch.test):
+            continue
+        wanted = True not in taken
+        code = missed_code(file, branch, wanted)
+        towards, imports = survey.holders.behind(file, code), _imports(file, code)
+        if not towards and not imports:
+            continue
+        is_later = waits_for_later_step(branch)
+        ways = [] if is_later else survey.steering.ways(branch.test, wanted)
+        near = survey.holders.near(file, code)
+        _note_detour(survey, path, branch, list(towards) if ways else near, ways)
+        in_arms = [] if wanted or is_later else _follow_arms(survey, file, branch, ways[0] if ways else {})
+        rest = {key: hops for key, hops in towards.items() if key not in in_arms}
+        for changes in ways:
+            survey.lead(changes, rest, imports=[entry for entry in imports if entry not in in_arms])
+        if not ways and isinstance(branch, ast.If) and (left := [key for key in near if key not in in_arms]):
+            label = f"{condition_of(path, branch)} taken as {str(wanted).lower()}"
+            last_resorts.append(survey.forced({forcing_key(path, place): wanted}, label, left))
+    survey.trace.leads += last_resorts if survey.stage.models_built else ()
+
+
+def _follow_arms(survey: Survey, file: File, branch: ast.If | ast.IfExp, leaving: Changes) -> list[Any]:
+    """Goes straight to each `elif`, not by one run for each arm on the way. Returns the sites and imports there."""
+    led_to: list[Any] = []
+    for arm in later_arms(branch):
+        towards, imports = survey.holders.behind(file, arm.body), _imports(file, arm.body)
+        if ways := [{**leaving, **way} for way in (survey.steering.ways(arm.test, True) if towards or imports else ())]:
+            survey.lead(ways[0], towards, imports=imports)
+            _note_detour(survey, file.source.path, arm, list(towards), ways)
+            led_to += [*towards, *imports]
+    return led_to
+
+
+def _note_detour(
+    survey: Survey, path: str, branch: ast.If | ast.IfExp, towards: list[str], ways: list[Changes]
+) -> None:
+    condition, place = condition_of(path, branch), (branch.lineno, branch.col_offset)
+    guesses = survey.stage.doubts.guessed.items()
+    guess = next((at[place] for frame, at in guesses if frame.f_code.co_filename == path and place in at), None)
+    if waits_for_later_step(branch):
+        doubt = Doubt("only a later step of training gets here")
+    elif guess and not ways:
+        doubt = replace(guess, reason=f"the branch {condition} could not be decided: {guess.reason}")
+    else:
+        reason = f"the branch {condition} does not lead here under the options tried"
+        doubt = detour(reason, list(ways[0].values()) if ways else [])
+    lines = range(branch.lineno, (branch.end_lineno or 0) + 1)
+    for key in towards:
+        at, site = survey.open_sites[key]
+        if key not in survey.trace.detours or (at == path and site.span.line in lines):
+            survey.trace.detours[key] = doubt
+
+
+def _imports(file: File, code: list[Any]) -> Imports:
+    return [[file.source.path, module] for module in imported_by(code)]
+
+
+def follow_selectors(survey: Survey) -> None:
+    for option, value, selected in selections(survey.stage, survey.steering):
+        if option.name not in survey.stage.job.variant.overrides:
+            towards = {
+                key: hops for key, hops in survey.holders.of(selected.names).items() if key not in survey.reached
+            }
+            survey.lead({option.name: (option, value)}, towards, imports=selected.imports)
+
+
+def follow_other_lists(survey: Survey) -> None:
+    """A site that is settled may get other patterns from another arm of the choice that gave it these."""
+    origins = {pattern.origin for use in survey.trace.uses for pattern in use.patterns if pattern.origin}
+    for path, file in survey.files.items():
+        lines = {origin.span.line for origin in origins if origin.path == path}
+        for wish in _choices_of_lists(file, lines):
+            option = survey.steering.option_behind(wish.identifier)
+            # A list for another architecture is not meant for the model at hand.
+            if (
+                option is None
+                or option.name.startswith(PREFIX)
+                or option.name in survey.stage.job.variant.overrides
+                or DESCRIBES_MODEL.search(option.identifier)
+            ):
+                continue
+            is_switch = isinstance(option.value, bool)
+            for value in [not option.value] if is_switch else survey.steering.candidates(option)[:MOST_CHOICES]:
+                if str(value) != str(option.value):
+                    survey.lead({option.name: (option, value)}, {site_id(path, option.label(value)): 0})
+
+
+def _choices_of_lists(file: File, lines: set[int]) -> Iterator[Wish]:
+    """What decides between the patterns on these lines and other literals: a branch, or a key of a table."""
+
+    def holds_patterns(node: Any) -> bool:
+        return any(node.lineno <= line <= node.end_lineno for line in lines)
+
+    def holds_text(code: Any) -> bool:
+        nodes = (node for part in (code if isinstance(code, list) else [code]) for node in ast.walk(part))
+        lists = (node for node in nodes if isinstance(node, ast.List | ast.Tuple | ast.Set))
+        return any(isinstance(value, str) for node in lists for value in literal_values(node))
+
+    tables = set()
+    for node in file.nodes if lines else ():
+        if isinstance(node, ast.If | ast.IfExp) and holds_patterns(node):
+            if holds_text(node.body) and holds_text(node.orelse):
+                yield from (wish for way in ways_to_make(node.test, True) for wish in way)
+        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Dict) and holds_patterns(node):
+            tables.add(identifier_of(node.targets[0]))
+    for node in file.nodes if tables else ():
+        if isinstance(node, ast.Subscript) and identifier_of(node.value) in tables:
+            yield from [Wish(key, "is")] if (key := identifier_of(node.slice)) else []

@@ -1,0 +1,78 @@
+"""What a rehearsal left open, and the leads that are written down towards it."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from freezelint.forcing import MIXED
+from freezelint.sites import Site
+from freezelint.trace import Doubt, Lead, Variant, site_id
+from freezelint.worker.constants import PREFIX
+from freezelint.worker.director import Director
+from freezelint.worker.options import Option
+from freezelint.worker.scouting.holders import Distances, Holders
+from freezelint.worker.scouting.steering import Changes, Steering
+from freezelint.worker.stage import Stage
+
+_NAMES_MODEL = re.compile(r"(model|arch|backbone|net|network)([._](name|type|kind|arch|class))?$", re.IGNORECASE)
+FAR = 8
+"""A distance beyond that of any site behind a branch."""
+Imports = list[list[str]]
+
+
+class Survey:
+    def __init__(self, stage: Stage, director: Director) -> None:
+        self.stage, self.decisions, self.attempts = stage, director.decisions, director.attempts
+        self.files = stage.program.files
+        self.trace = stage.recorder.witness.trace
+        met: list[Any] = [*self.trace.uses, *self.trace.paths]
+        settled = {site_id(use.path, use.site) for use in met if not use.doubt} | set(self.trace.dismissed)
+        self.reached = stage.recorder.witness.reached
+        blocking = {each.doubt for each in (*self.trace.stalls, *met) if each.doubt}
+        self.blocking = {doubt.detail for doubt in blocking}
+        enrolled = {
+            site_id(path, site.key): (path, site) for path, site in stage.recorder.enrolled if isinstance(site, Site)
+        }
+        self.open_sites: dict[str, tuple[str, Site]] = {
+            key: entry for key, entry in enrolled.items() if key not in settled
+        }
+        self.steering = Steering(stage, blocking)
+        self.holders = Holders(self.files, self.open_sites)
+
+    def lead(
+        self, changes: Changes, towards: Distances, changes_model: bool = False, imports: Imports | None = None
+    ) -> None:
+        base = self.stage.job.variant
+        overrides = {**base.overrides, **{name: value for name, (_, value) in changes.items()}}
+        label = base.label
+        for name, (option, value) in changes.items():
+            kept = label.replace(option.label(base.overrides[name]), "") if name in base.overrides else label
+            label = f"{kept} {option.label(value)}".replace("  ", " ").strip(" ")
+        if not changes_model and any(_swaps_model_in_config(option) for option, _ in changes.values()):
+            overrides[MIXED] = (
+                f"it matches nothing with {label}, but the rest of that config is meant for another model"
+            )
+        if towards or changes_model or imports:
+            # The run that this one came from has had the other values.
+            is_taken_back = not changes_model and changes.keys() & base.overrides.keys()
+            distance = min(towards.values(), default=1) + FAR * bool(is_taken_back)
+            variant = Variant(overrides, base.arguments, label)
+            self.trace.leads.append(Lead(variant, list(towards), changes_model, distance, imports or []))
+
+    def forced(self, overrides: dict[str, Any], label: str, towards: list[str]) -> Lead:
+        base = self.stage.job.variant
+        return Lead(Variant({**base.overrides, **overrides}, base.arguments, f"{base.label} {label}".strip()), towards)
+
+
+def detour(reason: str, changes: list[tuple[Option, Any]]) -> Doubt:
+    """Where no command line or single setting leads to a site, a model hint still does."""
+    if not changes or any(option.name.startswith(PREFIX) or (option.file and changes[1:]) for option, _ in changes):
+        return Doubt(reason)
+    doubt = changes[0][0].doubt(reason, changes[0][1])
+    return replace(doubt, detail=" ".join([doubt.detail, *(option.written(value) for option, value in changes[1:])]))
+
+
+def _swaps_model_in_config(option: Option) -> bool:
+    """A config's other keys are tuned to its model, whereas a script's defaults serve all of its models."""
+    is_key = (bool(option.file) or "." in option.name) and not option.name.startswith((PREFIX, "group:"))
+    return is_key and bool(_NAMES_MODEL.search(option.name))
