@@ -7,6 +7,8 @@ LATER_STEPS = _PREFIX + "later-steps"
 """The override under which a training loop goes on past its first step."""
 IDLE_METHODS = _PREFIX + "idle-methods"
 """The override that names methods and functions to call once the script has ended."""
+HELD_KEYS = _PREFIX + "held-keys"
+"""The override under which a checkpoint that is not there holds whichever key the script looks for."""
 MIXED = "mixed:"
 """The override that holds why the other options may not suit the model which a variant picks."""
 

@@ -235,3 +235,82 @@ def test_a_pattern_for_a_class_that_another_option_builds_is_spare(project, choi
     project.write("zoo.py", METHODS, pooled)
     report = check(project, "import zoo\n", OPTIONS.format("plain"), choice, 'freeze(model, ["body", "pooler"])')
     assert (report.verdicts, report.problems) == ({"body": "matched", "pooler": "spare"}, [])
+
+
+REQUIRED = 'import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument("--arch", required=True)\n'
+WITH_ARCH = 'freeze(build("".join(args.arch)), ["neck", "haed"])'
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["--arch {large | small} --data {path to the data}", "--gone 1 --arch large", "--arch large --size $((2 * 28))"],
+)
+def test_a_documented_command_that_is_a_template_or_outdated(project, arguments):
+    project.write("README.md", f"    python train.py {arguments}\n")
+    report = check(project, REQUIRED, "args = parser.parse_args()\n", WITH_ARCH)
+    assert report.verdicts == {"neck": "matched", "haed": "dead"}
+
+
+def test_a_documented_command_with_a_field_that_the_dataclasses_lack(project):
+    project.write("run.sh", "python train.py --arch large --evaluation_strategy steps\n")
+    script = """
+        import dataclasses, transformers
+        Options = dataclasses.make_dataclass("Options", [("arch", str)])
+        (args,) = transformers.HfArgumentParser(Options).parse_args_into_dataclasses()
+    """
+    assert check(project, script, WITH_ARCH).verdicts == {"neck": "matched", "haed": "dead"}
+
+
+def test_a_missing_library_that_adds_options(project):
+    script = "import absent\nparser = absent.add_config_arguments(parser)\nargs = parser.parse_args()\n"
+    report = check(project, REQUIRED.replace("required=True", 'default="large"'), script, WITH_ARCH)
+    assert report.verdicts == {"neck": "matched", "haed": "dead"}
+
+
+def test_a_class_that_a_guess_chose_gives_matches_and_no_error(project):
+    project.write("zoo.py", METHODS, METHODS.replace("Plain", "Other"))
+    script = """
+        import absent, zoo
+        if "other" in absent.name():
+            Model = zoo.Other
+        else:
+            Model = zoo.Plain
+        freeze(Model(None), ["body", "pooler"])
+    """
+    report = check(project, script)
+    assert (report.verdicts, report.problems) == ({"body": "matched", "pooler": "unverified"}, [])
+
+
+def test_hydra_with_a_missing_launcher_and_a_missing_variable(project):
+    config = """
+        defaults:
+          - _self_
+          - override hydra/launcher: absent_cluster
+        hydra:
+          launcher:
+            nodes: 4
+        data: ${oc.env:FREEZELINT_ABSENT}/train
+        arch: large
+    """
+    project.write("conf/run.yaml", config)
+    script = """
+        import hydra, omegaconf
+        @hydra.main(config_path="conf", config_name="run", version_base=None)
+        def main(config):
+            settings = omegaconf.OmegaConf.to_container(config, resolve=True)
+            freeze(build(settings["arch"]), ["neck", "haed"])
+        main()
+    """
+    assert check(project, script).verdicts == {"neck": "matched", "haed": "dead"}
+
+
+def test_activations_and_lists_of_tensors_are_no_paths(project):
+    script = """
+        def tune(model, block, x, count):
+            block(x, mask=None).sample.requires_grad_()
+            tensors = list(model.trunk.parameters())
+            for tensor in tensors[-count:]:
+                tensor.requires_grad = True
+    """
+    project.write("tuning.py", script)
+    assert list(project.check(build=False).verdicts) == ["model.trunk"]

@@ -15,6 +15,8 @@ _VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
 _WORKING_FOLDER = re.compile(r"`pwd`|\$\(pwd\)|\$PWD\b|\$\{PWD\}")
 _PLACEHOLDER = re.compile(r"[$<>]|^\[.*\]$|^\{.*\}$")
 _OPTIONAL = re.compile(r"\[--?\w[^\[\]]*\]")
+_ONE_OF = re.compile(r"(?<=\s)[{<]\s*([\w./-]+)(?:\s*\|\s*[\w./-]+)+\s*[}>]")
+_TO_FILL_IN = re.compile(r"\$\(\(.*?\)\)|(?<=\s)(\{[A-Za-z][\w ]*\}|<[A-Za-z][\w ]*>)")
 _EVALUATES = re.compile(r"--(eval|evaluate|test|resume|help)(_only|-only)?")
 
 
@@ -58,7 +60,7 @@ class Documents:
 def _arguments(text: str, variables: dict[str, str]) -> list[str]:
     for _ in range(3):
         text = _VARIABLE.sub(lambda found: variables.get(found[1] or found[3], found[2] or found[0]), text)
-    text = _OPTIONAL.sub("", text)
+    text = _TO_FILL_IN.sub("$_", _ONE_OF.sub(r"\1", _OPTIONAL.sub("", text)))
     try:
         words = shlex.split(re.split(r"\s(?:\d?>|\||&|;)", re.sub(r"\\[ \t]*\n", " ", text))[0], comments=True)
     except ValueError:

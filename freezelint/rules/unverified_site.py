@@ -64,11 +64,14 @@ def _why_not_reached(evidence: Evidence, path: str, site: Site) -> Doubt:
     runs = [run for run in evidence.runs if path in run.trace.files or run.script in (path, *evidence.reaching[path])]
     if not runs:
         return Doubt(evidence.not_run, "build") if evidence.not_run else Doubt("no script of the project reaches it")
-    if detours := [found for run in runs if (found := run.trace.detours.get(site_id(path, site.key)))]:
-        return next((detour for detour in detours if detour.needs in ("arguments", "setting")), detours[-1])
-    if ended := next((run for run in runs if run.trace.ended and run.is_default), None):
-        assert ended.trace.ended
-        return ended.trace.ended
+    key = site_id(path, site.key)
+    ended = next((run.trace for run in runs if run.trace.ended and run.is_default), None)
+    detours = [found for run in runs if (found := run.trace.detours.get(key))]
+    exact = next((detour for detour in detours if detour.needs in ("arguments", "setting")), None)
+    if ended and ended.ended and not exact and key not in ended.detours:
+        return ended.ended
+    if detours:
+        return exact or detours[-1]
     scripts = list(dict.fromkeys(os.path.relpath(run.script, evidence.root) for run in runs))
     return Doubt(f"the rehearsal of {listed(scripts, 2)} did not get here")
 

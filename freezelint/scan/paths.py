@@ -22,6 +22,7 @@ from freezelint.sites import PathSite, Written
 
 _PARTS_OF = re.compile(r"(named_)?(parameters|children|modules|buffers)|values|items|eval|train|cuda|to|float|half")
 _CONTAINERS = ("list", "tuple", "enumerate", "reversed", "chain", "zip", "sorted", "iter")
+_LISTS_TENSORS = re.compile(r"list\(.*parameters\(\)\)")
 _SETTINGS = re.compile(r"(\w+_)?(args|opts?|cfg|config|hparams|conf|FLAGS)")
 
 
@@ -102,6 +103,8 @@ class _Finder:
         only_indexes = all(isinstance(step, cst.Subscript) for step in steps)
         if dotted(path) in ("self.model", "self.net", "self.network", "self.module"):
             return
+        if isinstance(root, cst.Call) and any(argument.keyword for argument in root.args):
+            return  # `block(x, mask=mask).sample` is an activation.
         if any(_SETTINGS.fullmatch(name) for name in names) or (only_indexes and self._is_plain_data(path, root)):
             self.follow(root)
             return
@@ -119,7 +122,13 @@ class _Finder:
         index = path.slice[0].slice if isinstance(path, cst.Subscript) else None
         by_key = isinstance(index, cst.Index) and isinstance(constant(index.value), str)
         holder = self.syntax.parent[path]
-        return not isinstance(root, cst.Name) or (by_key and not last_name(holder).endswith("parameters"))
+        if not isinstance(root, cst.Name):
+            return True
+        values = [getattr(binding, "value", None) for binding in self.syntax.bindings(root)]
+        lists_tensors = bool(values) and all(
+            value and _LISTS_TENSORS.fullmatch(self.syntax.text(value)) for value in values
+        )
+        return lists_tensors or (by_key and not last_name(holder).endswith("parameters"))
 
 
 def _receiver(node: Node) -> Node | None:

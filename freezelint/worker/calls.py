@@ -95,6 +95,8 @@ class Calls:
         if type(result) is function and self._is_own(function):
             kept = result if IDLE_METHODS in self._stage.job.variant.overrides else None
             self._stage.instances.update(dict.fromkeys((base.__name__ for base in function.__mro__), kept))
+        if chosen_by := self._stage.doubts.classes.get(type(result)):
+            doubt_model(result, chosen_by)
         if is_model(result) and BUILT_AT not in vars(result):
             vars(result)[BUILT_AT] = self._stage.program.here()
             if name.startswith("torchvision.models."):

@@ -51,6 +51,8 @@ class Doubts(Certainty):
         self._program = program
         self.guessed: dict[FrameType, dict[tuple[int, int], Doubt]] = {}
         """For each frame, the branches that a stand-in decided."""
+        self.classes: dict[type, Doubt] = {}
+        """Those that a guess chose, so that their instances are in doubt."""
         self.everything: Doubt | None = None
         self.replace_unknown: Callable[[str, Site, Any], Any] = lambda path, site, value: value
         self._last_decision: tuple[Any, ...] = ()
@@ -97,7 +99,7 @@ class Doubts(Certainty):
         elif type(value) is tuple and any(map(is_model, value)):
             return tuple(self.blur(part, doubt) for part in value)
         elif isinstance(value, type) and issubclass(value, nn.Module):
-            return StandIn(doubt)
+            self.classes.setdefault(value, doubt)
         elif value is None or type(value) in (str, int, float, bool) or _is_plain_list(value):
             return StandIn(doubt, value is None)
         elif hasattr(type(value), "model_type"):

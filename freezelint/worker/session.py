@@ -11,7 +11,7 @@ from types import CodeType
 from typing import Any, NoReturn
 
 from freezelint import catalogue, codec
-from freezelint.forcing import MIXED
+from freezelint.forcing import HELD_KEYS, MIXED
 from freezelint.job import MODEL_LIBRARIES, RESULT_FILE, Job, Result
 from freezelint.locations import Location
 from freezelint.probes.imports import instrument_imports
@@ -36,7 +36,7 @@ from freezelint.worker.options import Options
 from freezelint.worker.recipes import as_built, build
 from freezelint.worker.scouting import scout
 from freezelint.worker.stage import Stage
-from freezelint.worker.standin import doubt_of, may_be_model
+from freezelint.worker.standin import doubt_of, guesses, may_be_model
 from freezelint.worker.tolerant import DIRECTOR
 from freezelint.worker.vocabulary import unheard_of
 
@@ -76,6 +76,9 @@ class Session:
         # Syntax trees and modules are many small objects that all stay alive.
         gc.set_threshold(50_000)
         os.chdir(job.cwd)
+        if HELD_KEYS in job.variant.overrides:
+            guesses.holds_keys = True
+            stage.doubts.everything = Doubt("it depends on the keys of a checkpoint that is not there")
         if MIXED in job.variant.overrides:
             stage.doubts.everything = Doubt(job.variant.overrides[MIXED], "arguments")
         stage.disk.begin(job.root, stage.channel.folder, [os.path.dirname(job.script), job.root])

@@ -3,6 +3,7 @@
 import dis
 import re
 import sys
+from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ SIZE = 8
 UNKNOWN_KEYWORDS = "_freezelint_keywords"
 """The one keyword that `**stand_in` passes."""
 _MARKER = re.compile("\u2e28(\\d+)\u2e29")
+_STATE_KEY = re.compile(r"\w+(\.\w+)+")
 _UNPACK = dis.opmap["UNPACK_SEQUENCE"]
 _UNPACK_STARRED = dis.opmap["UNPACK_EX"]
 
@@ -33,6 +35,8 @@ class Guesses:
         self.last = Doubt("")
         self.open_loops: list[tuple[int, Doubt]] = []
         self.doubts: list[Doubt] = []
+        self.asked_for_key = self.holds_keys = False
+        """Whether the script has looked for a state-dict key in a stand-in, and what it is told."""
         self.on_decision: Callable[[Doubt], None] = lambda doubt: None
 
     def note(self, doubt: Doubt) -> None:
@@ -107,7 +111,8 @@ class StandIn:
         decorates = (
             len(args) == 1 and not kwargs and (isinstance(args[0], type) or type(args[0]).__name__ == "function")
         )
-        return args[0] if decorates else self._another()
+        adds_options = len(args) == 1 and isinstance(args[0], ArgumentParser)
+        return args[0] if decorates or adds_options else self._another()
 
     def __bool__(self) -> bool:
         guesses.note(self.__doubt__)
@@ -123,7 +128,9 @@ class StandIn:
 
     def __contains__(self, item: object) -> bool:
         guesses.note(self.__doubt__)
-        return False
+        is_key = type(item) is str and bool(_STATE_KEY.fullmatch(item))
+        guesses.asked_for_key |= is_key
+        return is_key and guesses.holds_keys
 
     def __iter__(self) -> Iterator[Any]:
         caller = sys._getframe(1)

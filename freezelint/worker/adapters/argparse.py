@@ -2,7 +2,7 @@
 
 import argparse
 import functools
-from typing import Any, NoReturn
+from typing import Any
 
 from freezelint.worker.options import Option, training_first
 from freezelint.worker.stage import Stage
@@ -14,6 +14,8 @@ def install(stage: Stage) -> None:
     parser = argparse.ArgumentParser
     inner = "_parse_known_args2" if hasattr(parser, "_parse_known_args2") else "parse_known_args"
     parse = getattr(parser, inner)
+    # A documented command may be older than the script or its libraries. The user's own is taken at its word.
+    is_lenient = bool(stage.job.variant.arguments) and not stage.job.arguments
 
     @functools.wraps(parse)
     def parse_known_args(self: Any, args: Any = None, namespace: Any = None, *more: Any, **options: Any) -> Any:
@@ -31,9 +33,11 @@ def install(stage: Stage) -> None:
             for action in required:
                 action.required = True
         _settle(stage, self, result)
-        return result, rest
+        return result, [] if is_lenient and hasattr(self, "parse_args_into_dataclasses") else rest
 
-    def error(self: Any, message: str) -> NoReturn:
+    def error(self: Any, message: str) -> None:
+        if is_lenient and message.startswith("unrecognized arguments"):
+            return
         stage.recorder.witness.trace.refused = message
         raise SystemExit(message)
 
@@ -41,7 +45,7 @@ def install(stage: Stage) -> None:
     container: Any = argparse._ActionsContainer
     container._handle_conflict_error = container._handle_conflict_resolve
     setattr(parser, inner, parse_known_args)
-    parser.error = error  # type: ignore[method-assign]
+    parser.error = error  # type: ignore[assignment,method-assign]
 
 
 def _settle(stage: Stage, parser: Any, namespace: Any) -> None:

@@ -14,12 +14,13 @@ from freezelint.worker.stage import Stage, as_given
 from freezelint.worker.standin import StandIn, doubt_of
 
 _MOST_REPAIRS = 8
-_PLUGIN_DEFAULTS = {"launcher": "basic", "sweeper": "basic"}
 
 
 def install(stage: Stage) -> None:
     after_import("hydra._internal.hydra", functools.partial(_patch_main, stage))
     after_import("hydra._internal.instantiate._instantiate2", functools.partial(_patch_instantiate, stage))
+
+    after_import("omegaconf.resolvers.oc", _patch_variables)
 
     def load(function: Any, file_: Any) -> Any:
         if doubt_of(file_):
@@ -32,6 +33,19 @@ def install(stage: Stage) -> None:
 
     stage.replace_calls("hydra.*.instantiate", as_given)
     stage.replace_calls("omegaconf.omegaconf.OmegaConf.load", load)
+
+
+def _patch_variables(module: Any) -> None:
+    read = module.env
+
+    @functools.wraps(read)
+    def env(key: str, *default: Any) -> Any:
+        try:
+            return read(key, *default)
+        except KeyError:
+            return str(StandIn(Doubt(f"it depends on the variable {key}"), False))
+
+    module.env = env
 
 
 def _leaves(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -74,7 +88,9 @@ def _patch_main(stage: Stage, module: Any) -> None:
 
 
 def _compose(stage: Stage, hydra: Any, mode: Any, name: Any, overrides: list[str]) -> Any:
-    """Fills in groups that must be chosen, and falls back from plugins that are not installed."""
+    """Fills in groups that must be chosen, and stands in for plugins that are not installed."""
+    from hydra.core.config_store import ConfigStore
+
     overrides += [f"{group}={choice}" for group, choice in stage.options.overrides_under("group:").items()]
     for _ in range(_MOST_REPAIRS):
         try:
@@ -86,8 +102,9 @@ def _compose(stage: Stage, hydra: Any, mode: Any, name: Any, overrides: list[str
                 choices = hydra.config_loader.get_group_options(chosen[1].partition("@")[0])
                 overrides.append(f"{chosen[1]}={choices[0]}")
                 stage.recorder.witness.trace.assumed.append(overrides[-1])
-            elif plugin := re.search(r"Could not find 'hydra/(\w+)/", str(error)):
-                overrides.append(f"hydra/{plugin[1]}={_PLUGIN_DEFAULTS.get(plugin[1], 'default')}")
+            elif plugin := re.search(r"Could not find '(hydra/\w+)/([\w-]+)'", str(error)):
+                # An empty table takes whatever settings the project has for the plugin.
+                ConfigStore.instance().store(plugin[2], {}, group=plugin[1])
             else:
                 stage.finish(Doubt(f"Hydra cannot compose the config: {describe(error)}", "arguments"))
         else:

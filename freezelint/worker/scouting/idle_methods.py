@@ -1,4 +1,4 @@
-"""Calls the methods and functions that hold sites and that no script calls, on what the script has built."""
+"""Calls the methods and functions that hold sites and that no run gets to, on what the script has built."""
 
 import ast
 import inspect
@@ -29,12 +29,13 @@ def call_idle_methods(stage: Stage) -> None:
         is_function = owner in stage.program.files
         # It may be meant for an object that was built in another way.
         built = "model" if is_function else owner
-        stage.doubts.everything = Doubt(f"it matches nothing in the {built} that is built, and no script calls {name}")
+        stage.doubts.everything = Doubt(
+            f"it matches nothing in the {built} that is built, and no run gets to it in {name}"
+        )
         if is_function:
             _call_with_model(stage, _function(owner, name))
         elif inspect.isroutine(getattr(type(instance := stage.instances.get(owner)), name, None)):
-            method = getattr(instance, name)
-            stage.invoke(method, (), stage.options.for_parameters(method, {}))
+            _call_with_model(stage, getattr(instance, name))
 
 
 def _function(path: str, name: str) -> Any:
@@ -43,7 +44,7 @@ def _function(path: str, name: str) -> Any:
 
 
 def _call_with_model(stage: Stage, function: Any) -> None:
-    if inspect.isfunction(function) and stage.training.model is not None:
+    if inspect.isroutine(function):
         first = next(filter(HOLDS_MODEL.fullmatch, inspect.signature(function).parameters), None)
-        given = {first: stage.training.model} if first else {}
+        given = {first: stage.training.model} if first and stage.training.model is not None else {}
         stage.invoke(function, (), stage.options.for_parameters(function, given))

@@ -1,24 +1,19 @@
 """Leads into code that no option leads to."""
 
 import ast
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from freezelint.forcing import IDLE_METHODS, LATER_STEPS, forcing_key, is_forced
+from freezelint.forcing import HELD_KEYS, IDLE_METHODS, LATER_STEPS, forcing_key, is_forced
 from freezelint.locations import Location
 from freezelint.probes.program import called_name
 from freezelint.trace import Doubt
 from freezelint.worker.branches import (
-    condition_of,
     waits_for_later_step,
 )
 from freezelint.worker.scouting.idle_methods import idle_holder_of
 from freezelint.worker.scouting.survey import Survey
-
-_BUILDS_MODEL = re.compile(
-    r"_?(build|create|make|load|get)_(\w+_)?(model|clip|net|network|backbone)(_\w+)?", re.IGNORECASE
-)
+from freezelint.worker.standin import guesses
 
 
 def follow_later_steps(survey: Survey) -> dict[str, Doubt]:
@@ -49,7 +44,8 @@ def follow_idle_methods(survey: Survey) -> None:
         for key, (path, site) in survey.open_sites.items()
         if key not in survey.reached
         and (holder := idle_holder_of(survey.stage, path, site))
-        and holder[1] not in called
+        # A method has its object, whereas a function that something calls may be handed only a part of the model.
+        and (holder[0] != path or holder[1] not in called)
     }
     if idle:
         holders = [list(holder) for holder in dict.fromkeys(map(tuple, idle.values()))]
@@ -74,13 +70,6 @@ def follow_handlers(survey: Survey) -> None:
 
 def follow_other_guesses(survey: Survey) -> None:
     """A factory that tells architectures apart by a checkpoint's keys may have been sent the wrong way."""
-    for frame, places in survey.stage.doubts.guessed.items() if not is_forced(survey.stage.job.variant) else ():
-        path = frame.f_code.co_filename
-        for place in places if _BUILDS_MODEL.fullmatch(frame.f_code.co_name) else ():
-            branch, taken = survey.files[path].branches.get(place), survey.decisions.get((path, place), ())
-            if isinstance(branch, ast.If) and branch.orelse and len(taken) == 1:
-                label = f"{condition_of(path, branch)} taken as {str(True not in taken).lower()}"
-                survey.trace.leads.append(
-                    survey.forced({forcing_key(path, place): True not in taken}, label, list(survey.open_sites))
-                )
-                break
+    if guesses.asked_for_key and not is_forced(survey.stage.job.variant):
+        label = "a checkpoint that has the keys looked for"
+        survey.trace.leads.append(survey.forced({HELD_KEYS: True}, label, list(survey.open_sites)))
