@@ -314,3 +314,15 @@ def test_activations_and_lists_of_tensors_are_no_paths(project):
     """
     project.write("tuning.py", script)
     assert list(project.check(build=False).verdicts) == ["model.trunk"]
+
+
+def test_an_option_that_may_be_meant_for_another_checkpoint(project):
+    project.write("weights/config.json", '{"model_type": "bert", "num_hidden_layers": 1}')
+    script = """
+        from transformers import AutoModel
+        model = AutoModel.from_pretrained("weights")
+        if args.method == "routed":
+            freeze(model, ["embeddings", "router", "poolre"])
+    """
+    report = check(project, OPTIONS.format("full"), script)
+    assert report.verdicts == {"embeddings": "matched", "router": "unverified", "poolre": "dead"}

@@ -814,3 +814,15 @@ def test_a_copy_that_only_measures_needs_no_optimizer(project):
         """
     )
     assert not report.problems
+
+
+def test_adapters_on_a_wholly_frozen_model_with_one_part_unfrozen_later(project):
+    script = """
+        from peft import LoraConfig, inject_adapter_in_model
+        from torch import nn
+        model = nn.ModuleDict(dict(stem=nn.Linear(2, 2), trunk=nn.Linear(2, 2)))
+        model.requires_grad_(False)
+        inject_adapter_in_model(LoraConfig(target_modules=["stem", "trunk"]), model)
+        model.stem.requires_grad_(True)
+    """
+    assert project.check_script(script).problems == []

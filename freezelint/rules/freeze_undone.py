@@ -107,8 +107,11 @@ def _adapters_in_frozen_part(moment: Moment, model: Model) -> Iterator[Diagnosti
         if change and all(later.via for later in moment.history(model, row)):
             inside[id(change)].append(row)
             freezes[id(change)] = change
+    base = {row.identity for row in model.rows if not model.of(row).added_by}
     for key, rows in inside.items():
         change, frozen = freezes[key], set(freezes[key].tensors)
+        if base <= frozen:
+            continue
         part = listed(parts(model, [row for row in model.rows if row.identity in frozen] + rows), 3)
         message = (
             f"{counted(len(rows), 'adapter tensor')} ({size_of(model, rows)}) land in {part}, "

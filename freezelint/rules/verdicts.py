@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from freezelint.findings import Diagnostic, Row
 from freezelint.locations import Location
+from freezelint.names.roles import roles_of
 from freezelint.names.suggest import is_slip
 from freezelint.names.words import absent_words, holds_slip
 from freezelint.rules import dead_pattern, missing_path, spare_pattern, unverified_site
@@ -132,15 +133,18 @@ def _is_for_dormant_part(trial: Trial) -> Doubt | None:
 
 
 def _is_for_other_options(evidence: Evidence, trial: Trial) -> Doubt | None:
-    """A class's own list serves all of its builds, and the user did not ask for this one."""
-    meeting = trial.meeting
-    lists = (
-        site for site in evidence.scan(trial.location.path).sites if getattr(site, "form", "") in ("return", "class")
-    )
-    if meeting.run.is_default or not any(site.span.contains(trial.location.span) for site in lists):
+    """In a build that the user did not ask for, a part that is not misspelt may be that of another build."""
+    meeting, tree = trial.meeting, trial.meeting.tree
+    if meeting.run.is_default or not absent_words(trial.text, tree) or holds_slip(trial.text, tree):
         return None
-    if absent_words(trial.text, meeting.tree) and not holds_slip(trial.text, meeting.tree):
+    sites = evidence.scan(trial.location.path).sites
+    if any(
+        getattr(site, "form", "") in ("return", "class") and site.span.contains(trial.location.span) for site in sites
+    ):
         return Doubt(f"it matches nothing{meeting.run.condition}, and other options may build such a part", "arguments")
+    if "(transformers " in tree.built_from and not roles_of(trial.text) and explain(trial, "") is None:
+        reason = f"it matches nothing in {tree.model}{meeting.run.condition}, which may be meant for another checkpoint"
+        return Doubt(reason, "arguments")
     return None
 
 
