@@ -162,3 +162,19 @@ def test_code_may_build_the_inner_tables_itself(project):
     project.write("build.py", "def build(cfg):\n    return instantiate(cfg.model, _recursive_=False)\n")
     report = project.check()
     assert len(report.problems) == 1 and report.only("FZ301")["severity"] == "warning"
+
+
+def test_an_option_that_includes_others_of_its_group_is_no_cycle(project):
+    project.write("conf/train.yaml", "defaults:\n  - data: one\n")
+    project.write("conf/data/one.yaml", "_target_: torch.nn.Identity\n")
+    project.write("conf/data/both.yaml", "defaults:\n  - /data@first: one\n  - /data@second: one\n")
+    assert project.check().problems == []
+
+
+def test_a_group_of_one_primary_config_is_no_option_in_another(project):
+    project.write("conf/train.yaml", "defaults:\n  - model: plain\n  - model/head: small\n  - model/loss: mean\n")
+    project.write("conf/test.yaml", "defaults:\n  - model: plain\n  - model/loss: mean\n")
+    project.write("conf/model/plain.yaml", "name: plain\n")
+    project.write("conf/model/loss/mean.yaml", "name: mean\n")
+    project.write("conf/model/head/small.yaml", "_target_: torch.nn.Linear\nin_features: 2\nout_features: 2\n")
+    assert project.check().problems == []

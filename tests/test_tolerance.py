@@ -200,3 +200,45 @@ def test_a_file_that_holds_no_notebook_yet_is_no_error_in_a_folder(project, text
     project.write("new.ipynb", text)
     assert project.check().problems == []
     assert project.check("new.ipynb").problems == [("FZ001", 1)]
+
+
+@pytest.mark.parametrize(
+    ("base", "call"),
+    [
+        ("transformers.BertPreTrainedModel", "super().__init__(absent.config())"),
+        ("torchmetrics.Metric", "super(nn.Linear, self).__init__()"),
+    ],
+)
+def test_a_module_whose_base_fails_to_initialise(project, base, call):
+    script = f"""
+        import absent, {base.partition(".")[0]}
+        from torch import nn
+        class Part({base}):
+            def __init__(self):
+                {call}
+                self.stem = nn.Linear(2, 2)
+            update = compute = None
+        model = nn.ModuleDict(dict(part=Part()))
+        model.part.requires_grad_(False)
+        chosen = [name for name, _ in model.named_parameters() if "stem" in name or "pooler" in name]
+    """
+    assert project.check_script(script).verdicts == {"model.part": "matched", "stem": "matched", "pooler": "unverified"}
+
+
+def test_an_own_layer_with_the_constructor_of_torch_takes_an_unknown_size(project):
+    script = """
+        import absent
+        from torch import nn
+        class HalfNorm(nn.LayerNorm):
+            pass
+        model = nn.ModuleDict(dict(norm=HalfNorm(absent.width), head=nn.Linear(2, 2)))
+        model.norm.requires_grad_(False)
+    """
+    report = project.check_script(script)
+    assert (report.site("model.norm")["matches"], report.problems) == (2, [])
+
+
+def test_a_backslash_before_a_blank_line(project):
+    script = "from torch import nn \\\n\nmodel = nn.Linear(2, 2)\nmodel.bias.requires_grad_(False)\n"
+    (project.root / "train.py").write_text(script)
+    assert project.check("train.py").verdicts == {"model.bias": "matched"}

@@ -34,6 +34,7 @@ class Documents:
         """`telling` are the files that hold a word of some description; `listing_defaults` may include them."""
         self._telling, self._listing = telling, listing_defaults
         self._files: dict[str, File] = {}
+        self._groups: set[str] = set()
         self.unreadable: dict[str, UnreadableError] = {}
 
     def load(self, path: str) -> File:
@@ -53,6 +54,7 @@ class Documents:
         covered: set[str] = set()
         primaries = list(self._primaries())
         included = {path for _, _, composition in primaries for path in composition.files[1:]}
+        self._groups = {group for _, _, composition in primaries for group in composition.choices}
         for primary, composer, composition in primaries:
             covered.update(composition.files)
             is_whole = primary not in included
@@ -117,7 +119,9 @@ class Documents:
             if not folder or folder.startswith("..") or path in default.files:
                 continue
             known = next((group for group in default.choices if name.startswith(group + "/")), None)
-            if known or self.load(path).package:
+            # `model/optimizer` is a group of another primary config, and holds no options for `model`.
+            is_elsewhere = known and folder in self._groups and folder not in default.choices
+            if (known or self.load(path).package) and not is_elsewhere:
                 group = folder if folder in default.choices else known or folder
                 yield path, {group: name.removeprefix(group + "/")}
 

@@ -96,8 +96,13 @@ class Composer:
             return
         options = entry.options
         if entry.is_choice:
-            options = self._chosen.get(f"{group}@{entry.package}", self._chosen.get(group, options))
-            result.choices[group] = options[0] if options else None
+            # A choice for a group leaves alone the copies of it that one of its own options places elsewhere.
+            is_copy = entry.package is not None and group == parent
+            options = self._chosen.get(
+                f"{group}@{entry.package}", options if is_copy else self._chosen.get(group, options)
+            )
+            if not is_copy:
+                result.choices[group] = options[0] if options else None
         for option in options or ():
             name = re.sub(r"\$\{([\w/]+)\}", lambda found: result.choices.get(found[1]) or found[0], option)
             path = self._find(group, name)

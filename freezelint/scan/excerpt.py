@@ -32,6 +32,9 @@ def excerpt(source: Source) -> tuple[str, list[int]]:
     numbered: list[tuple[int, str]] = []
     for unit in filter(kept.__contains__, units):
         numbered += [(number, source.line(number)) for number in range(unit.first, unit.last + 1)]
+        if numbered and numbered[-1][1].endswith("\\") and not source.line(unit.last + 1).strip():
+            # The backslash joins a blank line, which is not kept.
+            numbered[-1] = (unit.last, numbered[-1][1][:-1])
         if unit.body and kept.isdisjoint(unit.body):
             first = unit.body[0].first
             numbered.append((first, re.sub(r"\S.*", "pass", source.line(first))))

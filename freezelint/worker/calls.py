@@ -1,6 +1,7 @@
 """Makes the calls of the project's code: replaced by an adapter, skipped for want of real arguments, or for real."""
 
 import functools
+import inspect
 import re
 import sys
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from freezelint.forcing import IDLE_METHODS
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.constructions import LOADER
-from freezelint.worker.doubts import BUILT_AT, BUILT_FROM, doubt_config, doubt_model
+from freezelint.worker.doubts import BUILT_AT, BUILT_FROM, doubt_config, doubt_model, mend_construction
 from freezelint.worker.effects import keeps_names
 from freezelint.worker.failures import Failures
 from freezelint.worker.sizes import GUESSED, layer_with_other_sizes
@@ -90,6 +91,8 @@ class Calls:
             if self._failures.must_raise(error):
                 raise
             doubt = self._failures.doubt_for(error, next(filter(None, map(doubt_of, _shallow(args, kwargs))), None))
+            if name.endswith(".__init__"):
+                mend_construction(getattr(function, "__self__", None), doubt)
             if (result := layer_with_other_sizes(function, args, kwargs, doubt)) is None:
                 return self._unknown(function, name, doubt, args, kwargs)
         if type(result) is function and self._is_own(function):
@@ -132,6 +135,9 @@ class Calls:
             self._stage.training_begins()
             return data("it depends on a training step")
         if self._is_own(function):
+            maker = qualified_name(function.__init__) if inspect.isclass(function) else ""
+            if maker.startswith("torch.nn.modules.") and any(map(doubt_of, _shallow(args, kwargs))):
+                return self._with_sizes(function, maker, args, kwargs)
             return function(*args, **kwargs)
         unknown = [value for value in _shallow(args, kwargs) if type(value) is StandIn]
         if _BUILDS_MODELS.match(name) and any(map(doubt_of, kwargs.values())):

@@ -36,6 +36,18 @@ def doubt_config(config: Any, doubt: Doubt) -> None:
     vars(config).setdefault(DOUBT, guesses.marker(doubt))
 
 
+def mend_construction(model: Any, doubt: Doubt) -> None:
+    """After its base's `__init__` has failed, a module must still take parts, and be listed and hashed."""
+    if isinstance(model, nn.Module):
+        if "_modules" not in vars(model):
+            nn.Module.__init__(model)
+        doubt_model(model, doubt, whole=False)
+        try:
+            hash(model)
+        except Exception:
+            type(model).__hash__ = object.__hash__  # type: ignore[assignment]
+
+
 def under_construction() -> Any:
     """The innermost module whose `__init__` is running, or None."""
     frame: FrameType | None = sys._getframe(1)

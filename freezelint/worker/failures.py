@@ -13,7 +13,7 @@ from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.conditions import identifier_of
 from freezelint.worker.confine import RefusedError
-from freezelint.worker.doubts import doubt_config, doubt_model, under_construction
+from freezelint.worker.doubts import doubt_config, doubt_model, mend_construction, under_construction
 from freezelint.worker.effects import models_at_stake
 from freezelint.worker.stage import MissedKey, Stage
 from freezelint.worker.standin import StandIn, UnknownError, doubt_of, may_be_model, without_markers
@@ -72,6 +72,8 @@ class Failures:
             if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
         ]
         doubt = self.doubt_for(error, next(filter(None, map(doubt_of, values)), None))
+        if any(getattr(node, "attr", "") == "__init__" for node in parts):
+            mend_construction(under_construction(), doubt)
         if isinstance(error, KeyError):
             self._note_missed_keys(parts, frame, doubt)
         if isinstance(error, UnboundLocalError) or isinstance(statement, ast.Raise | ast.Assert):
