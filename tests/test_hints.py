@@ -200,3 +200,21 @@ def test_a_part_that_the_hinted_class_has_under_other_arguments(project):
 def test_a_test_that_nothing_gives_a_pattern_asks_for_no_further_model(project):
     code = "def lock(model, part):\n    return [p for n, p in model.named_parameters() if part in n]\n"
     assert "ignore[FZ002]" in check_hinted(project, code).only("FZ002")["text"]
+
+
+def test_what_the_project_adds_to_a_hinted_model_is_no_error(project):
+    code = """
+        import peft
+        def lock(model):
+            model.module.blocks.requires_grad_(False)
+            return [p for n, p in model.named_parameters() if "lora" in n or "probe" in n or "pooler" in n]
+
+        def grow(model):
+            model.probe = absent.Probe()
+    """
+    assert check_hinted(project, code).verdicts == {
+        "model.module.blocks": "matched",
+        "lora": "unverified",
+        "probe": "unverified",
+        "pooler": "dead",
+    }

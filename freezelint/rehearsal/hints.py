@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from freezelint.findings import Diagnostic, quoted
+from freezelint.job import Job
 from freezelint.locations import Location, Span
 from freezelint.project.settings import Settings
 from freezelint.rehearsal.plan import Planned, Planner
@@ -116,7 +117,7 @@ def _rehearse(planner: Planner, hint: _Hint, wanted: list[str]) -> str | None:
 
     runs = sorted(
         (run for run in planner.jobs if hint.path in run.trace.files and not planner.jobs[run].hint),
-        key=lambda run: (not lacks_model(run), -stalled(run)),
+        key=lambda run: (not lacks_model(run), _picks_model(planner.jobs[run]), -stalled(run)),
     )
     job = (
         planner.jobs[runs[0]]
@@ -127,9 +128,19 @@ def _rehearse(planner: Planner, hint: _Hint, wanted: list[str]) -> str | None:
     for run in planner.run([Planned(replace(job, hint=hint.model, hinted=wanted), label, is_named=True)]):
         run.trace = replace(only_sites(run.trace, wanted), stalls=run.trace.stalls, dormant=run.trace.dormant)
         run.is_hinted = True
+        if _picks_model(job):
+            doubt = Doubt(
+                f"its patterns are those of {job.variant.label}, which may not be the hinted model", "arguments"
+            )
+            run.trace.uses = [replace(use, doubt=use.doubt or doubt) for use in run.trace.uses]
         if (failed := run.trace.hint_failed) and failed.needs != "hub":
             return failed.reason
     return None
+
+
+def _picks_model(job: Job) -> bool:
+    """Whether freezelint itself chose a model for this run, and with it perhaps that model's patterns."""
+    return any(re.search(r"(^|[:.])(model|arch|backbone)(_name|_type)?$", name) for name in job.variant.overrides)
 
 
 def only_sites(trace: Trace, sites: list[str]) -> Trace:

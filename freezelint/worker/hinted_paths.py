@@ -9,6 +9,8 @@ from freezelint.probes.program import File
 from freezelint.probes.recorder import Recorder
 from freezelint.sites import PathSite
 
+_WRAPPERS = ("module", "_orig_mod")
+
 
 def walk_path(recorder: Recorder, number: int, site: PathSite, file: File, model: Any) -> None:
     root: Any = ast.parse(site.written[0].text, mode="eval").body
@@ -23,7 +25,9 @@ def walk_path(recorder: Recorder, number: int, site: PathSite, file: File, model
         recorder.after_step(number, start - 1, model)
     with suppress(AttributeError, LookupError, TypeError):
         for index, step in list(enumerate(steps))[start:]:
-            if isinstance(step, ast.Attribute):
+            if getattr(step, "attr", "") in _WRAPPERS and not hasattr(value, step.attr):
+                recorder.before_item(number, index, value)
+            elif isinstance(step, ast.Attribute):
                 value = getattr(recorder.before_attribute(number, index, value, step.attr), step.attr)
             else:
                 value = recorder.before_item(number, index, value)[recorder.item(number, index, _key(step.slice))]

@@ -127,6 +127,7 @@ class Hint:
         trace.stalls = []
         if self._stage.job.hinted and self.model is not None:
             self._note_optional_parts()
+            self._note_added_parts()
             self._note_lack_of_patterns()
 
     def _drop_uncertain(self) -> list[Any]:
@@ -206,6 +207,16 @@ class Hint:
                 if getattr(module, part, None) is None:
                     reason = f"the hinted {type(module).__name__} has {part} only under other arguments"
                     self._witness.trace.dormant[part] = Doubt(reason)
+
+    def _note_added_parts(self) -> None:
+        """The code that no run got through may wrap the hinted model, or add adapters to it."""
+        trace, home = self._witness.trace, getattr(sys.modules.get(type(self.model).__module__), "__file__", "")
+        files = [file for path, file in self._stage.program.files.items() if path != home]
+        words = {word for use in trace.uses for pattern in use.patterns for word in re.findall(r"\w+", pattern.text)}
+        for word in sorted(words):
+            is_adapter = word.lower().startswith("lora") and any("peft" in file.source.text for file in files)
+            if is_adapter or any(is_assigned(file, word) for file in files):
+                trace.dormant.setdefault(word, Doubt(f"the hinted model lacks {word}, which the project's code adds"))
 
     def _note_lack_of_patterns(self) -> None:
         trace = self._witness.trace
