@@ -218,3 +218,18 @@ def test_what_the_project_adds_to_a_hinted_model_is_no_error(project):
         "probe": "unverified",
         "pooler": "dead",
     }
+
+
+def test_a_hint_is_not_held_against_the_patterns_of_a_model_that_a_variant_chose(project):
+    project.write("loose.py", LOOSE)
+    script = """
+        # freezelint: model=loose:Small
+        import argparse, absent
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--model", default="ours")
+        args = parser.parse_args()
+        if args.model == "theirs":
+            chosen = [n for n, _ in absent.load().named_parameters() if "blocks" in n or "pooler" in n]
+    """
+    report = project.check_script(script)
+    assert (report.verdicts, report.problems) == ({"blocks": "matched", "pooler": "unverified"}, [])

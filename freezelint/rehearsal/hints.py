@@ -14,7 +14,7 @@ from freezelint.rehearsal.plan import Planned, Planner
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.rules.trials import trials_of
 from freezelint.sites import Site
-from freezelint.trace import Trace, site_id
+from freezelint.trace import Doubt, Trace, site_id
 
 
 @dataclass
