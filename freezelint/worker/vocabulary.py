@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from freezelint.job import MODEL_LIBRARIES
 from freezelint.names.words import may_name_a_part, slips_in
-from freezelint.trace import Trace
 from freezelint.worker.stage import Stage
 
 _TORCH_PARTS = ("nn", "ao")
@@ -15,7 +14,7 @@ _TORCH_PARTS = ("nn", "ao")
 
 def unheard_of(stage: Stage) -> list[str]:
     """Searching the libraries takes a second, so only what looks like a slip is searched for."""
-    words = set(_slips(stage.recorder.witness.trace))
+    words = set(_slips(stage))
     for path in _sources(stage) if words else ():
         with suppress(OSError), open(path, encoding="latin-1") as file:
             code = file.read()
@@ -24,14 +23,18 @@ def unheard_of(stage: Stage) -> list[str]:
     return sorted(words)
 
 
-def _slips(trace: Trace) -> Iterator[str]:
+def _slips(stage: Stage) -> Iterator[str]:
+    """A miss that is plainly dead needs no search, unless other models would be tried for it."""
+    trace = stage.recorder.witness.trace
+    is_open = bool(stage.job.alone or trace.dormant) or any(lead.changes_model for lead in trace.leads)
     patterns: dict[int, set[str]] = {}
     for use in trace.uses:
-        patterns.setdefault(use.tree, set()).update(pattern.text for pattern in use.patterns if pattern.origin)
+        if is_open or use.doubt or use.offered == "state":
+            patterns.setdefault(use.tree, set()).update(pattern.text for pattern in use.patterns if pattern.origin)
     for tree, texts in patterns.items():
         yield from slips_in(texts, trace.trees[tree].names("all"))
     for path in trace.paths:
-        if path.failed_step is not None:
+        if path.failed_step is not None and (is_open or path.doubt):
             yield from slips_in([path.missing], path.available)
 
 
