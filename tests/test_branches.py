@@ -133,3 +133,17 @@ def test_a_key_of_a_table_that_a_file_is_merged_into(project):
             {FREEZE}
     """
     assert "STAGES: 1 in run.yaml" in assert_typo_found(check(project, script), project.root / "train.py")["text"]
+
+
+def test_the_arm_for_a_list_is_not_held_against_a_string(project):
+    script = """
+        def lock(model, prefix="head"):
+            for name, parameter in model.named_parameters():
+                if isinstance(prefix, list):
+                    parameter.requires_grad = any(name.startswith(each) for each in prefix)
+                else:
+                    parameter.requires_grad = name.startswith(prefix)
+        lock(build())
+    """
+    report = check(project, script)
+    assert (report.verdicts["head"], report.problems) == ("matched", [])

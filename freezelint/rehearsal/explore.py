@@ -115,6 +115,8 @@ class Explorer:
                         replace(lead, towards=[*filter(sites.__contains__, lead.towards)]) for lead in run.trace.leads
                     ]
                     run.trace = replace(only_sites(run.trace, sites), leads=[lead for lead in leads if lead.towards])
+                    # The arm for a list may have been entered with a string.
+                    run.trace.uses = [use for use in run.trace.uses if "bare_string" not in use.options]
             gained = self._settled() - known
             for run in (run for run in runs if not gained.isdisjoint(_sites_met(run.trace))):
                 self._budget.paid_off(run.script, self._tried[_key(self._planner.jobs[run])])

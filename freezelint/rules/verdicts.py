@@ -142,7 +142,7 @@ def _is_for_other_options(evidence: Evidence, trial: Trial) -> Doubt | None:
         getattr(site, "form", "") in ("return", "class") and site.span.contains(trial.location.span) for site in sites
     ):
         return Doubt(f"it matches nothing{meeting.run.condition}, and other options may build such a part", "arguments")
-    if "(transformers " in tree.built_from and not roles_of(trial.text) and explain(trial, "") is None:
+    if "(transformers " in tree.built_from and not roles_of(trial.text):
         reason = f"it matches nothing in {tree.model}{meeting.run.condition}, which may be meant for another checkpoint"
         return Doubt(reason, "arguments")
     return None
