@@ -179,6 +179,11 @@ class Trace:
     built: Built | None = None
     bad_fields: list[BadField] = field(default_factory=list)
 
+    def reached(self) -> set[str]:
+        """The sites (`path site`) that the run got to, with a model or without."""
+        met: list[Any] = [*self.uses, *self.paths, *self.stalls]
+        return {site_id(each.path, each.site) for each in met}.union(self.dismissed)
+
 
 def site_id(path: str, key: str) -> str:
     return f"{path} {key}"

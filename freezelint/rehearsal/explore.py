@@ -4,7 +4,6 @@ import os
 import re
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 from freezelint import codec
 from freezelint.forcing import is_forced
@@ -18,7 +17,7 @@ from freezelint.rules.evidence import Run
 from freezelint.rules.misspelling import undefined_word
 from freezelint.rules.trials import Trial, trials_of
 from freezelint.rules.verdicts import has_dead_pattern
-from freezelint.trace import Doubt, Lead, Trace, Variant, site_id
+from freezelint.trace import Doubt, Lead, Variant, site_id
 
 _TRAINS = re.compile(r"(train|main|fine_?tune|run)[^/\\]*$")
 _MOST_COMMANDS = 3
@@ -104,10 +103,8 @@ class Explorer:
         return any(derived.search(self._evidence.source(other).text) for other in importers)
 
     def _try_variants(self) -> None:
-        while plan := self._next_variants():
-            known = self._settled()
-            if not (runs := self._planner.run(plan)):
-                return
+        settled = self._settled()
+        while (plan := self._next_variants(settled)) and (runs := self._planner.run(plan)):
             for run in runs:
                 if (sites := self._forced_towards.get(_key(self._planner.jobs[run]))) is not None:
                     # No real run goes this way, so it says nothing about other sites or the state of training.
@@ -117,22 +114,22 @@ class Explorer:
                     run.trace = replace(only_sites(run.trace, sites), leads=[lead for lead in leads if lead.towards])
                     # The arm for a list may have been entered with a string.
                     run.trace.uses = [use for use in run.trace.uses if "bare_string" not in use.options]
-            gained = self._settled() - known
-            for run in (run for run in runs if not gained.isdisjoint(_sites_met(run.trace))):
+            known, settled = settled, self._settled()
+            gained = settled - known
+            for run in (run for run in runs if not gained.isdisjoint(run.trace.reached())):
                 self._budget.paid_off(run.script, self._tried[_key(self._planner.jobs[run])])
 
-    def _next_variants(self) -> list[Planned]:
+    def _next_variants(self, settled: set[str]) -> list[Planned]:
         """At most one run towards each open site, so that the budget is not spent on several ways to one."""
-        settled = self._settled()
         planned_for: set[str] = set()
         plan: list[Planned] = []
         self._beyond_bound.clear()
         for rank, run, lead in self._ranked_leads(settled):
             base = self._planner.jobs[run]
             job, sites = replace(base, variant=lead.variant), set(lead.towards) - settled
-            change = job.script + _change(base.variant, lead.variant)
             if not sites - planned_for and not (lead.changes_model and self._needs_other_model(run)):
                 continue
+            change = job.script + _change(base.variant, lead.variant)
             if (key := _key(job)) in self._tried or not self._budget.is_worth_trying(job.script, rank, change, sites):
                 continue
             if bound := self._budget.bound_reached(job.script):
@@ -152,11 +149,11 @@ class Explorer:
         runs, reached = self._evidence.runs, self._evidence.reached()
         whole = [run for run in runs if has_certain_model(run.trace)]
         seen = {path for run in whole for path in run.trace.files}
-        met = {site for run in whole for site in _sites_met(run.trace)}
+        met = {site for run in whole for site in run.trace.reached()}
         ranked = []
         for run in runs:
             is_whole = run in whole
-            is_needed = not is_whole and (run.script not in seen or bool(_sites_met(run.trace) - met - settled))
+            is_needed = not is_whole and (run.script not in seen or bool(run.trace.reached() - met - settled))
             for lead in self._leads(run, settled):
                 rank = self._budget.rank(run.script, lead, is_whole, is_needed, reached.issuperset(lead.towards))
                 ranked.append((rank, run, lead))
@@ -246,11 +243,6 @@ class Explorer:
                         )
                     )
         return plan
-
-
-def _sites_met(trace: Trace) -> set[str]:
-    met: list[Any] = [*trace.uses, *trace.paths, *trace.stalls]
-    return {site_id(each.path, each.site) for each in met}.union(trace.dismissed)
 
 
 def _change(old: Variant, new: Variant) -> str:

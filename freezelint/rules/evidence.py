@@ -62,7 +62,7 @@ class Evidence:
         return found
 
     def reached(self) -> set[str]:
-        return self.settled() | {site_id(stall.path, stall.site) for run in self.runs for stall in run.trace.stalls}
+        return {site for run in self.runs for site in run.trace.reached()}
 
     def text(self, location: Location) -> str:
         return self.source(location.path).segment(location.span)

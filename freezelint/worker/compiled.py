@@ -1,7 +1,6 @@
 """Instruments the project's files, once for all the rehearsals that a worker forks."""
 
 import functools
-import hashlib
 import marshal
 import os
 from contextlib import suppress
@@ -12,6 +11,7 @@ from freezelint.probes.program import File, parse
 from freezelint.probes.taps import insert_taps, plan_taps
 from freezelint.sites import FileScan
 from freezelint.source import read_source
+from freezelint.store import digest
 from freezelint.worker.constants import PREFIX, override_constants
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerant import make_tolerant
@@ -26,7 +26,7 @@ def compile_file(stage: Stage, path: str) -> CodeType:
     }
     first_number = len(stage.recorder.enrolled) if scan.sites or scan.sources else 0
     key = codec.dumps([path, file.source.text, scan, first_number, constants])
-    kept = os.path.join(os.path.dirname(stage.channel.folder), hashlib.sha256(key.encode(errors="replace")).hexdigest())
+    kept = os.path.join(os.path.dirname(stage.channel.folder), digest(key))
     code = _load(kept)
     tree = None if code else parse(file.source)
     stage.program.files[path] = file

@@ -221,12 +221,11 @@ class Hint:
     def _note_lack_of_patterns(self) -> None:
         trace = self._witness.trace
         met = {site_id(use.path, use.site) for use in trace.uses}.union(trace.dismissed)
+        waiting = set(self._stage.job.hinted) - met
         trace.stalls = [
             Stall(path, site.key, Doubt("the hint gives a model, but no run gives this test a pattern", "pattern"))
             for path, site in self._stage.recorder.enrolled
-            if isinstance(site, NameTest)
-            and site.steps is not None
-            and site_id(path, site.key) in set(self._stage.job.hinted) - met
+            if isinstance(site, NameTest) and site.steps is not None and site_id(path, site.key) in waiting
         ]
 
 

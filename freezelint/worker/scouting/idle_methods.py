@@ -18,9 +18,10 @@ def idle_holder_of(stage: Stage, path: str, site: Site) -> list[str] | None:
     """The class and method, if the script built that class; or the file and function, if that takes a model."""
     if len(site.scope) > 1 and site.scope[0] in stage.instances and site.scope[1] not in _NOT_IDLE:
         return site.scope[:2]
-    for node in stage.program.files[path].tree.body if site.scope and stage.training.model is not None else ():
+    for node in stage.program.files[path].tree.body if site.scope else ():
         if isinstance(node, ast.FunctionDef) and node.name == site.scope[0]:
-            return [path, node.name] if any(HOLDS_MODEL.fullmatch(each.arg) for each in node.args.args) else None
+            takes_model = any(HOLDS_MODEL.fullmatch(each.arg) for each in node.args.args)
+            return [path, node.name] if takes_model and stage.training.model is not None else None
     return None
 
 
