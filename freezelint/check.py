@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 
 from freezelint.errors import UsageError
 from freezelint.findings import Diagnostic, Findings
@@ -79,8 +79,8 @@ class Check:
         self.evidence = Evidence(
             self.settings.root, list(dict.fromkeys([*self._named, *found])), self.scans.of, self.scans.source
         )
-        self.evidence.project_files = partial(
-            list_files, self.settings.root, (*PYTHON_SUFFIXES, *CONFIG_SUFFIXES), self.settings
+        self.evidence.project_files = cache(
+            partial(list_files, self.settings.root, (*PYTHON_SUFFIXES, *CONFIG_SUFFIXES), self.settings)
         )
         self.locks = [
             lock for lock in locks_over(self.settings.root, self.evidence.targets) if self._is_enabled("FZ209", lock)

@@ -11,6 +11,8 @@ HELD_KEYS = _PREFIX + "held-keys"
 """The override under which a checkpoint that is not there holds whichever key the script looks for."""
 MIXED = "mixed:"
 """The override that holds why the other options may not suit the model which a variant picks."""
+NAMED_MODEL = "<a model that the project names>"
+"""As the value of an override: the linter puts in the hub ids that it finds in the project's files."""
 
 
 def forcing_key(path: str, place: tuple[int, int]) -> str:

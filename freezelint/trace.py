@@ -21,6 +21,8 @@ class Doubt:
     """The option, package or hub id concerned."""
     assumes_depth: bool = False
     """The model was built from its class's defaults, so even a match proves nothing about a numbered layer."""
+    is_activation: bool = False
+    """The value came out of a forward pass."""
 
 
 @stored
@@ -52,6 +54,8 @@ class Use:
     doubt: Doubt | None = None
     met_at: Location | None = None
     """Where a config met the model."""
+    is_assumed: bool = False
+    """The model is that of a hint, and no run brought it to the site."""
 
 
 @stored
@@ -70,6 +74,7 @@ class PathUse:
     """Deeper paths that end in the missing attribute."""
     handled: bool = False
     doubt: Doubt | None = None
+    is_assumed: bool = False
 
 
 @stored

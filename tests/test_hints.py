@@ -233,3 +233,54 @@ def test_a_hint_is_not_held_against_the_patterns_of_a_model_that_a_variant_chose
     """
     report = project.check_script(script)
     assert (report.verdicts, report.problems) == ({"blocks": "matched", "pooler": "unverified"}, [])
+
+
+WRAPPED = """
+    from torch import nn
+    from loose import Small
+
+    class Wrapper(nn.Module):
+        def __init__(self, inner, classes):
+            super().__init__()
+            self.backbone = inner
+            self.head = nn.Linear(2, classes)
+"""
+ON_WRAPPER = """
+    def lock(model):
+        model.head.requires_grad_(True)
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad = name.startswith(("backbone.scales", "head", "pooler"))
+"""
+
+
+def test_a_hint_that_names_the_backbone_is_not_held_against_its_wrapper(project):
+    project.write("wrapped.py", WRAPPED)
+    report = check_hinted(project, ON_WRAPPER)
+    assert report.verdicts == {
+        "model.head": "unverified",
+        "backbone.scales": "unverified",
+        "head": "unverified",
+        "pooler": "dead",
+    }
+    assert "wrapped.py:8" in report.site("head")["reason"]
+
+
+@pytest.mark.parametrize(
+    "hint", ["wrapped:Wrapper(Small(scaled=True), 3)", 'wrapped:Wrapper(inner=loose.Small(scaled="yes"))']
+)
+def test_a_factory_with_arguments(project, hint):
+    project.write("loose.py", LOOSE)
+    project.write("wrapped.py", WRAPPED)
+    project.write("tuning.py", f"# freezelint: model={hint}  # (the full model)\n", ON_WRAPPER)
+    assert list(project.check("tuning.py").verdicts.values()) == ["matched", "matched", "matched", "dead"]
+
+
+@pytest.mark.parametrize(("call", "problem"), [("build(", "no name or call"), ("build(gone)", "gone")])
+def test_a_call_that_cannot_be_made(project, call, problem):
+    settings(project, f'models."train.py" = "parts:{call}"')
+    assert problem in check(project, UNKNOWN, LOOP).only("FZ003")["text"]
+
+
+def test_a_position_in_a_name_depends_on_the_wrapper(project):
+    code = "def lock(model):\n    return [p for n, p in model.named_parameters() if n.split('.')[2] == '1']\n"
+    assert check_hinted(project, code).verdicts == {"1": "unverified"}

@@ -326,3 +326,132 @@ def test_an_option_that_may_be_meant_for_another_checkpoint(project):
     """
     report = check(project, OPTIONS.format("full"), script)
     assert report.verdicts == {"embeddings": "matched", "router": "unverified", "poolre": "dead"}
+
+
+def test_a_part_that_the_project_builds_under_other_arguments_is_no_error_in_a_class_alone(project):
+    layers = """
+        from torch import nn
+
+        class Layer(nn.Module):
+            def __init__(self, rank):
+                super().__init__()
+                self.adapter = nn.Linear(2, 2)
+                for _ in range(rank):
+                    self.LoRA_a = nn.Linear(2, 2)
+    """
+    model = """
+        from layers import Layer, nn
+
+        class Net(nn.Module):
+            def __init__(self, rank=0, freeze_prompt=True):
+                super().__init__()
+                self.layer = Layer(rank)
+                self.freeze_prompt = freeze_prompt
+                for name, parameter in self.named_parameters():
+                    parameter.requires_grad = "adapter" in name or "LoRA" in name or "prompt" in name
+    """
+    project.write("layers.py", layers)
+    project.write("net.py", model)
+    assert project.check().verdicts == {"adapter": "matched", "LoRA": "unverified", "prompt": "dead"}
+
+
+def test_a_model_that_the_search_picked_says_nothing_about_the_state_of_training(project):
+    script = """
+        import argparse, torch
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--model", default="tuned")
+        model = build()
+        if parser.parse_args().model == "for_inference":
+            model.encoder.requires_grad_(False)
+            model.head.requires_grad_(False)
+        torch.optim.SGD(model.parameters(), lr=0.1).step()
+    """
+    report = check(project, script)
+    assert (report.verdicts["model.head"], report.problems) == ("matched", [])
+
+
+@pytest.mark.parametrize("option", ["required=True", "default=None", "default='/data/weights'"])
+def test_a_hub_model_that_the_project_names_gives_matches_and_no_error(project, option):
+    project.write("scripts/sweep.py", 'model_name = "bert-base-uncased"\nprint(f"tune.py --model_name {model_name}")')
+    script = f"""
+        import argparse
+        from transformers import AutoModel
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--model_name", {option})
+        freeze(AutoModel.from_pretrained(parser.parse_args().model_name), ["pooler", "q_proj"])
+    """
+    report = check(project, script)
+    assert (report.verdicts, report.problems) == ({"pooler": "matched", "q_proj": "unverified"}, [])
+
+
+def test_a_pattern_is_not_placed_in_code_that_did_not_run(project):
+    project.write("run.yaml", "frozen: [encoder, haed]\n")
+    tuning = """
+        def lock(model, frozen):
+            return [p for n, p in model.named_parameters() if n.split(".")[0] in frozen]
+
+        if __name__ == "__main__":
+            frozen = ["encoder", "haed"]
+    """
+    project.write("tuning.py", tuning)
+    script = 'import tuning, yaml\ntuning.lock(build(), yaml.safe_load(open("run.yaml"))["frozen"])'
+    assert check(project, script).only("FZ101")["path"] == "run.yaml"
+
+
+LAUNCHED = {
+    "xla": "import torch_xla.distributed.xla_multiprocessing as xmp\nxmp.spawn(lambda rank, a: main(a), args=(1,))",
+    "detectron2": "from detectron2.engine import launch\nlaunch(main, 8, num_machines=1, args=(1,))",
+}
+
+
+@pytest.mark.parametrize("launcher", LAUNCHED)
+def test_a_launcher_that_is_not_installed(project, launcher):
+    report = check(project, 'def main(options):\n    freeze(build(), ["encoder", "haed"])\n', LAUNCHED[launcher])
+    assert report.verdicts == {"encoder": "matched", "haed": "dead"}
+
+
+def test_a_large_decomposition_is_left_out(project):
+    script = """
+        import numpy
+        small = int(numpy.linalg.norm(numpy.ones(4)))
+        if numpy.linalg.det(numpy.eye(200)) > 0:
+            freeze(build(), ["neck"])
+        freeze(build("large" if small == 2 else "small"), ["neck.bias"])
+    """
+    assert check(project, script).verdicts == {"neck": "unverified", "neck.bias": "matched"}
+
+
+SELECTS_NOTHING = {
+    "keys of a checkpoint": """
+        saved = torch.load("best.pt")
+        known = saved["model"].keys()
+        missing = [name for name, _ in model.named_parameters() if name not in known]
+    """,
+    "an activation": "hidden = model(torch.ones(2)).states[-1]\nhidden.requires_grad = False",
+    "a move": """
+        for name, module in model.named_modules():
+            if "lora_" in name:
+                module.to(model.head.weight.device)
+    """,
+    "a count of keys": 'count = len([key for key in model.state_dict() if "mel" in key])',
+}
+
+
+@pytest.mark.parametrize("case", SELECTS_NOTHING)
+def test_what_chooses_nothing_that_trains(project, case):
+    report = check(project, "import torch\nmodel = build()\nfreeze(model, ['head'])\n", SELECTS_NOTHING[case])
+    assert [pattern for pattern, verdict in report.verdicts.items() if verdict != "spare"] == ["head"]
+
+
+def test_names_that_pass_through_a_dict_and_a_model_among_the_options(project):
+    script = """
+        import argparse
+        args = argparse.Namespace(net=build())
+        for parameter in args.net.haed.parameters():
+            parameter.requires_grad = False
+        kept = {}
+        for name, parameter in build().named_parameters():
+            kept[name] = parameter
+        groups = [p for n, p in kept.items() if "encoder" in n or "neck" in n]
+    """
+    assert check(project, script).verdicts == {"args.net.haed": "dead", "encoder": "matched", "neck": "dead"}

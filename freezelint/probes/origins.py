@@ -67,7 +67,8 @@ class Origins:
         word = max(re.findall(r"\w+", text), key=len, default=text)
         for path, file in list(self._program.files.items()):
             if word in file.source.text or word in self.of(path).joined_text:
-                yield from ((path, literal) for literal in self.of(path).find(text))
+                found = self.of(path).find(text)
+                yield from ((path, each) for each in found if not self._program.was_skipped(path, each.span.line))
         for path in list(self._program.config_files):
             if path not in self._configs:
                 self._configs[path] = None

@@ -37,7 +37,10 @@ class Paths:
     def attribute(self, number: int, path: str, site: PathSite, index: int, name: Any) -> None:
         """Writes down a miss before the step is taken; `after` strikes it out if the step succeeds."""
         owner = self._owners.pop((number, index), None)
-        if doubt := self._witness.certainty.of_value(owner) or self._witness.certainty.of_value(name):
+        if index == 0 and (doubt := self._witness.certainty.of_value(owner)) and doubt.is_activation:
+            self._witness.dismiss(path, site)
+            self._models[number] = ""
+        elif doubt := self._witness.certainty.of_value(owner) or self._witness.certainty.of_value(name):
             self._witness.stall(path, site, doubt)
         elif is_model(owner) and isinstance(name, str) and not _plainly_has(owner, name):
             use = self._miss(number, path, site, index, owner, name, AttributeError(name))

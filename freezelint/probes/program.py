@@ -79,6 +79,17 @@ class Program:
         self.arguments = arguments
         self.files: dict[str, File] = {}
         self.config_files: dict[str, None] = {}
+        self.decisions: dict[tuple[str, tuple[int, int]], set[bool]] = {}
+        """The ways that each branch went. Only a rehearsal records them."""
+
+    def was_skipped(self, path: str, line: int) -> bool:
+        """Whether the line lies in an arm that no branch has taken so far."""
+        for place, branch in self.files[path].branches.items() if path in self.files else ():
+            if isinstance(branch, ast.If) and len(taken := self.decisions.get((path, place), ())) == 1:
+                arm = branch.orelse if True in taken else branch.body
+                if arm and max(arm[0].lineno, branch.lineno + 1) <= line <= (arm[-1].end_lineno or 0):
+                    return True
+        return False
 
     def frames(self) -> Iterator[FrameType]:
         """The project's frames, innermost first."""

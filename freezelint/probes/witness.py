@@ -70,6 +70,8 @@ class Witness:
         self, path: str, site: Site, doubt: Doubt, patterns: list[Pattern] | None = None, argument: str = ""
     ) -> None:
         self.reach(path, site)
+        if doubt.is_activation and site_id(path, site.key) in self.trace.dismissed:
+            return
         key = f"{site_id(path, site.key)} {argument}"
         if key not in self._stalls:
             self._stalls[key] = Stall(path, site.key, doubt, argument=argument)

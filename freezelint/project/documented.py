@@ -28,10 +28,10 @@ class Command(NamedTuple):
 
 class Documents:
     def __init__(self, settings: Settings) -> None:
-        self._texts = {}
+        self.texts = {}
         for path in list_files(settings.root, (".md", ".sh", ".slurm", ".sbatch"), settings):
             try:
-                self._texts[path] = _WORKING_FOLDER.sub(".", read_source(path).text)
+                self.texts[path] = _WORKING_FOLDER.sub(".", read_source(path).text)
             except UnreadableError:
                 continue
 
@@ -46,7 +46,7 @@ class Documents:
         call = re.compile(
             rf"(?<![\w.-])(?:([\w./-]*/)?{re.escape(name)}|-m\s+{re.escape(module)})[ \t]+((?:\\[ \t]*\n|[^\n`])+)"
         )
-        for path, text in self._texts.items():
+        for path, text in self.texts.items():
             for found in call.finditer(text) if name.removesuffix(".py") in text else ():
                 folder = os.path.normpath(found[1] or ".").strip("./")
                 start = text.rfind("\n", 0, max(0, found.start() - 200))

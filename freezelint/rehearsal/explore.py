@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from freezelint import codec
-from freezelint.forcing import is_forced
+from freezelint.forcing import NAMED_MODEL, is_forced
 from freezelint.job import Job
 from freezelint.locations import Location
 from freezelint.project.documented import Documents
+from freezelint.project.named_models import named_models
 from freezelint.rehearsal.budget import Budget, Rank, has_certain_model
 from freezelint.rehearsal.hints import only_sites
 from freezelint.rehearsal.plan import Planned, Planner
@@ -21,6 +22,7 @@ from freezelint.trace import Doubt, Lead, Variant, site_id
 
 _TRAINS = re.compile(r"(train|main|fine_?tune|run)[^/\\]*$")
 _MOST_COMMANDS = 3
+_MOST_MODELS = 3
 _MOST_ALONE = 8
 """For each file."""
 
@@ -177,7 +179,11 @@ class Explorer:
 
     def _leads(self, run: Run, settled: set[str]) -> list[Lead]:
         if run not in self._expanded:
-            self._expanded[run] = [self._with_imported_sites(run, lead) for lead in run.trace.leads]
+            self._expanded[run] = [
+                self._with_imported_sites(run, each)
+                for lead in run.trace.leads
+                for each in self._with_models(run, lead)
+            ]
         leads = self._expanded[run]
         job = self._planner.jobs[run]
         if job.arguments or job.alone or job.variant != Variant():
@@ -193,6 +199,13 @@ class Explorer:
             for command, label in zip(commands, labels, strict=True)
         ]
         return [*documented, *leads]
+
+    def _with_models(self, run: Run, lead: Lead) -> list[Lead]:
+        if NAMED_MODEL not in lead.variant.label:
+            return [lead]
+        text = codec.dumps(lead)
+        models = named_models(self._texts, run.script)[:_MOST_MODELS]
+        return [codec.loads(text.replace(NAMED_MODEL, model)) for model in models]
 
     def _with_imported_sites(self, run: Run, lead: Lead) -> Lead:
         graph = self._planner.graph
@@ -210,6 +223,11 @@ class Explorer:
     @cached_property
     def _documents(self) -> Documents:
         return Documents(self._planner.settings)
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        sources = map(self._evidence.source, self._evidence.project_files())
+        return {**self._documents.texts, **{source.path: source.text for source in sources}}
 
     def _needs_other_model(self, run: Run) -> bool:
         """A pattern that is dead here may be meant for another choice of model, unless no code knows its spelling."""

@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from freezelint.findings import Diagnostic, quoted
-from freezelint.job import Job
 from freezelint.locations import Location, Span
 from freezelint.project.settings import Settings
-from freezelint.rehearsal.plan import Planned, Planner
+from freezelint.rehearsal.plan import Planned, Planner, picks_model
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.rules.trials import trials_of
 from freezelint.sites import Site
 from freezelint.trace import Doubt, Trace, site_id
+
+_MOST_RUNS = 4
+"""For each hint."""
 
 
 @dataclass
@@ -107,40 +109,44 @@ def _still_waiting(evidence: Evidence) -> set[str]:
 def _rehearse(planner: Planner, hint: _Hint, wanted: list[str]) -> str | None:
     """Repeats the runs that got furthest, now with the hint. Returns why the hint is no good, if it is not."""
 
-    def stalled(run: Run) -> int:
+    def met_in(run: Run) -> list[Any]:
         met: list[Any] = [*run.trace.stalls, *run.trace.uses, *run.trace.paths]
-        return sum(1 + len(getattr(each, "patterns", ())) for each in met if site_id(each.path, each.site) in wanted)
+        return [each for each in met if site_id(each.path, each.site) in wanted]
 
-    def lacks_model(run: Run) -> bool:
-        met: list[Any] = [*run.trace.stalls, *run.trace.uses, *run.trace.paths]
-        return any(each.doubt and site_id(each.path, each.site) in wanted for each in met)
+    def patterns_in(run: Run) -> set[Location]:
+        origins = (pattern.origin for each in met_in(run) for pattern in getattr(each, "patterns", ()))
+        return set(filter(None, origins))
 
     runs = sorted(
         (run for run in planner.jobs if hint.path in run.trace.files and not planner.jobs[run].hint),
-        key=lambda run: (not lacks_model(run), _picks_model(planner.jobs[run]), -stalled(run)),
+        key=lambda run: (
+            not any(each.doubt for each in met_in(run)),
+            picks_model(planner.jobs[run]),
+            -len(met_in(run)) - len(patterns_in(run)),
+        ),
     )
-    job = (
-        planner.jobs[runs[0]]
-        if runs
-        else replace(planner.job(hint.path), alone=[] if hint.path.endswith(".ipynb") else [""])
-    )
-    label = " ".join(filter(None, [runs[0].label if runs else "", f"the hint {hint.model}"]))
-    for run in planner.run([Planned(replace(job, hint=hint.model, hinted=wanted), label, is_named=True)]):
+    # Other options may bring other patterns to the same sites.
+    chosen, covered = runs[:1], patterns_in(runs[0]) if runs else set()
+    for run in runs:
+        if len(chosen) < _MOST_RUNS and not patterns_in(run) <= covered:
+            chosen.append(run)
+            covered |= patterns_in(run)
+    alone = replace(planner.job(hint.path), alone=[] if hint.path.endswith(".ipynb") else [""])
+    bases = [(planner.jobs[run], run.label) for run in chosen] or [(alone, "")]
+    plan = [
+        Planned(replace(job, hint=hint.model, hinted=wanted), f"{label} the hint {hint.model}".strip(), is_named=True)
+        for job, label in bases
+    ]
+    failures = []
+    for number, run in enumerate(planner.run(plan)):
         run.trace = replace(only_sites(run.trace, wanted), stalls=run.trace.stalls, dormant=run.trace.dormant)
-        run.is_hinted = True
-        if _picks_model(job):
-            doubt = Doubt(
-                f"its patterns are those of {job.variant.label}, which may not be the hinted model", "arguments"
-            )
+        run.is_hinted, job = True, planner.jobs[run]
+        if picks_model(job) or number:
+            origin = bases[number][1] or os.path.basename(job.script)
+            doubt = Doubt(f"its patterns are those of {origin}, which may not be for the hinted model", "arguments")
             run.trace.uses = [replace(use, doubt=use.doubt or doubt) for use in run.trace.uses]
-        if (failed := run.trace.hint_failed) and failed.needs != "hub":
-            return failed.reason
-    return None
-
-
-def _picks_model(job: Job) -> bool:
-    """Whether freezelint itself chose a model for this run, and with it perhaps that model's patterns."""
-    return any(re.search(r"(^|[:.])(model|arch|backbone)(_name|_type)?$", name) for name in job.variant.overrides)
+        failures.append(run.trace.hint_failed)
+    return failures[0].reason if failures and failures[0] and failures[0].needs != "hub" else None
 
 
 def only_sites(trace: Trace, sites: list[str]) -> Trace:

@@ -1,6 +1,7 @@
 """Chooses which scripts to rehearse, and with which arguments."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -13,6 +14,7 @@ from freezelint.rules.evidence import Evidence, Run
 from freezelint.scan.cached import Scans
 from freezelint.source import edited_files
 
+_NAMES_MODEL = re.compile(r"(^|[:.])(model|arch|backbone|encoder)(_name|_type|_name_or_path)?$")
 UNCONFINED = (
     "this system offers no confinement, so only the scripts named on the command line or in the settings are "
     "rehearsed; set `allow-unconfined = true` to rehearse the rest"
@@ -144,7 +146,15 @@ class Planner:
             if may:
                 trace = trace or next(fresh)
                 label = " ".join(filter(None, [planned.label, *trace.assumed]))
-                runs.append(Run(planned.job.script, trace, label, planned.is_default and not trace.assumed))
-                self.jobs[runs[-1]] = planned.job
+                job, is_default = planned.job, planned.is_default and not trace.assumed
+                changes = len(job.variant.overrides) + bool(job.alone)
+                is_improvised = picks_model(job) or changes + bool(changes and trace.assumed) > 2
+                runs.append(Run(job.script, trace, label, is_default, changes=changes, is_improvised=is_improvised))
+                self.jobs[runs[-1]] = job
         self.evidence.runs += runs
         return runs
+
+
+def picks_model(job: Job) -> bool:
+    """Whether freezelint itself chose a model for this run, and with it perhaps that model's patterns."""
+    return any(_NAMES_MODEL.search(name) and type(value) is str for name, value in job.variant.overrides.items())

@@ -20,6 +20,10 @@ class Run:
     is_default: bool = True
     """False when freezelint chose the options itself."""
     is_hinted: bool = False
+    changes: int = 0
+    """How many choices freezelint made itself: options that it changed, or a class that it built alone."""
+    is_improvised: bool = False
+    """Those choices may not go together, so the state of training says nothing about a real run."""
 
     @property
     def condition(self) -> str:

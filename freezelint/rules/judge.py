@@ -65,7 +65,7 @@ def _on_state(evidence: Evidence, run: Run) -> Iterator[Diagnostic]:
     yield from no_op_freeze.check(evidence, state, run.condition)
     yield from head_not_replaced.check(state, run.condition)
     yield from checkpoint_keys_miss.check(state, run.condition)
-    for start in state.starts:
+    for start in () if run.is_improvised else state.starts:
         for rule in _ON_STARTS:
             yield from rule.check(Moment(state, start, run.condition))
 

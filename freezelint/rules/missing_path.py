@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from freezelint.findings import Diagnostic, Edit, Row, listed, quoted
 from freezelint.locations import Location
 from freezelint.names.suggest import is_slip, nearest
 from freezelint.rules.evidence import Evidence, Run
+from freezelint.rules.other_parts import doubt_about_part
 from freezelint.sites import PathSite
 from freezelint.trace import Doubt, PathUse
 
@@ -15,7 +17,9 @@ def judge_paths(evidence: Evidence) -> Iterator[tuple[Row, Diagnostic | Doubt | 
     seen: dict[tuple[str, str], list[tuple[Run, PathUse]]] = defaultdict(list)
     for run in evidence.runs:
         for use in run.trace.paths:
-            seen[use.path, use.site].append((run, use))
+            is_open = use.is_assumed and use.missing.isidentifier() and not use.doubt
+            doubt = doubt_about_part(evidence, f"the hinted {use.model}", use.missing) if is_open else use.doubt
+            seen[use.path, use.site].append((run, replace(use, doubt=doubt)))
     for (path, key), uses in seen.items():
         if isinstance(site := evidence.site(path, key), PathSite):
             yield _judge(Location(path, site.span), site, uses)

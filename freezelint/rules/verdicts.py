@@ -9,7 +9,7 @@ from freezelint.locations import Location
 from freezelint.names.roles import roles_of
 from freezelint.names.suggest import is_slip
 from freezelint.names.words import absent_words, holds_slip
-from freezelint.rules import dead_pattern, missing_path, spare_pattern, unverified_site
+from freezelint.rules import dead_pattern, missing_path, other_parts, spare_pattern, unverified_site
 from freezelint.rules.causes import explain
 from freezelint.rules.evidence import Evidence
 from freezelint.rules.trials import Trial
@@ -74,6 +74,7 @@ def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
         trial: trial.doubt
         or _depends_on_wrapping(trial)
         or (None if live else _is_for_dormant_part(trial) or _is_for_other_options(evidence, trial))
+        or (None if live or reasons[trial] else other_parts.doubt_about_pattern(evidence, trial))
         for trial in missed
     }
     dead = [trial for trial in missed if not reasons[trial] and not doubts[trial]]

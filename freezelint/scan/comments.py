@@ -14,7 +14,7 @@ _IGNORE = re.compile(
     r"#\s*freezelint\s*:\s*ignore\b(?![-_])(?:\s*\[(?P<listed>[^\]]*)\]|(?P<bare>(?:[\s,]+[Ff][Zz]\w*)+))?"
 )
 _NOQA = re.compile(r"#\s*noqa\s*:\s*((?:[A-Z]+\d+[\s,]*)+)", re.IGNORECASE)
-_MODEL = re.compile(r"#\s*freezelint\s*:\s*(?P<file>file-)?model\s*=\s*[\"']?(?P<model>[^\s\"']+)[\"']?")
+_MODEL = re.compile(r"#\s*freezelint\s*:\s*(?P<file>file-)?model\s*=\s*[\"']?(?P<model>[^\s\"'(]+(?:\([^#]*\))?)[\"']?")
 
 
 class _Comment(NamedTuple):

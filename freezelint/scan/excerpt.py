@@ -112,6 +112,8 @@ class _Slice:
     def _targets_of_names(self, node: ast.AST, function: Unit | None) -> Iterator[ast.AST]:
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in FILLING:
             yield from [node.func.value] if any(self._carries(each, function) for each in node.args) else ()
+        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store) and self._carries(node.slice, function):
+            yield from [node.value] if isinstance(node.value, ast.Name) else ()
         source = getattr(node, "iter", None) or getattr(node, "value", None)
         targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
         if isinstance(source, ast.AST) and targets[0] and self._carries(source, function):

@@ -29,6 +29,7 @@ _STRING_METHODS = frozenset(
 )
 _SAME_ITEMS = frozenset("list tuple sorted reversed iter set frozenset tqdm deepcopy copy islice".split())
 _TABLES = frozenset(("dict", "OrderedDict"))
+_EMPTY_TABLE = re.compile(r"\{\}|(dict|(\w+\.)?OrderedDict)\(\)")
 _MOST_PASSES = 5
 _HANDED_OVER = re.compile(r"named_param(eter)?s")
 
@@ -224,6 +225,14 @@ class NameFlow:
                 key = self.of.get(index.value)
                 if key is None or key.steps != ():
                     self._add_foreign(target.value, scope)
+                elif key.shape == "name" and (held := dotted(target.value)) and self._starts_empty(target.value):
+                    is_state = any(last_name(source) == "state_dict" for source in key.sources)
+                    scope.update({} if is_state else {held: Flow("table", key.sources, None)})
+
+    def _starts_empty(self, holder: Node) -> bool:
+        bindings = self.syntax.bindings(holder) if isinstance(holder, cst.Name) else []
+        values = [getattr(binding, "value", None) for binding in bindings]
+        return bool(values) and all(value and _EMPTY_TABLE.fullmatch(self.syntax.text(value)) for value in values)
 
     def _add_foreign(self, holder: Node, scope: Scope) -> None:
         """A collection of names gains entries that the model did not offer."""

@@ -40,6 +40,8 @@ _SAVED_NAMES = re.compile(
     r"|(pretrained|pretrain|model|checkpoint|ckpt|loaded|own)_(dict|state|weights))(\.keys\(\))?"
 )
 
+_LOADS_WEIGHTS = re.compile(r"(torch\.load|([\w.]+\.)?(load_file|load_state_dict_from_url))\(")
+
 
 class Found(NamedTuple):
     test: Node
@@ -204,7 +206,20 @@ def _holds_saved_names(syntax: Syntax, pattern: Node) -> bool:
         if isinstance(first, cst.Dict) and not first.elements and syntax.scope(bindings[0]):
             return True
     is_unwritten = [each.text for each in syntax.written(source)] == [syntax.text(source)]
-    return is_unwritten and bool(_SAVED_NAMES.fullmatch(syntax.text(source)))
+    return is_unwritten and _is_saved(syntax, source)
+
+
+def _is_saved(syntax: Syntax, node: Node, hops: int = 3) -> bool:
+    text = syntax.text(node)
+    if _SAVED_NAMES.fullmatch(text) or _LOADS_WEIGHTS.match(text):
+        return True
+    if isinstance(node, cst.Name):
+        values = [binding.value for binding in syntax.bindings(node) if isinstance(binding, cst.Assign)]
+        return hops > 0 and any(_is_saved(syntax, value, hops - 1) for value in values)
+    match node:
+        case cst.Call(func=cst.Attribute(value=owner, attr=cst.Name(value="keys"))):
+            return _is_saved(syntax, owner.value if isinstance(owner, cst.Subscript) else owner, hops)
+    return False
 
 
 def _in_f_string(syntax: Syntax, node: Node) -> bool:

@@ -105,7 +105,10 @@ class _Finder:
             return
         if isinstance(root, cst.Call) and any(argument.keyword for argument in root.args):
             return  # `block(x, mask=mask).sample` is an activation.
-        if any(_SETTINGS.fullmatch(name) for name in names) or (only_indexes and self._is_plain_data(path, root)):
+        is_setting = any(map(_SETTINGS.fullmatch, names)) and not last_name(self.syntax.parent[path]).endswith(
+            "parameters"
+        )
+        if is_setting or (only_indexes and self._is_plain_data(path, root)):
             self.follow(root)
             return
         span = self.syntax.span(path)

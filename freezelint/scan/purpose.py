@@ -93,7 +93,7 @@ def _only_logs(syntax: Syntax, test: Node, guard: cst.If | None) -> bool:
             return True
         if isinstance(outer, cst.Call):
             name = last_name(outer.func)
-            counts = name in _COUNTING and iterates and "named_" in syntax.text(outer)
+            counts = name in _COUNTING and iterates and re.search("named_|state_dict", syntax.text(outer))
             if counts or _LOGGING.fullmatch(name):
                 return True
         iterates |= isinstance(outer, COMPREHENSIONS)
@@ -112,13 +112,19 @@ def _asks_for_presence(syntax: Syntax, flow: NameFlow, test: Node) -> bool:
 
 def _is_report(statement: Node) -> bool:
     if isinstance(statement, cst.Expr) and isinstance(statement.value, cst.Call):
-        return bool(_LOGGING.fullmatch(last_name(statement.value.func)))
+        return bool(_LOGGING.fullmatch(last_name(statement.value.func))) or _only_moves(statement.value)
     if isinstance(statement, cst.AugAssign):
         counted = statement.value
         return isinstance(counted, cst.Integer) or (
             isinstance(counted, cst.Call) and last_name(counted.func) in ("numel", "nelement")
         )
     return isinstance(statement, cst.Pass | cst.Assert | cst.Raise)
+
+
+def _only_moves(call: cst.Call) -> bool:
+    """A move to a device changes nothing that trains, whereas a cast does."""
+    is_to_device = len(call.args) == 1 and "device" in last_name(call.args[0].value)
+    return last_name(call.func) == "to" and is_to_device
 
 
 def _keeps(syntax: Syntax, test: Node, guard: cst.If | None, negated: bool) -> bool:

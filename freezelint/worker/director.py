@@ -45,8 +45,7 @@ class Director:
         self._failed: StandIn | None = None
         self._blurring = Doubt("")
         self._choices: dict[Place, Doubt | None] = {}
-        self.decisions: dict[tuple[str, Place], set[bool]] = {}
-        """The ways that each branch of the project went."""
+        self.decisions = stage.program.decisions
         self.attempts: set[tuple[str, Place]] = set()
 
     def must_raise(self, place: Place) -> bool:

@@ -34,7 +34,7 @@ def walk_path(recorder: Recorder, number: int, site: PathSite, file: File, model
             recorder.after_step(number, index, value)
 
 
-def is_assigned(file: File, attribute: str) -> bool:
+def _is_assigned(file: File, attribute: str) -> bool:
     return bool(re.search(rf"\.{re.escape(attribute)}\s*(:[^=\n]+)?=(?!=)", file.source.text))
 
 
@@ -42,7 +42,7 @@ def _first_step(root: ast.expr, steps: list[Any], file: File, model: Any) -> int
     """The model stands for the root of the path, or for the attribute in which the root keeps it."""
     names = [getattr(step, "attr", "") for step in steps[:2]]
     start = next((index for index, name in enumerate(names) if hasattr(model, name)), None)
-    is_kept = ast.unparse(root) == "self" and (len(steps) > 1 or is_assigned(file, names[0]))
+    is_kept = ast.unparse(root) == "self" and (len(steps) > 1 or _is_assigned(file, names[0]))
     return int(is_kept) if start is None else start
 
 

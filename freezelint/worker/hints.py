@@ -6,7 +6,7 @@ import json
 import re
 import sys
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from freezelint.catalogue import consumers
@@ -20,9 +20,10 @@ from freezelint.trace import Doubt, Pattern, Stall, Use, site_id
 from freezelint.worker.adapters.hub import config_file
 from freezelint.worker.alone import parts_of_class
 from freezelint.worker.doubts import BUILT_FROM
-from freezelint.worker.hinted_paths import is_assigned, walk_path
+from freezelint.worker.factories import build_from_factory
+from freezelint.worker.hinted_paths import walk_path
 from freezelint.worker.stage import Stage
-from freezelint.worker.standin import StandIn, UnknownError, doubt_of, name_of
+from freezelint.worker.standin import StandIn, doubt_of, name_of
 
 _LOADS_WITH_HEAD = re.compile(r"^[^#\n]*?\b(\w+For[A-Z]\w+)\.from_pretrained\(", re.MULTILINE)
 
@@ -36,25 +37,15 @@ class Hint:
     @cached_property
     def model(self) -> Any:
         hint = self._stage.job.hint
-        model = self._stage.invoke(self._from_factory if ":" in hint else self._from_hub, (hint,), {})
+        model = self._stage.invoke(
+            partial(build_from_factory, self._stage) if ":" in hint else self._from_hub, (hint,), {}
+        )
         model = next((part for part in model if is_model(part)), model) if type(model) is tuple else model
         if is_model(model):
             vars(model).setdefault(BUILT_FROM, f"the hint {hint}")
             return model
         self._witness.trace.hint_failed = doubt_of(model) or Doubt(f"it gives a {type(model).__name__}, not a model")
         return None
-
-    def _from_factory(self, hint: str) -> Any:
-        module, _, attributes = hint.partition(":")
-        try:
-            factory: Any = importlib.import_module(re.sub(r"\.py$", "", module).replace("/", "."))
-            for attribute in attributes.split("."):
-                factory = getattr(factory, attribute)
-        except (ImportError, AttributeError) as error:
-            raise UnknownError(Doubt(str(error))) from error
-        if is_model(factory):
-            return factory
-        return self._stage.invoke(factory, (), self._stage.options.for_parameters(factory, {}))
 
     def _from_hub(self, hint: str) -> Any:
         with open(config_file(self._stage, hint, "config.json", {}), encoding="utf-8") as file:
@@ -125,9 +116,11 @@ class Hint:
                 elif isinstance(site, CallSite):
                     self._call(path, site, patterns)
         trace.stalls = []
+        met: list[Any] = [*trace.uses, *trace.paths]
+        for use in met:
+            use.is_assumed = site_id(use.path, use.site) not in settled - self._replaced
         if self._stage.job.hinted and self.model is not None:
             self._note_optional_parts()
-            self._note_added_parts()
             self._note_lack_of_patterns()
 
     def _drop_uncertain(self) -> list[Any]:
@@ -193,10 +186,7 @@ class Hint:
         known = len(paths)
         walk_path(self._stage.recorder, number, site, file, self.model)
         for use in (use for use in paths[known:] if use.failed_step is not None):
-            added = Doubt(f"no run gets here, and this file may add {use.missing} to the hinted model", "arguments")
-            use.doubt = (
-                use.doubt or _doubt_about_part(file, site.span) or (added if is_assigned(file, use.missing) else None)
-            )
+            use.doubt = use.doubt or _doubt_about_part(file, site.span)
 
     def _note_optional_parts(self) -> None:
         """A class that a hint builds from its defaults may have more parts under other arguments."""
@@ -207,16 +197,6 @@ class Hint:
                 if getattr(module, part, None) is None:
                     reason = f"the hinted {type(module).__name__} has {part} only under other arguments"
                     self._witness.trace.dormant[part] = Doubt(reason)
-
-    def _note_added_parts(self) -> None:
-        """The code that no run got through may wrap the hinted model, or add adapters to it."""
-        trace, home = self._witness.trace, getattr(sys.modules.get(type(self.model).__module__), "__file__", "")
-        files = [file for path, file in self._stage.program.files.items() if path != home]
-        words = {word for use in trace.uses for pattern in use.patterns for word in re.findall(r"\w+", pattern.text)}
-        for word in sorted(words):
-            is_adapter = word.lower().startswith("lora") and any("peft" in file.source.text for file in files)
-            if is_adapter or any(is_assigned(file, word) for file in files):
-                trace.dormant.setdefault(word, Doubt(f"the hinted model lacks {word}, which the project's code adds"))
 
     def _note_lack_of_patterns(self) -> None:
         trace = self._witness.trace

@@ -26,7 +26,9 @@ def unheard_of(stage: Stage) -> list[str]:
 def _slips(stage: Stage) -> Iterator[str]:
     """A miss that is plainly dead needs no search, unless other models would be tried for it."""
     trace = stage.recorder.witness.trace
-    is_open = bool(stage.job.alone or trace.dormant) or any(lead.changes_model for lead in trace.leads)
+    is_open = bool(stage.job.alone or stage.job.hint or trace.dormant) or any(
+        lead.changes_model for lead in trace.leads
+    )
     patterns: dict[int, set[str]] = {}
     for use in trace.uses:
         if is_open or use.doubt or use.offered == "state":

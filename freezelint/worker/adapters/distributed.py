@@ -56,6 +56,8 @@ def install(stage: Stage) -> None:
         lambda *args, **kwargs: data("it depends on the other processes of a distributed job"),
     )
     stage.replace_calls("torch.multiprocessing.spawn.spawn torch.multiprocessing.spawn.start_processes", spawn)
+    stage.replace_calls("torch_xla.*.spawn torch_xla.launch torch_xla.*.launch", spawn)
+    stage.replace_calls("detectron2.*.launch", lambda original, main, *others, args=(), **kwargs: main(*args))
     stage.replace_calls(
         "apex.amp.initialize",
         lambda function, model, optimizers=None, **kwargs: model if optimizers is None else (model, optimizers),

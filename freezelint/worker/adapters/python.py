@@ -1,4 +1,4 @@
-"""The standard library: processes and threads do not start, and stand-ins pass through built-in functions."""
+"""The standard library and NumPy: processes and threads do not start, and stand-ins pass through built-in functions."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +16,9 @@ _INERT = """subprocess.* posix.system nt.system os.popen posix.fork posix.kill p
     huggingface_hub._login.* huggingface_hub.hf_api.* huggingface_hub.repository.* tarfile.* zipfile.* shutil.*_archive
     shutil.copy shutil.copy2 shutil.copyfile resource.setrlimit PIL.Image.open numpy.*.save* numpy.save*"""
 
+_MOST_ENTRIES = 10_000
+"""Of a matrix that is still decomposed."""
+
 
 def install(stage: Stage) -> None:
     def leave_out(function: Any, *args: Any, **kwargs: Any) -> StandIn:
@@ -26,11 +29,17 @@ def install(stage: Stage) -> None:
         if not stage.has_trained and not doubt_of(seconds) and seconds not in range(2, 61):
             function(seconds)
 
+    def decompose(function: Any, *args: Any, **kwargs: Any) -> Any:
+        # Metrics such as FID take seconds, even on the zeros that a rehearsal gives them.
+        is_slow = any(type(size := getattr(value, "size", 0)) is int and size > _MOST_ENTRIES for value in args)
+        return (leave_out if is_slow or any(map(doubt_of, args)) else as_given)(function, *args, **kwargs)
+
     def exit_at_once(function: Any, status: int = 0) -> None:
         stage.finish(Doubt(f"the script exits at {stage.program.here()}", "arguments"))
 
     stage.replace_calls(_INERT, leave_out)
     stage.replace_calls("freezelint.worker.adapters.*.<lambda>", as_given)
+    stage.replace_calls("numpy.linalg.* scipy.linalg.*", decompose)
     stage.replace_calls("time.sleep", sleep)
     stage.replace_calls("posix._exit nt._exit", exit_at_once)
     stage.replace_calls("builtins.print pprint.pprint", lambda *args, **kwargs: None)

@@ -2,6 +2,7 @@
 
 import importlib
 import weakref
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -162,7 +163,7 @@ def _skip_forward_passes(stage: Stage) -> None:
             return model(*args, **kwargs)
         stage.steps += under_construction() is None
         stage.training.called(model if is_model(model) else model.__self__)
-        return StandIn(stage.skipped("the forward pass"), False)
+        return StandIn(replace(stage.skipped("the forward pass"), is_activation=True), False)
 
     stage.replace_calls(f"{FORWARD} *.GenerationMixin.generate peft.*.generate", call)
 

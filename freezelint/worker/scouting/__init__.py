@@ -24,3 +24,4 @@ def scout(stage: Stage, director: Director) -> None:
     other_models.follow_other_classes(survey)
     other_models.follow_refusals(survey)
     other_models.follow_other_models(survey)
+    other_models.follow_named_models(survey)

@@ -3,7 +3,7 @@
 import ast
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from freezelint.probes.program import File, called_name
@@ -43,17 +43,17 @@ class Holders:
         for key, (_, site) in self.sites.items():
             for name in site.scope:
                 holders[name][key] = 1
-        definitions = [
-            (node.name, _used_by([node]))
-            for file in self._files.values()
-            for node in file.nodes
-            if isinstance(node, ast.FunctionDef | ast.ClassDef)
-        ]
+        definitions = [definition for file in self._files.values() for definition in _definitions(file)]
         for _ in range(_MOST_HOPS):
             for name, used in definitions:
                 if behind := _nearest(holders[other] for other in used & holders.keys()):
                     holders[name] = _nearest([holders[name], {key: hops + 1 for key, hops in behind.items()}])
         return holders
+
+
+@cache
+def _definitions(file: File) -> list[tuple[str, set[str]]]:
+    return [(node.name, _used_by([node])) for node in file.nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)]
 
 
 def _used_by(code: list[Any]) -> set[str]:

@@ -1,9 +1,11 @@
 """Leads to another model: one where there was none, or one with the part that a pattern may be meant for."""
 
 import ast
+import os
 import re
 from typing import Any
 
+from freezelint.forcing import NAMED_MODEL
 from freezelint.worker.branches import (
     arms_of_choice,
     condition_of,
@@ -30,6 +32,10 @@ _CHOOSES_MODEL = re.compile(
 _MERGES = re.compile(
     r"merge_from_file|\.merge\(|set_defaults\(\*\*|(__dict__|vars\(\w+\)|cfg|config)\.update\(|setattr\(\s*(args|cfg|config|opt)"
 )
+_TAKES_HUB_ID = re.compile(
+    r"((base|pretrained|hf|bert|llm|lm)_)?model(_(name|id|path|dir))?(_or_path)?|(llm|plm|bert)(_(name|path|dir))?"
+)
+_HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 _MOST_ARMS = 3
 _NEAR = 3
 
@@ -74,6 +80,26 @@ def follow_other_models(survey: Survey) -> None:
         values = [value for value in survey.steering.candidates(option) if value != str(option.value)]
         for value in values[:MOST_CHOICES]:
             survey.lead({option.name: (option, value)}, towards, changes_model=True, imports=imports)
+
+
+def follow_named_models(survey: Survey) -> None:
+    """An option that takes a hub id has no choices, but the project's scripts and notes often hold some."""
+    lacks_name = any("no model name" in doubt.reason or "nor a hub id" in doubt.reason for doubt in survey.blockers)
+    for option in list(survey.stage.options.known.values()):
+        is_blocking = option.doubt("").detail in survey.blocking
+        is_void = type(option.value) is str and not os.path.exists(option.value) and not _HUB_ID.fullmatch(option.value)
+        is_lacking = is_blocking or (lacks_name and (option.value is None or is_void))
+        if (
+            is_lacking
+            and _TAKES_HUB_ID.fullmatch(option.identifier)
+            and not option.choices
+            and _loads_hub_models(survey)
+        ):
+            survey.lead({option.name: (option, NAMED_MODEL)}, dict.fromkeys(survey.open_sites, 0), changes_model=True)
+
+
+def _loads_hub_models(survey: Survey) -> bool:
+    return any("from_pretrained" in file.source.text for file in survey.files.values())
 
 
 def note_dormant_parts(survey: Survey) -> None:

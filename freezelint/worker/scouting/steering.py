@@ -75,13 +75,20 @@ class Steering:
         """
         names = self._feeding(identifier)
         for name in names:
-            same = [each for each in self._options if each.identifier.lower() == name.lower()]
+            same = self._by_identifier.get(name.lower(), ())
             yield from sorted(same, key=lambda each: (not _has_owner(each, words), not _has_owner(each, names)))
         yield from filter(None, map(self._constants.get, names))
 
     @property
     def _options(self) -> list[Option]:
         return list(self._stage.options.known.values())
+
+    @cached_property
+    def _by_identifier(self) -> dict[str, list[Option]]:
+        found: dict[str, list[Option]] = {}
+        for option in self._options:
+            found.setdefault(option.identifier.lower(), []).append(option)
+        return found
 
     @cached_property
     def _constants(self) -> dict[str, Option]:

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from freezelint.forcing import MIXED
+from freezelint.forcing import MIXED, NAMED_MODEL
 from freezelint.sites import Site
 from freezelint.trace import Doubt, Lead, Variant, site_id
 from freezelint.worker.constants import PREFIX
@@ -28,15 +28,15 @@ class Survey:
         met: list[Any] = [*self.trace.uses, *self.trace.paths]
         settled = {site_id(use.path, use.site) for use in met if not use.doubt} | set(self.trace.dismissed)
         self.reached = stage.recorder.witness.reached
-        blocking = {each.doubt for each in (*self.trace.stalls, *met) if each.doubt}
-        self.blocking = {doubt.detail for doubt in blocking}
+        self.blockers = {each.doubt for each in (*self.trace.stalls, *met) if each.doubt}
+        self.blocking = {doubt.detail for doubt in self.blockers}
         enrolled = {
             site_id(path, site.key): (path, site) for path, site in stage.recorder.enrolled if isinstance(site, Site)
         }
         self.open_sites: dict[str, tuple[str, Site]] = {
             key: entry for key, entry in enrolled.items() if key not in settled
         }
-        self.steering = Steering(stage, blocking)
+        self.steering = Steering(stage, self.blockers)
         self.holders = Holders(self.files, self.open_sites)
 
     def lead(
@@ -52,6 +52,8 @@ class Survey:
             overrides[MIXED] = (
                 f"it matches nothing with {label}, but the rest of that config is meant for another model"
             )
+        if any(value is NAMED_MODEL for _, value in changes.values()):
+            overrides[MIXED] = f"it matches nothing with {label}, but the script may be meant for another model"
         if towards or changes_model or imports:
             # The run that this one came from has had the other values.
             is_taken_back = not changes_model and changes.keys() & base.overrides.keys()

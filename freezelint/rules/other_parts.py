@@ -1,0 +1,50 @@
+"""Tells when a miss may only mean that a real run hands the site another object: a wrapper, or a fuller build."""
+
+import re
+
+from freezelint.locations import Location
+from freezelint.rules.evidence import Evidence
+from freezelint.rules.trials import Trial
+from freezelint.sites import NameTest
+from freezelint.source import PYTHON_SUFFIXES
+from freezelint.trace import Doubt
+
+_GETS_A_PART = r"\s*(?::[^=\n]+)?=\s*"
+_NO_PART = r"(?![=\s\d\"'\[{-]|None\b|True\b|False\b|(?:self\.)?(?:args|opts?|cfg|config|hparams)\.\w+\s*$)"
+
+
+def doubt_about_pattern(evidence: Evidence, trial: Trial) -> Doubt | None:
+    """For a pattern that no run has found a match for."""
+    meeting, site = trial.meeting, trial.meeting.site
+    is_one_of_many = isinstance(site, NameTest) and (
+        site.purpose == "select" or any(sibling.hits for sibling in meeting.siblings)
+    )
+    if not meeting.use.is_assumed and not (meeting.run.changes and is_one_of_many):
+        return None
+    model = f"the hinted {meeting.tree.model}" if meeting.use.is_assumed else meeting.tree.model + meeting.run.condition
+    pieces = {piece for name in meeting.tree.names("all") for piece in name.split(".")}
+    text = " ".join(pieces)
+    absent = [word for word in re.findall(r"[A-Za-z_]\w*", trial.text) if word not in text]
+    doubts = [doubt_about_part(evidence, model, word) for word in absent]
+    if absent or not meeting.use.is_assumed:
+        return doubts[0] if doubts and all(doubts) else None
+    if trial.text in pieces and any(step[0] in ("index", "slice") for step in getattr(site, "steps", None) or ()):
+        return Doubt(f"{model} has it at another depth, which a wrapper would change")
+    return None
+
+
+def doubt_about_part(evidence: Evidence, model: str, word: str) -> Doubt | None:
+    """A pattern may spell only a piece of a part's name, as `lora` does for `self.lora_A`."""
+    longer = rf"(?:\w+_)?{re.escape(word)}\w*"
+    makes = re.compile(
+        rf"\.{re.escape(word)}{_GETS_A_PART}{_NO_PART}|\.{longer}{_GETS_A_PART}(?:\w+\.)*[A-Z]\w*\("
+        rf"""|(?:add_module|register_\w+|setattr)\([^\n"']*["']{longer}|dict\[["']{longer}["']\]\s*=(?!=)""",
+        re.MULTILINE,
+    )
+    sources = [evidence.source(path) for path in evidence.project_files() if path.endswith(PYTHON_SUFFIXES)]
+    for source in sources:
+        if word in source.text and (found := makes.search(source.text)):
+            place = Location.of_line(source.path, source.text.count("\n", 0, found.start()) + 1)
+            return Doubt(f"{model} lacks {word}, which the project's code adds at {place}")
+    has_peft = word.lower().startswith("lora") and any("peft" in source.text for source in sources)
+    return Doubt(f"{model} lacks {word}, which PEFT adds") if has_peft else None
