@@ -15,6 +15,7 @@ from freezelint.project.choice import is_enabled, is_ignored
 from freezelint.project.files import list_files
 from freezelint.project.graph import Graph
 from freezelint.project.settings import Settings, load_settings
+from freezelint.project.vendored import vendored_folders
 from freezelint.rehearsal.explore import Explorer
 from freezelint.rehearsal.fields import check_calls
 from freezelint.rehearsal.hints import apply_hints
@@ -163,6 +164,11 @@ class Check:
         rehearser = Rehearser(
             settings, self._request.python, self._store, self.scans, graph, self._workers, self._progress
         )
+        self.evidence.vendored = {
+            folder: library
+            for folder, library in vendored_folders(settings.root, graph.files).items()
+            if not any(os.path.join(path, "").startswith(folder + os.sep) for path in self.paths)
+        }
         self.inputs.update(graph.files)
         self.reads = rehearser.reads
         yield Planner(settings, graph, self.scans, rehearser, self.evidence, self._named, self._request.arguments)

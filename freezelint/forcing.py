@@ -2,6 +2,8 @@
 
 from freezelint.trace import Variant
 
+CONSTANT = "code:"
+"""Starts the name of an override that changes a literal in the code."""
 _PREFIX = "forced:"
 LATER_STEPS = _PREFIX + "later-steps"
 """The override under which a training loop goes on past its first step."""

@@ -16,7 +16,7 @@ class Doubt:
 
     reason: str
     needs: str = "model"
-    """model, arguments, setting, package, hub, pattern, build, time or memory."""
+    """model, arguments, setting, package, hub, pattern, vendored, build, time or memory."""
     detail: str = ""
     """The option, package or hub id concerned."""
     assumes_depth: bool = False
@@ -157,6 +157,8 @@ class Trace:
     uses: list[Use] = field(default_factory=list)
     paths: list[PathUse] = field(default_factory=list)
     stalls: list[Stall] = field(default_factory=list)
+    passed_by: list[Use] = field(default_factory=list)
+    """Tests that no name got to, with the names of their loop. They count only if no run gets to them."""
     dismissed: list[str] = field(default_factory=list)
     """Sites (`path site`) that turned out not to select parts of a model."""
     state: State = field(default_factory=State)

@@ -214,7 +214,7 @@ def test_what_the_project_adds_to_a_hinted_model_is_no_error(project):
     """
     assert check_hinted(project, code).verdicts == {
         "model.module.blocks": "matched",
-        "lora": "unverified",
+        "lora": "matched",
         "probe": "unverified",
         "pooler": "dead",
     }
@@ -284,3 +284,30 @@ def test_a_call_that_cannot_be_made(project, call, problem):
 def test_a_position_in_a_name_depends_on_the_wrapper(project):
     code = "def lock(model):\n    return [p for n, p in model.named_parameters() if n.split('.')[2] == '1']\n"
     assert check_hinted(project, code).verdicts == {"1": "unverified"}
+
+
+def test_a_test_for_adapters_meets_the_hinted_model_with_some(project):
+    code = "import peft\ndef saved(model):\n    return [n for n, _ in model.named_parameters() if 'lora_A' in n]\n"
+    assert check_hinted(project, code).verdicts == {"lora_A": "matched"}
+
+
+def test_a_hint_meets_the_patterns_of_other_options_too(project):
+    script = """
+        # freezelint: model=parts:build
+        import absent, argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--probe", action="store_true")
+        model = absent.load()
+        def lock(parts):
+            return [p for n, p in model.named_parameters() if any(part in n for part in parts)]
+        def probe():
+            model.head.requires_grad_(True)
+            lock(["head"])
+        if parser.parse_args().probe:
+            probe()
+        else:
+            lock(["encoder"])
+    """
+    assert check(project, script, "freeze(build(), ['bias'])").verdicts == dict.fromkeys(
+        ["model.head", "head", "encoder", "bias"], "matched"
+    )

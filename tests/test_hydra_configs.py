@@ -178,3 +178,11 @@ def test_a_group_of_one_primary_config_is_no_option_in_another(project):
     project.write("conf/model/loss/mean.yaml", "name: mean\n")
     project.write("conf/model/head/small.yaml", "_target_: torch.nn.Linear\nin_features: 2\nout_features: 2\n")
     assert project.check().problems == []
+
+
+def test_an_empty_option_and_a_placeholder_fill_a_field(project):
+    project.write("nets.py", MODELS.replace("head=None,", "*, head,"))
+    project.write("conf/train.yaml", "defaults:\n  - model: small\n")
+    project.write("conf/model/small.yaml", "defaults:\n  - head: none\n_target_: nets.Tower\nwidth: ??\n")
+    project.write("conf/model/head/none.yaml", "")
+    assert project.check().problems == []

@@ -1,5 +1,6 @@
 """Which scripts are run for a site, and what is built when no script reaches it."""
 
+import re
 import sys
 
 import pytest
@@ -127,3 +128,15 @@ def test_defaults_that_do_not_settle_the_model(project, case):
         project.write(name, text)
     report = project.check()
     assert (report.verdicts["haed"], report.errors) == ("unverified", [])
+
+
+def test_a_copy_of_a_library_is_not_searched_for_a_model(project):
+    site = "from torch import nn\ndef mark():\n    layer = nn.Linear(2, 2)\n    layer.weight.requires_grad = False\n"
+    project.write("third_party/peft/setup.py", "setup(name='peft')")
+    for name in ("__init__", "mapping", "peft_model"):
+        project.write(f"third_party/peft/src/peft/{name}.py", site if name == "mapping" else "")
+    note = project.check().only("FZ002")["text"]
+    assert "a copy of peft" in note
+    assert project.check("third_party/peft").verdicts == {"layer.weight": "matched"}
+    project.write("pyproject.toml", "[tool.freezelint]\n" + re.search("`(exclude.*)`", note)[1])
+    assert project.check().verdicts == {}

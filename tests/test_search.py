@@ -335,7 +335,7 @@ def test_a_part_that_the_project_builds_under_other_arguments_is_no_error_in_a_c
         class Layer(nn.Module):
             def __init__(self, rank):
                 super().__init__()
-                self.adapter = nn.Linear(2, 2)
+                self.body, self.adapter = nn.Linear(2, 2), nn.Linear(2, 2)
                 for _ in range(rank):
                     self.LoRA_a = nn.Linear(2, 2)
     """
@@ -455,3 +455,14 @@ def test_names_that_pass_through_a_dict_and_a_model_among_the_options(project):
         groups = [p for n, p in kept.items() if "encoder" in n or "neck" in n]
     """
     assert check(project, script).verdicts == {"args.net.haed": "dead", "encoder": "matched", "neck": "dead"}
+
+
+def test_a_test_that_no_name_gets_to_meets_the_names_of_its_loop(project):
+    script = """
+        model = build()
+        freeze(model, ["encoder"])
+        for name, parameter in model.named_parameters():
+            if parameter.dim() == 5 and ("head" in name or "neck" in name):
+                parameter.requires_grad = False
+    """
+    assert check(project, script).verdicts == {"encoder": "matched", "head": "matched", "neck": "unverified"}

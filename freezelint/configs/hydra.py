@@ -158,7 +158,9 @@ def _package(written: str, outer: Path, group: str) -> Path:
 
 def _place(result: Composition, root: Node, package: Path) -> None:
     if root.value is None:
-        return
+        if not package:
+            return
+        root = Node({}, root.location)
     if has_defaults(root):
         root = Node({key: child for key, child in root.value.items() if key != "defaults"}, root.location)
     for key in reversed(package):

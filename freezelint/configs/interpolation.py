@@ -7,6 +7,8 @@ from freezelint.configs.nodes import Node, Path, Unknown
 from freezelint.configs.reading import MOST_VALUES
 from freezelint.source import UnreadableError
 
+_LEFT_OPEN = ("???", "??", "?")
+"""OmegaConf's mark, and what people write for a value that their code fills in."""
 _REFERENCE = re.compile(r"(?<!\\)\$\{\s*([^${}]*?)\s*\}")
 _LONGEST_TEXT = 10_000
 
@@ -41,12 +43,12 @@ class _Resolver:
             value = list(children.values()) if isinstance(node.value, list) else children
             return replace(node, value=value), 1 + sum(size for _, size in parts.values())
         text = node.value
-        if not isinstance(text, str) or not (text == "???" or "${" in text):
+        if not isinstance(text, str) or not (text in _LEFT_OPEN or "${" in text):
             return node, 1
         unknown = replace(node, value=Unknown(text)), 1
         for _ in range(100):
             if not (reference := _REFERENCE.search(text)):
-                return unknown if text == "???" else (replace(node, value=text.replace("\\${", "${")), 1)
+                return unknown if text in _LEFT_OPEN else (replace(node, value=text.replace("\\${", "${")), 1)
             found = self._find(path, reference[1])
             if found and reference[0] == text:
                 return replace(found[0], key_location=node.key_location), found[1]

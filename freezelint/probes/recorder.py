@@ -28,7 +28,7 @@ class Recorder:
         self.enrolled: list[tuple[str, Any]] = []
         self.adapters = Adapters(witness)
         self.carriers = Carriers(witness)
-        self._selections = Selections(witness)
+        self.selections = Selections(witness)
         self._paths = Paths(witness)
         self._assigned: dict[int, Any] = {}
 
@@ -55,9 +55,9 @@ class Recorder:
 
         def offer(*args: Any, **kwargs: Any) -> Any:
             result = self.invoke(method, args, kwargs)
-            self.observe(self._selections.offered, path, source, method, result, lambda: method(*args, **kwargs))
+            self.observe(self.selections.offered, path, source, method, result, lambda: method(*args, **kwargs))
             if self.witness.certainty.of_value(method):
-                self._selections.note_unanswered(path, source, self.tests_of(path, source))
+                self.selections.note_unanswered(path, source, self.tests_of(path, source))
             return result
 
         return offer
@@ -70,19 +70,19 @@ class Recorder:
         ]
 
     def pattern(self, number: int, value: Any) -> Any:
-        self.observe(self._selections.pattern, number, *self.enrolled[number], value)
+        self.observe(self.selections.pattern, number, *self.enrolled[number], value)
         return value
 
     def pool(self, number: int, value: Any) -> Any:
-        self.observe(self._selections.pool, number, *self.enrolled[number], value)
+        self.observe(self.selections.pool, number, *self.enrolled[number], value)
         return value
 
     def subject(self, number: int, value: Any) -> Any:
-        self.observe(self._selections.subject, number, *self.enrolled[number], value)
+        self.observe(self.selections.subject, number, *self.enrolled[number], value)
         return value
 
     def flags(self, number: int, value: Any) -> Any:
-        self.observe(self._selections.flags, number, value)
+        self.observe(self.selections.flags, number, value)
         return value
 
     def before_item(self, number: int, index: int, owner: Any) -> Any:

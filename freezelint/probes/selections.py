@@ -196,8 +196,12 @@ class Selections:
     def _offer_for(self, path: str, site: NameTest) -> Offer | None:
         if not site.sources:
             return self._last_parameters
+        return self.offer_to(path, site) or self._offer_behind_parameter(path, site)
+
+    def offer_to(self, path: str, site: NameTest) -> Offer | None:
+        """The latest from one of the test's own sources."""
         offers = [self._current[path, span] for span in site.sources if (path, span) in self._current]
-        return max(offers, key=lambda offer: offer.turn, default=None) or self._offer_behind_parameter(path, site)
+        return max(offers, key=lambda offer: offer.turn, default=None)
 
     def _offer_behind_parameter(self, path: str, site: NameTest) -> Offer | None:
         """In a helper that another file hands a name, the latest offer that holds that very name."""

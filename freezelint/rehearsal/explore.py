@@ -49,6 +49,7 @@ class Explorer:
         self._planner.run(self._alone())
         self._try_variants()
         self._name_the_bound()
+        self._use_passed_by()
         for run, job in self._planner.jobs.items():
             if job.alone:
                 unfinished = Doubt(f"no script builds {job.alone[0]}, and its defaults may leave a part empty")
@@ -97,6 +98,12 @@ class Explorer:
                 for key, doubt in run.trace.detours.items()
             }
             run.trace = replace(run.trace, detours=detours)
+
+    def _use_passed_by(self) -> None:
+        settled = self._evidence.settled()
+        for run in self._evidence.runs:
+            if uses := [use for use in run.trace.passed_by if site_id(use.path, use.site) not in settled]:
+                run.trace = replace(run.trace, uses=[*run.trace.uses, *uses])
 
     def _has_subclass(self, path: str, name: str) -> bool:
         """A class that is built alone does not see the files that import it."""
@@ -245,7 +252,9 @@ class Explorer:
         for path in self._evidence.targets:
             sites = (
                 self._evidence.scan(path).sites
-                if path.endswith(".py") and not os.path.basename(path).startswith("test_")
+                if path.endswith(".py")
+                and not os.path.basename(path).startswith("test_")
+                and not self._evidence.copy_holding(path)
                 else []
             )
             scopes = dict.fromkeys(

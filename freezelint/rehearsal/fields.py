@@ -36,7 +36,7 @@ def check_calls(planner: Planner, store: Store) -> list[Diagnostic]:
     filling = {
         path: calls
         for path, calls in files_filling_configs(planner.settings.root, graph.files, store).items()
-        if path in concerned and path not in planner.scans.unreadable
+        if path in concerned and path not in planner.scans.unreadable and not evidence.copy_holding(path)
     }
     scripts = {
         script for script in planner.named if graph.runs_code(script) and not graph.closure(script).isdisjoint(filling)

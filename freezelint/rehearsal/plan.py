@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from freezelint.errors import UsageError
+from freezelint.forcing import CONSTANT
 from freezelint.job import Job
 from freezelint.project.graph import Graph
 from freezelint.project.settings import Settings
@@ -96,7 +97,8 @@ class Planner:
                 scripts.update(dict.fromkeys(self.evidence.reaching[path]))
             if is_run_itself and self._may_reach_sites(path):
                 scripts[path] = None
-        return [script for script in scripts if script not in self.scans.unreadable]
+        own = (script for script in scripts if script in configured or not self.evidence.copy_holding(script))
+        return [script for script in own if script not in self.scans.unreadable]
 
     def _may_reach_sites(self, script: str) -> bool:
         files = self.graph.files if self.graph.imports_dynamically(script) else sorted(self.graph.closure(script))
@@ -148,11 +150,18 @@ class Planner:
                 label = " ".join(filter(None, [planned.label, *trace.assumed]))
                 job, is_default = planned.job, planned.is_default and not trace.assumed
                 changes = len(job.variant.overrides) + bool(job.alone)
-                is_improvised = picks_model(job) or changes + bool(changes and trace.assumed) > 2
-                runs.append(Run(job.script, trace, label, is_default, changes=changes, is_improvised=is_improvised))
+                is_improvised = picks_model(job) or _edits_code(job) or changes + bool(changes and trace.assumed) > 2
+                runs.append(Run(job.script, trace, label, is_default, bool(job.alone), bool(changes), is_improvised))
                 self.jobs[runs[-1]] = job
         self.evidence.runs += runs
         return runs
+
+
+def _edits_code(job: Job) -> bool:
+    """A constant in capitals is there to be changed, whereas a default or a keyword may never be."""
+    return any(
+        name.startswith(CONSTANT) and not name.removeprefix(CONSTANT).isupper() for name in job.variant.overrides
+    )
 
 
 def picks_model(job: Job) -> bool:

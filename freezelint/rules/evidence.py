@@ -1,5 +1,6 @@
 """What the rules are given: the sites of each file and the runs that reached them."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,11 +20,13 @@ class Run:
     """The options or hint that set this run apart, as a message names them."""
     is_default: bool = True
     """False when freezelint chose the options itself."""
-    is_hinted: bool = False
-    changes: int = 0
-    """How many choices freezelint made itself: options that it changed, or a class that it built alone."""
+    is_alone: bool = False
+    """It builds one class, or calls one function, from its defaults."""
+    is_changed: bool = False
+    """freezelint changed an option, or left out the script."""
     is_improvised: bool = False
-    """Those choices may not go together, so the state of training says nothing about a real run."""
+    """Those changes may not go together, so the state of training says nothing about a real run."""
+    is_hinted: bool = False
 
     @property
     def condition(self) -> str:
@@ -44,6 +47,8 @@ class Evidence:
     """Files that a named script imports, when it got to none of their sites or did not run to its end."""
     project_files: Callable[[], list[str]] = list
     """Its code and its configs, checked or not."""
+    vendored: dict[str, str] = field(default_factory=dict)
+    """The folders that hold a copy of a library and that the user did not point into, with the library's name."""
     not_run: str | None = None
     """Why scripts were not rehearsed."""
 
@@ -56,6 +61,10 @@ class Evidence:
         if path not in self._sites:
             self._sites[path] = {site.key: site for site in self.scan(path).sites}
         return self._sites[path].get(key)
+
+    def copy_holding(self, path: str) -> str | None:
+        """The folder of a vendored library."""
+        return next((folder for folder in self.vendored if path.startswith(folder + os.sep)), None)
 
     def settled(self) -> set[str]:
         """The sites (`path site`) that met a model in some run."""

@@ -17,9 +17,9 @@ def doubt_about_pattern(evidence: Evidence, trial: Trial) -> Doubt | None:
     """For a pattern that no run has found a match for."""
     meeting, site = trial.meeting, trial.meeting.site
     is_one_of_many = isinstance(site, NameTest) and (
-        site.purpose == "select" or any(sibling.hits for sibling in meeting.siblings)
+        meeting.run.is_alone or site.purpose == "select" or any(sibling.hits for sibling in meeting.siblings)
     )
-    if not meeting.use.is_assumed and not (meeting.run.changes and is_one_of_many):
+    if not meeting.use.is_assumed and not (meeting.run.is_changed and is_one_of_many):
         return None
     model = f"the hinted {meeting.tree.model}" if meeting.use.is_assumed else meeting.tree.model + meeting.run.condition
     pieces = {piece for name in meeting.tree.names("all") for piece in name.split(".")}

@@ -62,6 +62,9 @@ def _written_rows(path: str, site: Site, argument: str = "") -> list[Row]:
 
 def _why_not_reached(evidence: Evidence, path: str, site: Site) -> Doubt:
     runs = [run for run in evidence.runs if path in run.trace.files or run.script in (path, *evidence.reaching[path])]
+    if (folder := evidence.copy_holding(path)) and not evidence.not_run:
+        where = os.path.relpath(folder, evidence.root).replace(os.sep, "/")
+        return Doubt(f"it lies in a copy of {evidence.vendored[folder]}, and no script gets here", "vendored", where)
     if not runs:
         return Doubt(evidence.not_run, "build") if evidence.not_run else Doubt("no script of the project reaches it")
     key = site_id(path, site.key)
@@ -107,6 +110,7 @@ def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:
         "time": f"to settle it, raise --timeout, or {hint}",
         "memory": f"to settle it, raise `memory-limit` in [tool.freezelint], or {hint}",
         "build": "to settle it, run `freezelint check` on the script without --no-build",
+        "vendored": f"to accept the whole copy, add `exclude = [{_toml(doubt.detail)}]` to [tool.freezelint]",
         "pattern": "to accept it, add `# freezelint: ignore[FZ002]`",
     }.get(doubt.needs, f"to settle it, {hint}")
 

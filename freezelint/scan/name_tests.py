@@ -217,8 +217,10 @@ def _is_saved(syntax: Syntax, node: Node, hops: int = 3) -> bool:
         values = [binding.value for binding in syntax.bindings(node) if isinstance(binding, cst.Assign)]
         return hops > 0 and any(_is_saved(syntax, value, hops - 1) for value in values)
     match node:
-        case cst.Call(func=cst.Attribute(value=owner, attr=cst.Name(value="keys"))):
+        case cst.Call(func=cst.Attribute(value=owner, attr=cst.Name(value="keys" | "items"))):
             return _is_saved(syntax, owner.value if isinstance(owner, cst.Subscript) else owner, hops)
+        case cst.DictComp():
+            return _is_saved(syntax, node.for_in.iter, hops)
     return False
 
 

@@ -7,11 +7,12 @@ from types import FrameType
 from typing import Any
 
 from freezelint.locations import Location
-from freezelint.probes.program import File, peek
+from freezelint.probes.program import File, called_name, peek
 from freezelint.trace import Doubt
 from freezelint.worker.conditions import identifier_of
 
 _COUNTER = re.compile(r"((current|cur|curr|global|i)_)?(epoch|step|iter|iteration)(_?(i|id|idx|index|num|no))?")
+_FILE_TESTS = ("exists", "isfile", "isdir", "is_file", "is_dir")
 _SETTINGS = re.compile(r"args|cfg|config|hparams|opts?\b")
 _MAY_CHANGE_NAMES = re.compile(
     r"\bnn\.|peft|adapter|lora|add_module|setattr|\bdel |(model|net)[\w.\[\]]*(?<!requires_grad) = |"
@@ -71,6 +72,10 @@ def waits_for_later_step(branch: ast.If | ast.IfExp) -> bool:
         and not _SETTINGS.search(ast.unparse(part))
         for part in compared
     )
+
+
+def asks_for_a_file(branch: ast.If) -> bool:
+    return any(isinstance(node, ast.Call) and called_name(node) in _FILE_TESTS for node in ast.walk(branch.test))
 
 
 def doubt_about_forcing(file: File, branch: ast.If, files: Iterable[File]) -> Doubt | None:

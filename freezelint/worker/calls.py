@@ -5,7 +5,8 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator
-from types import FunctionType, MethodType
+from contextlib import suppress
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -75,6 +76,9 @@ class Calls:
         return lambda *args, **kwargs: self.invoke(function, args, kwargs)
 
     def invoke(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not kwargs and _is_plain_call(function, args):
+            with suppress(Exception):
+                return function(*args)
         name, stage = qualified_name(function), self._stage
         followers: list[Any] = []
         for watch in () if stage.is_strict else stage.watchers:
@@ -106,6 +110,8 @@ class Calls:
                 vars(result)[BUILT_FROM] = (
                     f"{name.rpartition('.')[2]} (torchvision {sys.modules['torchvision'].__version__})"
                 )
+            if IDLE_METHODS in self._stage.job.variant.overrides:
+                self._stage.kept_models.append(result)
             for listener in self._stage.on_built:
                 self._stage.recorder.observe(listener, result)
         return result
@@ -241,6 +247,14 @@ class Calls:
             )
         )
         return StandIn(doubt, not returns_data or (name == "builtins.getattr" and not is_data))
+
+
+def _is_plain_call(function: Any, args: tuple[Any, ...]) -> bool:
+    """A tokenizer makes a hundred thousand of these as it reads its vocabulary, and none concerns a probe."""
+    if function is tuple:
+        return len(args) == 1 and type(args[0]) is list
+    is_of_text = type(function) is BuiltinMethodType and type(function.__self__) is str
+    return is_of_text and all(type(value) is str for value in args)
 
 
 def _doubted(result: Any, doubt: Doubt) -> Any:

@@ -7,12 +7,13 @@ from contextlib import suppress
 from types import CodeType
 
 from freezelint import codec
+from freezelint.forcing import CONSTANT
 from freezelint.probes.program import File, parse
 from freezelint.probes.taps import insert_taps, plan_taps
 from freezelint.sites import FileScan
 from freezelint.source import read_source
 from freezelint.store import digest
-from freezelint.worker.constants import PREFIX, override_constants
+from freezelint.worker.constants import override_constants
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerant import make_tolerant
 
@@ -22,7 +23,7 @@ def compile_file(stage: Stage, path: str) -> CodeType:
     file = File(read_source(path))
     scan: FileScan = stage.channel.ask("scan", path)
     constants = {
-        name: value for name, value in stage.options.overrides_under(PREFIX).items() if name in file.source.text
+        name: value for name, value in stage.options.overrides_under(CONSTANT).items() if name in file.source.text
     }
     first_number = len(stage.recorder.enrolled) if scan.sites or scan.sources else 0
     key = codec.dumps([path, file.source.text, scan, first_number, constants])

@@ -10,6 +10,7 @@ from typing import Any
 
 from freezelint.worker.disk import Disk
 
+_RESERVE_BYTES = 2**29
 MOST_FILE_BYTES = 2**30
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
@@ -65,7 +66,16 @@ def limit_memory(megabytes: int) -> None:
         import resource
 
         limit = int(statm.read().split()[5]) * resource.getpagesize() + megabytes * 2**20
-        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit + _RESERVE_BYTES))
+
+
+def release_reserve() -> None:
+    """A rehearsal that has used up its memory still has its result to write."""
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        resource.setrlimit(resource.RLIMIT_DATA, (most, most))
 
 
 def limit_files() -> None:

@@ -6,8 +6,6 @@ from typing import Any
 
 from freezelint.worker.options import ANY_VALUE
 
-PREFIX = "code:"
-
 
 def constants(nodes: Iterator[ast.AST] | list[ast.AST]) -> Iterator[tuple[str, ast.Constant]]:
     """Each place where a name is given a literal value."""

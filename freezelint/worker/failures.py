@@ -19,6 +19,7 @@ from freezelint.worker.stage import MissedKey, Stage
 from freezelint.worker.standin import StandIn, UnknownError, doubt_of, may_be_model, without_markers
 
 _ABOUT_THE_MODEL = re.compile(r"model|arch|backbone|lora|peft|freez|encoder|finetun|layers|adapter", re.IGNORECASE)
+_BUILDS_MODEL = re.compile(r"(create|build|get|load|make)_(model|backbone|net)")
 _COUNTS_PARTS = re.compile(r"layers|depth|blocks|stages|experts|bias|tie_|is_decoder|cross_att")
 _ABOUT_THE_MACHINE = re.compile(
     r"exists|isfile|isdir|is_file|is_dir|path|dir|cuda|gpu|version|keys|shape|size|len\(|device|dtype"
@@ -90,6 +91,9 @@ class Failures:
             if hasattr(type(config), "model_type") and _COUNTS_PARTS.search(ast.unparse(target)):
                 doubt_config(config, doubt)
         if isinstance(statement, ast.Raise | ast.Assert):
+            self._note_refused_keys(
+                statement if isinstance(statement, ast.Assert) else file.parent[statement], frame, doubt
+            )
             self.passed_guard(file, statement, frame)
         calls = any(isinstance(node, ast.Call) for node in parts) or isinstance(
             statement, ast.ClassDef | ast.FunctionDef | ast.Import | ast.ImportFrom
@@ -102,13 +106,23 @@ class Failures:
 
     def _note_missed_keys(self, parts: list[ast.AST], frame: FrameType, doubt: Doubt) -> None:
         for node in parts:
-            if isinstance(node, ast.Subscript) and isinstance(table := peek(node.value, frame), dict):
-                key, keys = peek(node.slice, frame), [key for key in table if type(key) is str]
-                if keys and (type(key) is StandIn or (isinstance(key, str | None) and key not in keys)):
-                    is_in_model = under_construction() is not None
-                    self._stage.missed_keys.append(
-                        MissedKey(identifier_of(node.slice) or "", key, keys, doubt, is_in_model)
-                    )
+            if isinstance(node, ast.Subscript):
+                self._note_missed_key(node.slice, node.value, frame, doubt)
+
+    def _note_refused_keys(self, guard: ast.AST, frame: FrameType, doubt: Doubt) -> None:
+        """`if name not in MODELS: raise ...`."""
+        for node in ast.walk(guard.test) if isinstance(guard, ast.If | ast.Assert) else ():
+            if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn):
+                table = node.comparators[0]
+                is_keys = isinstance(table, ast.Call) and getattr(table.func, "attr", "") == "keys"
+                self._note_missed_key(node.left, table.func.value if is_keys else table, frame, doubt)  # type: ignore[attr-defined]
+
+    def _note_missed_key(self, variable: ast.expr, holder: ast.expr, frame: FrameType, doubt: Doubt) -> None:
+        if isinstance(table := peek(holder, frame), dict):
+            key, keys = peek(variable, frame), [key for key in table if type(key) is str]
+            if keys and (type(key) is StandIn or (isinstance(key, str | None) and key not in keys)):
+                is_in_model = under_construction() is not None or bool(_BUILDS_MODEL.search(frame.f_code.co_name))
+                self._stage.missed_keys.append(MissedKey(identifier_of(variable) or "", key, keys, doubt, is_in_model))
 
     def passed_guard(self, file: File, statement: ast.stmt, frame: FrameType) -> None:
         """Going on where the script would stop is harmless when it wants data or a GPU, not another model."""

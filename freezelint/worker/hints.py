@@ -1,16 +1,18 @@
 """Puts the model that a hint names in place of one that the rehearsal could not build."""
 
 import ast
+import copy
 import importlib
 import json
 import re
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 from freezelint.catalogue import consumers
-from freezelint.locations import Location, Span
+from freezelint.locations import Span
 from freezelint.probes.calls import Listed
 from freezelint.probes.program import File
 from freezelint.probes.selections import VIEWS
@@ -18,10 +20,12 @@ from freezelint.probes.snapshot import is_model, walk
 from freezelint.sites import CallSite, NameTest, PathSite, Site
 from freezelint.trace import Doubt, Pattern, Stall, Use, site_id
 from freezelint.worker.adapters.hub import config_file
+from freezelint.worker.adapters.peft import with_lora_everywhere
 from freezelint.worker.alone import parts_of_class
 from freezelint.worker.doubts import BUILT_FROM
 from freezelint.worker.factories import build_from_factory
 from freezelint.worker.hinted_paths import walk_path
+from freezelint.worker.scouting.passed_by import dialect_of, literals_of
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import StandIn, doubt_of, name_of
 
@@ -92,20 +96,14 @@ class Hint:
                 and site_id(path, site.key) in set(self._stage.job.hinted) - settled
                 and self.model is not None
             ):
-                source = self._stage.program.files[path].source
                 stalled = [
                     pattern
                     for stall in [*trace.stalls, *uncertain]
                     if (stall.path, stall.site) == (path, site.key)
                     for pattern in stall.patterns
                 ]
-                literal = [
-                    found
-                    for found in site.written
-                    if source.segment(found.span)[-1:] in "\"'" and source.segment(found.span) != found.text
-                ]
                 stalled = list({(pattern.text, pattern.origin): pattern for pattern in stalled}.values())
-                patterns = stalled or [Pattern(found.text, Location(path, found.span)) for found in literal]
+                patterns = stalled or literals_of(self._stage.program.files[path], site)
                 if isinstance(site, PathSite):
                     self._walk(number, path, site)
                 elif isinstance(site, NameTest) and patterns and site.steps is not None:
@@ -120,6 +118,7 @@ class Hint:
         for use in met:
             use.is_assumed = site_id(use.path, use.site) not in settled - self._replaced
         if self._stage.job.hinted and self.model is not None:
+            self._try_with_adapters()
             self._note_optional_parts()
             self._note_lack_of_patterns()
 
@@ -145,14 +144,13 @@ class Hint:
             if at == path and getattr(source, "span", None) in site.sources
         ]
         view = VIEWS[next((source.method for source in sources if hasattr(source, "method")), "named_parameters")]
-        dialect = "equals" if site.dialect == "member" else site.dialect
         about_parts = (_doubt_about_part(self._stage.program.files[path], span) for span in site.sources)
         if not site.flags:
             self._witness.trace.uses.append(
                 Use(
                     path,
                     site.key,
-                    dialect,
+                    dialect_of(site),
                     patterns,
                     self._witness.tree_of(self.model),
                     view,
@@ -187,6 +185,20 @@ class Hint:
         walk_path(self._stage.recorder, number, site, file, self.model)
         for use in (use for use in paths[known:] if use.failed_step is not None):
             use.doubt = use.doubt or _doubt_about_part(file, site.span)
+
+    def _try_with_adapters(self) -> None:
+        """Tests for PEFT's own names are meant for the hinted model after the project has adapted it."""
+        uses = [
+            use
+            for use in self._witness.trace.uses
+            if use.is_assumed and isinstance(use.offered, str) and any("lora" in each.text for each in use.patterns)
+        ]
+        if uses and any("peft" in file.source.text for file in self._stage.program.files.values()):
+            with suppress(Exception):
+                tree = self._witness.tree_of(with_lora_everywhere(copy.deepcopy(self.model)))
+                for use in uses:
+                    use.doubt = use.doubt or Doubt("the hinted model lacks it, even with LoRA adapters")
+                    self._witness.trace.uses.append(replace(use, tree=tree, subjects=None))
 
     def _note_optional_parts(self) -> None:
         """A class that a hint builds from its defaults may have more parts under other arguments."""

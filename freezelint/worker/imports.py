@@ -33,6 +33,8 @@ _MOVED_MODULES = (
     (r"pytorch_lightning", "lightning.pytorch"),
     (r"lightning(\.pytorch)?", "pytorch_lightning"),
     (r"pytorch_transformers|pytorch_pretrained_bert", "transformers"),
+    (r"(pytorch_transformers|pytorch_pretrained_bert)\.\w+", "transformers"),
+    (r"ruamel[._]yaml", "yaml"),
     (r"timm\.models\.layers", "timm.layers"),
     (r"transformers\.((?:modeling|configuration)_(\w+))", r"transformers.models.\2.\1"),
     (r"torchvision\.models\.utils", "torch.hub"),

@@ -23,6 +23,7 @@ _RANDOM_FILLS = frozenset(
 _VALUE_CHANGES = frozenset(
     ("zero_", "fill_", "copy_", "mul_", "add_", "div_", "sub_", "clamp_", "constant_", "zeros_", "ones_", "__setitem__")
 )
+_PRODUCTS = frozenset(("matmul", "__matmul__", "mm"))
 _VALUE_READS = frozenset(("item", "tolist", "numpy", "__bool__", "__int__", "__float__", "__array__", "__format__"))
 
 
@@ -44,6 +45,8 @@ class WeightlessMode(TorchFunctionMode):
                 device="meta",
                 requires_grad=kwargs.get("requires_grad", False),
             )
+        if name in _PRODUCTS and _is_large_product(args):
+            args = tuple(value.to("meta") for value in args)
         if kwargs.get("device") is not None and "meta" not in str(kwargs["device"]):
             kwargs = {**kwargs, "device": "cpu"}
         if name == "empty" and not kwargs.keys() - {"device", "dtype", "requires_grad", "size"}:
@@ -70,6 +73,12 @@ def _retry_on_meta(function: Any, name: str, args: Any, kwargs: Any) -> Any:
         lambda value: value.to("meta") if isinstance(value, torch.Tensor) else value, (args, kwargs)
     )
     return function(*args, **kwargs)
+
+
+def _is_large_product(args: Any) -> bool:
+    """Two thin matrices, such as LoRA's, give one of the size of a weight."""
+    are_matrices = len(args) == 2 and all(isinstance(value, torch.Tensor) and value.dim() == 2 for value in args)
+    return are_matrices and args[0].shape[0] * args[1].shape[1] > MOST_REAL_ELEMENTS
 
 
 def _shape(name: str, args: Any, kwargs: Any) -> Any:

@@ -185,6 +185,7 @@ class Session:
 
     def finish(self, ended: Doubt | None, complete: bool = True, needs_fresh_worker: bool = False) -> NoReturn:
         try:
+            confine.release_reserve()
             self._trace.ended = ended
             self._write(
                 Result(self._trace, self._stage.disk.reads(), complete, needs_fresh_worker, self._recorder.fault)

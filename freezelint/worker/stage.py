@@ -62,6 +62,8 @@ class Stage:
     on_built: list[Callable[[Any], None]] = field(default_factory=list)
     instances: dict[str, Any] = field(default_factory=dict)
     """The project's classes that were built, by name. The objects are kept only while idle methods are wanted."""
+    kept_models: list[Any] = field(default_factory=list)
+    """Those that the project built, while idle methods are wanted."""
     inert: dict[str, Any] = field(default_factory=dict)
     """The stand-ins for libraries that stay unloaded."""
     operands: dict[Any, dict[str, str]] = field(default_factory=dict)

@@ -13,6 +13,24 @@ from freezelint.worker.doubts import doubt_model
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import UnknownError, data, doubt_of
 
+_OF_AN_ENGINE = ("backward", "step", "optimizer", "local_rank", "global_rank", "device", "load_checkpoint")
+
+
+class DeepSpeedEngine(nn.Module):
+    """It keeps the model as `module`, and hands on whatever it lacks itself."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self._modules["module"] = model
+
+    def __getattr__(self, name: str) -> Any:
+        model = self._modules["module"]
+        if name == "module" or name.startswith("_") or hasattr(model, name):
+            return model if name == "module" else getattr(model, name)
+        if name in _OF_AN_ENGINE:
+            return data("it depends on DeepSpeed's engine", name)
+        raise AttributeError(f"'DeepSpeedEngine' object has no attribute {name!r}")
+
 
 def install(stage: Stage) -> None:
     started = []
@@ -22,6 +40,15 @@ def install(stage: Stage) -> None:
 
     def spawn(original: Any, fn: Any, args: Any = (), *others: Any, **kwargs: Any) -> None:
         fn(0, *args)
+
+    def start_engine(
+        function: Any, args: Any = None, model: Any = None, optimizer: Any = None, *_: Any, **__: Any
+    ) -> Any:
+        if doubt := doubt_of(model):
+            raise UnknownError(doubt)
+        unknown = data("it depends on DeepSpeed's config")
+        stage.training.skipped("optimizer = deepspeed.initialize()", unknown.__doubt__)
+        return DeepSpeedEngine(model), unknown if optimizer is None else optimizer, unknown, unknown
 
     def refuse(*args: Any, **kwargs: Any) -> None:
         raise RuntimeError("a rehearsal starts no rendezvous")
@@ -66,6 +93,7 @@ def install(stage: Stage) -> None:
         "apex.parallel.DistributedDataParallel",
         lambda function, module, **kwargs: nn.parallel.DistributedDataParallel(module),
     )
+    stage.replace_calls("deepspeed.initialize", start_engine)
     stage.replace_calls("apex.parallel.convert_syncbn_model", lambda function, module, **kwargs: module)
     nn.parallel.DistributedDataParallel.__init__ = nn.DataParallel.__init__ = hold_module
     nn.parallel.DistributedDataParallel.train = nn.Module.train

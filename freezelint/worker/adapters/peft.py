@@ -1,11 +1,17 @@
 """PEFT: adapters are injected for real; saved ones are rebuilt from their configs."""
 
 import functools
+import importlib
 import os
+import re
 from typing import Any
 
+from freezelint.names.tree import leaf_of
 from freezelint.probes.imports import after_import
+from freezelint.probes.snapshot import is_model, walk
+from freezelint.trace import Doubt
 from freezelint.worker.adapters.hub import config_file
+from freezelint.worker.doubts import doubt_model
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import UnknownError, doubt_of
 
@@ -25,14 +31,44 @@ def install(stage: Stage) -> None:
             # These read the weights or a dataset, and give the same names as the default.
             if isinstance(getattr(config, "init_lora_weights", None), str):
                 config.init_lora_weights = True
+        is_empty = (getattr(config, "target_modules", None) in ([], set()) for config in given)
+        if function.__name__ == "get_peft_model" and any(is_empty) and _seeks_quantized_layers(stage):
+            return _with_some_adapters(given[0], stage.skipped("the quantized layers that are sought for the adapters"))
         return function(*args, **kwargs)
 
+    def _load(function: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return meet(function, model, *args, **kwargs)
+        except UnknownError as error:
+            if not is_model(model):
+                raise
+            return _with_some_adapters(model, error.doubt)
+
+    stage.replace_calls("peft.peft_model.PeftModel.from_pretrained", _load)
     stage.replace_calls("peft.*.prepare_model_for_kbit_training", _prepare_for_kbit)
     stage.replace_calls(
         "peft.*.set_peft_model_state_dict peft.*.replace_lora_weights_loftq peft.*.push_to_hub",
         lambda *args, **kwargs: None,
     )
     stage.replace_calls(_MEETINGS, meet)
+
+
+def with_lora_everywhere(model: Any) -> Any:
+    peft = importlib.import_module("peft")
+    layers = [name for name, part in walk(model) if type(part).__name__ in ("Linear", "Conv1D")]
+    # A list of every layer is slow to match, but a numbered layer cannot be named by its last part alone.
+    targets = {name if leaf_of(name).isdigit() else leaf_of(name) for name in layers} - {"lm_head"}
+    return peft.get_peft_model(model, peft.LoraConfig(target_modules=sorted(targets)))
+
+
+def _with_some_adapters(model: Any, doubt: Doubt) -> Any:
+    """Where the adapters are is not known, but the model's own names and PEFT's prefixes are."""
+    doubt_model(adapted := with_lora_everywhere(model), doubt)
+    return adapted
+
+
+def _seeks_quantized_layers(stage: Stage) -> bool:
+    return any(re.search(r"Linear(4bit|8bitLt)", file.source.text) for file in stage.program.files.values())
 
 
 def _prepare_for_kbit(function: Any, model: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,6 @@
 """Settings that a script reads from YAML, JSON or TOML count as its options."""
 
+import importlib
 from typing import Any
 
 from freezelint.worker.adapters.hub import shown
@@ -33,6 +34,11 @@ def install(stage: Stage) -> None:
                 "the config" if doubt_of(filename) else shown(stage, str(filename)) or "the config",
             )
 
+    def load_as_once(function: Any, file: Any, *args: Any, **kwargs: Any) -> Any:
+        """ruamel.yaml has dropped the functions that it shared with PyYAML."""
+        return load(importlib.import_module("ruamel.yaml").YAML(typ="safe", pure=True).load, file)
+
+    stage.replace_calls("ruamel.yaml.main.load ruamel.yaml.main.safe_load", load_as_once)
     stage.replace_calls("*.CfgNode.merge_from_file", merge)
     stage.replace_calls(
         "yaml.safe_load yaml.load yaml.full_load json.load tomllib.*.load tomli.*.load toml.*.load", load

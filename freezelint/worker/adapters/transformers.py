@@ -10,6 +10,7 @@ import sys
 from dataclasses import replace
 from typing import Any
 
+from freezelint.names.families import model_type_of
 from freezelint.probes.imports import after_import
 from freezelint.trace import Doubt
 from freezelint.worker.adapters.hub import config_file, shown
@@ -129,7 +130,14 @@ def _patch_auto_config(stage: Stage, module: Any) -> None:
     @functools.wraps(read)
     def from_pretrained(pretrained_model_name_or_path: Any, **options: Any) -> Any:
         name = pretrained_model_name_or_path
-        with open(config_file(stage, name, "config.json", options), encoding="utf-8") as file:
+        try:
+            path = config_file(stage, name, "config.json", options)
+        except UnknownError as error:
+            kind = None if doubt_of(name) else model_type_of(str(name))
+            if kind not in module.CONFIG_MAPPING:
+                raise
+            return _default_config(module.CONFIG_MAPPING[kind], options, error)
+        with open(path, encoding="utf-8") as file:
             stated = json.load(file)
         if "auto_map" in stated and stated.get("model_type") not in module.CONFIG_MAPPING:
             raise UnknownError(Doubt(f"{name} is defined by code on the hub, which a rehearsal does not run"))

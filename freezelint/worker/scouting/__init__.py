@@ -3,6 +3,7 @@
 from freezelint.worker.director import Director
 from freezelint.worker.scouting import last_resorts, other_models, routes
 from freezelint.worker.scouting.idle_methods import call_idle_methods
+from freezelint.worker.scouting.passed_by import note_passed_by
 from freezelint.worker.scouting.survey import Survey
 from freezelint.worker.stage import Stage
 
@@ -18,6 +19,7 @@ def scout(stage: Stage, director: Director) -> None:
         last_resorts.follow_idle_methods(survey)
         last_resorts.follow_handlers(survey)
         last_resorts.follow_other_guesses(survey)
+        note_passed_by(survey)
     routes.follow_selectors(survey)
     routes.follow_other_lists(survey)
     other_models.note_dormant_parts(survey)

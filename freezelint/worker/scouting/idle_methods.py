@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from freezelint.forcing import IDLE_METHODS
+from freezelint.probes.snapshot import walk
 from freezelint.sites import Site
 from freezelint.trace import Doubt
 from freezelint.worker.options import HOLDS_MODEL
@@ -21,7 +22,7 @@ def idle_holder_of(stage: Stage, path: str, site: Site) -> list[str] | None:
     for node in stage.program.files[path].tree.body if site.scope else ():
         if isinstance(node, ast.FunctionDef) and node.name == site.scope[0]:
             takes_model = any(HOLDS_MODEL.fullmatch(each.arg) for each in node.args.args)
-            return [path, node.name] if takes_model and stage.training.model is not None else None
+            return [path, node.name] if takes_model and stage.models_built else None
     return None
 
 
@@ -39,6 +40,14 @@ def call_idle_methods(stage: Stage) -> None:
             _call_with_model(stage, getattr(instance, name))
 
 
+def _model(stage: Stage) -> Any:
+    """The one that was trained, else the largest that was built."""
+    trained = stage.training.model
+    return (
+        max(stage.kept_models, key=lambda model: len(list(walk(model))), default=None) if trained is None else trained
+    )
+
+
 def _function(path: str, name: str) -> Any:
     modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
     return next((names.get(name) for names in modules if names.get("__file__") == path), None)
@@ -47,5 +56,5 @@ def _function(path: str, name: str) -> Any:
 def _call_with_model(stage: Stage, function: Any) -> None:
     if inspect.isroutine(function):
         first = next(filter(HOLDS_MODEL.fullmatch, inspect.signature(function).parameters), None)
-        given = {first: stage.training.model} if first and stage.training.model is not None else {}
+        given = {first: model} if first and (model := _model(stage)) is not None else {}
         stage.invoke(function, (), stage.options.for_parameters(function, given))

@@ -5,14 +5,13 @@ import os
 import re
 from typing import Any
 
-from freezelint.forcing import NAMED_MODEL
+from freezelint.forcing import CONSTANT, NAMED_MODEL
 from freezelint.worker.branches import (
     arms_of_choice,
     condition_of,
     function_around,
     later_arms,
 )
-from freezelint.worker.constants import PREFIX
 from freezelint.worker.scouting.dormant import classes_with_missing_parts, parts_built_by
 from freezelint.worker.scouting.holders import Holders
 from freezelint.worker.scouting.selectors import selections
@@ -33,7 +32,7 @@ _MERGES = re.compile(
     r"merge_from_file|\.merge\(|set_defaults\(\*\*|(__dict__|vars\(\w+\)|cfg|config)\.update\(|setattr\(\s*(args|cfg|config|opt)"
 )
 _TAKES_HUB_ID = re.compile(
-    r"((base|pretrained|hf|bert|llm|lm)_)?model(_(name|id|path|dir))?(_or_path)?|(llm|plm|bert)(_(name|path|dir))?"
+    r"((base|pretrained|hf|bert|llm|lm)_)?model(_(name|id|path|dir))?(_or_path)?|(llm|plm|bert|pretrain)(_(name|path|dir))?"
 )
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 _MOST_ARMS = 3
@@ -60,7 +59,7 @@ def follow_refusals(survey: Survey) -> None:
             arms = arms_of_choice(file, branch)
             if all(survey.decisions.get((path, (arm.lineno, arm.col_offset))) == {False} for arm in arms):
                 for changes in (way for arm in arms[:_MOST_ARMS] for way in survey.steering.ways(arm.test, True)[:1]):
-                    if not any(name.startswith(PREFIX) for name in changes):
+                    if not any(name.startswith(CONSTANT) for name in changes):
                         survey.lead(changes, dict.fromkeys(survey.open_sites, 0), changes_model=True)
 
 

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from freezelint.forcing import forcing_key
+from freezelint.forcing import CONSTANT, forcing_key
 from freezelint.probes.literals import identifiers
 from freezelint.probes.program import File
 from freezelint.trace import Doubt, site_id
 from freezelint.worker.branches import (
+    asks_for_a_file,
     condition_of,
     later_arms,
     missed_code,
     waits_for_later_step,
 )
 from freezelint.worker.conditions import Wish, identifier_of, literal_values, ways_to_make
-from freezelint.worker.constants import PREFIX
 from freezelint.worker.scouting.holders import imported_by
 from freezelint.worker.scouting.selectors import selections
 from freezelint.worker.scouting.steering import (
@@ -49,8 +49,9 @@ def follow_branches(survey: Survey) -> None:
             survey.lead(changes, rest, imports=[entry for entry in imports if entry not in in_arms])
         if not ways and isinstance(branch, ast.If) and (left := [key for key in near if key not in in_arms]):
             label = f"{condition_of(path, branch)} taken as {str(wanted).lower()}"
-            last_resorts.append(survey.forced({forcing_key(path, place): wanted}, label, left))
-    survey.trace.leads += last_resorts if survey.stage.models_built else ()
+            if survey.stage.models_built or asks_for_a_file(branch):
+                last_resorts.append(survey.forced({forcing_key(path, place): wanted}, label, left))
+    survey.trace.leads += last_resorts
 
 
 def _follow_arms(survey: Survey, file: File, branch: ast.If | ast.IfExp, leaving: Changes) -> list[Any]:
@@ -108,7 +109,7 @@ def follow_other_lists(survey: Survey) -> None:
             # A list for another architecture is not meant for the model at hand.
             if (
                 option is None
-                or option.name.startswith(PREFIX)
+                or option.name.startswith(CONSTANT)
                 or option.name in survey.stage.job.variant.overrides
                 or DESCRIBES_MODEL.search(option.identifier)
             ):

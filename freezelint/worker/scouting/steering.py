@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
+from freezelint.forcing import CONSTANT
 from freezelint.probes.literals import identifiers
 from freezelint.trace import Doubt
 from freezelint.worker.conditions import Wish, identifier_of, literal_values, ways_to_make
-from freezelint.worker.constants import PREFIX, constants
+from freezelint.worker.constants import constants
 from freezelint.worker.options import ANY_VALUE, Option
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import doubt_of
@@ -49,7 +50,7 @@ class Steering:
                 yield option.name, (option, value)
                 # A default in a signature is of no account when a caller passes a switch of another name.
                 for name in (
-                    self._feeding(wish.identifier) if option.name.startswith(PREFIX) and type(value) is bool else ()
+                    self._feeding(wish.identifier) if option.name.startswith(CONSTANT) and type(value) is bool else ()
                 ):
                     if name.isupper() and (other := self._constants.get(name)) and other.value is (not value):
                         yield other.name, (other, value)
@@ -96,7 +97,7 @@ class Steering:
         for file in self._files.values():
             for name, constant in constants(file.nodes):
                 # With differing values in the code, the one that is in effect is not known.
-                option = found.setdefault(name, Option(PREFIX + name, constant.value, f"{name}={{}}"))
+                option = found.setdefault(name, Option(CONSTANT + name, constant.value, f"{name}={{}}"))
                 option.choices.append(constant.value)
         for option in found.values():
             option.value, option.choices = option.value if len(set(option.choices)) == 1 else ..., []
@@ -116,7 +117,7 @@ class Steering:
 
     def candidates(self, option: Option) -> list[Any]:
         """An option's choices, else the values that the code compares it with or looks it up among."""
-        if option.choices or option.name.startswith(PREFIX):
+        if option.choices or option.name.startswith(CONSTANT):
             return [choice for choice in option.choices if isinstance(choice, str | int | float)]
         if lacks_config(option):
             return self._config_files
@@ -182,7 +183,7 @@ def _values_for(wish: Wish, option: Option, candidates: list[Any]) -> list[Any]:
                 current is ...
                 or isinstance(current, bool)
                 or "{}" not in option.spelling
-                or (current is None and option.name.startswith(PREFIX))
+                or (current is None and option.name.startswith(CONSTANT))
             )
             return (
                 [True]

@@ -4,10 +4,9 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from freezelint.forcing import MIXED, NAMED_MODEL
+from freezelint.forcing import CONSTANT, MIXED, NAMED_MODEL
 from freezelint.sites import Site
 from freezelint.trace import Doubt, Lead, Variant, site_id
-from freezelint.worker.constants import PREFIX
 from freezelint.worker.director import Director
 from freezelint.worker.options import Option
 from freezelint.worker.scouting.holders import Distances, Holders
@@ -68,7 +67,7 @@ class Survey:
 
 def detour(reason: str, changes: list[tuple[Option, Any]]) -> Doubt:
     """Where no command line or single setting leads to a site, a model hint still does."""
-    if not changes or any(option.name.startswith(PREFIX) or (option.file and changes[1:]) for option, _ in changes):
+    if not changes or any(option.name.startswith(CONSTANT) or (option.file and changes[1:]) for option, _ in changes):
         return Doubt(reason)
     doubt = changes[0][0].doubt(reason, changes[0][1])
     return replace(doubt, detail=" ".join([doubt.detail, *(option.written(value) for option, value in changes[1:])]))
@@ -76,5 +75,5 @@ def detour(reason: str, changes: list[tuple[Option, Any]]) -> Doubt:
 
 def _swaps_model_in_config(option: Option) -> bool:
     """A config's other keys are tuned to its model, whereas a script's defaults serve all of its models."""
-    is_key = (bool(option.file) or "." in option.name) and not option.name.startswith((PREFIX, "group:"))
+    is_key = (bool(option.file) or "." in option.name) and not option.name.startswith((CONSTANT, "group:"))
     return is_key and bool(_NAMES_MODEL.search(option.name))

@@ -1,0 +1,160 @@
+"""Checkpoints, folders, libraries and data that are not on the machine which runs the check."""
+
+import pytest
+from parts import check
+
+from freezelint.names.families import model_type_of
+
+FROM_SHAPES = """
+    import torch
+    from torch import nn
+
+    def build_clip(path):
+        state = torch.jit.load(path, map_location="cpu").eval().state_dict()
+        is_transformer = "visual.proj" in state
+        prefix = "visual.transformer.resblocks." if is_transformer else "visual.layer3."
+        depth = len({key.removeprefix(prefix).split(".")[0] for key in state if key.startswith(prefix)})
+        width = state["ln_final.weight"].shape[0]
+        return nn.ModuleDict({"blocks": nn.ModuleList(nn.Linear(width, 2) for _ in range(depth))})
+"""
+
+
+@pytest.mark.parametrize(("file", "depth"), [("ViT-B-16.pt", 12), ("ViT-L-14.pt", 24), ("RN101.pt", 23)])
+def test_a_clip_checkpoint_is_known_by_its_name(project, file, depth):
+    last, beyond = f"blocks.{depth - 1}.", f"blocks.{depth}."
+    report = check(project, FROM_SHAPES, f"freeze(build_clip('weights/{file}'), {[last, beyond]})")
+    assert report.verdicts == {last: "matched", beyond: "dead"}
+
+
+def test_any_other_archive_gives_no_error(project):
+    assert check(project, FROM_SHAPES, "freeze(build_clip('mine.pt'), ['blocks.12.'])").problems == []
+
+
+def test_a_missing_folder_that_is_called_after_its_architecture(project):
+    script = """
+        from transformers import AutoModel
+        freeze(AutoModel.from_pretrained("/data/models/Bert-Base-Chinese/"), ["pooler", "q_proj", "layer.3."])
+    """
+    report = check(project, script)
+    assert report.verdicts == {"pooler": "matched", "q_proj": "unverified", "layer.3.": "unverified"}
+    assert report.problems == []
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("/mnt/Meta-Llama-3-8B/checkpoint-500", "llama"),
+        ("hub/models--Qwen--Qwen2.5-7B/snapshots/abc", "qwen2"),
+        ("./chinese_roberta_wwm_ext", "bert"),
+        ("/home/robert/weights", None),
+        ("./Qwen2-VL-7B", None),
+    ],
+)
+def test_the_architecture_behind_a_name(name, kind):
+    assert model_type_of(name) == kind
+
+
+def test_a_function_that_returns_when_its_data_is_missing(project):
+    script = """
+        import os
+        def main():
+            if not os.path.exists("data/train.json"):
+                return
+            freeze(build(), ["encoder"])
+        if __name__ == "__main__":
+            main()
+    """
+    assert check(project, script).verdicts == {"encoder": "matched"}
+
+
+def test_deepspeed_keeps_the_model_as_module(project):
+    script = """
+        import deepspeed
+        engine, optimizer, _, _ = deepspeed.initialize(model=build(), config="zero.json")
+        freeze(engine, ["module.encoder", "module.haed"])
+        engine.head.requires_grad_(True)
+        engine.backward(engine(1))
+    """
+    report = check(project, script)
+    assert report.verdicts == {"module.encoder": "matched", "module.haed": "dead", "engine.head": "matched"}
+    assert report.errors == ["FZ101"]
+
+
+@pytest.mark.parametrize("module", ["ruamel.yaml", "ruamel_yaml"])
+def test_functions_that_ruamel_has_dropped(project, module):
+    project.write("run.yaml", "frozen: [encoder, haed]\n")
+    script = f'import {module} as yaml\nfreeze(build(), yaml.load(open("run.yaml"), Loader=yaml.Loader)["frozen"])'
+    assert check(project, script).verdicts == {"encoder": "matched", "haed": "dead"}
+
+
+def test_a_module_of_the_library_that_became_transformers(project):
+    script = """
+        from pytorch_pretrained_bert.modeling import BertConfig, BertModel
+        freeze(BertModel(BertConfig(num_hidden_layers=1)), ["pooler", "haed"])
+    """
+    assert check(project, script).verdicts == {"pooler": "matched", "haed": "dead"}
+
+
+def test_a_default_that_a_table_refuses(project):
+    script = """
+        import argparse
+        SIZES = {"base": "small"}
+        def create_model(name):
+            if name not in SIZES.keys():
+                raise RuntimeError(name)
+            return build(SIZES.get(name))
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--size", default="gone")
+        freeze(create_model(parser.parse_args().size), ["encoder"])
+    """
+    assert check(project, script).verdicts == {"encoder": "matched"}
+
+
+def test_a_function_that_nothing_calls_meets_a_model_that_is_never_trained(project):
+    script = """
+        def groups(model):
+            return [p for n, p in model.named_parameters() if "head" in n]
+        def main():
+            freeze(build(), ["encoder"])
+        main()
+    """
+    assert check(project, script).verdicts == {"encoder": "matched", "head": "matched"}
+
+
+LLAMA = """
+    import peft, transformers
+    config = transformers.LlamaConfig(num_hidden_layers=1)
+    model = transformers.LlamaForCausalLM(config)
+"""
+UNKNOWN_ADAPTERS = {
+    "a saved adapter": 'model = peft.PeftModel.from_pretrained(model, "/runs/adapter")\n',
+    "quantized layers": """
+        import bitsandbytes as bnb
+        found = {name.split(".")[-1] for name, part in model.named_modules() if type(part) is bnb.nn.Linear4bit}
+        model = peft.get_peft_model(model, peft.LoraConfig(target_modules=list(found)))
+    """,
+}
+
+
+@pytest.mark.parametrize("case", UNKNOWN_ADAPTERS)
+def test_adapters_at_unknown_places_give_matches_and_no_error(project, case):
+    report = check(project, LLAMA, UNKNOWN_ADAPTERS[case], 'freeze(model, ["lora_A", "norm", "pooler"])')
+    assert (report.verdicts, report.problems) == ({"lora_A": "matched", "norm": "matched", "pooler": "unverified"}, [])
+
+
+def test_dora_computes_no_weight(project):
+    project.write("pyproject.toml", "[tool.freezelint]\nmemory-limit = 256\n")
+    adapt = 'model = peft.get_peft_model(model, peft.LoraConfig(use_dora=True, target_modules=["up_proj"]))\n'
+    report = check(project, LLAMA, adapt, 'freeze(model, ["magnitude"])')
+    assert report.verdicts == {"up_proj": "matched", "magnitude": "matched"}
+
+
+def test_a_rehearsal_that_fills_its_memory_with_small_pieces_still_reports(project):
+    project.write("pyproject.toml", "[tool.freezelint]\nmemory-limit = 128\n")
+    script = """
+        import torch
+        freeze(torch.nn.Sequential(*[torch.nn.Linear(2, 2) for _ in range(3000)]), ["bias"])
+        pieces = []
+        pieces += (b"%9999d" % number for number in range(10**5))
+    """
+    assert check(project, script).verdicts == {"bias": "matched"}
