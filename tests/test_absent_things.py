@@ -158,3 +158,36 @@ def test_a_rehearsal_that_fills_its_memory_with_small_pieces_still_reports(proje
         pieces += (b"%9999d" % number for number in range(10**5))
     """
     assert check(project, script).verdicts == {"bias": "matched"}
+
+
+def test_code_for_the_other_kind_of_clip(project):
+    script = """
+        import torch
+        from torch import nn
+        class ModifiedResNet(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.bn3 = nn.BatchNorm2d(2)
+        class CLIP(nn.Module):
+            def __init__(self, state):
+                super().__init__()
+                self.visual = nn.Linear(2, 2) if "visual.proj" in state else ModifiedResNet()
+                if isinstance(self.visual, ModifiedResNet):
+                    zeroed = [p for n, p in self.visual.named_parameters() if n.endswith("bn3.weight")]
+        CLIP(torch.jit.load("ViT-B-32.pt").state_dict())
+    """
+    assert check(project, script).verdicts == {"bn3.weight": "matched"}
+
+
+def test_a_part_whose_base_class_never_sets_itself_up(project):
+    script = """
+        import torch
+        class Scorer(torch.nn.Module):
+            def __init__(self):
+                pass
+        model = build()
+        freeze(model, ["encoder"])
+        model["scorer"] = Scorer()
+        model["head"](torch.ones(2)).sum().backward()
+    """
+    assert check(project, script).verdicts == {"encoder": "matched"}

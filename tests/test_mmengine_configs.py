@@ -37,3 +37,22 @@ def test_without_its_library_or_a_model_it_is_unverified(project):
     project.write("schedule.py", KEYS)
     reasons = {site["path"]: site["reason"] for site in project.check()["sites"]}
     assert "mmabsent" in reasons["whole.py"] and reasons["schedule.py"] == "the config names no model"
+
+
+def test_a_toolbox_from_before_mmengine_has_registries_of_its_own(project):
+    project.write("seg/toolbox/__init__.py", "")
+    project.write("seg/toolbox/models/builder.py", "import mmengine\nDETECTORS = mmengine.Registry('detectors')\n")
+    models = MODELS.replace("mmengine.registry", ".builder").replace("MODELS", "DETECTORS")
+    project.write("seg/toolbox/models/__init__.py", models)
+    project.write("seg/configs/tuned.py", "model = dict(type='Detector', has_neck=True)\n", KEYS)
+    assert project.check().verdicts == {"backbnoe": "dead", "neck": "matched", "absolute_pos_embed": "spare"}
+
+
+def test_a_registry_has_the_scope_of_the_package_that_makes_it(project):
+    registry = "import mmengine\nMODELS = mmengine.Registry('model', parent=mmengine.MODELS)\n"
+    project.write(
+        "toolbox/__init__.py", MODELS.replace("from mmengine.registry import MODELS", "from .registry import *")
+    )
+    project.write("toolbox/registry.py", registry)
+    project.write("tuned.py", "default_scope = 'toolbox'\nmodel = dict(type='Detector', has_neck=True)\n", KEYS)
+    assert project.check().verdicts["neck"] == "matched"

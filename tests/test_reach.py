@@ -140,3 +140,14 @@ def test_a_copy_of_a_library_is_not_searched_for_a_model(project):
     assert project.check("third_party/peft").verdicts == {"layer.weight": "matched"}
     project.write("pyproject.toml", "[tool.freezelint]\n" + re.search("`(exclude.*)`", note)[1])
     assert project.check().verdicts == {}
+
+
+def test_the_demos_of_a_toolbox_are_left_out(project):
+    project.write("parts.py", PARTS)
+    project.write("shared.py", "from parts import build, freeze\ndef start(names):\n    freeze(build(), names)\n")
+    call = "import shared\nshared.start(['{}'])\n"
+    project.write("tools/train_demo.py", call.format("haed"))
+    for number in range(8):
+        project.write(f"demo/show{number}.py", call.format("encoder"))
+    assert project.check().verdicts == {"haed": "dead"}
+    assert project.check("demo/show3.py").verdicts == {"encoder": "matched"}

@@ -1,7 +1,7 @@
 """The search for options that give a model and lead to a site, and its bounds."""
 
 import pytest
-from parts import check
+from parts import PARTS, check
 
 METHODS = """
     from torch import nn
@@ -466,3 +466,102 @@ def test_a_test_that_no_name_gets_to_meets_the_names_of_its_loop(project):
                 parameter.requires_grad = False
     """
     assert check(project, script).verdicts == {"encoder": "matched", "head": "matched", "neck": "unverified"}
+
+
+def test_a_script_that_silences_print(project):
+    script = """
+        import builtins
+        builtins.print = lambda *args: None
+        size = 1 / 0
+        freeze(build(), ["encoder"])
+    """
+    assert check(project, script).verdicts == {"encoder": "matched"}
+
+
+def test_stages_that_a_negative_default_leaves_alone(project):
+    script = """
+        from torch import nn
+        class Trunk(nn.Module):
+            def __init__(self, frozen_stages=-1):
+                super().__init__()
+                self.stem, self.layer1, self.layer2 = nn.Linear(2, 2), nn.Linear(2, 2), nn.Linear(2, 2)
+                if frozen_stages >= 0:
+                    self.stme.requires_grad_(False)
+                for stage in range(1, frozen_stages + 1):
+                    getattr(self, f"layer{stage}").requires_grad_(False)
+        freeze(Trunk(), ["stem"])
+    """
+    assert list(check(project, script).verdicts.values()).count("matched") == 2
+    assert check(project, script).only("FZ103")["suggestions"] == ["stem"]
+
+
+def test_a_command_in_the_notes_of_another_folder_is_for_its_own_script(project):
+    script = """
+        import sys
+        from parts import build, freeze
+        freeze(build(sys.argv[2]), ["neck"])
+    """
+    for folder, size in (("a", "small"), ("b", "large")):
+        project.write(f"{folder}/README.md", f"python main.py --size {size}\n")
+        project.write(f"{folder}/main.py", script if folder == "b" else "print(1)\n")
+    project.write("parts.py", PARTS)
+    report = project.check()
+    assert (report.verdicts, report.problems) == ({"neck": "matched"}, [])
+
+
+def test_a_choice_whose_first_arm_has_an_empty_list(project):
+    script = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--ft_type", default="none")
+        args = parser.parse_args()
+        if args.ft_type == "none":
+            words = []
+        elif args.ft_type == "head":
+            words = ["haed"]
+        freeze(build(), words)
+    """
+    assert check(project, script).verdicts == {"haed": "dead"}
+
+
+def test_a_learning_rate_for_parts_that_are_off_is_no_error(project):
+    script = """
+        from torch import nn
+        class Mixer(nn.Module):
+            def __init__(self, rank):
+                super().__init__()
+                if rank:
+                    self.low_rank = nn.Linear(2, 2)
+        def make_gate(size):
+            return nn.Linear(size, 2) if size else None
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.body, self.size = nn.Linear(2, 2), len("")
+                self.gate = make_gate(self.size)
+        fast = [p for n, p in Net().named_parameters() if "low_rank" in n or "gate" in n or "router" in n]
+    """
+    assert check(project, script).verdicts == {"low_rank": "unverified", "gate": "unverified", "router": "dead"}
+
+
+def test_a_config_that_is_never_applied_meets_the_model_of_its_neighbour(project):
+    script = """
+        from peft import LoraConfig, get_peft_model
+        first = LoraConfig(target_modules=["encoder"])
+        second = LoraConfig(target_modules=["head", "q_proj"])
+        model = get_peft_model(build(), first)
+    """
+    assert check(project, script).verdicts == {"encoder": "matched", "head": "matched", "q_proj": "unverified"}
+
+
+def test_a_default_of_a_hydra_group_that_is_gone(project):
+    project.write("conf/train.yaml", "defaults:\n  - size: tiny\n")
+    project.write("conf/size/large.yaml", "name: large\n")
+    script = """
+        import hydra
+        @hydra.main(config_path="conf", config_name="train", version_base=None)
+        def main(config):
+            freeze(build(config.size.name), ["neck"])
+        main()
+    """
+    assert check(project, script).verdicts == {"neck": "matched"}

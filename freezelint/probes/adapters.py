@@ -1,6 +1,7 @@
 """Follows PEFT configs from where they are written to where they meet a model."""
 
 import sys
+import weakref
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,8 @@ from freezelint.probes.selections import strings_in
 from freezelint.probes.witness import Witness
 from freezelint.sites import CallSite
 from freezelint.trace import Doubt
+
+_UNUSED = Doubt("this config never met a model in the rehearsal")
 
 
 @dataclass
@@ -27,6 +30,8 @@ class Adapters:
     def __init__(self, witness: Witness) -> None:
         self._witness = witness
         self._configs: list[_Config] = []
+        self._models: dict[str, weakref.ref[Any]] = {}
+        """For each file, the latest model that one of its configs met."""
 
     def created(self, path: str, site: CallSite, value: Any, class_name: str, listed: list[Listed]) -> None:
         adapter = class_name.removesuffix("Config").replace("Lora", "LoRA") or "adapter"
@@ -35,7 +40,7 @@ class Adapters:
             self._witness.dismiss(path, site)
         for entry in listed:
             if entry.patterns or entry.doubt:
-                doubt = entry.doubt or Doubt("this config never met a model in the rehearsal")
+                doubt = entry.doubt or _UNUSED
                 self._witness.stall(path, site, doubt, entry.patterns, entry.argument.name)
 
     def assigned(self, path: str, site: CallSite, owner: Any, value: Any) -> None:
@@ -52,9 +57,7 @@ class Adapters:
                 stall for stall in stalls if (stall.site, stall.argument) != (replaced.site.key, site.assigned)
             ]
         config.fields[listed.argument.name] = listed
-        return self._witness.stall(
-            path, site, Doubt("this config never met a model in the rehearsal"), listed.patterns, listed.argument.name
-        )
+        return self._witness.stall(path, site, _UNUSED, listed.patterns, listed.argument.name)
 
     def is_config(self, value: Any) -> bool:
         return any(config.value is value for config in self._configs)
@@ -74,14 +77,24 @@ class Adapters:
             if any((listed.path, listed.site.key) == (path, site.key) for listed in config.fields.values())
         ]
 
-    def meet(self, value: Any, model: Any) -> None:
+    def meet_unused(self) -> None:
+        """A notebook often holds several configs, of which one is applied and the others are tried by editing."""
+        unused = {(stall.path, stall.site) for stall in self._witness.trace.stalls if stall.doubt == _UNUSED}
+        for config in [config for config in self._configs if not config.met]:
+            for listed in config.fields.values():
+                beside = self._models.get(listed.path) if (listed.path, listed.site.key) in unused else None
+                if beside and (model := beside()) is not None:
+                    self.meet(config.value, model, _UNUSED)
+
+    def meet(self, value: Any, model: Any, doubt: Doubt | None = None) -> None:
         config = self._find(value)
         if config is None or id(model) in config.met:
             return
         config.met.add(id(model))
         witness = self._witness
         tree = witness.tree_of(model)
-        doubt = witness.certainty.of_model(model)
+        doubt = witness.certainty.of_model(model) or doubt
+        self._models.update({listed.path: weakref.ref(model) for listed in config.fields.values()})
         is_real = not witness.certainty.of_value(value)
         names = witness.trace.trees[tree]
         # A library that takes the model itself finds the fused experts of any architecture.

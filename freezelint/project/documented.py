@@ -36,9 +36,9 @@ class Documents:
                 continue
 
     def commands(self, script: str, root: str) -> list[Command]:
-        """Those that train come first."""
+        """Those that train come first, and of them those that are written nearest to the script."""
         found = {tuple(command.arguments): command for command in reversed(list(self._all(script, root)))}
-        in_order = list(found.values())[::-1]
+        in_order = sorted(list(found.values())[::-1], key=lambda each: -len(os.path.commonpath([each.path, script])))
         return sorted(in_order, key=lambda command: any(map(_EVALUATES.fullmatch, command.arguments)))
 
     def _all(self, script: str, root: str) -> Iterator[Command]:
@@ -51,7 +51,9 @@ class Documents:
                 folder = os.path.normpath(found[1] or ".").strip("./")
                 start = text.rfind("\n", 0, max(0, found.start() - 200))
                 is_launched = re.search(r"python|torchrun|launch|deepspeed", text[max(0, start) : found.start()])
-                if is_launched and os.path.dirname(script).endswith(folder):
+                beside = os.path.normpath(os.path.join(os.path.dirname(path), found[1] or "", name))
+                is_for_another = beside != script and os.path.isfile(beside)
+                if is_launched and os.path.dirname(script).endswith(folder) and not is_for_another:
                     variables = {key: value.strip("\"'") for key, value in _ASSIGNMENT.findall(text[: found.start()])}
                     if arguments := _arguments(found[2], variables):
                         yield Command(arguments, path, text.count("\n", 0, found.start()) + 1)

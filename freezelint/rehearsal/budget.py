@@ -61,10 +61,12 @@ class Budget:
             for site in sites
         )
 
-    def bound_reached(self, script: str) -> str | None:
+    def bound_reached(self, script: str, rank: Rank) -> str | None:
         if self._spent[script] >= self._most:
             return f"the script has had its {self._most} variants (`max-variants`)"
-        if self._vain(script).total() >= self._patience:
+        # Forced runs come last and mostly succeed, so other variants must not use up their turn.
+        has_own_turn = rank == Rank.FORCED and self._vain(script)[rank] < _MOST_LONG_SHOTS
+        if self._vain(script).total() >= self._patience and not has_own_turn:
             return f"the last {self._patience} variants of the script settled nothing"
         return None
 
@@ -78,6 +80,10 @@ class Budget:
         """A variant that was aimed at these sites has settled some site."""
         self._vain(script).clear()
         self._aimed_at.subtract(sites)
+
+    def start_afresh(self) -> None:
+        """What scripts tried in vain says nothing about a class that is built alone."""
+        self._aimed_at.clear()
 
     def _vain(self, script: str) -> Counter[Rank]:
         return self._in_vain.setdefault(script, Counter())

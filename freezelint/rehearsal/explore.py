@@ -46,6 +46,7 @@ class Explorer:
         self._try_variants()
         self._planner.run(self._importers())
         self._try_variants()
+        self._budget.start_afresh()
         self._planner.run(self._alone())
         self._try_variants()
         self._name_the_bound()
@@ -141,7 +142,7 @@ class Explorer:
             change = job.script + _change(base.variant, lead.variant)
             if (key := _key(job)) in self._tried or not self._budget.is_worth_trying(job.script, rank, change, sites):
                 continue
-            if bound := self._budget.bound_reached(job.script):
+            if bound := self._budget.bound_reached(job.script, rank):
                 self._beyond_bound.update(dict.fromkeys(lead.towards, f", and {bound}"))
                 continue
             self._tried[key] = sites

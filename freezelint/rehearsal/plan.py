@@ -15,6 +15,11 @@ from freezelint.rules.evidence import Evidence, Run
 from freezelint.scan.cached import Scans
 from freezelint.source import edited_files
 
+_FEW_SCRIPTS = 8
+_SIDELINE = re.compile(
+    r"(?!.*(train|tun(e|ing))[^/\\]*$)"
+    r".*(^|[/\\_])(demos?|tests|docs|misc|convert\w*|export|deploy\w*|analy[sz]\w+|visuali[sz]\w+|benchmark|flops)[/\\_.]"
+)
 _NAMES_MODEL = re.compile(r"(^|[:.])(model|arch|backbone|encoder)(_name|_type|_name_or_path)?$")
 UNCONFINED = (
     "this system offers no confinement, so only the scripts named on the command line or in the settings are "
@@ -98,7 +103,18 @@ class Planner:
             if is_run_itself and self._may_reach_sites(path):
                 scripts[path] = None
         own = (script for script in scripts if script in configured or not self.evidence.copy_holding(script))
-        return [script for script in own if script not in self.scans.unreadable]
+        return self._without_sidelines([script for script in own if script not in self.scans.unreadable], configured)
+
+    def _without_sidelines(self, scripts: list[str], configured: set[str]) -> list[str]:
+        """A toolbox has dozens of demos and converters, which import its models and only repeat what training does."""
+        side = {
+            script
+            for script in (scripts if len(scripts) > _FEW_SCRIPTS else ())
+            if _SIDELINE.match(os.path.relpath(script, self.settings.root))
+            and not (script in configured or script in self.named or self._is_worth_running(script))
+        }
+        needed = {script for found in self.evidence.reaching.values() if side.issuperset(found) for script in found[:1]}
+        return [script for script in scripts if script not in side - needed]
 
     def _may_reach_sites(self, script: str) -> bool:
         files = self.graph.files if self.graph.imports_dynamically(script) else sorted(self.graph.closure(script))

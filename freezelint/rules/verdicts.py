@@ -13,6 +13,7 @@ from freezelint.rules import dead_pattern, missing_path, other_parts, spare_patt
 from freezelint.rules.causes import explain
 from freezelint.rules.evidence import Evidence
 from freezelint.rules.trials import Trial
+from freezelint.sites import NameTest
 from freezelint.trace import Doubt
 
 Judgement = tuple[Row, Diagnostic | Doubt | None]
@@ -78,11 +79,7 @@ def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
         for trial in missed
     }
     dead = [trial for trial in missed if not reasons[trial] and not doubts[trial]]
-    failing = [
-        trial
-        for trial in dead
-        if not live or (trial.meeting.run.is_default and not any(each.hits for each in trial.meeting.siblings))
-    ]
+    failing = [trial for trial in dead if not live or (_must_select(trial) and not _is_for_dormant_part(trial))]
     if failing:
         trial = min(failing, key=lambda each: not each.meeting.run.is_default)
         return row(trial, "dead"), dead_pattern.diagnose(evidence, trial)
@@ -120,9 +117,16 @@ def _is_one_part_of_many(trial: Trial, live: list[Trial]) -> bool:
     )
 
 
+def _must_select(trial: Trial) -> bool:
+    """Its whole list selects nothing under options that the user chose."""
+    return trial.meeting.run.is_default and not any(sibling.hits for sibling in trial.meeting.siblings)
+
+
 def _is_for_dormant_part(trial: Trial) -> Doubt | None:
+    """A learning rate or an initialisation for an optional part may go unused, whereas a freeze is meant to act."""
     meeting = trial.meeting
-    if meeting.run.is_default and not meeting.run.is_hinted and not any(sibling.hits for sibling in meeting.siblings):
+    is_optional = isinstance(meeting.site, NameTest) and meeting.purpose != "freeze"
+    if _must_select(trial) and not meeting.run.is_hinted and not is_optional:
         return None
     for name, doubt in meeting.run.trace.dormant.items():
         names = [name, f"{name}.weight", f"{name}.bias", f"model.{name}.weight"]

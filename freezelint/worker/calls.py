@@ -2,12 +2,13 @@
 
 import functools
 import inspect
+import math
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from types import BuiltinMethodType, FunctionType, MethodType
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -48,6 +49,8 @@ _UNEXPECTED = re.compile(r"unexpected keyword argument '(\w+)'")
 _KEEPS_STAND_INS = re.compile(
     r"(argparse|dataclasses|functools|copy|types|collections|itertools|contextlib|importlib|tqdm)\.|builtins\.(setattr|getattr|print|next|dict$|SimpleNamespace|\w+\.(append|extend|add|update|insert|setdefault|format|pop)$)"
 )
+_LONG = 1000
+"""A list of more entries holds data, not patterns."""
 
 
 def qualified_name(function: Any) -> str:
@@ -102,6 +105,8 @@ class Calls:
         if type(result) is function and self._is_own(function):
             kept = result if IDLE_METHODS in self._stage.job.variant.overrides else None
             self._stage.instances.update(dict.fromkeys((base.__name__ for base in function.__mro__), kept))
+        if isinstance(result, torch.nn.Module) and "_modules" not in vars(result):
+            mend_construction(result, Doubt(f"the base class of {type(result).__name__} could not be set up"))
         if chosen_by := self._stage.doubts.classes.get(type(result)):
             doubt_model(result, chosen_by)
         if is_model(result) and BUILT_AT not in vars(result):
@@ -144,6 +149,8 @@ class Calls:
             maker = qualified_name(function.__init__) if inspect.isclass(function) else ""
             if maker.startswith("torch.nn.modules.") and any(map(doubt_of, _shallow(args, kwargs))):
                 return self._with_sizes(function, maker, args, kwargs)
+            if type(function) is type and name.endswith("Tokenizer") and not args and not kwargs:
+                return _shared(cast(Any, function))
             return function(*args, **kwargs)
         unknown = [value for value in _shallow(args, kwargs) if type(value) is StandIn]
         if _BUILDS_MODELS.match(name) and any(map(doubt_of, kwargs.values())):
@@ -249,12 +256,22 @@ class Calls:
         return StandIn(doubt, not returns_data or (name == "builtins.getattr" and not is_data))
 
 
+@functools.cache
+def _shared(tokenizer: Any) -> Any:
+    """Some scripts read the vocabulary anew for each of a thousand class names."""
+    return tokenizer()
+
+
 def _is_plain_call(function: Any, args: tuple[Any, ...]) -> bool:
-    """A tokenizer makes a hundred thousand of these as it reads its vocabulary, and none concerns a probe."""
+    """A tokenizer's vocabulary or a table of sines takes a million of these, and none concerns a probe."""
+    if type(function).__name__ == "ufunc" or (type(function) is BuiltinMethodType and function.__self__ is math):
+        return all(type(value) in (int, float) for value in args)
     if function is tuple:
         return len(args) == 1 and type(args[0]) is list
-    is_of_text = type(function) is BuiltinMethodType and type(function.__self__) is str
-    return is_of_text and all(type(value) is str for value in args)
+    owner = type(function.__self__) if type(function) is BuiltinMethodType else None
+    texts = args[0] if owner is str and len(args) == 1 and type(args[0]) in (list, tuple) else args
+    is_of_text = owner is str or (owner is list and function.__name__ == "append" and len(function.__self__) > _LONG)
+    return is_of_text and all(type(value) is str for value in texts)
 
 
 def _doubted(result: Any, doubt: Doubt) -> Any:

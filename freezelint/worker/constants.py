@@ -7,7 +7,7 @@ from typing import Any
 from freezelint.worker.options import ANY_VALUE
 
 
-def constants(nodes: Iterator[ast.AST] | list[ast.AST]) -> Iterator[tuple[str, ast.Constant]]:
+def constants(nodes: Iterator[ast.AST] | list[ast.AST]) -> Iterator[tuple[str, Any]]:
     """Each place where a name is given a literal value."""
     for node in nodes:
         pairs: list[tuple[Any, Any]] = []
@@ -28,11 +28,22 @@ def constants(nodes: Iterator[ast.AST] | list[ast.AST]) -> Iterator[tuple[str, a
         elif isinstance(node, ast.Dict):
             pairs = [(getattr(key, "value", None), value) for key, value in zip(node.keys, node.values, strict=True)]
         for name, value in pairs:
-            if isinstance(name, str) and isinstance(value, ast.Constant) and name != "requires_grad":
+            if isinstance(name, str) and name != "requires_grad" and _is_literal(value):
                 yield name, value
+
+
+def _is_literal(node: Any) -> bool:
+    match node:
+        case ast.Constant() | ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int())):
+            return True
+    return False
 
 
 def override_constants(tree: ast.Module, values: dict[str, Any]) -> None:
     for name, constant in constants(ast.walk(tree)) if values else ():
-        if values.get(name, ANY_VALUE) != ANY_VALUE:
+        if values.get(name, ANY_VALUE) == ANY_VALUE:
+            continue
+        if isinstance(constant, ast.Constant):
             constant.value = values[name]
+        elif isinstance(values[name], int | float):
+            constant.operand.value = -values[name]

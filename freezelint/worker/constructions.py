@@ -17,7 +17,8 @@ from freezelint.names.configs import is_training_config
 from freezelint.probes.program import File, called_name, peek
 from freezelint.trace import BadField
 from freezelint.worker.fields import Fields, Given
-from freezelint.worker.recipes import from_registry, locate
+from freezelint.worker.recipes import locate
+from freezelint.worker.registries import from_registry
 from freezelint.worker.schemas import is_config_base, is_model_config, is_near_miss, schema_of
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import UNKNOWN_KEYWORDS, StandIn, doubt_of
@@ -79,7 +80,7 @@ class Constructions:
         for number, construction in enumerate(self._stage.job.constructions):
             found = judge_table(self._fields, construction)
             self._found += [dataclasses.replace(bad, construction=number) for bad in found]
-        build = functools.cache(lambda path: self._stage.invoke(from_registry, (path,), {}))
+        build = functools.cache(lambda path: self._stage.invoke(from_registry, (path, self._stage.job.root), {}))
         self._stage.recorder.carriers.conclude_registries(build)
 
     def _is_config(self, cls: type) -> bool:

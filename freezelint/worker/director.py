@@ -47,6 +47,8 @@ class Director:
         self._choices: dict[Place, Doubt | None] = {}
         self.decisions = stage.program.decisions
         self.attempts: set[tuple[str, Place]] = set()
+        self.entered: dict[tuple[str, Place], bool] = {}
+        """Whether each loop had a turn."""
 
     def must_raise(self, place: Place) -> bool:
         error, frame = sys.exc_info()[1], sys._getframe(1)
@@ -174,8 +176,10 @@ class Director:
         open_before = len(guesses.open_loops)
         loops, run = self._stage.training.history.loops, next(self._loop_runs)
         loops.append(run)
+        self.entered.setdefault((frame.f_code.co_filename, place), False)
         try:
             for item in iterable:
+                self.entered[frame.f_code.co_filename, place] = True
                 if len(guesses.open_loops) > open_before:
                     self._guess_at_loop(frame, place, guesses.open_loops[-1][1])
                 yield item

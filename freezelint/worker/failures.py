@@ -2,7 +2,6 @@
 
 import ast
 import re
-import sys
 import traceback
 from types import FrameType
 from typing import Any
@@ -15,6 +14,7 @@ from freezelint.worker.conditions import identifier_of
 from freezelint.worker.confine import RefusedError
 from freezelint.worker.doubts import doubt_config, doubt_model, mend_construction, under_construction
 from freezelint.worker.effects import models_at_stake
+from freezelint.worker.log import log
 from freezelint.worker.stage import MissedKey, Stage
 from freezelint.worker.standin import StandIn, UnknownError, doubt_of, may_be_model, without_markers
 
@@ -59,8 +59,7 @@ class Failures:
             return Doubt(f"{place} needs {error.name}, which is not installed", "package", error.name.partition(".")[0])
         if isinstance(error, EOFError) and "reading a line" in str(error):
             return Doubt(f"{place} reads from stdin")
-        print(f"{place}: {describe(error)}", file=sys.stderr)
-        traceback.print_tb(error.__traceback__, limit=-2)
+        log(f"{place}: {describe(error)}\n", *traceback.format_tb(error.__traceback__, limit=-2))
         return cause or doubt_of(str(error)) or Doubt(f"{place or 'building the model'} raised {describe(error)}")
 
     def skip(self, error: BaseException, file: File, statement: ast.stmt, frame: FrameType) -> StandIn:

@@ -76,17 +76,6 @@ def from_hub(stage: Stage, recipe: Recipe) -> Any:
     raise UnknownError(Doubt(f"transformers {transformers.__version__} has no model for {recipe.hub}"))
 
 
-def from_registry(path: str) -> Any:
-    """The model of one of mmengine's config files, built as its runner builds it."""
-    config = locate("mmengine.config.Config").fromfile(path)
-    if "model" not in config:
-        raise UnknownError(Doubt("the config names no model"))
-    if scope := config.get("default_scope"):
-        locate(scope)
-        locate("mmengine.registry.init_default_scope")(scope)
-    return locate("mmengine.registry.MODELS").build(config.model)
-
-
 def _instantiate(stage: Stage, table: dict[str, Any], is_recursive: bool) -> Any:
     try:
         target = locate(next(table[key] for key in TARGET_KEYS if key in table))

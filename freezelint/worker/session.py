@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from types import CodeType
 from typing import Any, NoReturn
 
@@ -31,6 +32,7 @@ from freezelint.worker.disk import Disk
 from freezelint.worker.doubts import Doubts
 from freezelint.worker.failures import describe
 from freezelint.worker.hints import Hint
+from freezelint.worker.log import log
 from freezelint.worker.meta import build_without_weights
 from freezelint.worker.options import Options
 from freezelint.worker.recipes import as_built, build
@@ -110,7 +112,7 @@ class Session:
         except UnreadableError as error:
             ended = Doubt(f"the script cannot be read: {error}")
         except BaseException as error:
-            traceback.print_exc()
+            log(traceback.format_exc())
             ended = Doubt(f"the script raised {describe(error)}")
         if not job.hint:
             self._recorder.observe(stage.training.conclude)
@@ -175,7 +177,7 @@ class Session:
 
     def _out_of_time(self, *_: Any) -> None:
         place = self._stage.program.here()
-        traceback.print_stack(limit=12)
+        log(*traceback.format_stack(limit=12))
         self.finish(Doubt("the rehearsal timed out", "time", f" at {place}" if place else ""), complete=False)
 
     def _keep_what_is_known(self) -> None:
@@ -192,7 +194,8 @@ class Session:
             )
         except BaseException:
             self._write(Result(Trace(), complete=False, fault=traceback.format_exc()))
-        sys.stderr.flush()
+        with suppress(Exception):
+            sys.stderr.flush()
         _exit(0)
 
     def _write(self, result: Result) -> None:

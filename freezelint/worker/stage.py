@@ -68,6 +68,8 @@ class Stage:
     """The stand-ins for libraries that stay unloaded."""
     operands: dict[Any, dict[str, str]] = field(default_factory=dict)
     """For the node of each condition, the text that its variables first held."""
+    other_checkpoint: str = ""
+    """One that the same code builds into another architecture than the one that was loaded."""
     missed_keys: list[MissedKey] = field(default_factory=list)
     dead_ends: set[tuple[str, str]] = field(default_factory=set)
     """The files and functions that raised on purpose, or read a variable which no arm had set."""

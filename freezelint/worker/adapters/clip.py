@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from freezelint.forcing import OTHER_CHECKPOINT
 from freezelint.probes.imports import after_import
 from freezelint.trace import Doubt
 from freezelint.worker.stage import Stage
@@ -62,7 +63,13 @@ def install(stage: Stage) -> None:
     def load_archive(f: Any, *args: Any, **kwargs: Any) -> Any:
         path = f if isinstance(f, str | os.PathLike) else getattr(f, "name", "")
         architecture = _CHECKPOINTS.get(os.path.basename(str(path)))
-        return _Archive(architecture) if architecture else load(f, *args, **kwargs)
+        if architecture is None:
+            return load(f, *args, **kwargs)
+        if other := stage.job.variant.overrides.get(OTHER_CHECKPOINT):
+            stage.doubts.everything = Doubt(f"it matches nothing with {other}, which no option asks for")
+            return _Archive(_CHECKPOINTS[other])
+        stage.other_checkpoint = "RN50.pt" if isinstance(architecture.layers, int) else "ViT-B-16.pt"
+        return _Archive(architecture)
 
     def download(url: str, *args: Any, **kwargs: Any) -> str:
         with open(os.path.join(tempfile.mkdtemp(), os.path.basename(url)), "wb") as file:

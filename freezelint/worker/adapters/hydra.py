@@ -105,6 +105,14 @@ def _compose(stage: Stage, hydra: Any, mode: Any, name: Any, overrides: list[str
             elif plugin := re.search(r"Could not find '(hydra/\w+)/([\w-]+)'", str(error)):
                 # An empty table takes whatever settings the project has for the plugin.
                 ConfigStore.instance().store(plugin[2], {}, group=plugin[1])
+            elif (
+                (gone := re.search(r"Could not find '([\w/]+)/[^/']+'", str(error)))
+                and (choices := hydra.config_loader.get_group_options(gone[1]))
+                and not any(given.startswith(f"{gone[1]}=") for given in overrides)
+            ):
+                # Its users must choose another, so none of the choices is the script's own.
+                overrides.append(f"{gone[1]}={choices[0]}")
+                stage.recorder.witness.trace.assumed.append(overrides[-1])
             else:
                 stage.finish(Doubt(f"Hydra cannot compose the config: {describe(error)}", "arguments"))
         else:

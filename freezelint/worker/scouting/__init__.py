@@ -10,12 +10,15 @@ from freezelint.worker.stage import Stage
 
 def scout(stage: Stage, director: Director) -> None:
     call_idle_methods(stage)
+    stage.recorder.adapters.meet_unused()
     other_models.doubt_unmerged_defaults(stage)
     survey = Survey(stage, director)
     later = last_resorts.follow_later_steps(survey) if survey.open_sites else {}
     routes.follow_branches(survey)
     survey.trace.detours = {**later, **survey.trace.detours}
     if survey.open_sites:
+        routes.follow_empty_loops(survey)
+        last_resorts.follow_other_checkpoints(survey)
         last_resorts.follow_idle_methods(survey)
         last_resorts.follow_handlers(survey)
         last_resorts.follow_other_guesses(survey)
@@ -23,6 +26,7 @@ def scout(stage: Stage, director: Director) -> None:
     routes.follow_selectors(survey)
     routes.follow_other_lists(survey)
     other_models.note_dormant_parts(survey)
+    other_models.note_optional_parts(survey)
     other_models.follow_other_classes(survey)
     other_models.follow_refusals(survey)
     other_models.follow_other_models(survey)

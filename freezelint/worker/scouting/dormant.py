@@ -2,9 +2,9 @@
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from freezelint.probes.program import File
+from freezelint.probes.program import File, called_name
 from freezelint.sites import Site
 from freezelint.trace import Trace
 
@@ -22,7 +22,7 @@ def parts_built_by(code: list[ast.stmt]) -> Iterator[str]:
 
 def classes_with_missing_parts(trace: Trace, files: Iterable[File]) -> dict[str, tuple[str, Site]]:
     """The classes that build a part which a pattern names and its model lacks, each in the form of a site."""
-    missing = set(_missing_words(trace))
+    missing = set(missing_words(trace))
     return {
         f"{file.source.path} {node.name}": (file.source.path, Site(file.span(node), [node.name], []))
         for file in files
@@ -32,7 +32,27 @@ def classes_with_missing_parts(trace: Trace, files: Iterable[File]) -> dict[str,
     }
 
 
-def _missing_words(trace: Trace) -> Iterator[str]:
+def optional_parts(file: File, words: set[str], files: Collection[File]) -> Iterator[tuple[str, ast.Assign]]:
+    """Those of these names that a constructor builds behind a condition, or gets from a function that may give none."""
+    for node in file.nodes if any(word in file.source.text for word in words) else ():
+        match node:
+            case ast.Assign(targets=[ast.Attribute(value=ast.Name(id="self"), attr=name)], value=value) if (
+                name in words
+            ):
+                is_conditional = any(isinstance(outer, ast.If) for outer in file.ancestors(node))
+                if isinstance(value, ast.IfExp) and isinstance(value.body, ast.Call):
+                    yield name, node
+                elif isinstance(value, ast.Call) and called_name(value) not in ("getattr", "get"):
+                    yield from [(name, node)] if is_conditional or _may_give_none(called_name(value), files) else []
+
+
+def _may_give_none(function: str | None, files: Collection[File]) -> bool:
+    definitions = (node for file in files for node in file.nodes if isinstance(node, ast.FunctionDef))
+    bodies = (ast.unparse(node) for node in definitions if node.name == function)
+    return any(re.search(r"(return|else| =) None\b", body) for body in bodies)
+
+
+def missing_words(trace: Trace) -> Iterator[str]:
     patterns: dict[int, set[str]] = {}
     for use in trace.uses:
         patterns.setdefault(use.tree, set()).update(pattern.text for pattern in use.patterns if pattern.origin)

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from freezelint.forcing import HELD_KEYS, IDLE_METHODS, LATER_STEPS, forcing_key, is_forced
+from freezelint.forcing import HELD_KEYS, IDLE_METHODS, LATER_STEPS, OTHER_CHECKPOINT, forcing_key, is_forced
 from freezelint.locations import Location
 from freezelint.probes.program import called_name
 from freezelint.trace import Doubt
@@ -73,3 +73,17 @@ def follow_other_guesses(survey: Survey) -> None:
     if guesses.asked_for_key and not is_forced(survey.stage.job.variant):
         label = "a checkpoint that has the keys looked for"
         survey.trace.leads.append(survey.forced({HELD_KEYS: True}, label, list(survey.open_sites)))
+
+
+def follow_other_checkpoints(survey: Survey) -> None:
+    """A file that builds either of two architectures from a checkpoint may have sites for the other."""
+    name, builders = survey.stage.other_checkpoint, survey.stage.instances
+    towards = [
+        key
+        for key, (path, site) in survey.open_sites.items()
+        if key not in survey.reached
+        and builders.keys() & site.scope[:1]
+        and "ModifiedResNet" in survey.files[path].source.text
+    ]
+    if name and towards and not is_forced(survey.stage.job.variant):
+        survey.trace.leads.append(survey.forced({OTHER_CHECKPOINT: name}, f"the checkpoint {name}", towards))

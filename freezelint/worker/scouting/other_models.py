@@ -6,13 +6,15 @@ import re
 from typing import Any
 
 from freezelint.forcing import CONSTANT, NAMED_MODEL
+from freezelint.locations import Location
+from freezelint.trace import Doubt
 from freezelint.worker.branches import (
     arms_of_choice,
     condition_of,
     function_around,
     later_arms,
 )
-from freezelint.worker.scouting.dormant import classes_with_missing_parts, parts_built_by
+from freezelint.worker.scouting.dormant import classes_with_missing_parts, missing_words, optional_parts, parts_built_by
 from freezelint.worker.scouting.holders import Holders
 from freezelint.worker.scouting.selectors import selections
 from freezelint.worker.scouting.steering import (
@@ -117,6 +119,17 @@ def note_dormant_parts(survey: Survey) -> None:
             for name in wanted:
                 reason = f"{name} is built only in another arm of {condition_of(path, branch)}"
                 survey.trace.dormant[name] = detour(reason, list(ways[0].values()) if ways else [])
+
+
+def note_optional_parts(survey: Survey) -> None:
+    """The same where no branch in view decides: in a class that was not built, or in a factory that gave None."""
+    words = set(missing_words(survey.trace))
+    for file in survey.files.values() if words else ():
+        for name, node in optional_parts(file, words, survey.files.values()):
+            place = Location.of_line(file.source.path, node.lineno)
+            survey.trace.dormant.setdefault(
+                name, Doubt(f"{name} is built only under other options, at {place}", "arguments")
+            )
 
 
 def follow_other_classes(survey: Survey) -> None:

@@ -1,13 +1,14 @@
 """Leads that change an option so that a run takes another branch, class or list of patterns."""
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 from freezelint.forcing import CONSTANT, forcing_key
 from freezelint.probes.literals import identifiers
-from freezelint.probes.program import File
+from freezelint.probes.program import File, called_name
 from freezelint.trace import Doubt, site_id
 from freezelint.worker.branches import (
     asks_for_a_file,
@@ -25,6 +26,9 @@ from freezelint.worker.scouting.steering import (
     Changes,
 )
 from freezelint.worker.scouting.survey import Imports, Survey, detour
+
+_SOME_TURNS = 2
+_NAMES_METHOD = re.compile(r"(^|_)(ft|(fine_?)?tun(e|ing)|freeze|train(ing)?)_type$", re.IGNORECASE)
 
 
 def follow_branches(survey: Survey) -> None:
@@ -90,6 +94,18 @@ def _imports(file: File, code: list[Any]) -> Imports:
     return [[file.source.path, module] for module in imported_by(code)]
 
 
+def follow_empty_loops(survey: Survey) -> None:
+    """`for i in range(1, frozen_stages + 1)` is a branch too."""
+    for path, place in survey.empty_loops:
+        loop: Any = survey.files[path].statements[place]
+        if isinstance(loop, ast.For) and isinstance(loop.iter, ast.Call) and called_name(loop.iter) == "range":
+            towards = dict.fromkeys(survey.holders.near(survey.files[path], loop.body), 0)
+            names = filter(None, (identifier_of(node) for bound in loop.iter.args for node in ast.walk(bound)))
+            options = filter(None, map(survey.steering.option_behind, names if towards else ()))
+            if option := next((each for each in options if each.value is ... or each.value in (0, -1)), None):
+                survey.lead({option.name: (option, _SOME_TURNS)}, towards)
+
+
 def follow_selectors(survey: Survey) -> None:
     for option, value, selected in selections(survey.stage, survey.steering):
         if option.name not in survey.stage.job.variant.overrides:
@@ -102,22 +118,28 @@ def follow_selectors(survey: Survey) -> None:
 def follow_other_lists(survey: Survey) -> None:
     """A site that is settled may get other patterns from another arm of the choice that gave it these."""
     origins = {pattern.origin for use in survey.trace.uses for pattern in use.patterns if pattern.origin}
+    unfed = any(not stall.patterns and stall.doubt.needs == "arguments" for stall in survey.trace.stalls)
     for path, file in survey.files.items():
         lines = {origin.span.line for origin in origins if origin.path == path}
+        lines.update(node.lineno for node in file.nodes if unfed and _is_empty_list(node))
         for wish in _choices_of_lists(file, lines):
             option = survey.steering.option_behind(wish.identifier)
             # A list for another architecture is not meant for the model at hand.
             if (
                 option is None
                 or option.name.startswith(CONSTANT)
-                or option.name in survey.stage.job.variant.overrides
-                or DESCRIBES_MODEL.search(option.identifier)
+                or (option.name in survey.stage.job.variant.overrides and not unfed)
+                or (DESCRIBES_MODEL.search(option.identifier) and not _NAMES_METHOD.search(option.identifier))
             ):
                 continue
             is_switch = isinstance(option.value, bool)
             for value in [not option.value] if is_switch else survey.steering.candidates(option)[:MOST_CHOICES]:
                 if str(value) != str(option.value):
                     survey.lead({option.name: (option, value)}, {site_id(path, option.label(value)): 0})
+
+
+def _is_empty_list(node: ast.AST) -> TypeGuard[ast.List]:
+    return isinstance(node, ast.List) and not node.elts
 
 
 def _choices_of_lists(file: File, lines: set[int]) -> Iterator[Wish]:
@@ -129,7 +151,10 @@ def _choices_of_lists(file: File, lines: set[int]) -> Iterator[Wish]:
     def holds_text(code: Any) -> bool:
         nodes = (node for part in (code if isinstance(code, list) else [code]) for node in ast.walk(part))
         lists = (node for node in nodes if isinstance(node, ast.List | ast.Tuple | ast.Set))
-        return any(isinstance(value, str) for node in lists for value in literal_values(node))
+        return any(
+            (not node.elts and holds_patterns(node)) or any(isinstance(value, str) for value in literal_values(node))
+            for node in lists
+        )
 
     tables = set()
     for node in file.nodes if lines else ():

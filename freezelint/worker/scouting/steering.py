@@ -22,6 +22,7 @@ NAMES_CONFIG = re.compile(r"(\w+_)?(config|cfg|conf)(_?(file|path))?")
 MOST_CHOICES = 6
 """How many other values of one option are tried."""
 _CONFIG_FOLDERS = ("configs", "config", "cfgs", "cfg", "conf", "experiments", "exps", "options")
+_CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 _MOST_HOPS = 4
 Changes = dict[str, tuple[Option, Any]]
 
@@ -97,8 +98,8 @@ class Steering:
         for file in self._files.values():
             for name, constant in constants(file.nodes):
                 # With differing values in the code, the one that is in effect is not known.
-                option = found.setdefault(name, Option(CONSTANT + name, constant.value, f"{name}={{}}"))
-                option.choices.append(constant.value)
+                value = ast.literal_eval(constant)
+                found.setdefault(name, Option(CONSTANT + name, value, f"{name}={{}}")).choices.append(value)
         for option in found.values():
             option.value, option.choices = option.value if len(set(option.choices)) == 1 else ..., []
         return found
@@ -134,11 +135,16 @@ class Steering:
     def _config_files(self) -> list[str]:
         """One from each folder in turn, since the files of a folder mostly share a model."""
         job = self._stage.job
+        reads_python = job.script in self._files and "Config.fromfile" in self._files[job.script].source.text
+        suffixes = (".py",) if reads_python else _CONFIG_SUFFIXES
+        own = os.path.dirname(job.script)
+        bases = [own, os.path.dirname(own) if own != job.root else own, job.root]
         by_folder = [
-            [os.path.relpath(os.path.join(folder, file), job.root) for file in sorted(files) if _is_config(file)]
-            for base in dict.fromkeys([os.path.dirname(job.script), job.root])
+            [os.path.relpath(os.path.join(folder, file), job.root) for file in sorted(files) if file.endswith(suffixes)]
+            for base in dict.fromkeys(bases)
             for name in _CONFIG_FOLDERS
             for folder, _, files in sorted(os.walk(os.path.join(base, name)))
+            if "_base_" not in folder
         ]
         return [path for row in itertools.zip_longest(*by_folder) for path in row if path]
 
@@ -156,10 +162,6 @@ class Steering:
 
 def _has_owner(option: Option, words: Iterable[str]) -> bool:
     return any(part in words for part in option.name.split(".")[-2:-1])
-
-
-def _is_config(file: str) -> bool:
-    return file.endswith((".yaml", ".yml", ".json"))
 
 
 def _allowed(values: list[Any], option: Option) -> list[Any]:
@@ -214,5 +216,7 @@ def _values_for(wish: Wish, option: Option, candidates: list[Any]) -> list[Any]:
 def lacks_config(option: Option) -> bool:
     if not NAMES_CONFIG.fullmatch(option.identifier):
         return False
-    is_absent = type(option.value) is str and _is_config(option.value) and not os.path.exists(option.value)
+    is_absent = (
+        type(option.value) is str and option.value.endswith(_CONFIG_SUFFIXES) and not os.path.exists(option.value)
+    )
     return bool(doubt_of(option.value)) or ((is_absent or option.value in ("", None)) and not option.file)

@@ -22,6 +22,7 @@ Imports = list[list[str]]
 class Survey:
     def __init__(self, stage: Stage, director: Director) -> None:
         self.stage, self.decisions, self.attempts = stage, director.decisions, director.attempts
+        self.empty_loops = [loop for loop, had_turn in director.entered.items() if not had_turn]
         self.files = stage.program.files
         self.trace = stage.recorder.witness.trace
         met: list[Any] = [*self.trace.uses, *self.trace.paths]

@@ -1,0 +1,10 @@
+"""The worker's own log, which FREEZELINT_DEBUG shows."""
+
+import os
+from contextlib import suppress
+
+
+def log(*lines: str) -> None:
+    """Scripts replace `print` and `sys.stderr`, to silence the other ranks or to copy the output to a file."""
+    with suppress(OSError):
+        os.write(2, "".join(lines).encode(errors="replace"))
