@@ -37,9 +37,10 @@ class Documents:
 
     def commands(self, script: str, root: str) -> list[Command]:
         """Those that train come first, and of them those that are written nearest to the script."""
-        found = {tuple(command.arguments): command for command in reversed(list(self._all(script, root)))}
-        in_order = sorted(list(found.values())[::-1], key=lambda each: -len(os.path.commonpath([each.path, script])))
-        return sorted(in_order, key=lambda command: any(map(_EVALUATES.fullmatch, command.arguments)))
+        found: dict[tuple[str, ...], Command] = {}
+        for command in sorted(self._all(script, root), key=lambda each: -len(os.path.commonpath([each.path, script]))):
+            found.setdefault(tuple(command.arguments), command)
+        return sorted(found.values(), key=lambda command: any(map(_EVALUATES.fullmatch, command.arguments)))
 
     def _all(self, script: str, root: str) -> Iterator[Command]:
         name, module = os.path.basename(script), os.path.relpath(script, root).removesuffix(".py").replace(os.sep, ".")
