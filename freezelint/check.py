@@ -25,11 +25,16 @@ from freezelint.rules import unreadable_file
 from freezelint.rules.evidence import Evidence
 from freezelint.rules.judge import judge
 from freezelint.scan.cached import Scans
+from freezelint.scan.triggers import lists_names
 from freezelint.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, FaultError, edited_files
 from freezelint.store import Store
 from freezelint.trace import Doubt, Trace
 
 BEST_EFFORT = "this system offers no confinement: side effects were prevented on a best-effort basis only"
+_NOT_READ = (
+    "no rehearsal took a pattern from {path}; if a script does under other options, "
+    "check that script with them, as in `freezelint check train.py -- --config {path}`"
+)
 
 
 @dataclass
@@ -123,7 +128,29 @@ class Check:
             findings = self._judge(self.evidence, unreadable)
         findings = findings or self._judge(self.evidence, unreadable)
         findings.remarks, findings.faults = self._remarks, self._faults
+        if self._request.build:
+            self._add_from_scripts(findings)
         return findings
+
+    def _add_from_scripts(self, findings: Findings) -> None:
+        """In a project's own settings file, a list of names means only what the scripts that read it make of it."""
+        unjudged = set(self._named_configs) - {each.location.path for each in findings.rows}
+        unjudged -= {each.location.path for each in findings.diagnostics if each.code == "FZ001"}
+        wanted = sorted(path for path in unjudged if lists_names(self.scans.source(path).text))
+        if not wanted:
+            return
+        project = Check(replace(self._request, paths=[self.settings.root]), self._workers, self._progress)
+        whole = project.run()
+        self.inputs |= project.inputs
+        self.reads += project.reads
+        findings.rows += [row for row in whole.rows if row.location.path in wanted]
+        findings.diagnostics += [
+            each for each in whole.diagnostics if each.location.path in wanted and each not in findings.diagnostics
+        ]
+        findings.faults += whole.faults
+        for path in wanted:
+            if not any(row.location.path == path for row in findings.rows):
+                findings.remarks.append(_NOT_READ.format(path=os.path.relpath(path)))
 
     def _judge(self, evidence: Evidence, others: list[Diagnostic]) -> Findings:
         return judge(evidence, others + self._found, self._is_enabled, self._is_ignored)

@@ -565,3 +565,37 @@ def test_a_default_of_a_hydra_group_that_is_gone(project):
         main()
     """
     assert check(project, script).verdicts == {"neck": "matched"}
+
+
+@pytest.mark.parametrize("name", ["run.yaml", "other.yaml"])
+def test_a_settings_file_that_is_named_alone_is_checked_through_its_scripts(project, name):
+    for each in ("run.yaml", "other.yaml"):
+        project.write(each, "frozen: [encoder, haed]\n")
+    project.write(
+        "train.py",
+        """
+        import torch, yaml
+        model = torch.nn.ModuleDict({"encoder": torch.nn.Linear(2, 2), "head": torch.nn.Linear(2, 2)})
+        frozen = yaml.safe_load(open("run.yaml"))["frozen"]
+        for name, parameter in model.named_parameters():
+            if any(key in name for key in frozen) or "unrelated" in name:
+                parameter.requires_grad = False
+        """,
+    )
+    report = project.check(name)
+    if name == "run.yaml":
+        assert report.verdicts == {"encoder": "matched", "haed": "dead"}
+        assert report.only("FZ101")["path"] == name
+    else:
+        assert report.verdicts == {}
+        assert any("no rehearsal took a pattern from other.yaml" in remark for remark in report["remarks"])
+
+
+def test_a_computed_pattern_is_not_placed_in_the_catalogue(project):
+    project.write("names.py", "def projections(kinds):\n    return [kind + '_' + 'proj' for kind in kinds]")
+    script = """
+        import names, peft, transformers
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=1))
+        peft.get_peft_model(model, peft.LoraConfig(target_modules=names.projections(["gate", "up"])))
+    """
+    assert {site["path"] for site in project.check_script(script)["sites"]} <= {"train.py", "names.py"}

@@ -113,3 +113,9 @@ def has_site_trigger(data: bytes) -> bool:
 
 def has_comment_trigger(data: bytes) -> bool:
     return b"freezelint:" in data or b"freezelint :" in data or (b"FZ" in data and b"noqa" in data.lower())
+
+
+def lists_names(config: str) -> bool:
+    """Whether some key of a config file is about what trains, and holds more than a number or a switch."""
+    key = r"(target_modules|modules_to_save|lora_target|freez|frozen|trainable|no_(weight_)?decay)\w*"
+    return bool(re.search(rf"""(?i){key}["']?\s*[:=](?!\s*(-?[\d.]|(true|false|null|none)\b|\[\s*\]))""", config))

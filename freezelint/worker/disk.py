@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
+from freezelint import catalogue
 from freezelint.job import EVERY_VARIABLE, MODEL_LIBRARIES, Reads
 from freezelint.probes.imports import is_project_file
 
@@ -22,6 +23,7 @@ _open, _stat, _mkdir, _replace = io.open, os.stat, os.mkdir, os.replace
 _GO_BETWEENS = ("os", "collections.abc", "_collections_abc", "copy")
 _BOOKKEEPER = "freezelint.worker.imports"  # It compares the environment with its own copy, which is no dependence.
 _OWN_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep  # The cache's seal covers it.
+_CATALOGUE = catalogue.FOLDER + os.sep  # In a clone it lies beside the package.
 
 
 class Disk:
@@ -60,7 +62,7 @@ class Disk:
     def note_read(self, path: Any) -> None:
         if (absolute := self._watched(path)) and not absolute.endswith(".pyc"):
             self._reads["contents"][absolute] = None
-            if absolute.endswith(_CONFIG_SUFFIXES) and self.is_rehearsing:
+            if absolute.endswith(_CONFIG_SUFFIXES) and self.is_rehearsing and not absolute.startswith(_CATALOGUE):
                 self.config_files[absolute] = None
 
     def note_listing(self, path: Any, for_import: bool) -> None:
