@@ -191,3 +191,15 @@ def test_a_part_whose_base_class_never_sets_itself_up(project):
         model["head"](torch.ones(2)).sum().backward()
     """
     assert check(project, script).verdicts == {"encoder": "matched"}
+
+
+def test_a_part_that_lacks_the_attention_of_its_outer_model(project):
+    script = """
+        import transformers
+        class Tagger(transformers.BertPreTrainedModel):
+            def __init__(self, config):
+                super().__init__(config)
+                self.encoder = transformers.LongformerModel(config)
+        freeze(Tagger(transformers.LongformerConfig(num_hidden_layers=1)), ["query_global", "querry"])
+    """
+    assert check(project, script).verdicts == {"query_global": "matched", "querry": "dead"}

@@ -50,6 +50,11 @@ def test_a_word_that_may_be_meant_is_only_unverified(project, site, word, files)
     assert severities(project.check("tuner.py")) == {"FZ002": "note"}
 
 
+def test_a_slip_in_a_short_word(project):
+    project.write("tuner.py", TUNER.format("self.ctx = nn.Linear(2, 2)", PATTERN.format("czx")))
+    assert project.check("tuner.py").only("FZ101")["severity"] == "warning"
+
+
 def test_another_number_is_no_slip(project):
     project.write("tuner.py", TUNER.format("self.qwertz1 = nn.Linear(2, 2)", PATTERN.format("qwertz2")))
     assert severities(project.check("tuner.py")) == {"FZ002": "note"}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from freezelint.names.suggest import corrections, is_slip, pieces_of
+from freezelint.names.suggest import corrections, gap, is_slip, pieces_of
 from freezelint.names.tree import Tree
 
 _LETTERS = re.compile(r"(?<![\\A-Za-z_])[A-Za-z_]+")
@@ -29,7 +29,12 @@ def slips_in(patterns: Iterable[str], names: Iterable[str]) -> set[str]:
     text = " ".join(real)
     absent = {word for pattern in patterns for word in _LETTERS.findall(pattern) if word not in text}
     near = {piece for word in real for piece in (word, *pieces_of(word))} if absent else ()
-    return {word for word in absent if any(is_slip(word.strip("_"), piece) for piece in near)}
+    return {word for word in absent if any(_is_near(word.strip("_"), piece) for piece in near)}
+
+
+def _is_near(word: str, piece: str) -> bool:
+    """One edit is much in a short word, so alone it proves nothing; here the word must also be unheard of."""
+    return is_slip(word, piece) or (len(word) == 3 and gap(word, piece) <= 1)
 
 
 def may_name_a_part(word: str, code: str) -> bool:

@@ -203,7 +203,9 @@ def _patch_models(stage: Stage, module: Any) -> None:
     def initialise_model(self: Any, config: Any, *args: Any, **kwargs: Any) -> None:
         if doubt := doubt_of(config):
             raise UnknownError(doubt)
-        if "flash" in str(getattr(config, "_attn_implementation", "")):
+        # An outer model may have chosen for a config that it shares with this one.
+        attention = str(getattr(config, "_attn_implementation", ""))
+        if "flash" in attention or (attention == "sdpa" and not self._supports_sdpa):
             config._attn_implementation = "eager"
         initialise(self, config, *args, **kwargs)
         # A class that checks its fields may have kept the `__setattr__` from before the patch.
