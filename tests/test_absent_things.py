@@ -46,6 +46,7 @@ def test_a_missing_folder_that_is_called_after_its_architecture(project):
         ("/mnt/Meta-Llama-3-8B/checkpoint-500", "llama"),
         ("hub/models--Qwen--Qwen2.5-7B/snapshots/abc", "qwen2"),
         ("./chinese_roberta_wwm_ext", "bert"),
+        ("../input/llama-3/transformers/8b-chat-hf/1", "llama"),
         ("/home/robert/weights", None),
         ("./Qwen2-VL-7B", None),
     ],

@@ -599,3 +599,48 @@ def test_a_computed_pattern_is_not_placed_in_the_catalogue(project):
         peft.get_peft_model(model, peft.LoraConfig(target_modules=names.projections(["gate", "up"])))
     """
     assert {site["path"] for site in project.check_script(script)["sites"]} <= {"train.py", "names.py"}
+
+
+@pytest.mark.parametrize(("made", "errors"), [("torch.nn.Parameter(x)", []), ("x.clone()", ["FZ202"])])
+def test_a_module_that_makes_its_parameters_in_its_first_pass(project, made, errors):
+    script = f"""
+        import torch
+        class Codebook(torch.nn.Linear):
+            def remember(self, x):
+                self.values = {made}
+            def forward(self, x):
+                self.remember(x)
+                return self.values
+        model = Codebook(2, 2).requires_grad_(False)
+        loss = model(torch.ones(2)).sum()
+        optimizer = torch.optim.Adam(model.parameters())
+        loss.backward()
+        optimizer.step()
+    """
+    assert project.check_script(script).errors == errors
+
+
+@pytest.mark.parametrize(("word", "verdict"), [("adapter", "unverified"), ("nowhere", "dead")])
+def test_a_config_that_the_search_picked_may_not_be_the_one_that_a_script_is_for(project, word, verdict):
+    project.write("configs/plain.yaml", "depth: 1\n")
+    project.write("extra.py", "import torch\ndef grow(model):\n    model.adapter = torch.nn.Linear(2, 2)\n")
+    script = f"""
+        import argparse, torch, yaml
+        parser = argparse.ArgumentParser()
+        parser.add_argument("config")
+        depth = yaml.safe_load(open(parser.parse_args().config))["depth"]
+        model = torch.nn.Sequential(*[torch.nn.Linear(2, 2) for _ in range(depth)])
+        for name, parameter in model.named_parameters():
+            if "{word}" not in name:
+                parameter.requires_grad = False
+    """
+    assert project.check_script(script).verdicts == {word: verdict}
+
+
+def test_a_lookup_in_a_checkpoint_with_a_longer_name_is_no_site(project):
+    code = """
+        def inflate(self, state_dict_2d):
+            return [part for name, part in self.named_modules() if name + ".weight" in state_dict_2d]
+    """
+    project.write("loading.py", code)
+    assert project.check("loading.py", build=False).verdicts == {}

@@ -30,8 +30,8 @@ _OF_ANOTHER_KIND = re.compile(r"vl\b|vision|llava|video|audio|omni|moe|a\d+b|gpt
 
 
 def model_type_of(name: str) -> str | None:
-    """Of a hub id or a path, from its last part that names one."""
-    for part in reversed(re.split(r"[/\\]", name.lower())[-3:]):
+    """Of a hub id or a path, from its last part that names one. On Kaggle, three more folders follow it."""
+    for part in reversed(re.split(r"[/\\]", name.lower())[-4:]):
         kind = next((kind for words, kind in _MODEL_TYPES.items() if re.search(words, part.replace("_", "-"))), None)
         if kind:
             return None if _OF_ANOTHER_KIND.search(part) else kind

@@ -13,7 +13,7 @@ from freezelint.project.settings import Settings
 from freezelint.rehearsal.rehearser import Rehearser
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.scan.cached import Scans
-from freezelint.source import edited_files
+from freezelint.source import CONFIG_SUFFIXES, edited_files
 
 _FEW_SCRIPTS = 8
 _SIDELINE = re.compile(
@@ -168,6 +168,7 @@ class Planner:
                 changes = len(job.variant.overrides) + bool(job.alone)
                 is_improvised = picks_model(job) or _edits_code(job) or changes + bool(changes and trace.assumed) > 2
                 runs.append(Run(job.script, trace, label, is_default, bool(job.alone), bool(changes), is_improvised))
+                runs[-1].config = _picked_config(job)
                 self.jobs[runs[-1]] = job
         self.evidence.runs += runs
         return runs
@@ -178,6 +179,11 @@ def _edits_code(job: Job) -> bool:
     return any(
         name.startswith(CONSTANT) and not name.removeprefix(CONSTANT).isupper() for name in job.variant.overrides
     )
+
+
+def _picked_config(job: Job) -> str:
+    texts = (value for value in job.variant.overrides.values() if type(value) is str)
+    return next((os.path.join(job.root, text) for text in texts if text.endswith((".py", *CONFIG_SUFFIXES))), "")
 
 
 def picks_model(job: Job) -> bool:

@@ -27,6 +27,8 @@ class Run:
     is_improvised: bool = False
     """Those changes may not go together, so the state of training says nothing about a real run."""
     is_hinted: bool = False
+    config: str = ""
+    """The config file that freezelint picked for it, from perhaps many."""
 
     @property
     def condition(self) -> str:

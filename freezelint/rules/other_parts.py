@@ -19,7 +19,8 @@ def doubt_about_pattern(evidence: Evidence, trial: Trial) -> Doubt | None:
     is_one_of_many = isinstance(site, NameTest) and (
         meeting.run.is_alone or site.purpose == "select" or any(sibling.hits for sibling in meeting.siblings)
     )
-    if not meeting.use.is_assumed and not (meeting.run.is_changed and is_one_of_many):
+    is_for_any_config = meeting.run.config not in ("", trial.location.path) and trial.location.path.endswith(".py")
+    if not meeting.use.is_assumed and not (meeting.run.is_changed and is_one_of_many) and not is_for_any_config:
         return None
     model = f"the hinted {meeting.tree.model}" if meeting.use.is_assumed else meeting.tree.model + meeting.run.condition
     pieces = {piece for name in meeting.tree.names("all") for piece in name.split(".")}

@@ -36,7 +36,7 @@ _GLOB_FUNCTIONS = {
     "wcmatch.glob.globfilter": "wcmatch-glob",
 }
 _SAVED_NAMES = re.compile(
-    r"([\w.]*[._])?(state_?dict(\d*|_keys)|ckpt|checkpoint|backup|shadow|(missing|unexpected|loaded)_keys"
+    r"([\w.]*[._])?(state_?dict(\d*|_\w+)|ckpt|checkpoint|backup|shadow|(missing|unexpected|loaded)_keys"
     r"|(pretrained|pretrain|model|checkpoint|ckpt|loaded|own)_(dict|state|weights))(\.keys\(\))?"
 )
 

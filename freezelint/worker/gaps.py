@@ -1,13 +1,15 @@
 """Keeps track of what skipped code could have changed: flags, modes or optimizers."""
 
 import ast
+import inspect
 import re
+from types import CodeType
 from typing import Any
 
 from torch import nn
 
 from freezelint.probes.program import Program, called_name
-from freezelint.probes.snapshot import is_model
+from freezelint.probes.snapshot import is_model, walk
 from freezelint.trace import Doubt
 from freezelint.worker.effects import keeps_names
 from freezelint.worker.exhaustion import WatchedParameters
@@ -38,6 +40,22 @@ class Gaps:
             self.modes = self.modes or doubt
         if any(map(_changes_optimizers, nodes)):
             self.optimizers = self.optimizers or doubt
+
+    def in_forward(self, models: list[Any]) -> Doubt | None:
+        """A rehearsal runs no forward pass, and a module may make its parameters in its first."""
+        for cls in dict.fromkeys(type(module) for model in models for _, module in walk(model)):
+            if "Parameter" in self._names_used_by(cls, "forward", set()):
+                return Doubt(f"{cls.__name__} makes parameters in its forward pass, which a rehearsal does not run")
+        return None
+
+    def _names_used_by(self, cls: type, method: str, seen: set[str]) -> set[str]:
+        code = getattr(inspect.getattr_static(cls, method, None), "__code__", None)
+        if isinstance(code, CodeType) and code.co_filename in self._program.files:
+            new = set(code.co_names) - seen
+            seen.update(new)
+            for name in new:
+                self._names_used_by(cls, name, seen)
+        return seen
 
     def unknown_call(self, name: str, given: list[Any], doubt: Doubt) -> None:
         has_parameters = any(map(_holds_parameters, given))

@@ -110,9 +110,9 @@ class Training:
         optimizers = [self._optimizer(optimizer, place, states) for optimizer, place in self._current_optimizers()]
         loop = self.history.loops[-1] if self.history.loops and not by_framework else None
         start = Start(self._program.here(), states, optimizers, has_begun, loop, by_framework=by_framework, phase=phase)
+        flags = self._gaps.flags or self._doubts.everything or self._gaps.in_forward(self._latest)
         start.doubt, start.mode_doubt, start.optimizer_doubt = (
-            found.reason if found else None
-            for found in (self._gaps.flags or self._doubts.everything, self._gaps.modes, self._optimizer_doubt())
+            found.reason if found else None for found in (flags, self._gaps.modes, self._optimizer_doubt())
         )
         if any(state.updating for state in states) or self._resting:
             start.averages_weights = any(mentions(self._program, _AVERAGES_WEIGHTS))
