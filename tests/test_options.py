@@ -1,5 +1,7 @@
 """Each way of reading options is followed to the model, and a pattern is reported where it is written."""
 
+from textwrap import dedent
+
 import pytest
 from parts import assert_typo_found, check
 
@@ -187,6 +189,38 @@ def test_hydra(project):
     assert_typo_found(check(project, HYDRA), path)
     report = project.check("train.py", arguments=["model.arch=large", "tuning.frozen=[neck]"])
     assert report.verdicts == {"neck": "matched"}
+
+
+@pytest.mark.parametrize("data", ["", "data:\n  batch_size: 2\n"])
+def test_lightning_cli_of_an_older_release(project, data):
+    path = project.write("fit.yaml", f"trainer:\n  gpus: 1\n{data}model:\n  rate: 0.1\n  frozen: [encoder, haed]\n")
+    call = """
+    from absent import Data
+    cli = LightningCLI(Task, datamodule_class=Data, run=False, save_config_overwrite=True, auto_registry=True)
+    cli.trainer.fit(cli.model)
+    """
+    script = LIGHTNING.replace('["encoder", "haed"]', "[]").replace("\n    LightningCLI(Task)\n", call)
+    arguments = ["--config", "fit.yaml", *["--data.batch_size=4"] * bool(data)]
+    assert_typo_found(check(project, script, arguments=arguments), path)
+
+
+def test_lightning_cli_with_a_class_whose_parameters_have_no_types(project):
+    project.write(
+        "nets.py",
+        """
+        import torch
+        class Net(torch.nn.ModuleDict):
+            def __init__(self, parts):
+                super().__init__({part: torch.nn.Linear(2, 2) for part in parts})
+        """,
+    )
+    project.write(
+        "fit.yaml", "model:\n  net:\n    class_path: nets.Net\n    init_args:\n      parts: [encoder, head]\n"
+    )
+    script = "import torch\n" + dedent(LIGHTNING).replace("rate: float", "net: torch.nn.Module").replace(
+        "build()", "net"
+    )
+    assert_typo_found(check(project, script, arguments=["fit", "--config", "fit.yaml"]), project.root / "train.py")
 
 
 def test_lightning_cli(project):

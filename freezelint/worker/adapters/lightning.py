@@ -1,7 +1,6 @@
 """Lightning: `Trainer.fit` calls the hooks that come before the first step, in Lightning's order, and nothing else."""
 
 import functools
-import sys
 from typing import Any
 
 import torch
@@ -22,8 +21,6 @@ def install(stage: Stage) -> None:
     for package in ("lightning.pytorch", "pytorch_lightning"):
         after_import(f"{package}.trainer.trainer", functools.partial(_patch_trainer, stage))
         after_import(f"{package}.core.module", _patch_module)
-        after_import(f"{package}.cli", functools.partial(_patch_command_line, stage))
-    after_import("jsonargparse._typehints", _let_linked_values_pass)
 
     def fabric(function: Any, *args: Any, **kwargs: Any) -> StandIn:
         facade: Any = data("it depends on Fabric", "fabric")
@@ -40,9 +37,7 @@ def install(stage: Stage) -> None:
         )
         return facade
 
-    stage.replace_calls(
-        "*lightning*.trainer.Trainer *lightning*.trainer.Trainer.fit *lightning*.cli.LightningCLI", as_given
-    )
+    stage.replace_calls("*lightning*.trainer.Trainer *lightning*.trainer.Trainer.fit", as_given)
     stage.replace_calls("lightning*.fabric.Fabric", fabric)
     stage.replace_calls(
         "*lightning*.loggers.* *lightning*.strategies.* *lightning*.tuner.* *lightning*.profilers.*",
@@ -118,40 +113,3 @@ def _optimizers(configured: Any) -> Any:
     elif isinstance(configured, list | tuple | dict):
         for entry in configured.values() if isinstance(configured, dict) else configured:
             yield from _optimizers(entry)
-
-
-def _patch_command_line(stage: Stage, module: Any) -> None:
-    command_line = module.LightningCLI
-    parse = command_line.parse_arguments
-
-    def parse_arguments(self: Any, parser: Any, args: Any) -> None:
-        commands = list(self._subcommand_parsers) if hasattr(self, "_subcommand_parsers") else []
-        if args is None and "fit" in commands and not set(commands) & set(sys.argv[1:]):
-            sys.argv.insert(1, "fit")
-        # What is missing becomes a stand-in when its class is built.
-        for owner in (parser, *getattr(self, "_subcommand_parsers", {}).values()):
-            getattr(owner, "required_args", set()).clear()
-            for action in owner._actions:
-                action.required = False
-        parse(self, parser, args)
-
-    def instantiate_classes(self: Any) -> None:
-        self.parser.add_instantiator(functools.partial(_instantiate, stage), object, prepend=True)
-        build(self)
-
-    build = command_line.instantiate_classes
-    command_line.parse_arguments, command_line.instantiate_classes = parse_arguments, instantiate_classes
-
-
-def _let_linked_values_pass(module: Any) -> None:
-    """`link_arguments` hands the model a size from the data module, which would fail the check of its type."""
-    action = module.ActionTypeHint
-    instantiate = action.instantiate_classes
-    action.instantiate_classes = lambda self, value: value if doubt_of(value) else instantiate(self, value)
-
-
-def _instantiate(stage: Stage, cls: type, *args: Any, **kwargs: Any) -> Any:
-    if any(base.__name__ == "LightningDataModule" for base in cls.__mro__):
-        return StandIn(stage.skipped("the data module"), False)
-    given = {key: value for key, value in kwargs.items() if value is not None}
-    return stage.invoke(cls, args, {**kwargs, **stage.options.for_parameters(cls, given, "--model.NAME {}")})

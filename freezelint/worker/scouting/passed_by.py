@@ -15,7 +15,7 @@ def note_passed_by(survey: Survey) -> None:
             continue
         offer, patterns = survey.stage.recorder.selections.offer_to(path, site), literals_of(survey.files[path], site)
         if offer and offer.tree >= 0 and patterns:
-            doubt = survey.trace.detours.get(key) or Doubt("the tests before it let no name get here")
+            doubt = survey.trace.detours.get(key) or offer.doubt or Doubt("the tests before it let no name get here")
             doubt = replace(doubt, assumes_depth=bool(offer.doubt and offer.doubt.assumes_depth))
             use = Use(path, site.key, dialect_of(site), patterns, offer.tree, offer.names, doubt=doubt)
             survey.trace.passed_by.append(use)
