@@ -644,3 +644,10 @@ def test_a_lookup_in_a_checkpoint_with_a_longer_name_is_no_site(project):
     """
     project.write("loading.py", code)
     assert project.check("loading.py", build=False).verdicts == {}
+
+
+def test_a_test_file_that_stops_is_not_the_reason_for_a_site_elsewhere(project):
+    project.write("tuning.py", "def main(model):\n    model.head.requires_grad_(False)\n")
+    project.write("train.py", "import tuning\nif __name__ == '__main__':\n    print(tuning)\n")
+    project.write("test_tuning.py", "import tuning\nif __name__ == '__main__':\n    raise SystemExit(1)\n")
+    assert "test_tuning" not in project.check().site("model.head")["reason"]

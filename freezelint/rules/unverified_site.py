@@ -67,6 +67,8 @@ def _why_not_reached(evidence: Evidence, path: str, site: Site) -> Doubt:
         return Doubt(f"it lies in a copy of {evidence.vendored[folder]}, and no script gets here", "vendored", where)
     if not runs:
         return Doubt(evidence.not_run, "build") if evidence.not_run else Doubt("no script of the project reaches it")
+    # Why a test stops says little about a site that training does not get to.
+    runs = [run for run in runs if not os.path.basename(run.script).startswith("test_")] or runs
     key = site_id(path, site.key)
     ended = next((run.trace for run in runs if run.trace.ended and run.is_default), None)
     detours = [found for run in runs if (found := run.trace.detours.get(key))]
