@@ -311,3 +311,13 @@ def test_a_hint_meets_the_patterns_of_other_options_too(project):
     assert check(project, script, "freeze(build(), ['bias'])").verdicts == dict.fromkeys(
         ["model.head", "head", "encoder", "bias"], "matched"
     )
+
+
+def test_a_factory_in_a_folder_that_holds_a_file_of_its_own_name(project):
+    settings(project, 'models."nets/tuning.py" = "nets.parts:build"')
+    project.write("nets/nets.py", "")
+    project.write("nets/parts.py", PARTS.partition("    def freeze")[0])
+    project.write("nets/tuning.py", "def tune(model):" + LOOP)
+    report = project.check(".")
+    assert_typo_found(report, project.root / "nets/tuning.py")
+    assert [code for code, _ in report.problems] == ["FZ101"]

@@ -151,3 +151,22 @@ def test_the_demos_of_a_toolbox_are_left_out(project):
         project.write(f"demo/show{number}.py", call.format("encoder"))
     assert project.check().verdicts == {"haed": "dead"}
     assert project.check("demo/show3.py").verdicts == {"encoder": "matched"}
+
+
+@pytest.mark.parametrize("source", ["nets", "nets.nets", ".nets"])
+def test_a_class_in_a_folder_that_holds_a_file_of_its_own_name(project, source):
+    project.write("nets/nets.py", PARTS.partition("    def freeze")[0])
+    tuner = f"""
+        from torch import nn
+        from {source} import build
+
+        class Tuner(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.net = build()
+                for name, parameter in self.net.named_parameters():
+                    if name.startswith(("encoder", "haed")):
+                        parameter.requires_grad = False
+    """
+    path = project.write("nets/tuning.py", tuner)
+    assert_typo_found(project.check("."), path)

@@ -3,7 +3,9 @@
 import importlib.util
 import os
 import sys
+from functools import partial
 from types import CodeType, ModuleType
+from typing import Any
 
 from freezelint.job import Job
 
@@ -40,7 +42,7 @@ def import_as_module(job: Job, package: str) -> ModuleType:
     stem = os.path.splitext(os.path.basename(job.script))[0]
     name = package if stem == "__init__" else f"{package}.{stem}".lstrip(".")
     if package and importlib.util.find_spec(package.partition(".")[0]):
-        module = importlib.import_module(name)
+        module = import_dotted(name)
         if os.path.realpath(module.__file__ or "") == job.script:
             return module
     spec = importlib.util.spec_from_file_location(name, job.script)
@@ -48,3 +50,24 @@ def import_as_module(job: Job, package: str) -> ModuleType:
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def import_dotted(name: str) -> ModuleType:
+    """From inside a folder `clip` with no `__init__.py`, the file `clip.py` hides it, and `clip.model` with it."""
+    top, _, rest = name.partition(".")
+    spec = importlib.util.find_spec(top) if rest else None
+    if spec and spec.origin and spec.origin.endswith(os.path.join(os.sep + top, top + ".py")):
+        folder = os.path.dirname(spec.origin)
+        if top not in sys.modules:
+            sys.modules[top] = ModuleType(top)
+            vars(sys.modules[top]).update(__spec__=spec, __getattr__=partial(_from_namesake, folder))
+        sys.modules[top].__path__ = [folder]
+    return importlib.import_module(name)
+
+
+def _from_namesake(folder: str, attribute: str) -> Any:
+    """The files beside it may mean the file by that name. It may be a script, so it is run only if they do."""
+    if attribute.startswith("__") or os.path.exists(os.path.join(folder, attribute + ".py")):
+        raise AttributeError(attribute)
+    name = os.path.basename(folder)
+    return getattr(importlib.import_module(f"{name}.{name}"), attribute)

@@ -9,6 +9,7 @@ from typing import Any
 
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
+from freezelint.worker.entry import import_dotted
 from freezelint.worker.failures import describe
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import UnknownError
@@ -36,7 +37,7 @@ def build_from_factory(stage: Stage, hint: str) -> Any:
     module_name, _, text = hint.partition(":")
     try:
         expression = ast.parse(text.strip(), mode="eval")
-        module = importlib.import_module(re.sub(r"\.py$", "", module_name).replace("/", "."))
+        module = import_dotted(re.sub(r"\.py$", "", module_name).replace("/", "."))
         # A library loads its classes on first use.
         wanted = {node.id for node in ast.walk(expression) if isinstance(node, ast.Name)}
         names = _Namespace({name: getattr(module, name) for name in wanted if hasattr(module, name)})
