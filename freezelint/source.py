@@ -86,6 +86,10 @@ def edited_files() -> dict[str, str]:
     return {path: data.decode("latin-1") for path, data in _edited.items()}
 
 
+def is_test_file(path: str) -> bool:
+    return os.path.basename(path).startswith("test_")
+
+
 def read_bytes(path: str) -> bytes:
     if path in _edited:
         return _edited[path]

@@ -14,6 +14,7 @@ from freezelint.lock.entries import Entry, is_inside
 from freezelint.lock.file import editing, read_lock, totals
 from freezelint.lock.parts import lock_model
 from freezelint.rehearsal.plan import Planner
+from freezelint.source import is_test_file
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Update:
 
     def _may_train(self, script: str) -> bool:
         graph = self._planner.graph
-        if os.path.basename(script).startswith("test_") or not graph.is_script(script):
+        if is_test_file(script) or not graph.is_script(script):
             return False
         imports = (module for path in graph.closure(script) for module, *_ in graph.outline(path).imports)
         is_in_project = is_inside(script, self._planner.settings.root)

@@ -1,6 +1,5 @@
 """Tries further runs for the sites that the default ones left open: other options, then classes on their own."""
 
-import os
 import re
 from dataclasses import replace
 from functools import cached_property, partial
@@ -18,6 +17,7 @@ from freezelint.rules.evidence import Run
 from freezelint.rules.misspelling import undefined_word
 from freezelint.rules.trials import Trial, trials_of
 from freezelint.rules.verdicts import has_dead_pattern
+from freezelint.source import is_test_file
 from freezelint.trace import Doubt, Lead, Variant, site_id
 
 _TRAINS = re.compile(r"(train|main|fine_?tune|run)[^/\\]*$")
@@ -253,9 +253,7 @@ class Explorer:
         for path in self._evidence.targets:
             sites = (
                 self._evidence.scan(path).sites
-                if path.endswith(".py")
-                and not os.path.basename(path).startswith("test_")
-                and not self._evidence.copy_holding(path)
+                if path.endswith(".py") and not is_test_file(path) and not self._evidence.copy_holding(path)
                 else []
             )
             scopes = dict.fromkeys(

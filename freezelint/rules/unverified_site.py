@@ -11,6 +11,7 @@ from freezelint.findings import Diagnostic, Row, listed, quoted
 from freezelint.locations import Location
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.sites import CallSite, Site, Written
+from freezelint.source import is_test_file
 from freezelint.trace import Doubt, site_id
 
 
@@ -68,7 +69,7 @@ def _why_not_reached(evidence: Evidence, path: str, site: Site) -> Doubt:
     if not runs:
         return Doubt(evidence.not_run, "build") if evidence.not_run else Doubt("no script of the project reaches it")
     # Why a test stops says little about a site that training does not get to.
-    runs = [run for run in runs if not os.path.basename(run.script).startswith("test_")] or runs
+    runs = [run for run in runs if not is_test_file(run.script)] or runs
     key = site_id(path, site.key)
     ended = next((run.trace for run in runs if run.trace.ended and run.is_default), None)
     detours = [found for run in runs if (found := run.trace.detours.get(key))]

@@ -27,7 +27,7 @@ def install(stage: Stage) -> None:
 
 def _patch_command_line(stage: Stage, module: Any) -> None:
     command_line = module.LightningCLI
-    initialise, parse = command_line.__init__, command_line.parse_arguments
+    initialise, parse, build = command_line.__init__, command_line.parse_arguments, command_line.instantiate_classes
 
     @functools.wraps(initialise)
     def start(self: Any, *args: Any, **options: Any) -> None:
@@ -61,7 +61,7 @@ def _patch_command_line(stage: Stage, module: Any) -> None:
         self.parser.add_instantiator(functools.partial(_instantiate, stage), object, prepend=True)
         build(self)
 
-    build, command_line.__init__ = command_line.instantiate_classes, start
+    command_line.__init__ = start
     command_line.parse_arguments, command_line.instantiate_classes = parse_arguments, instantiate_classes
 
 
@@ -86,8 +86,8 @@ def _instantiate(stage: Stage, cls: type, *args: Any, **kwargs: Any) -> Any:
 
 def _without_sections(arguments: list[str]) -> Iterator[list[str]]:
     """The command line again, with config files that lack the trainer's section, and then the data's too."""
+    words = [piece for word in arguments for piece in (word.split("=", 1) if word[:2] == "--" else [word])]
     for sections in (("trainer",), ("trainer", "data")):
-        words = [piece for word in arguments for piece in (word.split("=", 1) if word[:2] == "--" else [word])]
         kept: list[str] = []
         for before, word in zip(["", *words], words, strict=False):
             if before in ("--config", "-c"):
