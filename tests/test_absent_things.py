@@ -204,3 +204,53 @@ def test_a_part_that_lacks_the_attention_of_its_outer_model(project):
         freeze(Tagger(transformers.LongformerConfig(num_hidden_layers=1)), ["query_global", "querry"])
     """
     assert check(project, script).verdicts == {"query_global": "matched", "querry": "dead"}
+
+
+STAGES = """
+    import argparse
+    import lightning
+
+    class Base(lightning.LightningModule):
+        @staticmethod
+        def add_model_specific_args(parent):
+            parser = argparse.ArgumentParser(parents=[parent], add_help=False)
+            parser.add_argument("--arch", default="large")
+            return parser
+
+        def __init__(self, SIGNATURE):
+            super().__init__()
+            self.net = build(ARCH)
+
+    freeze(Base.load_from_checkpoint("runs/last.ckpt", strict=False), ["neck", "adapter"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("signature", "arch"),
+    [("**settings", "settings['arch']"), ("hparams", "hparams.arch"), ("arch", "arch"), ("size='large'", "size")],
+)
+def test_a_lightning_checkpoint_that_is_not_there(project, signature, arch):
+    report = check(project, STAGES.replace("SIGNATURE", signature).replace("ARCH", arch))
+    assert report.verdicts == {"neck": "matched", "adapter": "unverified"}
+    assert "runs/last.ckpt" in report.site("adapter")["reason"] and report.problems == []
+
+
+def test_a_size_that_cannot_be_computed_leaves_the_model_certain(project):
+    script = """
+        from torch import nn
+
+        class Net(nn.Module):
+            def __init__(self, data):
+                super().__init__()
+                self.classes = len(data.class_names)
+                self.head = nn.Linear(2, self.classes)
+
+        freeze(Net(object()), ["head", "pooler"])
+    """
+    assert check(project, script).verdicts == {"head": "matched", "pooler": "dead"}
+
+
+def test_a_folder_that_an_installed_package_hides(project):
+    project.write("peft/prompts/pool.py", "from parts import build\nmake = lambda: build('large')\n")
+    report = check(project, "from peft.prompts.pool import make\nfreeze(make(), ['neck', 'haed'])")
+    assert report.verdicts == {"neck": "matched", "haed": "dead"}

@@ -254,3 +254,61 @@ def test_settings_files(project, name, load):
 def test_documented_command_lines(project, name, text):
     project.write(name, text)
     assert name in assert_typo_found(check(project, CHOSEN), project.root / "train.py")["text"]
+
+
+def test_a_field_that_two_dataclasses_share(project):
+    script = """
+        from dataclasses import dataclass
+        from transformers import HfArgumentParser
+
+        @dataclass
+        class Training:
+            use_cache: int = 0
+
+        @dataclass
+        class Generation:
+            use_cache: int = 1
+            arch: str = "small"
+
+        training, generation = HfArgumentParser((Training, Generation)).parse_args_into_dataclasses()
+        freeze(build(generation.arch), ["encoder", "haed"])
+    """
+    assert_typo_found(check(project, script), project.root / "train.py")
+
+
+def test_a_named_config_of_sacred_gives_another_model(project):
+    models = """
+        from torch import nn
+
+        class Windowed(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.encoder = nn.Linear(2, 2)
+                self.shift = nn.Linear(2, 2)
+
+        def windowed_base():
+            return Windowed()
+    """
+    script = """
+        import models
+        from sacred import Experiment
+
+        experiment = Experiment("tuning")
+
+        @experiment.config
+        def config():
+            vision = "Plain/32"
+
+        @experiment.named_config
+        def with_windows():
+            vision = "windowed_base"
+
+        @experiment.automain
+        def main(_config):
+            model = getattr(models, _config["vision"], build)()
+            freeze(model, ["encoder", "shift", "haed"])
+    """
+    project.write("models.py", models)
+    report = check(project, script)
+    assert report.verdicts == {"encoder": "matched", "shift": "spare", "haed": "dead"}
+    assert "vision=windowed_base" in report.site("shift")["reason"]

@@ -41,9 +41,7 @@ def models_at_stake(body: list[ast.stmt], frame: FrameType) -> Iterator[tuple[An
     for statement in own_statements(body):
         if isinstance(statement, ast.Assign | ast.AnnAssign | ast.Delete):
             value = getattr(statement, "value", None)
-            is_plain = isinstance(value, ast.BinOp | ast.Compare) or (
-                isinstance(value, ast.Constant) and value.value is not None
-            )
+            is_plain = isinstance(value, ast.BinOp) or is_plain_value(value)
             for target in () if is_plain else getattr(statement, "targets", None) or [statement.target]:  # type: ignore[union-attr]
                 owner = peek(target.value, frame) if isinstance(target, ast.Attribute | ast.Subscript) else None
                 if is_model(owner) and (
@@ -64,6 +62,16 @@ def models_at_stake(body: list[ast.stmt], frame: FrameType) -> Iterator[tuple[An
                     *(peek(argument, frame) for argument in (*call.args, *(k.value for k in call.keywords))),
                 ]
                 yield from ((value, True) for value in values if is_model(value))
+
+
+def is_plain_value(value: ast.AST | None) -> bool:
+    """Whether an expression gives a number, a text or a truth value, whatever it is computed from."""
+    match value:
+        case ast.Call(func=ast.Name(id="len" | "int" | "float" | "bool" | "str" | "round")):
+            return True
+        case ast.Subscript(value=ast.Attribute(attr="shape")) | ast.Compare() | ast.JoinedStr():
+            return True
+    return isinstance(value, ast.Constant) and value.value is not None
 
 
 def _may_be_part(value: Any) -> bool:

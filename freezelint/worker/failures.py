@@ -13,7 +13,7 @@ from freezelint.trace import Doubt
 from freezelint.worker.conditions import identifier_of
 from freezelint.worker.confine import RefusedError
 from freezelint.worker.doubts import doubt_config, doubt_model, mend_construction, under_construction
-from freezelint.worker.effects import models_at_stake
+from freezelint.worker.effects import is_plain_value, models_at_stake
 from freezelint.worker.log import log
 from freezelint.worker.stage import MissedKey, Stage
 from freezelint.worker.standin import StandIn, UnknownError, doubt_of, may_be_model, without_markers
@@ -94,6 +94,8 @@ class Failures:
                 statement if isinstance(statement, ast.Assert) else file.parent[statement], frame, doubt
             )
             self.passed_guard(file, statement, frame)
+        if isinstance(statement, ast.Assign) and is_plain_value(statement.value):
+            return StandIn(doubt, False)
         calls = any(isinstance(node, ast.Call) for node in parts) or isinstance(
             statement, ast.ClassDef | ast.FunctionDef | ast.Import | ast.ImportFrom
         )

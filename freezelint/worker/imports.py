@@ -114,7 +114,23 @@ class Imports:
             self._checked.add(root)
             if self._preloading_misleads(root):
                 self._stage.finish(None, needs_fresh_worker=True)
-        return builtins.__import__(name, frame.f_globals, None, names, level)
+        try:
+            return builtins.__import__(name, frame.f_globals, None, names, level)
+        except ModuleNotFoundError as error:
+            if level or not self._uncover_namesake(error.name or ""):
+                raise
+            return builtins.__import__(name, frame.f_globals, None, names, level)
+
+    def _uncover_namesake(self, missing: str) -> bool:
+        """A folder `peft/` with no `__init__.py` serves only where no package of that name is installed."""
+        root, _, part = missing.partition(".")
+        places = getattr(sys.modules.get(root), "__path__", None) if part else None
+        for folder in (os.path.realpath(os.path.join(entry, root)) for entry in sys.path if type(places) is list):
+            is_there = any(os.path.exists(os.path.join(folder, part + suffix)) for suffix in ("", ".py"))
+            if is_there and self._stage.disk.is_project_code(folder) and places and folder not in places:
+                places.append(folder)
+                return True
+        return False
 
     def _preloading_misleads(self, root: str) -> bool:
         """The script brings its own copy of a library, or has set a variable that the library reads as it loads."""

@@ -5,7 +5,8 @@ import importlib
 from freezelint.worker.stage import Stage
 
 _NAMES = """python torch distributed checkpoints vision transformers trainer diffusers peft accelerate lightning
-    lightning_cli argparse commands hydra settings sharding foreign locks unsloth wandb clip callers"""
+    lightning_cli lightning_checkpoints argparse commands sacred hydra settings sharding foreign locks unsloth wandb
+    clip callers"""
 _ADAPTERS = [importlib.import_module(f"{__name__}.{name}") for name in _NAMES.split()]
 
 

@@ -10,6 +10,13 @@ from freezelint.worker.stage import Stage
 _FLAGS = (argparse._StoreConstAction, argparse.BooleanOptionalAction, argparse._CountAction)
 
 
+class _SharedFields(argparse.Namespace):
+    """`HfArgumentParser` removes the fields of each dataclass in turn, and the library's may have gained a script's."""
+
+    def __delattr__(self, name: str) -> None:
+        vars(self).pop(name, None)
+
+
 def install(stage: Stage) -> None:
     parser = argparse.ArgumentParser
     inner = "_parse_known_args2" if hasattr(parser, "_parse_known_args2") else "parse_known_args"
@@ -33,7 +40,9 @@ def install(stage: Stage) -> None:
             for action in required:
                 action.required = True
         _settle(stage, self, result)
-        return result, [] if is_lenient and hasattr(self, "parse_args_into_dataclasses") else rest
+        if not hasattr(self, "parse_args_into_dataclasses"):
+            return result, rest
+        return _SharedFields(**vars(result)), [] if is_lenient else rest
 
     def error(self: Any, message: str) -> None:
         if is_lenient and message.startswith("unrecognized arguments"):

@@ -1,4 +1,4 @@
-"""click, typer, fire, absl and sacred: each calls the main function, with stand-ins for required options."""
+"""click, typer, fire and absl: each calls the main function, with stand-ins for required options."""
 
 import functools
 import inspect
@@ -15,14 +15,6 @@ def install(stage: Stage) -> None:
         after_import(core, functools.partial(_patch_click, stage))
     stage.replace_calls("fire.core.Fire fire.Fire", functools.partial(_fire, stage))
     stage.replace_calls("absl.app.run", functools.partial(_absl, stage))
-    after_import("sacred", _patch_sacred)
-
-
-def _patch_sacred(module: Any) -> None:
-    """sacred calls the main function by itself, after starting processes to learn about the machine."""
-    module.dependencies.get_commit_if_possible = lambda *args, **kwargs: (None, None, None)
-    module.initialize.get_host_info = lambda *args, **kwargs: {}
-    module.SETTINGS.CAPTURE_MODE = "no"
 
 
 def _type_of(parameter: Any) -> Any:

@@ -77,7 +77,12 @@ def _from_definitions(files: list[File], options: list[Option]) -> Iterator[Sele
     chosen = {_name_of(node): (file, node) for file, node in definitions}
     for option in options:
         current = chosen.get(option.value) if type(option.value) is str else None
-        for file, node in definitions if current or _PICKS_MODEL.fullmatch(option.identifier) else ():
+        if not current and not _PICKS_MODEL.fullmatch(option.identifier):
+            # Only some of its choices may be names in the code, beside those of checkpoints.
+            for name in filter(chosen.__contains__, option.choices):
+                yield option, name, Selected({chosen[name][1].name}, [])
+            continue
+        for file, node in definitions:
             if current is None:
                 is_like = any("model" in registry.lower() for registry in _registries(node))
             elif registries := _registries(current[1]):
