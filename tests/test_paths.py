@@ -85,3 +85,17 @@ def test_correct_code_is_no_error(project):
     assert not report.problems
     assert report.verdicts["model.backbone"] == "spare"
     assert 'batch["image"]' not in report.verdicts
+
+
+def test_a_list_of_pairs_of_parts_holds_their_parameters(project):
+    script = """
+        from torch import nn
+
+        model = nn.ModuleDict({"student": nn.Linear(2, 2), "teacher": nn.Linear(2, 2)})
+        model.pairs = [[model.student, model.teacher]]
+        for pair in model.pairs:
+            for parameter in pair[1].parameters():
+                parameter.requires_grad = False
+    """
+    report = project.check_script(script)
+    assert (report.verdicts["model.pairs"], report.problems) == ("matched", [])

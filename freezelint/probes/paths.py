@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -92,7 +93,7 @@ class Paths:
             return None
         if doubt:
             return self._witness.stall(path, site, doubt)
-        parts = value if isinstance(value, list | tuple) else [value]
+        parts = list(_parts_in(value))
         models = [part for part in parts if is_model(part)]
         tensors = sum(1 for model in models for _ in model.parameters()) + sum(
             isinstance(part, nn.Parameter) for part in parts
@@ -145,6 +146,14 @@ class Paths:
         if use not in self._witness.trace.paths:
             self._witness.trace.paths.append(use)
             self._witness.progress += 1
+
+
+def _parts_in(value: Any, depth: int = 2) -> Iterator[Any]:
+    """A path may end at a plain list of parts, or of pairs of them."""
+    if depth and isinstance(value, list | tuple):
+        yield from (part for entry in value for part in _parts_in(entry, depth - 1))
+    else:
+        yield value
 
 
 def _models_held(owner: Any, missing: str) -> list[str]:
