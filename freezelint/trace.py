@@ -16,9 +16,10 @@ class Doubt:
 
     reason: str
     needs: str = "model"
-    """model, arguments, setting, package, hub, pattern, vendored, build, time or memory."""
+    """model, models (more than the hints give), caller, arguments, setting, package, hub, pattern, vendored, build,
+    time or memory."""
     detail: str = ""
-    """The option, package or hub id concerned."""
+    """The option, package or hub id concerned, or the hinted models, one to a line."""
     assumes_depth: bool = False
     """The model was built from its class's defaults, so even a match proves nothing about a numbered layer."""
     is_activation: bool = False
@@ -181,6 +182,8 @@ class Trace:
     """What the script said when it did not accept its arguments."""
     assumed: list[str] = field(default_factory=list)
     """Required choices that the rehearsal made itself."""
+    as_hint: Doubt | None = None
+    """For a variant, the arguments or the setting by which a user would get the same run. It has no reason."""
     hint_failed: Doubt | None = None
     confinement: list[str] = field(default_factory=list)
     built: Built | None = None

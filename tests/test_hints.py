@@ -321,3 +321,75 @@ def test_a_factory_in_a_folder_that_holds_a_file_of_its_own_name(project):
     report = project.check(".")
     assert_typo_found(report, project.root / "nets/tuning.py")
     assert [code for code, _ in report.problems] == ["FZ101"]
+
+
+TWO_KINDS = """
+    from torch import nn
+
+    class Seeing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.visual = nn.Linear(2, 2)
+
+    class Reading(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.textual = nn.Linear(2, 2)
+"""
+FOR_BOTH = """
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad = name.startswith(("visual", "textual", "haed"))
+"""
+
+
+def test_several_models_for_one_site(project):
+    project.write("kinds.py", TWO_KINDS)
+    settings(project, 'models."train.py" = ["kinds:Seeing", "kinds:Reading"]')
+    verdicts = check(project, UNKNOWN, FOR_BOTH).verdicts
+    assert verdicts == {"visual": "spare", "textual": "spare", "haed": "dead"}
+
+
+def test_a_part_that_the_hinted_model_lacks_asks_for_another_model(project):
+    project.write("kinds.py", TWO_KINDS)
+    settings(project, 'models."train.py" = "kinds:Seeing"')
+    comments = re.findall(r"`(# freezelint[^`]*)`", check(project, UNKNOWN, FOR_BOTH).only("FZ002")["text"])
+    filled_in = "\n".join([*comments, ""]).replace("package.module:factory", "kinds:Reading")
+    assert check(project, UNKNOWN, filled_in, FOR_BOTH)["summary"]["unverified"] == 0
+
+
+def test_the_hint_of_a_line_takes_the_place_of_that_of_its_file(project):
+    settings(project, 'models."train.py" = "parts:build(\'large\')"', 'models."train.py:5" = "parts:build"')
+    assert check(project, UNKNOWN, LOOP.replace("haed", "neck")).verdicts == {"encoder": "matched", "neck": "dead"}
+
+
+def test_a_miss_under_an_option_that_the_search_chose_prints_that_option(project):
+    project.write("kinds.py", TWO_KINDS)
+    script = """
+        parser.add_argument("--tune", action="store_true")
+        if parser.parse_args().tune:
+            freeze(build(), ["encoder", "textual"])
+    """
+    settings(project, printed_setting(check(project, PARSER, script)))
+    assert check(project, PARSER, script).verdicts == {"encoder": "matched", "textual": "dead"}
+
+
+def test_an_option_that_was_tried_in_vain_is_not_printed(project):
+    script = """
+        parser.add_argument("--track", action="store_true")
+        def tune(model):
+            for name, parameter in model.named_parameters():
+                parameter.requires_grad = "head" in name
+        if parser.parse_args().track:
+            print(tune)
+    """
+    (note,) = [found for found in check(project, PARSER, script)["diagnostics"] if found["path"] == "train.py"]
+    assert "# freezelint: model=" in note["notes"][-1] and "--track" not in note["notes"][-1]
+
+
+def test_a_test_whose_patterns_a_caller_has_asks_for_arguments(project):
+    loop = (
+        "for name, part in model.named_parameters():\n        part.requires_grad = name.startswith(tuple(args.frozen))"
+    )
+    project.write("tuning.py", f"def tune(model, args):\n    {loop}\n")
+    project.write("train.py", "import sys\nimport tuning\ngetattr(tuning, sys.argv[1])(*sys.argv[2:])\n")
+    assert printed_setting(project.check()) == 'scripts."train.py".example = "ARGUMENTS"'

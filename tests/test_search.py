@@ -651,3 +651,30 @@ def test_a_test_file_that_stops_is_not_the_reason_for_a_site_elsewhere(project):
     project.write("train.py", "import tuning\nif __name__ == '__main__':\n    print(tuning)\n")
     project.write("test_tuning.py", "import tuning\nif __name__ == '__main__':\n    raise SystemExit(1)\n")
     assert "test_tuning" not in project.check().site("model.head")["reason"]
+
+
+@pytest.mark.parametrize("test", ['args.patch == "3d" and "haed" in name', 'args.patch != "3d" or "haed" not in name'])
+def test_an_option_in_the_same_condition_as_the_site(project, test):
+    script = f"""
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--patch", default="2d")
+        args = parser.parse_args()
+        for name, parameter in build().named_parameters():
+            parameter.requires_grad = {test}
+    """
+    assert "with --patch 3d" in check(project, script).only("FZ101")["message"]
+
+
+def test_documented_commands_lead_to_imports_inside_functions(project):
+    kinds = ["a", "b", "c", "d", "e"]
+    for kind in kinds:
+        loop = f"for name, weight in model.named_parameters():\n        weight.requires_grad = 'haed_{kind}' in name"
+        project.write(f"with_{kind}.py", f"def train(model):\n    {loop}\n")
+    lines = [f"python train.py {kind} --lr {rate}\n" for kind in kinds for rate in (1, 2, 3)]
+    project.write("README.md", *lines)
+    arms = [f"if kind == '{kind}':\n    import with_{kind}\n    with_{kind}.train(build())\n" for kind in kinds]
+    project.write("parts.py", PARTS)
+    project.write("train.py", "import sys\nfrom parts import build\n(kind,) = sys.argv[1:2] or sys.exit()\n", *arms)
+    verdicts = project.check().verdicts
+    assert [verdicts[f"haed_{kind}"] for kind in kinds] == ["dead"] * len(kinds)

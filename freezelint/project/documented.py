@@ -17,6 +17,7 @@ _PLACEHOLDER = re.compile(r"[$<>]|^\[.*\]$|^\{.*\}$")
 _OPTIONAL = re.compile(r"\[--?\w[^\[\]]*\]")
 _ONE_OF = re.compile(r"(?<=\s)[{<]\s*([\w./-]+)(?:\s*\|\s*[\w./-]+)+\s*[}>]")
 _TO_FILL_IN = re.compile(r"\$\(\(.*?\)\)|(?<=\s)(\{[A-Za-z][\w ]*\}|<[A-Za-z][\w ]*>)")
+_INCIDENTAL = re.compile(r"\S*\b(lr|learning.rate|seed|batch.size|epochs|(out|output|save|log).?(dir|path))[ =]\S+")
 _EVALUATES = re.compile(r"--(eval|evaluate|test|resume|help)(_only|-only)?")
 
 
@@ -36,10 +37,13 @@ class Documents:
                 continue
 
     def commands(self, script: str, root: str) -> list[Command]:
-        """Those that train come first, and of them those that are written nearest to the script."""
+        """Those that train come first, and of them those that are written nearest to the script.
+
+        Of those that differ only in rates, seeds and output folders, one is enough.
+        """
         found: dict[tuple[str, ...], Command] = {}
         for command in sorted(self._all(script, root), key=lambda each: -len(os.path.commonpath([each.path, script]))):
-            found.setdefault(tuple(command.arguments), command)
+            found.setdefault(tuple(_INCIDENTAL.sub("", " ".join(command.arguments)).split()), command)
         return sorted(found.values(), key=lambda command: any(map(_EVALUATES.fullmatch, command.arguments)))
 
     def _all(self, script: str, root: str) -> Iterator[Command]:

@@ -36,8 +36,8 @@ class Settings:
     allow_unconfined: bool = False
     scripts: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """For each script, its named sets of arguments."""
-    models: dict[str, str] = field(default_factory=dict)
-    """For each `path` or `path:line`, its model."""
+    models: dict[str, list[str]] = field(default_factory=dict)
+    """For each `path` or `path:line`, its models."""
     calls: dict[str, Any] = field(default_factory=dict)
     configs: dict[str, Any] = field(default_factory=dict)
 
@@ -155,6 +155,13 @@ def _argument_sets(value: Any) -> dict[str, list[str]]:
     )
 
 
+def _models(value: Any) -> list[str]:
+    models = [value] if isinstance(value, str) else value
+    if not isinstance(models, list) or not models or not all(isinstance(entry, str) for entry in models):
+        raise ValueError(f"must be a string or a list of strings, not {value!r}")
+    return models
+
+
 def _each(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda table: {key: check(value) for key, value in _mapping(table).items()}
 
@@ -172,7 +179,7 @@ _KEYS: dict[str, Callable[[Any], Any]] = {
     "max-variants": _count,
     "allow-unconfined": _flag,
     "scripts": _each(_argument_sets),
-    "models": _each(_text),
+    "models": _each(_models),
     "calls": lambda table: declarations("calls", table),
     "configs": lambda table: declarations("configs", table),
 }

@@ -1,6 +1,7 @@
 """Tries further runs for the sites that the default ones left open: other options, then classes on their own."""
 
 import re
+from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -21,7 +22,8 @@ from freezelint.source import is_test_file
 from freezelint.trace import Doubt, Lead, Variant, site_id
 
 _TRAINS = re.compile(r"(train|main|fine_?tune|run)[^/\\]*$")
-_MOST_COMMANDS = 3
+_FIRST_COMMANDS = 3
+"""Of those that a project documents. Each that settles a site earns two more."""
 _MOST_MODELS = 3
 _MOST_ALONE = 8
 """For each file."""
@@ -39,6 +41,8 @@ class Explorer:
         self._expanded: dict[Run, list[Lead]] = {}
         self._tried_patterns: dict[Run, list[Trial]] = {}
         self._has_dead: dict[Run, bool] = {}
+        self._gainful: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+        """For each script, the documented command lines that settled a site."""
 
     def explore(self) -> None:
         self._try_variants()
@@ -128,6 +132,8 @@ class Explorer:
             gained = settled - known
             for run in (run for run in runs if not gained.isdisjoint(run.trace.reached())):
                 self._budget.paid_off(run.script, self._tried[_key(self._planner.jobs[run])])
+                if arguments := self._planner.jobs[run].variant.arguments:
+                    self._gainful[run.script].add(tuple(arguments))
 
     def _next_variants(self, settled: set[str]) -> list[Planned]:
         """At most one run towards each open site, so that the budget is not spent on several ways to one."""
@@ -194,12 +200,18 @@ class Explorer:
             ]
         leads = self._expanded[run]
         job = self._planner.jobs[run]
+        if job.alone and not run.trace.trees and any(stall.doubt.needs == "caller" for stall in run.trace.stalls):
+            return []  # No option makes up for the model that a caller would hand it.
         if job.arguments or job.alone or job.variant != Variant():
             return leads
-        open_sites = [site_id(stall.path, stall.site) for stall in run.trace.stalls] + self._sites_in(run.trace.files)
+        # A script that stops for want of arguments has not got to the imports inside its functions.
+        files = sorted({*run.trace.files, *self._planner.graph.closure(job.script)})
+        open_sites = [site_id(stall.path, stall.site) for stall in run.trace.stalls] + self._sites_in(files)
         if settled.issuperset(open_sites) or job.script.endswith(".ipynb"):
             return leads
-        commands = self._documents.commands(job.script, job.root)[:_MOST_COMMANDS]
+        commands = self._documents.commands(job.script, job.root)[
+            : _FIRST_COMMANDS + 2 * len(self._gainful[job.script])
+        ]
         labels = [f"the arguments at {Location.of_line(command.path, command.line)}" for command in commands]
         # The project's own command lines are a better guide to a model than any single option.
         documented = [

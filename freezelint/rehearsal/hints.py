@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -44,12 +45,12 @@ def in_settings(settings: Settings, evidence: Evidence, key: str) -> Location:
 
 def model_hints(settings: Settings, evidence: Evidence) -> list[_Hint]:
     hints = []
-    for key, model in settings.models.items():
+    for key, models in settings.models.items():
         name, cell, line = re.fullmatch(r"(.*?)(?::cell (\d+))?(?::(\d+))?", key, re.DOTALL).groups()  # type: ignore[union-attr]
         path = settings.absolute(name)
         start = dict(evidence.source(path).cells).get(int(cell), 0) - 1 if cell else 0
         lines = range(start + int(line), start + int(line) + 1) if line else None
-        hints.append(_Hint(model, in_settings(settings, evidence, key), path, lines))
+        hints += [_Hint(model, in_settings(settings, evidence, key), path, lines) for model in models]
     for path in dict.fromkeys([*evidence.targets, *(path for run in evidence.runs for path in run.trace.files)]):
         for found in evidence.scan(path).hints:
             hint = _Hint(found.model, Location(path, found.span), path, range(found.first_line, found.last_line + 1))
@@ -64,7 +65,12 @@ def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
     hints = model_hints(settings, evidence)
     claimed = evidence.settled() - _in_doubt(evidence) - _still_waiting(evidence) if hints else set()
     reached = evidence.reached()
-    for hint in hints:
+    models: dict[str, list[str]] = defaultdict(list)
+    plan = []
+    for number, hint in enumerate(hints):
+        if number and hint.lines is None and hints[number - 1].lines is not None:
+            # The hints of a line take the place of those of its file.
+            claimed.update(models)
         sites = [site for site in evidence.scan(hint.path).sites if hint.covers(site)]
         if not sites:
             problem = "no site is there" if os.path.isfile(hint.path) else "there is no such file"
@@ -80,8 +86,12 @@ def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
             if (key := site_id(hint.path, site.key)) not in claimed
             and (hint.path in evidence.targets or key in reached)
         ]
-        claimed.update(wanted)
-        if wanted and (failure := _rehearse(planner, hint, wanted)):
+        for key in wanted:
+            models[key].append(hint.model)
+        plan += [(hint, wanted)] if wanted else []
+    for hint, wanted in plan:
+        rivals = list(dict.fromkeys(model for key in wanted for model in models[key]))
+        if failure := _rehearse(planner, hint, wanted, rivals):
             yield Diagnostic("FZ003", hint.written_at, f"the model hint {quoted(hint.model)} gives no model: {failure}")
 
 
@@ -106,7 +116,7 @@ def _still_waiting(evidence: Evidence) -> set[str]:
     }
 
 
-def _rehearse(planner: Planner, hint: _Hint, wanted: list[str]) -> str | None:
+def _rehearse(planner: Planner, hint: _Hint, wanted: list[str], models: list[str]) -> str | None:
     """Repeats the runs that got furthest, now with the hint. Returns why the hint is no good, if it is not."""
 
     def met_in(run: Run) -> list[Any]:
@@ -140,7 +150,7 @@ def _rehearse(planner: Planner, hint: _Hint, wanted: list[str]) -> str | None:
     failures = []
     for number, run in enumerate(planner.run(plan)):
         run.trace = replace(only_sites(run.trace, wanted), stalls=run.trace.stalls, dormant=run.trace.dormant)
-        run.is_hinted, job = True, planner.jobs[run]
+        run.hints, job = models, planner.jobs[run]
         if picks_model(job) or number:
             origin = bases[number][1] or os.path.basename(job.script)
             doubt = Doubt(f"its patterns are those of {origin}, which may not be for the hinted model", "arguments")

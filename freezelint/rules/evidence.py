@@ -26,9 +26,19 @@ class Run:
     """freezelint changed an option, or left out the script."""
     is_improvised: bool = False
     """Those changes may not go together, so the state of training says nothing about a real run."""
-    is_hinted: bool = False
+    hints: list[str] = field(default_factory=list)
+    """For a run with a model hint, all the models that hints give for its sites."""
     config: str = ""
     """The config file that freezelint picked for it, from perhaps many."""
+
+    @property
+    def is_hinted(self) -> bool:
+        return bool(self.hints)
+
+    @property
+    def is_binding(self) -> bool:
+        """The user asked for this very model, so a site that selects nothing in it fails."""
+        return self.is_default and len(self.hints) < 2
 
     @property
     def condition(self) -> str:

@@ -8,7 +8,7 @@ from freezelint.findings import Diagnostic, Edit, Row, listed, quoted
 from freezelint.locations import Location
 from freezelint.names.suggest import is_slip, nearest
 from freezelint.rules.evidence import Evidence, Run
-from freezelint.rules.other_parts import doubt_about_part
+from freezelint.rules.other_parts import doubt_about_part, with_remedy
 from freezelint.sites import PathSite
 from freezelint.trace import Doubt, PathUse
 
@@ -18,8 +18,8 @@ def judge_paths(evidence: Evidence) -> Iterator[tuple[Row, Diagnostic | Doubt | 
     for run in evidence.runs:
         for use in run.trace.paths:
             is_open = use.is_assumed and use.missing.isidentifier() and not use.doubt
-            doubt = doubt_about_part(evidence, f"the hinted {use.model}", use.missing) if is_open else use.doubt
-            seen[use.path, use.site].append((run, replace(use, doubt=doubt)))
+            doubt = doubt_about_part(evidence, f"the hinted {use.model}", use.missing) if is_open else None
+            seen[use.path, use.site].append((run, replace(use, doubt=with_remedy(run, doubt) or use.doubt)))
     for (path, key), uses in seen.items():
         if isinstance(site := evidence.site(path, key), PathSite):
             yield _judge(Location(path, site.span), site, uses)
@@ -53,7 +53,7 @@ def _judge(place: Location, site: PathSite, uses: list[tuple[Run, PathUse]]) -> 
 
 def _is_asked_for(run: Run, use: PathUse) -> bool:
     """Whether the user chose the options under which this part is missing."""
-    return run.is_default and not (run.is_hinted and use.missing in run.trace.dormant)
+    return run.is_binding and not (run.is_hinted and use.missing in run.trace.dormant)
 
 
 def diagnose(place: Location, site: PathSite, run: Run, use: PathUse) -> Diagnostic:

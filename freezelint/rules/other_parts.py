@@ -1,9 +1,10 @@
 """Tells when a miss may only mean that a real run hands the site another object: a wrapper, or a fuller build."""
 
 import re
+from dataclasses import replace
 
 from freezelint.locations import Location
-from freezelint.rules.evidence import Evidence
+from freezelint.rules.evidence import Evidence, Run
 from freezelint.rules.trials import Trial
 from freezelint.sites import NameTest
 from freezelint.source import PYTHON_SUFFIXES
@@ -28,10 +29,17 @@ def doubt_about_pattern(evidence: Evidence, trial: Trial) -> Doubt | None:
     absent = [word for word in re.findall(r"[A-Za-z_]\w*", trial.text) if word not in text]
     doubts = [doubt_about_part(evidence, model, word) for word in absent]
     if absent or not meeting.use.is_assumed:
-        return doubts[0] if doubts and all(doubts) else None
+        return with_remedy(meeting.run, doubts[0]) if doubts and all(doubts) else None
     if trial.text in pieces and any(step[0] in ("index", "slice") for step in getattr(site, "steps", None) or ()):
         return Doubt(f"{model} has it at another depth, which a wrapper would change")
     return None
+
+
+def with_remedy(run: Run, doubt: Doubt | None) -> Doubt | None:
+    """Options that the user gives are binding, and a hint may name several models."""
+    if doubt and run.hints:
+        return replace(doubt, needs="models", detail="\n".join(run.hints))
+    return replace(run.trace.as_hint, reason=doubt.reason) if doubt and run.trace.as_hint else doubt
 
 
 def doubt_about_part(evidence: Evidence, model: str, word: str) -> Doubt | None:

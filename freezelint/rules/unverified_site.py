@@ -10,7 +10,7 @@ from freezelint.catalogue import parse_toml
 from freezelint.findings import Diagnostic, Row, listed, quoted
 from freezelint.locations import Location
 from freezelint.rules.evidence import Evidence, Run
-from freezelint.sites import CallSite, Site, Written
+from freezelint.sites import CallSite, NameTest, Site, Written
 from freezelint.source import is_test_file
 from freezelint.trace import Doubt, site_id
 
@@ -73,6 +73,9 @@ def _why_not_reached(evidence: Evidence, path: str, site: Site) -> Doubt:
     key = site_id(path, site.key)
     ended = next((run.trace for run in runs if run.trace.ended and run.is_default), None)
     detours = [found for run in runs if (found := run.trace.detours.get(key))]
+    # A hint that a variant has already followed in vain is none.
+    tried = {run.trace.as_hint.detail for run in runs if run.trace.as_hint}
+    detours = [Doubt(detour.reason) if detour.detail in tried else detour for detour in detours]
     exact = next((detour for detour in detours if detour.needs in ("arguments", "setting")), None)
     if ended and ended.ended and not exact and key not in ended.detours:
         return ended.ended
@@ -93,8 +96,18 @@ def diagnose(evidence: Evidence, rows: list[Row], doubt: Doubt) -> Diagnostic:
         f"{quoted(text)} matches nothing in what could be built: did you mean {quoted(meant)}?"
         for text, meant in slips.items()
     ]
-    notes.append(remedy(evidence, used, doubt))
+    notes.append(remedy(evidence, used, _asking_for_patterns(evidence, rows, doubt)))
     return Diagnostic("FZ002", rows[0].location, message, notes, list(slips.values()), related=related)
+
+
+def _asking_for_patterns(evidence: Evidence, rows: list[Row], doubt: Doubt) -> Doubt:
+    """A model does not settle a test whose patterns only a caller has. The arguments that lead to it do."""
+    used = rows[0].used_at[0]
+    is_written = any(evidence.text(row.location)[-1:] in "\"'" for row in rows)
+    is_test = any(isinstance(site, NameTest) and site.span == used.span for site in evidence.scan(used.path).sites)
+    is_reachable = any(script != used.path for script in evidence.reaching[used.path])
+    wants_arguments = doubt.needs == "caller" and is_test and is_reachable and not is_written
+    return Doubt(doubt.reason, "arguments", "ARGUMENTS") if wants_arguments else doubt
 
 
 def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:
@@ -106,6 +119,9 @@ def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:
     if doubt.needs == "arguments" and not script.endswith(".ipynb"):
         setting = _arguments_setting(evidence, script, doubt.detail or "ARGUMENTS")
         return f"to settle it, {setting}, or {'pass the arguments after `--`' if doubt.detail else hint}"
+    if doubt.needs == "models":
+        comments = [f"`# freezelint: model={model}`" for model in (*doubt.detail.split("\n"), "package.module:factory")]
+        return f"to settle it, add a model that has the part: write {' and '.join(comments)} before {used}"
     return {
         "setting": f"to settle it, set {doubt.detail}, or {hint}",
         "package": f"to settle it, install {doubt.detail} in the project's environment, or {hint}",
@@ -151,7 +167,8 @@ def _script_for(evidence: Evidence, path: str, doubt: Doubt) -> str:
         trace = run.trace
         doubts = [trace.ended, *trace.detours.values(), *(stall.doubt for stall in trace.stalls)]
         doubts += [*(use.doubt for use in trace.uses), *(use.doubt for use in trace.paths)]
-        return doubt in doubts, run.script in evidence.reaching[path], path in trace.files
+        is_asked_for = trace.as_hint is not None and trace.as_hint.detail == doubt.detail
+        return doubt in doubts or is_asked_for, run.script in evidence.reaching[path], path in trace.files
 
     runs = (run for run in evidence.runs if any(fit(run)[1:]))
     return best.script if (best := max(runs, key=fit, default=None)) else path

@@ -119,7 +119,7 @@ def _is_one_part_of_many(trial: Trial, live: list[Trial]) -> bool:
 
 def _must_select(trial: Trial) -> bool:
     """Its whole list selects nothing under options that the user chose."""
-    return trial.meeting.run.is_default and not any(sibling.hits for sibling in trial.meeting.siblings)
+    return trial.meeting.run.is_binding and not any(sibling.hits for sibling in trial.meeting.siblings)
 
 
 def _is_for_dormant_part(trial: Trial) -> Doubt | None:

@@ -96,8 +96,9 @@ class Options:
                     Option(name, value, spelling.replace("NAME", name), is_required=is_missing)
                 )
             elif is_missing:
-                reason = f"no script calls {function.__name__}, and its parameter {name} has no default"
-                keywords[name] = StandIn(Doubt(reason), bool(HOLDS_MODEL.fullmatch(name)) or not _is_plain(parameter))
+                reason = f"no run calls {function.__name__}, and its parameter {name} has no default"
+                may_be_model = bool(HOLDS_MODEL.fullmatch(name)) or not _is_plain(parameter)
+                keywords[name] = StandIn(Doubt(reason, "caller"), may_be_model)
         return keywords
 
 

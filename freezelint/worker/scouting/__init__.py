@@ -13,10 +13,12 @@ def scout(stage: Stage, director: Director) -> None:
     stage.recorder.adapters.meet_unused()
     other_models.doubt_unmerged_defaults(stage)
     survey = Survey(stage, director)
+    survey.trace.as_hint = survey.as_hint()
     later = last_resorts.follow_later_steps(survey) if survey.open_sites else {}
     routes.follow_branches(survey)
     survey.trace.detours = {**later, **survey.trace.detours}
     if survey.open_sites:
+        routes.follow_short_circuits(survey)
         routes.follow_empty_loops(survey)
         last_resorts.follow_other_checkpoints(survey)
         last_resorts.follow_idle_methods(survey)

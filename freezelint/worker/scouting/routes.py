@@ -9,6 +9,7 @@ from typing import Any, TypeGuard
 from freezelint.forcing import CONSTANT, forcing_key
 from freezelint.probes.literals import identifiers
 from freezelint.probes.program import File, called_name
+from freezelint.sites import NameTest
 from freezelint.trace import Doubt, site_id
 from freezelint.worker.branches import (
     asks_for_a_file,
@@ -18,7 +19,7 @@ from freezelint.worker.branches import (
     waits_for_later_step,
 )
 from freezelint.worker.conditions import Wish, identifier_of, literal_values, ways_to_make
-from freezelint.worker.scouting.holders import imported_by
+from freezelint.worker.scouting.holders import Distances, imported_by
 from freezelint.worker.scouting.selectors import selections
 from freezelint.worker.scouting.steering import (
     DESCRIBES_MODEL,
@@ -46,7 +47,7 @@ def follow_branches(survey: Survey) -> None:
         is_later = waits_for_later_step(branch)
         ways = [] if is_later else survey.steering.ways(branch.test, wanted)
         near = survey.holders.near(file, code)
-        _note_detour(survey, path, branch, list(towards) if ways else near, ways)
+        _note_detour(survey, path, branch, towards if ways else dict.fromkeys(near, 1), ways)
         in_arms = [] if wanted or is_later else _follow_arms(survey, file, branch, ways[0] if ways else {})
         rest = {key: hops for key, hops in towards.items() if key not in in_arms}
         for changes in ways:
@@ -65,13 +66,13 @@ def _follow_arms(survey: Survey, file: File, branch: ast.If | ast.IfExp, leaving
         towards, imports = survey.holders.behind(file, arm.body), _imports(file, arm.body)
         if ways := [{**leaving, **way} for way in (survey.steering.ways(arm.test, True) if towards or imports else ())]:
             survey.lead(ways[0], towards, imports=imports)
-            _note_detour(survey, file.source.path, arm, list(towards), ways)
+            _note_detour(survey, file.source.path, arm, towards, ways)
             led_to += [*towards, *imports]
     return led_to
 
 
 def _note_detour(
-    survey: Survey, path: str, branch: ast.If | ast.IfExp, towards: list[str], ways: list[Changes]
+    survey: Survey, path: str, branch: ast.If | ast.IfExp, towards: Distances, ways: list[Changes]
 ) -> None:
     condition, place = condition_of(path, branch), (branch.lineno, branch.col_offset)
     guesses = survey.stage.doubts.guessed.items()
@@ -84,14 +85,34 @@ def _note_detour(
         reason = f"the branch {condition} does not lead here under the options tried"
         doubt = detour(reason, list(ways[0].values()) if ways else [])
     lines = range(branch.lineno, (branch.end_lineno or 0) + 1)
-    for key in towards:
+    for key, hops in towards.items():
         at, site = survey.open_sites[key]
-        if key not in survey.trace.detours or (at == path and site.span.line in lines):
-            survey.trace.detours[key] = doubt
+        survey.note_detour(key, doubt, 0 if at == path and site.span.line in lines else max(hops, 1))
 
 
 def _imports(file: File, code: list[Any]) -> Imports:
     return [[file.source.path, module] for module in imported_by(code)]
+
+
+def follow_short_circuits(survey: Survey) -> None:
+    """In `args.patch == "3d" and "conv2" in name`, the first test is a branch too."""
+    for key, (path, site) in survey.open_sites.items():
+        if key in survey.reached or not isinstance(site, NameTest):
+            continue
+        file = survey.files[path]
+        earlier = [
+            before if isinstance(node.op, ast.And) else ast.UnaryOp(ast.Not(), before)
+            for node in file.nodes
+            if isinstance(node, ast.BoolOp) and node.lineno <= site.span.line <= (node.end_lineno or 0)
+            for position, operand in enumerate(node.values)
+            if file.span(operand).contains(site.span)
+            for before in node.values[:position]
+        ]
+        if earlier and survey.stage.recorder.selections.offer_to(path, site):
+            for changes in survey.steering.ways(ast.BoolOp(ast.And(), earlier), True)[:1]:
+                survey.lead(changes, {key: 0})
+                reason = "the tests before it do not lead here under the options tried"
+                survey.note_detour(key, detour(reason, list(changes.values())), 0)
 
 
 def follow_empty_loops(survey: Survey) -> None:

@@ -1,6 +1,7 @@
 """What a rehearsal left open, and the leads that are written down towards it."""
 
 import re
+import shlex
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +39,23 @@ class Survey:
         }
         self.steering = Steering(stage, self.blockers)
         self.holders = Holders(self.files, self.open_sites)
+        self._detour_distances: Distances = {}
+
+    def note_detour(self, key: str, doubt: Doubt, distance: int) -> None:
+        """Calls are followed by name, so a far branch may have nothing to do with the site."""
+        if distance == 0 or distance < self._detour_distances.get(key, FAR):
+            self._detour_distances[key], self.trace.detours[key] = distance, doubt
+
+    def as_hint(self) -> Doubt | None:
+        """How a user would ask for this very run, if arguments or one setting can."""
+        known, variant = self.stage.options.known, self.stage.job.variant
+        names = [name for name in variant.overrides if name != MIXED]
+        if self.stage.job.alone or not known.keys() >= set(names):
+            return None
+        if not names:
+            return Doubt("", "arguments", shlex.join(self.stage.program.arguments)) if variant.arguments else None
+        hint = detour("", [(known[name], variant.overrides[name]) for name in names])
+        return hint if hint.detail else None
 
     def lead(
         self, changes: Changes, towards: Distances, changes_model: bool = False, imports: Imports | None = None
