@@ -393,3 +393,30 @@ def test_a_test_whose_patterns_a_caller_has_asks_for_arguments(project):
     project.write("tuning.py", f"def tune(model, args):\n    {loop}\n")
     project.write("train.py", "import sys\nimport tuning\ngetattr(tuning, sys.argv[1])(*sys.argv[2:])\n")
     assert printed_setting(project.check()) == 'scripts."train.py".example = "ARGUMENTS"'
+
+
+def test_a_hint_overrules_the_model_of_a_variant(project):
+    project.write("kinds.py", TWO_KINDS)
+    settings(project, 'models."parts.py" = "kinds:Reading"')
+    script = """
+        parser.add_argument("--tune", action="store_true")
+        if parser.parse_args().tune:
+            freeze(build(), ["weight", "textual"])
+    """
+    assert check(project, PARSER, script).verdicts == {"weight": "matched", "textual": "matched"}
+
+
+def test_a_hub_model_whose_class_the_script_does_not_name(project):
+    config = {"model_type": "bert", "architectures": ["BertForMaskedLM"], "num_hidden_layers": 1}
+    project.write("saved/config.json", json.dumps(config))
+    script = """
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad = name.startswith(("pooler.", "bert.encoder.", "classifier.", "haed."))
+        model.embeddings.requires_grad_(False)
+        model.bert.encoder.requires_grad_(False)
+    """
+    assert check(project, "# freezelint: model=saved\n", UNKNOWN, script, offline=True).verdicts == {
+        **dict.fromkeys(["pooler.", "bert.encoder.", "model.embeddings", "model.bert.encoder"], "matched"),
+        "classifier.": "spare",
+        "haed.": "dead",
+    }

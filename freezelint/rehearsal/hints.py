@@ -13,6 +13,7 @@ from freezelint.project.settings import Settings
 from freezelint.rehearsal.plan import Planned, Planner, picks_model
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.rules.trials import trials_of
+from freezelint.rules.verdicts import give_verdicts
 from freezelint.sites import Site
 from freezelint.trace import Doubt, Trace, site_id
 
@@ -99,6 +100,11 @@ def _in_doubt(evidence: Evidence) -> set[str]:
     """The sites that missed something, but only in models whose names are not certain."""
     trials = [trial for run in evidence.runs for trial in trials_of(evidence, run)]
     decided = {(trial.location, trial.text) for trial in trials if trial.hits or not trial.meeting.use.doubt}
+    # A certain model may still be the wrong one, where freezelint chose the options.
+    chosen = {(trial.location, trial.text) for trial in trials if not trial.meeting.run.is_default}
+    decided -= chosen & {
+        (row.location, row.pattern) for row in give_verdicts(evidence, trials)[0] if row.verdict == "unverified"
+    }
     uses = [trial.meeting.use for trial in trials if not trial.is_inner and (trial.location, trial.text) not in decided]
     paths = [use for run in evidence.runs for use in run.trace.paths]
     walked = {site_id(use.path, use.site) for use in paths if use.failed_step is None or not use.doubt}
@@ -144,7 +150,11 @@ def _rehearse(planner: Planner, hint: _Hint, wanted: list[str], models: list[str
     alone = replace(planner.job(hint.path), alone=[] if hint.path.endswith(".ipynb") else [""])
     bases = [(planner.jobs[run], run.label) for run in chosen] or [(alone, "")]
     plan = [
-        Planned(replace(job, hint=hint.model, hinted=wanted), f"{label} the hint {hint.model}".strip(), is_named=True)
+        Planned(
+            replace(job, hint=hint.model, hinted=wanted),
+            f"{label}{' and ' * bool(label)}the hint {hint.model}",
+            is_named=True,
+        )
         for job, label in bases
     ]
     failures = []

@@ -109,9 +109,12 @@ def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
 
 
 def _is_one_part_of_many(trial: Trial, live: list[Trial]) -> bool:
-    """An inner loop or a helper applies a pattern to many parts of a model, and it need not match in each."""
+    """An inner loop or a helper applies a pattern to many parts of a model, and it need not match in each.
+
+    Nor need it in each form of a hinted model, with a head or adapters and without.
+    """
     meeting = trial.meeting
-    is_whole_model = bool(meeting.view and meeting.tree.built_from)
+    is_whole_model = bool(meeting.view and meeting.tree.built_from) and not meeting.use.is_assumed
     return not is_whole_model and any(
         each.meeting.run is meeting.run and each.meeting.site is meeting.site for each in live
     )

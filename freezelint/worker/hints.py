@@ -2,8 +2,6 @@
 
 import ast
 import copy
-import importlib
-import json
 import re
 import sys
 from contextlib import suppress
@@ -19,17 +17,15 @@ from freezelint.probes.selections import VIEWS
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.sites import CallSite, NameTest, PathSite, Site
 from freezelint.trace import Doubt, Pattern, Stall, Use, site_id
-from freezelint.worker.adapters.hub import config_file
 from freezelint.worker.adapters.peft import with_lora_everywhere
 from freezelint.worker.alone import parts_of_class
 from freezelint.worker.doubts import BUILT_FROM
 from freezelint.worker.factories import build_from_factory
+from freezelint.worker.hinted_hub import HEADS, build_from_hub
 from freezelint.worker.hinted_paths import walk_path
 from freezelint.worker.scouting.passed_by import dialect_of, literals_of
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import StandIn, doubt_of, name_of
-
-_LOADS_WITH_HEAD = re.compile(r"^[^#\n]*?\b(\w+For[A-Z]\w+)\.from_pretrained\(", re.MULTILINE)
 
 
 class Hint:
@@ -39,35 +35,29 @@ class Hint:
         self._replaced: set[str] = set()
 
     @cached_property
-    def model(self) -> Any:
+    def _models(self) -> list[Any]:
+        """The hinted model, then the same without a head if the script may hold either."""
         hint = self._stage.job.hint
-        model = self._stage.invoke(
-            partial(build_from_factory, self._stage) if ":" in hint else self._from_hub, (hint,), {}
+        built = self._stage.invoke(
+            partial(build_from_factory if ":" in hint else build_from_hub, self._stage), (hint,), {}
         )
-        model = next((part for part in model if is_model(part)), model) if type(model) is tuple else model
-        if is_model(model):
+        parts = built if type(built) in (tuple, list) else [built]
+        if not (models := list(filter(is_model, parts))[: 1 if ":" in hint else 2]):
+            failure = doubt_of(built) or Doubt(f"it gives a {type(built).__name__}, not a model")
+            self._witness.trace.hint_failed = failure
+        for model in models:
             vars(model).setdefault(BUILT_FROM, f"the hint {hint}")
-            return model
-        self._witness.trace.hint_failed = doubt_of(model) or Doubt(f"it gives a {type(model).__name__}, not a model")
-        return None
+        return models
 
-    def _from_hub(self, hint: str) -> Any:
-        with open(config_file(self._stage, hint, "config.json", {}), encoding="utf-8") as file:
-            config = json.load(file)
-        if "pretrained_cfg" in config:
-            return importlib.import_module("timm").create_model(f"hf-hub:{hint}")
-        library = importlib.import_module("diffusers" if "_class_name" in config else "transformers")
-        name = config.get("_class_name") or (config.get("architectures") or ["AutoModel"])[0]
-        cls = self._class_in_script(library, config) or getattr(library, name, None) or library.AutoModel
-        return cls.from_pretrained(hint)
+    @property
+    def model(self) -> Any:
+        return next(iter(self._models), None)
 
-    def _class_in_script(self, library: Any, config: dict[str, Any]) -> Any:
-        """A checkpoint is often a bare encoder, and the class that loads it adds a head and a prefix."""
-        texts = (file.source.text for file in self._stage.program.files.values())
-        names = sorted({name for text in texts for name in _LOADS_WITH_HEAD.findall(text)})
-        classes = (getattr(library, name, None) for name in names if "model_type" in config)
-        fitting = [cls for cls in classes if cls and _can_load(library, cls, config["model_type"])]
-        return fitting[0] if len({cls.__name__.partition("For")[2] for cls in fitting}) == 1 else None
+    def _model_for(self, site: Site, attributes: list[str]) -> Any:
+        """The one in which a path starts."""
+        steps = re.findall(r"\.(\w+)", site.written[0].text)[:2] if isinstance(site, PathSite) else []
+        holding = (model for name in (*attributes, *steps) for model in self._models if name in model._modules)
+        return next(holding, self.model)
 
     def replacing(self, path: str, site: Site, value: Any) -> Any:
         """A stand-in remembers the attributes that led to it, and they are followed on the hinted model."""
@@ -77,7 +67,7 @@ class Hint:
         attributes = [name for name in name_of(value).split(".") if name]
         for start in range(len(attributes) + 1):
             with suppress(AttributeError):
-                found = self.model
+                found = self._model_for(site, attributes)
                 for name in attributes[start:]:
                     found = getattr(found, name)
                 return found
@@ -118,17 +108,18 @@ class Hint:
         for use in met:
             use.is_assumed = site_id(use.path, use.site) not in settled - self._replaced
         if self._stage.job.hinted and self.model is not None:
+            self._try_without_head()
             self._try_with_adapters()
             self._note_optional_parts()
             self._note_lack_of_patterns()
 
     def _drop_uncertain(self) -> list[Any]:
-        """The hint also overrules a model that is in doubt, or that was built only from defaults."""
+        """The hint also overrules a model that is in doubt, or that was built only from defaults or by a variant."""
         trace, job = self._witness.trace, self._stage.job
 
         def is_kept(use: Any) -> bool:
             key = site_id(use.path, use.site)
-            return key not in job.hinted or key in self._replaced or not (use.doubt or job.alone)
+            return key not in job.hinted or key in self._replaced or not (use.doubt or job.alone or job.variant.label)
 
         dropped = [use for use in trace.uses if not is_kept(use)]
         trace.uses, trace.paths = list(filter(is_kept, trace.uses)), list(filter(is_kept, trace.paths))
@@ -182,9 +173,18 @@ class Hint:
     def _walk(self, number: int, path: str, site: PathSite) -> None:
         file, paths = self._stage.program.files[path], self._witness.trace.paths
         known = len(paths)
-        walk_path(self._stage.recorder, number, site, file, self.model)
+        walk_path(self._stage.recorder, number, site, file, self._model_for(site, []))
         for use in (use for use in paths[known:] if use.failed_step is not None):
             use.doubt = use.doubt or _doubt_about_part(file, site.span)
+
+    def _try_without_head(self) -> None:
+        trace = self._witness.trace
+        for bare in self._models[1:]:
+            whole = self._witness.tree_of(self.model)
+            uses = [use for use in trace.uses if use.is_assumed and use.tree == whole and isinstance(use.offered, str)]
+            trace.uses += [replace(use, tree=self._witness.tree_of(bare), subjects=None) for use in uses]
+            reason = f"{self._stage.job.hint} does not say which head the script puts on it"
+            trace.dormant.update(dict.fromkeys(HEADS, Doubt(reason, "models", self._stage.job.hint)))
 
     def _try_with_adapters(self) -> None:
         """Tests for PEFT's own names are meant for the hinted model after the project has adapted it."""
@@ -219,12 +219,6 @@ class Hint:
             for path, site in self._stage.recorder.enrolled
             if isinstance(site, NameTest) and site.steps is not None and site_id(path, site.key) in waiting
         ]
-
-
-def _can_load(library: Any, cls: Any, model_type: str) -> bool:
-    if (mapping := getattr(cls, "_model_mapping", None)) is not None:
-        return model_type in library.CONFIG_MAPPING and library.CONFIG_MAPPING[model_type] in mapping
-    return getattr(cls.config_class, "model_type", None) == model_type
 
 
 def _doubt_about_part(file: File, span: Span) -> Doubt | None:
