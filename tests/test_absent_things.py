@@ -254,3 +254,41 @@ def test_a_folder_that_an_installed_package_hides(project):
     project.write("peft/prompts/pool.py", "from parts import build\nmake = lambda: build('large')\n")
     report = check(project, "from peft.prompts.pool import make\nfreeze(make(), ['neck', 'haed'])")
     assert report.verdicts == {"neck": "matched", "haed": "dead"}
+
+
+@pytest.mark.parametrize(
+    "filling",
+    [
+        "known = {key: value for key, value in saved.items() if key in ('width', 'depth')}",
+        "known = {}\nfor key, value in saved.items():\n    if key in ('width', 'depth'):\n        known[key] = value",
+    ],
+)
+def test_fields_sifted_from_a_missing_file_are_not_missing(project, filling):
+    start = """
+        import json
+        from dataclasses import dataclass
+
+        @dataclass
+        class ModelConfig:
+            width: int
+            depth: int
+
+        saved = json.load(open("weights/config.json"))
+    """
+    report = check(project, start, filling + "\n", "ModelConfig(**known)\nfreeze(build(), ['head'])")
+    assert (report.verdicts, report.problems) == ({"head": "matched"}, [])
+
+
+def test_names_that_a_star_import_no_longer_gives(project):
+    script = """
+        from transformers.models.bert.modeling_bert import *
+
+        @add_start_docstrings("With a neck.", BERT_START_DOCSTRING)
+        class Necked(BertPreTrainedModel):
+            def __init__(self, config):
+                super().__init__(config)
+                self.neck = nn.Linear(2, 2)
+
+        freeze(Necked(BertConfig()), ["neck", "haed"])
+    """
+    assert check(project, script).verdicts == {"neck": "matched", "haed": "dead"}

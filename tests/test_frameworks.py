@@ -49,6 +49,15 @@ SCRIPTS = {
         if __name__ == "__main__":
             mp.spawn(work, args=(["encoder", "haed"],), nprocs=8)
     """,
+    "process": """
+        import multiprocessing as mp
+
+        def process_main(rank, patterns):
+            freeze(build(), patterns)
+
+        for rank in range(2):
+            mp.Process(target=process_main, args=(rank, ["encoder", "haed"])).start()
+    """,
     "accelerate": """
         import torch
         from accelerate import Accelerator

@@ -99,3 +99,16 @@ def test_a_list_of_pairs_of_parts_holds_their_parameters(project):
     """
     report = project.check_script(script)
     assert (report.verdicts["model.pairs"], report.problems) == ("matched", [])
+
+
+def test_a_part_that_is_empty_in_a_model_in_doubt_gets_no_warning(project):
+    script = """
+        import absent_library
+        from torch import nn
+
+        model = nn.Linear(2, 2)
+        model.trunk = None
+        absent_library.attach(model)
+        model.trunk.requires_grad_(False)
+    """
+    assert project.check_script(script).problems == []

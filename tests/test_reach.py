@@ -114,7 +114,7 @@ UNSETTLED = {
     "filled-later": {
         "net.py": CLASS + '\n        def grow(self):\n            self.add_module("ha" + "ed", nn.ReLU())\n'
     },
-    "optional-part": {"net.py": CLASS.replace("self.head = ", "if width > 2:\n                self.haed = ")},
+    "optional-part": {"net.py": CLASS.replace("self.head = ", "if width % 7 == 0:\n                self.haed = ")},
     "placeholder": {
         "net.py": CLASS.replace("self.head = ", "self.haed = None and ")
         + "\n        def grow(self):\n            self.haed = nn.Linear(2, 2)\n"

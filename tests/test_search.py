@@ -678,3 +678,36 @@ def test_documented_commands_lead_to_imports_inside_functions(project):
     project.write("train.py", "import sys\nfrom parts import build\n(kind,) = sys.argv[1:2] or sys.exit()\n", *arms)
     verdicts = project.check().verdicts
     assert [verdicts[f"haed_{kind}"] for kind in kinds] == ["dead"] * len(kinds)
+
+
+def test_a_required_option_that_is_looked_up_in_a_module(project):
+    project.write(
+        "zoo.py", "import os, re, sys, json, math, time\nfrom parts import build\ndef large(): return build('large')\n"
+    )
+    script = """
+        import argparse, zoo
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--model", required=True)
+        args = parser.parse_args()
+        model = zoo.__dict__[args.model]()
+        freeze(model, ["neck", "haed"])
+    """
+    assert check(project, script).verdicts == {"neck": "matched", "haed": "dead"}
+
+
+def test_a_class_alone_is_built_with_the_switch_for_an_optional_part(project):
+    model = """
+        import torch
+        from torch import nn
+
+        class Tokens(nn.Module):
+            def __init__(self, distilled=False):
+                super().__init__()
+                self.body = nn.Linear(2, 2)
+                self.teacher_token = nn.Parameter(torch.zeros(2)) if distilled else None
+
+            def no_weight_decay(self):
+                return {"teacher_token"}
+    """
+    project.write("model.py", model)
+    assert project.check().verdicts == {"teacher_token": "matched"}

@@ -23,6 +23,8 @@ class Paths:
         self._owners: dict[tuple[int, int], Any] = {}
         self._models: dict[int, str] = {}
         self._assumed_depths: dict[int, Doubt] = {}
+        self._doubts: dict[int, Doubt | None] = {}
+        """About the model that the latest step was taken from."""
         self._pending: dict[int, PathUse] = {}
 
     def before(self, number: int, index: int, owner: Any) -> None:
@@ -31,7 +33,8 @@ class Paths:
             self._models.pop(number, None)
             self._assumed_depths.pop(number, None)
         if is_model(owner):
-            if (doubt := self._witness.certainty.of_model(owner, whole=False)) and doubt.assumes_depth:
+            doubt = self._doubts[number] = self._witness.certainty.of_model(owner, whole=False)
+            if doubt and doubt.assumes_depth:
                 self._assumed_depths[number] = doubt
             self._models.setdefault(number, describe(owner))
 
@@ -105,6 +108,7 @@ class Paths:
                 use.doubt = Doubt("the container is empty so far")
             elif not tensors:
                 use.doubt = next(filter(None, map(self._witness.certainty.of_model, models)), None)
+                use.doubt = use.doubt or self._doubts.get(number) or self._witness.certainty.of_route()
             self._record(site, use)
         else:
             self._witness.dismiss(path, site)

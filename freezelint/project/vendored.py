@@ -12,7 +12,7 @@ _MARKS = {
     "diffusers": ("configuration_utils.py", os.path.join("pipelines", "pipeline_utils.py")),
     "timm": (os.path.join("optim", "optim_factory.py"), os.path.join("data", "transforms_factory.py")),
 }
-"""Files that the library's package has, whatever the copy is called."""
+"""Files that the library's package has, whatever the copy is called. Under its own name, the first will do."""
 _PACKAGING = ("setup.py", "pyproject.toml")
 
 
@@ -25,7 +25,10 @@ def vendored_folders(root: str, files: Iterable[str]) -> dict[str, str]:
         for library, marks in _MARKS.items()
         for package in packages
         if package != root
-        and all(os.path.join(package, mark) in known for mark in marks)
+        and all(
+            os.path.join(package, mark) in known
+            for mark in marks[: 1 if os.path.basename(package) == library else None]
+        )
         and not _is_named(root, library)
     }
 

@@ -37,7 +37,7 @@ class Director:
         self.callee = self.calls.callee
         imports = Imports(stage)
         self.import_module, self.import_from = imports.module, imports.name_from
-        self.import_used = imports.names_used
+        self.import_used, self.import_lost = imports.names_used, imports.names_lost
         self._loop_runs = itertools.count()
         self._forced = dict(stage.job.variant.overrides) if is_forced(stage.job.variant) else {}
         self._held: Any = None
@@ -78,6 +78,12 @@ class Director:
         if type(value) is dict and (unknown := next((key for key in value if type(key) is StandIn), None)) is not None:
             value = unknown
         return {UNKNOWN_KEYWORDS: value} if type(value) is StandIn else value
+
+    def collected(self, mark: int, table: dict[Any, Any]) -> dict[Any, Any]:
+        """A dict that a guess left empty may have any entries."""
+        if not table and guesses.count != mark:
+            self._stage.doubts.blur_contents(table, guesses.last)
+        return table
 
     def mark(self) -> int:
         return guesses.count

@@ -125,6 +125,8 @@ class Doubts(Certainty):
             doubt_model(model, doubt)
         if type(container) is list and (not entries or _is_plain_list(container)):
             container.append(StandIn(doubt, not entries))
+        elif type(container) is dict and not entries:
+            container[StandIn(doubt, False)] = StandIn(doubt)
 
     def _on_decision(self, doubt: Doubt) -> None:
         """The project's own branches are weighed one by one; inside a library's constructor any decision counts."""

@@ -121,6 +121,10 @@ class Failures:
     def _note_missed_key(self, variable: ast.expr, holder: ast.expr, frame: FrameType, doubt: Doubt) -> None:
         if isinstance(table := peek(holder, frame), dict):
             key, keys = peek(variable, frame), [key for key in table if type(key) is str]
+            if "__spec__" in table:
+                # `models.__dict__[name]`: the factories that the module defines, then its classes.
+                own = [key for key in keys if getattr(table[key], "__module__", None) == table["__name__"]]
+                keys = sorted(own, key=lambda name: isinstance(table[name], type)) or keys
             if keys and (type(key) is StandIn or (isinstance(key, str | None) and key not in keys)):
                 is_in_model = under_construction() is not None or bool(_BUILDS_MODEL.search(frame.f_code.co_name))
                 self._stage.missed_keys.append(MissedKey(identifier_of(variable) or "", key, keys, doubt, is_in_model))

@@ -108,6 +108,17 @@ class Imports:
             if name in offered or (_GONE.fullmatch(name) and name not in frame.f_globals):
                 frame.f_globals[name] = self.name_from(library.__name__, name, 0)
 
+    def names_lost(self, module: str) -> None:
+        """After `from module import *`, the names that the file reads and that nothing else gives it."""
+        frame = sys._getframe(1)
+        nodes = self._stage.program.files[frame.f_code.co_filename].nodes
+        read = {node.id for node in nodes if isinstance(node, ast.Name)}
+        bound = {node.id for node in nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)}
+        bound.update(getattr(node, field, None) or "" for node in nodes for field in ("name", "asname"))
+        bound.update(node.arg for node in nodes if isinstance(node, ast.arg))
+        for name in sorted(read - bound - frame.f_globals.keys() - vars(builtins).keys()):
+            frame.f_globals[name] = self.name_from(module, name, 0)
+
     def _import(self, name: str, frame: FrameType, names: tuple[str, ...], level: int) -> Any:
         root = name.partition(".")[0]
         if not level and root in self._preloaded and root not in self._checked:

@@ -13,6 +13,8 @@ from freezelint.probes.taps import RECORDER, call_on
 DIRECTOR = "__rehearsal__"
 IMPORTED_BY_USE = ("transformers", "pytorch_transformers", "pytorch_pretrained_bert")
 """A star import of these would load every model that they have."""
+_ONCE_EXPORTED_ALL = "transformers.models."
+"""Before these modules had an `__all__`, a star import also gave what they imported themselves."""
 _UNWRAPPED_CALLS = frozenset(
     (
         *("super", "locals", "globals", "vars", "dir", "eval", "exec", "_getframe", "currentframe"),
@@ -192,7 +194,10 @@ def _import(node: ast.Import | ast.ImportFrom) -> Iterator[ast.stmt]:
     for alias in node.names:
         if alias.name == "*":
             is_lazy = isinstance(node, ast.ImportFrom) and not node.level and node.module in IMPORTED_BY_USE
-            yield _attempt(node, ast.Expr(_ask("import_used", node.module)) if is_lazy else node, [])  # type: ignore[union-attr]
+            module = getattr(node, "module", "") or ""
+            yield _attempt(node, ast.Expr(_ask("import_used", module)) if is_lazy else node, [])
+            if module.startswith(_ONCE_EXPORTED_ALL) and not getattr(node, "level", 0):
+                yield _attempt(node, ast.Expr(_ask("import_lost", module)), [])
             continue
         if isinstance(node, ast.Import):
             name, value = (
@@ -222,6 +227,10 @@ class _Calls(ast.NodeTransformer):
         if isinstance(node.ctx, ast.Load) and getattr(node.value, "attr", None) == "environ":
             return ast.copy_location(_ask("variable", node.value, node.slice), node)
         return node
+
+    def visit_DictComp(self, node: ast.DictComp) -> ast.AST:
+        self.generic_visit(node)
+        return ast.copy_location(_ask("collected", _ask("mark"), node), node)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         self.generic_visit(node)

@@ -1,6 +1,8 @@
 """The standard library and NumPy: processes and threads do not start, and stand-ins pass through built-in functions."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from freezelint.trace import Doubt
@@ -10,12 +12,12 @@ from freezelint.worker.standin import Size, StandIn, doubt_of, guesses
 _INERT = """subprocess.* posix.system nt.system os.popen posix.fork posix.kill posix.exec* os.exec* os.spawn*
     webbrowser.*
     multiprocessing.context.*.Pool multiprocessing.pool.Pool multiprocessing.context.*.Manager multiprocessing.*Queue
-    multiprocessing.process.BaseProcess.start multiprocessing.process.BaseProcess.join threading.Thread.start
+    multiprocessing.process.BaseProcess.join threading.Thread.start
     threading.Thread.join concurrent.futures.*Executor urllib.request.* requests.* httpx.* _socket.* socket.*
     smtplib.* signal.signal _signal.signal signal.alarm _signal.alarm atexit.register getpass.getpass
     huggingface_hub._login.* huggingface_hub.hf_api.* huggingface_hub.repository.* tarfile.* zipfile.* shutil.*_archive
     shutil.copy shutil.copy2 shutil.copyfile resource.setrlimit PIL.Image.open numpy.*.save* numpy.save*"""
-
+_TRAINS = re.compile(r"(^|_)(main|train|fit|finetune|tune)(_|$)")
 _MOST_ENTRIES = 10_000
 """Of a matrix that is still decomposed."""
 
@@ -37,6 +39,20 @@ def install(stage: Stage) -> None:
     def exit_at_once(function: Any, status: int = 0) -> None:
         stage.finish(Doubt(f"the script exits at {stage.program.here()}", "arguments"))
 
+    started: set[Any] = set()
+
+    def start_process(function: Any) -> Any:
+        """Of the processes that train, the first runs in this one."""
+        process = function.__self__
+        target = process._target
+        if stage.is_own_code(target) and _TRAINS.search(target.__name__) and target not in started:
+            started.add(target)
+            with suppress(SystemExit):
+                stage.invoke(target, process._args, process._kwargs)
+        return leave_out(function)
+
+    stage.replace_calls("multiprocessing.context.*Process", as_given)
+    stage.replace_calls("multiprocessing.process.BaseProcess.start", start_process)
     stage.replace_calls(_INERT, leave_out)
     stage.replace_calls("freezelint.worker.adapters.*.<lambda>", as_given)
     stage.replace_calls("numpy.linalg.* scipy.linalg.*", decompose)

@@ -20,6 +20,15 @@ def parts_built_by(code: list[ast.stmt]) -> Iterator[str]:
                 yield name
 
 
+def parts_of_arm(file: File, branch: ast.If | ast.IfExp, outcome: bool) -> Iterator[str]:
+    """What the arm for this outcome builds, also as in `self.token = Parameter(...) if distilled else None`."""
+    if isinstance(branch, ast.If):
+        return parts_built_by(branch.body if outcome else branch.orelse)
+    arm, other = (branch.body, branch.orelse) if outcome else (branch.orelse, branch.body)
+    targets = getattr(file.parent[branch], "targets", []) if isinstance(other, ast.Constant) else []
+    return parts_built_by([ast.Assign(targets, arm)])
+
+
 def classes_with_missing_parts(trace: Trace, files: Iterable[File]) -> dict[str, tuple[str, Site]]:
     """The classes that build a part which a pattern names and its model lacks, each in the form of a site."""
     missing = set(missing_words(trace))

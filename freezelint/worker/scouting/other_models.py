@@ -7,14 +7,14 @@ from typing import Any
 
 from freezelint.forcing import CONSTANT, NAMED_MODEL
 from freezelint.locations import Location
-from freezelint.trace import Doubt
+from freezelint.trace import Doubt, site_id
 from freezelint.worker.branches import (
     arms_of_choice,
     condition_of,
     function_around,
     later_arms,
 )
-from freezelint.worker.scouting.dormant import classes_with_missing_parts, missing_words, optional_parts, parts_built_by
+from freezelint.worker.scouting.dormant import classes_with_missing_parts, missing_words, optional_parts, parts_of_arm
 from freezelint.worker.scouting.holders import Holders
 from freezelint.worker.scouting.selectors import selections
 from freezelint.worker.scouting.steering import (
@@ -109,13 +109,17 @@ def note_dormant_parts(survey: Survey) -> None:
     written.update(use.missing for use in survey.trace.paths)
     for (path, place), taken in survey.decisions.items():
         branch = survey.files[path].branches.get(place) if len(taken) == 1 else None
-        if not isinstance(branch, ast.If):
+        if branch is None:
             continue
-        names = parts_built_by(branch.orelse if True in taken else branch.body)
+        names = parts_of_arm(survey.files[path], branch, True not in taken)
         if wanted := [name for name in names if any(text and (text in name or name in text) for text in written)]:
             ways = survey.steering.ways(branch.test, True not in taken)
+            waiting = (
+                use for use in survey.trace.uses if use.doubt and any(each.text in wanted for each in use.patterns)
+            )
+            towards = {site_id(use.path, use.site): 0 for use in waiting}
             for changes in ways[:1]:
-                survey.lead(changes, {}, changes_model=True)
+                survey.lead(changes, towards, changes_model=True)
             for name in wanted:
                 reason = f"{name} is built only in another arm of {condition_of(path, branch)}"
                 survey.trace.dormant[name] = detour(reason, list(ways[0].values()) if ways else [])
