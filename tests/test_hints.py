@@ -420,3 +420,25 @@ def test_a_hub_model_whose_class_the_script_does_not_name(project):
         "classifier.": "spare",
         "haed.": "dead",
     }
+
+
+def test_a_hint_on_the_file_that_holds_the_patterns(project):
+    settings(project, 'models."run.yaml" = "parts:build"')
+    path = project.write("run.yaml", 'frozen: ["encoder", "haed"]\n')
+    report = check(project, UNKNOWN, 'import yaml\nfreeze(model, yaml.safe_load(open("run.yaml"))["frozen"])')
+    assert_typo_found(report, path)
+    assert report.problems == [("FZ101", 1)]
+
+
+def test_a_hint_for_a_file_of_helpers_that_nothing_calls(project):
+    helpers = """
+        def groups(model, exempt=()):
+            return [name for name, _ in model.named_parameters() if name in exempt]
+
+        def frozen(model):
+            return [name for name, _ in model.named_parameters() if name.startswith(("encoder", "haed"))]
+    """
+    settings(project, 'models."helpers.py" = "parts:build"')
+    project.write("parts.py", PARTS)
+    project.write("helpers.py", helpers)
+    assert project.check("helpers.py").verdicts == {"encoder": "matched", "haed": "dead"}

@@ -28,6 +28,11 @@ class _Hint:
     path: str
     lines: range | None
     """None covers the file."""
+    is_for_patterns: bool = False
+    """No site is there, but the patterns of one are."""
+
+    def holds(self, origin: Location) -> bool:
+        return origin.path == self.path and (self.lines is None or origin.span.line in self.lines)
 
     def covers(self, site: Site) -> bool:
         spans = [site.span, *(written.span for written in site.written), *getattr(site, "sources", ())]
@@ -67,13 +72,15 @@ def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
     claimed = evidence.settled() - _in_doubt(evidence) - _still_waiting(evidence) if hints else set()
     reached = evidence.reached()
     models: dict[str, list[str]] = defaultdict(list)
-    plan = []
+    plan: list[tuple[_Hint, list[str]]] = []
     for number, hint in enumerate(hints):
         if number and hint.lines is None and hints[number - 1].lines is not None:
             # The hints of a line take the place of those of its file.
             claimed.update(models)
         sites = [site for site in evidence.scan(hint.path).sites if hint.covers(site)]
-        if not sites:
+        if not sites and (fed := _sites_fed_by(evidence, hint)):
+            plan.append((replace(hint, is_for_patterns=True), fed))
+        elif not sites:
             problem = "no site is there" if os.path.isfile(hint.path) else "there is no such file"
             yield Diagnostic(
                 "FZ003",
@@ -91,7 +98,7 @@ def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
             models[key].append(hint.model)
         plan += [(hint, wanted)] if wanted else []
     for hint, wanted in plan:
-        rivals = list(dict.fromkeys(model for key in wanted for model in models[key]))
+        rivals = list(dict.fromkeys(model for key in wanted for model in models[key] or [hint.model]))
         if failure := _rehearse(planner, hint, wanted, rivals):
             yield Diagnostic("FZ003", hint.written_at, f"the model hint {quoted(hint.model)} gives no model: {failure}")
 
@@ -122,49 +129,75 @@ def _still_waiting(evidence: Evidence) -> set[str]:
     }
 
 
-def _rehearse(planner: Planner, hint: _Hint, wanted: list[str], models: list[str]) -> str | None:
-    """Repeats the runs that got furthest, now with the hint. Returns why the hint is no good, if it is not."""
+def _meetings(run: Run) -> list[Any]:
+    return [*run.trace.stalls, *run.trace.uses, *run.trace.paths]
+
+
+def _origins(meeting: Any) -> set[Location]:
+    return {pattern.origin for pattern in getattr(meeting, "patterns", ()) if pattern.origin}
+
+
+def _sites_fed_by(evidence: Evidence, hint: _Hint) -> list[str]:
+    """A hint in a settings file, or beside a list, speaks for the sites that its patterns get to."""
+    fed = (each for run in evidence.runs for each in _meetings(run) if any(map(hint.holds, _origins(each))))
+    return list(dict.fromkeys(site_id(each.path, each.site) for each in fed))
+
+
+def _runs_to_repeat(planner: Planner, hint: _Hint, wanted: list[str]) -> list[tuple[Run, set[str]]]:
+    """Those that got furthest, each with the sites that one before it has got to."""
 
     def met_in(run: Run) -> list[Any]:
-        met: list[Any] = [*run.trace.stalls, *run.trace.uses, *run.trace.paths]
-        return [each for each in met if site_id(each.path, each.site) in wanted]
+        met = (each for each in _meetings(run) if site_id(each.path, each.site) in wanted)
+        return [each for each in met if not hint.is_for_patterns or any(map(hint.holds, _origins(each)))]
 
-    def patterns_in(run: Run) -> set[Location]:
-        origins = (pattern.origin for each in met_in(run) for pattern in getattr(each, "patterns", ()))
-        return set(filter(None, origins))
+    def covered_by(run: Run) -> set[Any]:
+        return {part for each in met_in(run) for part in (site_id(each.path, each.site), *_origins(each))}
 
     runs = sorted(
-        (run for run in planner.jobs if hint.path in run.trace.files and not planner.jobs[run].hint),
+        (run for run, job in planner.jobs.items() if not job.hint and (hint.path in run.trace.files or met_in(run))),
         key=lambda run: (
             not any(each.doubt for each in met_in(run)),
             picks_model(planner.jobs[run]),
-            -len(met_in(run)) - len(patterns_in(run)),
+            -len(covered_by(run)),
         ),
     )
-    # Other options may bring other patterns to the same sites.
-    chosen, covered = runs[:1], patterns_in(runs[0]) if runs else set()
+    chosen: list[tuple[Run, set[str]]] = []
+    covered: set[Any] = set()
     for run in runs:
-        if len(chosen) < _MOST_RUNS and not patterns_in(run) <= covered:
-            chosen.append(run)
-            covered |= patterns_in(run)
+        # Other options may bring other patterns, or lead to other sites.
+        if not chosen or (len(chosen) < _MOST_RUNS and not covered_by(run) <= covered):
+            chosen.append((run, covered.intersection(wanted)))
+            covered |= covered_by(run)
+    return chosen
+
+
+def _rehearse(planner: Planner, hint: _Hint, wanted: list[str], models: list[str]) -> str | None:
+    """Repeats runs with the hint. Returns why the hint is no good, if it is not."""
     alone = replace(planner.job(hint.path), alone=[] if hint.path.endswith(".ipynb") else [""])
-    bases = [(planner.jobs[run], run.label) for run in chosen] or [(alone, "")]
+    bases = [(planner.jobs[run], run.label, met) for run, met in _runs_to_repeat(planner, hint, wanted)]
+    bases = bases or [(alone, "", set())]
     plan = [
         Planned(
             replace(job, hint=hint.model, hinted=wanted),
             f"{label}{' and ' * bool(label)}the hint {hint.model}",
             is_named=True,
         )
-        for job, label in bases
+        for job, label, _ in bases
     ]
     failures = []
-    for number, run in enumerate(planner.run(plan)):
+    for run, (job, label, met_before) in zip(planner.run(plan), bases, strict=True):
         run.trace = replace(only_sites(run.trace, wanted), stalls=run.trace.stalls, dormant=run.trace.dormant)
-        run.hints, job = models, planner.jobs[run]
-        if picks_model(job) or number:
-            origin = bases[number][1] or os.path.basename(job.script)
-            doubt = Doubt(f"its patterns are those of {origin}, which may not be for the hinted model", "arguments")
-            run.trace.uses = [replace(use, doubt=use.doubt or doubt) for use in run.trace.uses]
+        run.hints = models
+        origin = label or os.path.basename(job.script)
+        doubt = Doubt(f"its patterns are those of {origin}, which may not be for the hinted model", "arguments")
+        uses = []
+        for use in run.trace.uses:
+            if hint.is_for_patterns:
+                use = replace(use, patterns=[each for each in use.patterns if each.origin and hint.holds(each.origin)])
+            elif picks_model(job) or site_id(use.path, use.site) in met_before:
+                use = replace(use, doubt=use.doubt or doubt)
+            uses.append(use)
+        run.trace.uses = uses
         failures.append(run.trace.hint_failed)
     return failures[0].reason if failures and failures[0] and failures[0].needs != "hub" else None
 

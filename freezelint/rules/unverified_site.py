@@ -25,12 +25,14 @@ def unsettled(evidence: Evidence) -> Iterator[tuple[Row, Doubt]]:
         for stall in run.trace.stalls
         if stall.patterns
     }
-    answered = {(path, site) for path, site, _ in used}
+    answered = {site_id(path, site) for path, site, _ in used}
     # Where a hint has given a model, the lack of one is no longer the reason.
     for run in sorted(evidence.runs, key=lambda run: not run.is_hinted):
         for stall in run.trace.stalls:
             site, key = evidence.site(stall.path, stall.site), (stall.path, stall.site, stall.argument)
-            if site is None or (key[:2] in answered and not stall.argument and not stall.patterns):
+            # A test whose list is empty has nothing to verify, whatever the model.
+            is_answered = site_id(*key[:2]) in answered or site_id(*key[:2]) in run.trace.dismissed
+            if site is None or (is_answered and not stall.argument and not stall.patterns):
                 continue
             place = Location(stall.path, site.span)
             for pattern in stall.patterns:

@@ -101,7 +101,7 @@ def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
         reason = reasons[first_spare] or ""
         return row(first_spare, "spare", reason), spare_pattern.diagnose(first_spare, reason)
     # The run that came nearest to certainty has the reason that is left to settle.
-    trial = min(missed, key=lambda each: each.doubt is not None)
+    trial = min(missed, key=lambda each: (each.doubt is not None, not each.meeting.run.is_hinted))
     unverified = row(trial, "unverified")
     cause = explain(trial, "") if trial.doubt is trial.meeting.use.doubt else None
     unverified.meant = cause.suggestions[0] if cause and cause.is_certain else None
@@ -152,7 +152,7 @@ def _is_for_other_options(evidence: Evidence, trial: Trial) -> Doubt | None:
         return Doubt(f"it matches nothing{meeting.run.condition}, and other options may build such a part", "arguments")
     if "(transformers " in tree.built_from and not roles_of(trial.text):
         reason = f"it matches nothing in {tree.model}{meeting.run.condition}, which may be meant for another checkpoint"
-        return Doubt(reason, "arguments")
+        return other_parts.with_remedy(meeting.run, Doubt(reason, "arguments"))
     return None
 
 
