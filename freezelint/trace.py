@@ -197,3 +197,7 @@ class Trace:
 
 def site_id(path: str, key: str) -> str:
     return f"{path} {key}"
+
+
+def path_of_site(site: str) -> str:
+    return site.rpartition(" ")[0]

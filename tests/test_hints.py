@@ -442,3 +442,46 @@ def test_a_hint_for_a_file_of_helpers_that_nothing_calls(project):
     project.write("parts.py", PARTS)
     project.write("helpers.py", helpers)
     assert project.check("helpers.py").verdicts == {"encoder": "matched", "haed": "dead"}
+
+
+def test_a_hint_for_a_file_that_the_script_imports_only_under_other_options(project):
+    project.write("tower.py", "def lock(model, depth):\n    model.encoder.requires_grad_(False)\n")
+    settings(project, 'models."tower.py" = "parts:build"')
+    project.write("parts.py", PARTS)
+    project.write("train.py", "import os\nif os.path.exists('tower.pt'):\n    import tower\nprint('done')\n")
+    assert project.check("tower.py").verdicts == {"model.encoder": "matched"}
+
+
+def test_a_hinted_model_stands_for_a_part_that_is_assigned_in_a_tuple(project):
+    tower = """
+        from torch import nn
+        class Tower(nn.Module):
+            def __init__(self):
+                raise NotImplementedError
+
+            def load(self, loader):
+                self.trunk, _ = loader()
+                self.trunk.requires_grad_(False)
+    """
+    settings(project, 'models."tower.py" = "parts:build"')
+    project.write("parts.py", PARTS)
+    project.write("tower.py", tower)
+    assert project.check("tower.py").verdicts == {"self.trunk": "matched"}
+
+
+def test_a_hint_with_a_name_that_its_module_lacks(project):
+    settings(project, 'models."train.py" = "parts:build(BertConfig())"')
+    assert "its module has no BertConfig" in check(project, UNKNOWN, LOOP).only("FZ003")["text"]
+
+
+def test_a_hint_for_an_entry_of_a_written_list(project):
+    helper = """
+        def last(model, config):
+            config.tuned.names = ["encoder.weight", "haed.weight"]
+            print("a line that the test does not depend on")
+            return [tensor for name, tensor in model.named_parameters() if name == config.tuned.names[-1]]
+    """
+    settings(project, 'models."helpers.py" = "parts:build"')
+    project.write("parts.py", PARTS)
+    project.write("helpers.py", helper)
+    assert project.check("helpers.py").verdicts == {"haed.weight": "dead"}

@@ -711,3 +711,45 @@ def test_a_class_alone_is_built_with_the_switch_for_an_optional_part(project):
     """
     project.write("model.py", model)
     assert project.check().verdicts == {"teacher_token": "matched"}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        """
+        class Sharded(torch.optim.Optimizer):
+            def state_dict(self):
+                saved = super().state_dict()
+                return sorted(saved["state"])
+        """,
+        """
+        def round_trip(model):
+            saved = model.state_dict()
+            saved["settings"] = model.settings
+            return saved["settings"]
+        """,
+        """
+        def edit(model, names):
+            factors = {}
+            for name in names:
+                factors[name] = 2
+            squares = {name: factor**2 for name, factor in factors.items()}
+            return [tensor for name, tensor in model.named_parameters() if name not in squares]
+        """,
+    ],
+)
+def test_keys_that_nobody_spells_as_a_name_of_the_model_are_no_sites(project, code):
+    project.write("saving.py", code)
+    assert project.check("saving.py", build=False).verdicts == {}
+
+
+@pytest.mark.parametrize(("part", "verdict"), [("trunk", "matched"), ("trunk.blocks", "unverified")])
+def test_a_path_that_ends_at_a_part_which_cannot_be_built(project, part, verdict):
+    script = f"""
+        import absent_library
+        from torch import nn
+        model = nn.ModuleDict({{"head": nn.Linear(2, 2)}})
+        model.trunk = absent_library.load()
+        model.{part}.requires_grad_(False)
+    """
+    assert project.check_script(script).verdicts == {f"model.{part}": verdict}

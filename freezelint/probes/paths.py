@@ -26,9 +26,12 @@ class Paths:
         self._doubts: dict[int, Doubt | None] = {}
         """About the model that the latest step was taken from."""
         self._pending: dict[int, PathUse] = {}
+        self._present: set[int] = set()
+        """The sites whose latest step names an attribute that a model has."""
 
     def before(self, number: int, index: int, owner: Any) -> None:
         self._owners[number, index] = owner
+        self._present.discard(number)
         if index == 0:
             self._models.pop(number, None)
             self._assumed_depths.pop(number, None)
@@ -51,6 +54,8 @@ class Paths:
             use.available = [*_own_names(owner)][:_MOST_LISTED]
             use.elsewhere = [found for found, _ in walk(owner) if leaf_of(found) == name][:3]
             self._pending[number] = use
+        elif is_model(owner) and isinstance(name, str):
+            self._present.add(number)
         elif isinstance(name, str) and (held := _models_held(owner, name)):
             use = self._miss(number, path, site, index, owner, name, AttributeError(name))
             use.owner, use.available = type(owner).__name__, held
@@ -94,6 +99,9 @@ class Paths:
             self._witness.trace.paths.remove(survived)
         if index < len(site.steps) - 1 or self._models.get(number) == "":
             return None
+        if doubt and number in self._present and not doubt.is_activation:
+            # Every step is spelt right, whatever the part would have been.
+            return self._record(site, PathUse(path, site.key, self._models[number], 0, doubt=doubt))
         if doubt:
             return self._witness.stall(path, site, doubt)
         parts = list(_parts_in(value))

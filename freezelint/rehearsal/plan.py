@@ -163,7 +163,8 @@ class Planner:
         for planned, trace, may in zip(plan, traces, allowed, strict=True):
             if may:
                 trace = trace or next(fresh)
-                label = " ".join(filter(None, [planned.label, *trace.assumed]))
+                assumed = [choice for choice in trace.assumed if f" {choice} " not in f" {planned.label} "]
+                label = " ".join(filter(None, [planned.label, *assumed]))
                 job, is_default = planned.job, planned.is_default and not trace.assumed
                 changes = len(job.variant.overrides) + bool(job.alone)
                 is_improvised = picks_model(job) or _edits_code(job) or changes + bool(changes and trace.assumed) > 2

@@ -10,7 +10,7 @@ from freezelint.sites import NameTest
 from freezelint.source import PYTHON_SUFFIXES
 from freezelint.trace import Doubt
 
-_GETS_A_PART = r"\s*(?::[^=\n]+)?=\s*"
+_GETS_A_PART = r"(?:\s*:[^=\n]+|(?:,\s*[\w.]+)+(?= =))?\s*=\s*"
 _NO_PART = r"(?![=\s\d\"'\[{-]|None\b|True\b|False\b|(?:self\.)?(?:args|opts?|cfg|config|hparams)\.\w+\s*$)"
 
 

@@ -75,6 +75,11 @@ class _Slice:
         flags = (part for step in triggered for part in step.parts if getattr(part, "attr", "").startswith("req"))
         owners = {getattr(indexed(part.value), "attr", "") for part in flags if isinstance(part, ast.Attribute)} - {""}
         triggered += [step for step in self._mentioning(owners, None) if step.stores(owners)]
+        # `args.frozen[-1]` may be an entry of a list that is written here.
+        lists = {
+            getattr(part.value, "attr", "") for step in naming for part in step.parts if type(part) is ast.Subscript
+        }
+        self._kept.update(step.unit for step in self._mentioning(lists - {""}, None) if step.stores(lists - {""}))
         self._keep_bindings([step for step in triggered if step not in naming], hops=len(self._units))
         self._keep_bindings(naming, _MOST_HOPS)
         for unit in list(self._kept):

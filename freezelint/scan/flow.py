@@ -302,7 +302,7 @@ class NameFlow:
     def _method(self, node: cst.Call, func: cst.Attribute, arguments: list[Flow | None], scope: Scope) -> Flow | None:
         method, receiver = func.attr.value, self.of.get(func.value)
         if method == "state_dict":
-            owner = last_name(func.value).lower()
+            owner = self._owner_of_state(func.value).lower()
             is_model = not re.search("optim|sched|scaler|loader|sampler|^opt$", owner)
             return Flow("table", frozenset([func])) if is_model else None
         if method in NAME_METHODS:
@@ -320,6 +320,14 @@ class NameFlow:
         if receiver and receiver.shape == "table" and method in ("items", "keys"):
             return many(Flow("pair" if method == "items" else "name", receiver.sources, receiver.steps))
         return receiver if method == "copy" else None
+
+    def _owner_of_state(self, receiver: Node) -> str:
+        """`self` and `super()` go by the bases of their class."""
+        if last_name(receiver.func if isinstance(receiver, cst.Call) else receiver) not in ("self", "super"):
+            return last_name(receiver)
+        classes = [outer for outer in self.syntax.ancestors(receiver) if isinstance(outer, cst.ClassDef)]
+        bases = [last_name(base.value) for outer in classes[:1] for base in outer.bases]
+        return next((base for base in bases if base.endswith(("Optimizer", "Scheduler"))), "")
 
     def _filter_or_map(self, node: cst.Call, scope: Scope) -> Flow | None:
         function, iterable = node.args[0].value, self._visit(node.args[1].value, scope)

@@ -186,8 +186,15 @@ def _lookups(syntax: Syntax, flow: NameFlow) -> Iterator[Found]:
         is_stored = isinstance(syntax.parent[node], cst.AssignTarget | cst.Del)
         if table and table.shape == "table" and table.steps == () and isinstance(index, cst.Index) and not is_stored:
             of_state = any(last_name(source) == "state_dict" for source in table.sources)
-            if not of_state or isinstance(constant(index.value), str):
+            key = constant(index.value)
+            if not of_state or (isinstance(key, str) and not _is_stored_key(syntax, key)):
                 yield Found(node, "equals", node.value, index.value)
+
+
+def _is_stored_key(syntax: Syntax, key: str) -> bool:
+    """After `state["config"] = ...` a state dict has an entry that is no name of the model."""
+    quoted = re.escape(key)
+    return "." not in key and bool(re.search(rf"""\[["']{quoted}["']\]\s*=(?!=)""", syntax.source.text))
 
 
 def _is_pattern(node: Node, flow: NameFlow) -> bool:
@@ -201,12 +208,22 @@ def _is_pattern(node: Node, flow: NameFlow) -> bool:
 def _holds_saved_names(syntax: Syntax, pattern: Node) -> bool:
     """`name in checkpoint` and `name in self.backup` compare a model's names with names that were taken from one."""
     source = _pool(syntax, pattern) or pattern
-    if isinstance(source, cst.Name) and len(bindings := syntax.bindings(source)) == 1:
-        first = getattr(bindings[0], "value", None)
-        if isinstance(first, cst.Dict) and not first.elements and syntax.scope(bindings[0]):
-            return True
+    if _starts_empty(syntax, source):
+        return True
     is_unwritten = [each.text for each in syntax.written(source)] == [syntax.text(source)]
     return is_unwritten and _is_saved(syntax, source)
+
+
+def _starts_empty(syntax: Syntax, node: Node, hops: int = 2) -> bool:
+    """A local dict that only the run fills, or one that is made from such a dict."""
+    if not hops or not isinstance(node, cst.Name) or len(bindings := syntax.bindings(node)) != 1:
+        return False
+    match getattr(bindings[0], "value", None):
+        case cst.Dict() as table:
+            return not table.elements and bool(syntax.scope(table))
+        case cst.DictComp(for_in=cst.CompFor(iter=cst.Call(func=cst.Attribute(value=owner)))):
+            return _starts_empty(syntax, owner, hops - 1)
+    return False
 
 
 def _is_saved(syntax: Syntax, node: Node, hops: int = 3) -> bool:

@@ -162,7 +162,24 @@ class Syntax(cst.CSTVisitor):
             held = getattr(bound, "iter", None) or getattr(bound, "value", None)
             if isinstance(held, (cst.Name, cst.SimpleString, *SEQUENCES)) and constant(held) is not None:
                 return self.written(held, depth + 1) or self._as_written(node)
+        if isinstance(node, cst.Subscript) and depth < 3 and (entry := self._entry(node)):
+            return self.written(entry, depth + 1)
         return self._as_written(node)
+
+    def _entry(self, node: cst.Subscript) -> Node | None:
+        """What `names[-1]` stands for, if its function assigns `names` one list."""
+        index, holder = node.slice[0].slice, dotted(node.value)
+        position = constant(index.value) if isinstance(index, cst.Index) else None
+        if not holder or not isinstance(position, int):
+            return None
+        values = [
+            assign.value
+            for assign in self.all(cst.Assign)
+            if holder in map(dotted, targets_of(assign)) and self.function_of(assign) is self.function_of(node)
+        ]
+        elements = values[0].elements if len(values) == 1 and isinstance(values[0], cst.List | cst.Tuple) else ()
+        is_plain = all(isinstance(constant(element.value), str) for element in elements)
+        return elements[position].value if is_plain and -len(elements) <= position < len(elements) else None
 
     def _as_written(self, node: Node) -> list[Written]:
         return [Written(" ".join(self.text(node).split()), self.span(node))]

@@ -2,9 +2,10 @@
 
 import ast
 import builtins
-import importlib
+import importlib.util
 import inspect
 import re
+import sys
 from typing import Any
 
 from freezelint.probes.snapshot import is_model
@@ -21,7 +22,11 @@ class _Namespace(dict[str, Any]):
     """The module's own names, then whatever can be imported."""
 
     def __missing__(self, name: str) -> Any:
-        return getattr(builtins, name) if hasattr(builtins, name) else importlib.import_module(name)
+        if hasattr(builtins, name):
+            return getattr(builtins, name)
+        if name not in sys.modules and not importlib.util.find_spec(name):
+            raise ImportError(f"its module has no {name}; write the name with its package, as in torch.nn.ReLU")
+        return importlib.import_module(name)
 
 
 class _Calls(ast.NodeTransformer):

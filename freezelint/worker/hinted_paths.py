@@ -1,7 +1,6 @@
 """Takes the steps of a path that no run got to on the model that a hint names."""
 
 import ast
-import re
 from contextlib import suppress
 from typing import Any
 
@@ -35,7 +34,8 @@ def walk_path(recorder: Recorder, number: int, site: PathSite, file: File, model
 
 
 def _is_assigned(file: File, attribute: str) -> bool:
-    return bool(re.search(rf"\.{re.escape(attribute)}\s*(:[^=\n]+)?=(?!=)", file.source.text))
+    stored = (node for node in file.nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
+    return any(node.attr == attribute for node in stored)
 
 
 def _first_step(root: ast.expr, steps: list[Any], file: File, model: Any) -> int:
