@@ -88,6 +88,39 @@ def test_functions_that_ruamel_has_dropped(project, module):
     assert check(project, script).verdicts == {"encoder": "matched", "haed": "dead"}
 
 
+def test_a_moved_module_that_is_imported_by_its_full_name(project):
+    project.write("run.yaml", "frozen: [encoder, haed]\n")
+    script = 'import ruamel.yaml\nfreeze(build(), ruamel.yaml.safe_load(open("run.yaml"))["frozen"])'
+    assert check(project, script).verdicts == {"encoder": "matched", "haed": "dead"}
+
+
+def test_a_missing_yaml_default_under_any_name(project):
+    project.write("configs/tune.yaml", "arch: large\n")
+    script = """
+        import argparse, yaml
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--fname", default="mine.yaml")
+        freeze(build(yaml.safe_load(open(parser.parse_args().fname))["arch"]), ["neck"])
+    """
+    assert check(project, script).verdicts == {"neck": "matched"}
+
+
+def test_data_that_from_pretrained_hands_to_the_projects_constructor(project):
+    project.write("saved/config.json", '{"model_type": "bert", "num_hidden_layers": 1}')
+    script = """
+        from transformers import AutoTokenizer, BertModel, BertPreTrainedModel
+
+        class Tagger(BertPreTrainedModel):
+            def __init__(self, config, cls_token):
+                super().__init__(config)
+                self.encoder, self.cls_token = BertModel(config), cls_token
+
+        first = AutoTokenizer.from_pretrained("saved").convert_tokens_to_ids("[CLS]")
+        freeze(Tagger.from_pretrained("saved", cls_token=first), ["encoder", "haed"])
+    """
+    assert check(project, script).verdicts == {"encoder": "matched", "haed": "dead"}
+
+
 def test_a_module_of_the_library_that_became_transformers(project):
     script = """
         from pytorch_pretrained_bert.modeling import BertConfig, BertModel

@@ -112,3 +112,15 @@ def test_a_part_that_is_empty_in_a_model_in_doubt_gets_no_warning(project):
         model.trunk.requires_grad_(False)
     """
     assert project.check_script(script).problems == []
+
+
+def test_taking_off_the_wrapper_is_no_site(project):
+    script = """
+        import os, torch
+        model = bare = torch.nn.ModuleDict({"neck": torch.nn.Linear(2, 2), "head": torch.nn.Linear(2, 2)})
+        if "RANK" in os.environ:
+            model = torch.nn.parallel.DistributedDataParallel(model)
+            bare = model.module
+        bare.neck.requires_grad_(False)
+    """
+    assert project.check_script(script).verdicts == {"bare.neck": "matched"}

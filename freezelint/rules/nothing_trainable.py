@@ -28,10 +28,9 @@ def check(moment: Moment) -> Iterator[Diagnostic]:
     place = moment.place_of(last) if last else next((found.place for found in start.optimizers), None) or start.place
     if place is None or moment.is_toggling(last):
         return
-    message = (
-        f"training starts with nothing trainable{moment.condition}: all {counted(len(model.rows), 'tensor')} "
-        f"of {model.tree.model} ({size_of(model, model.rows)}) are frozen"
-    )
+    tensors, size = counted(len(model.rows), "tensor"), size_of(model, model.rows)
+    whole = model.tree.model if size == tensors else f"{model.tree.model} ({size})"
+    message = f"training starts with nothing trainable{moment.condition}: all {tensors} of {whole} are frozen"
     notes = [f"training begins at {start.place}, and no step will change a weight"] if start.place else []
     if last and last.via in ("from_pretrained", "load_adapter"):
         notes.append("a saved adapter is loaded for inference: pass is_trainable=True")

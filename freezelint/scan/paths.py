@@ -85,7 +85,7 @@ class _Finder:
         if isinstance(binding, cst.For | cst.CompFor):
             self.follow(binding.iter)
         elif isinstance(binding, cst.Assign | cst.AnnAssign | cst.AugAssign) and binding.value:
-            self.follow(binding.value)
+            self.follow(_unwrapped(binding.value))
         elif isinstance(binding, cst.Param) and (function := self.syntax.function_of(binding)):
             for call in self.syntax.all(cst.Call):
                 if function in self.syntax.callees(call):
@@ -132,6 +132,12 @@ class _Finder:
             value and _LISTS_TENSORS.fullmatch(self.syntax.text(value)) for value in values
         )
         return lists_tensors or (by_key and not last_name(holder).endswith("parameters"))
+
+
+def _unwrapped(value: Node) -> Node:
+    """`bare = model.module` takes off DDP's wrapper, and chooses no part."""
+    is_wrapped = isinstance(value, cst.Attribute) and value.attr.value == "module" and isinstance(value.value, cst.Name)
+    return value.value if is_wrapped and dotted(value) != "self.module" else value  # type: ignore[attr-defined]
 
 
 def _receiver(node: Node) -> Node | None:

@@ -173,6 +173,11 @@ class Calls:
         inner = getattr(function, "__wrapped__", function)
         return getattr(module, "__file__", "") in self._files or self._stage.is_own_code(inner)
 
+    def _own_parameters(self, cls: Any) -> list[str]:
+        """`from_pretrained` hands these on to a constructor of the project, which can take stand-ins."""
+        is_own = inspect.isclass(cls) and self._stage.is_own_code(cls.__init__)
+        return list(inspect.signature(cls.__init__).parameters) if is_own else []
+
     def _forgiving(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Calls again without a keyword that this version of the library does not have."""
         try:
@@ -192,9 +197,12 @@ class Calls:
         takes_sizes = name.startswith("torch.") or "resize_token" in name
         doubts: list[Doubt] = []
         real: dict[str, Any] = {}
+        own = self._own_parameters(getattr(function, "__self__", None))
         for key, value in kwargs.items():
             doubt = next(filter(None, map(doubt_of, _shallow((value,), {}))), None)
-            if doubt and _COUNTS.search(key):
+            if key in own and key != "config":
+                real[key] = value
+            elif doubt and _COUNTS.search(key):
                 doubts.append(doubt)
             elif doubt is None or type(value) is Size or (name.startswith("peft.") and key.endswith("config")):
                 real[key] = value

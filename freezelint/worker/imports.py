@@ -8,7 +8,7 @@ import re
 import sys
 from contextlib import suppress
 from importlib.machinery import PathFinder
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 from freezelint.job import MODEL_LIBRARIES
@@ -75,7 +75,7 @@ class Imports:
         except Exception as error:
             if self._stage.program.handles(error):
                 raise
-            found = _moved_module(name if bind_leaf else root) or (None if bind_leaf else sys.modules.get(root))
+            found = _moved_module(name) if bind_leaf else _moved_root(name)
             return found or self._missing(name if bind_leaf else root, error)
 
     def name_from(self, module: str, name: str, level: int) -> Any:
@@ -187,6 +187,14 @@ def _moved_module(name: str) -> Any:
             with suppress(Exception):
                 return importlib.import_module(re.sub(old, new, name, count=1))
     return None
+
+
+def _moved_root(name: str) -> Any:
+    """What `import a.b` binds. Where only `a.b` has a successor, that is an empty `a` which holds it."""
+    root, _, leaf = name.partition(".")
+    if found := _moved_module(root) or sys.modules.get(root):
+        return found
+    return SimpleNamespace(**{leaf: moved}) if (moved := _moved_module(name)) else None
 
 
 def _moved_name(module: str, name: str) -> Any:

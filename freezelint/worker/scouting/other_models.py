@@ -71,7 +71,7 @@ def follow_other_models(survey: Survey) -> None:
         is_blocking = is_refused or option.doubt("").detail in survey.blocking
         is_unknown = bool(doubt_of(option.value)) or lacks_config(option)
         chooses = bool(_CHOOSES_MODEL.fullmatch(option.identifier)) or option.name.startswith("command")
-        if not (is_blocking or chooses or (is_unknown and NAMES_CONFIG.fullmatch(option.identifier))):
+        if not (is_blocking or chooses or lacks_config(option)):
             continue
         if option.name in survey.stage.job.variant.overrides and not is_refused:
             continue

@@ -18,7 +18,7 @@ from freezelint.worker.stage import Stage
 from freezelint.worker.standin import doubt_of
 
 DESCRIBES_MODEL = re.compile(r"model|arch|backbone|encoder|net|family|type|^is_", re.IGNORECASE)
-NAMES_CONFIG = re.compile(r"(\w+_)?(config|cfg|conf)(_?(file|path))?")
+NAMES_CONFIG = re.compile(r"(\w+_)?(config|cfg|conf|yaml)(_?(file|path))?")
 MOST_CHOICES = 6
 """How many other values of one option are tried."""
 _CONFIG_FOLDERS = ("configs", "config", "cfgs", "cfg", "conf", "experiments", "exps", "options")
@@ -214,9 +214,10 @@ def _values_for(wish: Wish, option: Option, candidates: list[Any]) -> list[Any]:
 
 
 def lacks_config(option: Option) -> bool:
-    if not NAMES_CONFIG.fullmatch(option.identifier):
-        return False
     is_absent = (
         type(option.value) is str and option.value.endswith(_CONFIG_SUFFIXES) and not os.path.exists(option.value)
     )
+    # Under any other name, a JSON file is more often data.
+    if not NAMES_CONFIG.fullmatch(option.identifier):
+        return is_absent and not option.value.endswith(".json") and not option.file
     return bool(doubt_of(option.value)) or ((is_absent or option.value in ("", None)) and not option.file)
