@@ -197,7 +197,3 @@ class Trace:
 
 def site_id(path: str, key: str) -> str:
     return f"{path} {key}"
-
-
-def path_of_site(site: str) -> str:
-    return site.rpartition(" ")[0]

@@ -452,6 +452,13 @@ def test_a_hint_for_a_file_that_the_script_imports_only_under_other_options(proj
     assert project.check("tower.py").verdicts == {"model.encoder": "matched"}
 
 
+def test_a_hint_cannot_settle_a_lookup_with_no_written_name(project):
+    project.write("tower.py", "def main(model, name):\n    model.get_parameter(name).requires_grad = False\n")
+    settings(project, 'models."tower.py" = "parts:build"')
+    project.write("parts.py", PARTS)
+    assert "no run gives this site a pattern" in project.check("tower.py").only("FZ002")["text"]
+
+
 def test_a_hinted_model_stands_for_a_part_that_is_assigned_in_a_tuple(project):
     tower = """
         from torch import nn

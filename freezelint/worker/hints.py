@@ -16,11 +16,9 @@ from freezelint.probes.program import File
 from freezelint.probes.selections import VIEWS
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.sites import CallSite, NameTest, PathSite, Site
-from freezelint.source import UnreadableError
-from freezelint.trace import Doubt, Pattern, Stall, Use, path_of_site, site_id
+from freezelint.trace import Doubt, Pattern, Stall, Use, site_id
 from freezelint.worker.adapters.peft import with_lora_everywhere
 from freezelint.worker.alone import parts_of_class
-from freezelint.worker.compiled import compile_file
 from freezelint.worker.doubts import BUILT_FROM
 from freezelint.worker.factories import build_from_factory
 from freezelint.worker.hinted_hub import HEADS, build_from_hub
@@ -78,7 +76,6 @@ class Hint:
     def settle_the_rest(self) -> None:
         """Applies the written patterns of hinted sites that no run got to."""
         trace = self._witness.trace
-        self._enrol_hinted_files()
         uncertain = self._drop_uncertain()
         settled = {site_id(use.path, use.site) for use in trace.uses} | {
             site_id(use.path, use.site) for use in trace.paths
@@ -115,13 +112,6 @@ class Hint:
             self._try_with_adapters()
             self._note_optional_parts()
             self._note_lack_of_patterns()
-
-    def _enrol_hinted_files(self) -> None:
-        """The script may never have imported them."""
-        for path in dict.fromkeys(map(path_of_site, self._stage.job.hinted)):
-            if path.endswith(".py") and path not in self._stage.program.files:
-                with suppress(UnreadableError):
-                    compile_file(self._stage, path)
 
     def _drop_uncertain(self) -> list[Any]:
         """The hint also overrules a model that is in doubt, or that was built only from defaults or by a variant."""
@@ -225,9 +215,10 @@ class Hint:
         met = {site_id(use.path, use.site) for use in trace.uses}.union(trace.dismissed)
         waiting = set(self._stage.job.hinted) - met
         trace.stalls = [
-            Stall(path, site.key, Doubt("the hint gives a model, but no run gives this test a pattern", "pattern"))
+            Stall(path, site.key, Doubt("the hint gives a model, but no run gives this site a pattern", "pattern"))
             for path, site in self._stage.recorder.enrolled
-            if isinstance(site, NameTest) and site.steps is not None and site_id(path, site.key) in waiting
+            if (isinstance(site, CallSite) or (isinstance(site, NameTest) and site.steps is not None))
+            and site_id(path, site.key) in waiting
         ]
 
 
