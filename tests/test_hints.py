@@ -492,3 +492,22 @@ def test_a_hint_for_an_entry_of_a_written_list(project):
     project.write("parts.py", PARTS)
     project.write("helpers.py", helper)
     assert project.check("helpers.py").verdicts == {"haed.weight": "dead"}
+
+
+@pytest.mark.parametrize(
+    ("guard", "verdict"), [("not os.path.exists('classes.txt')", "dead"), ("not isinstance(model, list)", "unverified")]
+)
+def test_a_hint_settles_a_forced_branch_that_is_not_about_the_model(project, guard, verdict):
+    script = f"""
+        import os
+        def main():
+            model = build()
+            if {guard}:
+                return
+            for name, parameter in model.named_parameters():
+                if name.startswith(("encoder", "haed")):
+                    parameter.requires_grad = False
+        main()
+    """
+    settings(project, 'models."train.py" = "parts:build"')
+    assert check(project, script).verdicts == {"encoder": "matched", "haed": verdict}

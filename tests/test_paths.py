@@ -124,3 +124,65 @@ def test_taking_off_the_wrapper_is_no_site(project):
         bare.neck.requires_grad_(False)
     """
     assert project.check_script(script).verdicts == {"bare.neck": "matched"}
+
+
+def test_what_an_autograd_function_keeps_is_no_site(project):
+    script = """
+        import torch
+        class Recompute(torch.autograd.Function):
+            @staticmethod
+            def backward(ctx, gradient):
+                ctx.inputs[0].requires_grad = True
+        model = torch.nn.ModuleDict({"neck": torch.nn.Linear(2, 2), "head": torch.nn.Linear(2, 2)})
+        model.neck.requires_grad_(False)
+    """
+    assert project.check_script(script).verdicts == {"model.neck": "matched"}
+
+
+TRUNKS = {
+    "container": """
+        def plain():
+            return nn.Sequential(OrderedDict([("body", nn.Linear(2, 2))]))
+        def with_pyramid(pyramid):
+            return nn.Sequential(OrderedDict([("body", nn.Linear(2, 2)), ("pyramid", pyramid)]))
+    """,
+    "tested for": """
+        class plain(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.body = nn.Linear(2, 2)
+        def with_pyramid(trunk):
+            if not hasattr(trunk, "pyramid"):
+                trunk.pyramid = nn.Linear(2, 2)
+    """,
+}
+
+
+@pytest.mark.parametrize("trunk", TRUNKS)
+@pytest.mark.parametrize(("part", "verdict"), [("pyramid", "unverified"), ("pyarmid", "dead")])
+def test_an_option_for_a_part_that_only_another_trunk_has(project, trunk, part, verdict):
+    project.write("trunks.py", "from collections import OrderedDict\nfrom torch import nn\n", TRUNKS[trunk])
+    script = f"""
+        import argparse, trunks
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--freeze-top", action="store_true")
+        trunk = trunks.plain()
+        if parser.parse_args().freeze_top:
+            trunk.{part}.requires_grad_(False)
+    """
+    assert project.check_script(script).verdicts == {f"trunk.{part}": verdict}
+
+
+def test_a_path_in_the_forward_of_a_class_that_no_script_builds(project):
+    source = """
+        import torch
+        class Padded(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.filler = torch.nn.Parameter(torch.zeros(1), requires_grad=False)
+            def forward(self, x):
+                self.filler.requires_grad = True
+                self.made_later.requires_grad = True
+    """
+    project.write("net.py", source)
+    assert project.check().verdicts == {"self.filler": "matched", "self.made_later": "unverified"}

@@ -8,7 +8,7 @@ from freezelint.findings import Diagnostic, Edit, Row, listed, quoted
 from freezelint.locations import Location
 from freezelint.names.suggest import is_slip, nearest
 from freezelint.rules.evidence import Evidence, Run
-from freezelint.rules.other_parts import doubt_about_part, with_remedy
+from freezelint.rules.other_parts import doubt_about_path, with_remedy
 from freezelint.sites import PathSite
 from freezelint.trace import Doubt, PathUse
 
@@ -17,8 +17,7 @@ def judge_paths(evidence: Evidence) -> Iterator[tuple[Row, Diagnostic | Doubt | 
     seen: dict[tuple[str, str], list[tuple[Run, PathUse]]] = defaultdict(list)
     for run in evidence.runs:
         for use in run.trace.paths:
-            is_open = use.is_assumed and use.missing.isidentifier() and not use.doubt
-            doubt = doubt_about_part(evidence, f"the hinted {use.model}", use.missing) if is_open else None
+            doubt = doubt_about_path(evidence, run, use)
             seen[use.path, use.site].append((run, replace(use, doubt=with_remedy(run, doubt) or use.doubt)))
     for (path, key), uses in seen.items():
         if isinstance(site := evidence.site(path, key), PathSite):

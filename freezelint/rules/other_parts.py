@@ -7,9 +7,11 @@ from freezelint.locations import Location
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.rules.trials import Trial
 from freezelint.sites import NameTest
-from freezelint.source import PYTHON_SUFFIXES
-from freezelint.trace import Doubt
+from freezelint.source import PYTHON_SUFFIXES, Source
+from freezelint.trace import Doubt, PathUse
 
+_CONTAINERS = ("Sequential", "ModuleDict")
+"""Their parts depend on the code that fills them."""
 _GETS_A_PART = r"(?:\s*:[^=\n]+|(?:,\s*[\w.]+)+(?= =))?\s*=\s*"
 _NO_PART = r"(?![=\s\d\"'\[{-]|None\b|True\b|False\b|(?:self\.)?(?:args|opts?|cfg|config|hparams)\.\w+\s*$)"
 
@@ -35,6 +37,39 @@ def doubt_about_pattern(evidence: Evidence, trial: Trial) -> Doubt | None:
     return None
 
 
+def doubt_about_path(evidence: Evidence, run: Run, use: PathUse) -> Doubt | None:
+    """Under options that freezelint chose, a part may be missing because another option would have built it."""
+    if use.doubt or not use.missing.isidentifier():
+        return None
+    if use.is_assumed:
+        return doubt_about_part(evidence, f"the hinted {use.model}", use.missing)
+    if run.is_default:
+        return None
+    model, word = use.model + run.condition, re.escape(use.missing)
+    entry = rf"""(?<![\w\]])\(["']{word}["'],\s*[A-Za-z_]|["']{word}["']:\s*(?:\w+\.)*[A-Z]\w*\("""
+    if use.owner in _CONTAINERS and (place := _find(evidence, use.missing, re.compile(entry))):
+        return _added_at(model, use.missing, place)
+    # A project that tests for a part has models without it.
+    if use.owner in _CONTAINERS or _find(evidence, use.missing, re.compile(rf"""hasattr\(.*["']{word}["']\)""")):
+        return doubt_about_part(evidence, model, use.missing)
+    return None
+
+
+def _find(evidence: Evidence, word: str, code: re.Pattern[str]) -> Location | None:
+    for source in _code(evidence):
+        if word in source.text and (found := code.search(source.text)):
+            return Location.of_line(source.path, source.text.count("\n", 0, found.start()) + 1)
+    return None
+
+
+def _added_at(model: str, word: str, place: Location) -> Doubt:
+    return Doubt(f"{model} lacks {word}, which the project's code adds at {place}")
+
+
+def _code(evidence: Evidence) -> list[Source]:
+    return [evidence.source(path) for path in evidence.project_files() if path.endswith(PYTHON_SUFFIXES)]
+
+
 def with_remedy(run: Run, doubt: Doubt | None) -> Doubt | None:
     """Options that the user gives are binding, and a hint may name several models."""
     if doubt and run.hints:
@@ -50,10 +85,7 @@ def doubt_about_part(evidence: Evidence, model: str, word: str) -> Doubt | None:
         rf"""|(?:add_module|register_\w+|setattr)\([^\n"']*["']{longer}|dict\[["']{longer}["']\]\s*=(?!=)""",
         re.MULTILINE,
     )
-    sources = [evidence.source(path) for path in evidence.project_files() if path.endswith(PYTHON_SUFFIXES)]
-    for source in sources:
-        if word in source.text and (found := makes.search(source.text)):
-            place = Location.of_line(source.path, source.text.count("\n", 0, found.start()) + 1)
-            return Doubt(f"{model} lacks {word}, which the project's code adds at {place}")
-    has_peft = word.lower().startswith("lora") and any("peft" in source.text for source in sources)
+    if place := _find(evidence, word, makes):
+        return _added_at(model, word, place)
+    has_peft = word.lower().startswith("lora") and any("peft" in source.text for source in _code(evidence))
     return Doubt(f"{model} lacks {word}, which PEFT adds") if has_peft else None

@@ -103,6 +103,8 @@ class _Finder:
         only_indexes = all(isinstance(step, cst.Subscript) for step in steps)
         if dotted(path) in ("self.model", "self.net", "self.network", "self.module"):
             return
+        if dotted(root) == "ctx" and self.syntax.scope(path)[-1:] in (["forward"], ["backward"]):
+            return  # An autograd function keeps activations there.
         if isinstance(root, cst.Call) and any(argument.keyword for argument in root.args):
             return  # `block(x, mask=mask).sample` is an activation.
         is_setting = any(map(_SETTINGS.fullmatch, names)) and not last_name(self.syntax.parent[path]).endswith(

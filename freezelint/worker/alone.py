@@ -9,9 +9,11 @@ from typing import Any
 
 from freezelint.probes.program import File
 from freezelint.probes.snapshot import is_model
+from freezelint.sites import PathSite
 from freezelint.trace import Doubt
 from freezelint.worker.adapters.lightning import run_fit_hooks
 from freezelint.worker.doubts import doubt_model
+from freezelint.worker.hinted_paths import walk_path
 from freezelint.worker.stage import Stage
 
 _CHANGES_PARTS = re.compile(r"peft|^setattr$|^self\.(.*\.)?(add_module|add_adapter|register_(module|parameter))$")
@@ -31,7 +33,22 @@ def rehearse_alone(stage: Stage, module: ModuleType, scope: list[str]) -> None:
     if scope[1:] and scope[1] not in ("__init__", "configure_optimizers", "setup", "forward"):
         _call(stage, getattr(instance, scope[1], None))
     if is_model(instance):
+        if scope[1:] == ["forward"]:
+            _walk_paths_of_forward(stage, instance, scope)
         _doubt_optional_parts(stage, instance, scope[0])
+
+
+def _walk_paths_of_forward(stage: Stage, model: Any, scope: list[str]) -> None:
+    """There is no input to call it with, but its paths from `self` need none."""
+    script, paths = stage.job.script, stage.recorder.witness.trace.paths
+    known = len(paths)
+    for number, (path, site) in enumerate(stage.recorder.enrolled):
+        if path == script and isinstance(site, PathSite) and site.scope == scope:
+            first = re.match(r"self\.(\w+)", site.written[0].text)
+            if first and hasattr(model, first[1]):
+                walk_path(stage.recorder, number, site, stage.program.files[script], model)
+    for use in (use for use in paths[known:] if use.failed_step is not None):
+        use.doubt = use.doubt or Doubt(f"no run calls {scope[0]}.forward, which may change the model first")
 
 
 def _call(stage: Stage, function: Any) -> Any:

@@ -14,6 +14,7 @@ from freezelint.worker.conditions import identifier_of
 _COUNTER = re.compile(r"((current|cur|curr|global|i)_)?(epoch|step|iter|iteration)(_?(i|id|idx|index|num|no))?")
 _FILE_TESTS = ("exists", "isfile", "isdir", "is_file", "is_dir")
 _SETTINGS = re.compile(r"args|cfg|config|hparams|opts?\b")
+_TELLS_APART = re.compile(r"""["']|isinstance|hasattr|type|model|net|arch|backbone|encoder""", re.IGNORECASE)
 _MAY_CHANGE_NAMES = re.compile(
     r"\bnn\.|peft|adapter|lora|add_module|setattr|\bdel |(model|net)[\w.\[\]]*(?<!requires_grad) = |"
     r"grow|expand|prune|convert|replace|fuse|quantiz|inject|add_(?!param_group|scalar)|(^|= )[\w.]*\b[A-Z]\w*\(",
@@ -76,6 +77,11 @@ def waits_for_later_step(branch: ast.If | ast.IfExp) -> bool:
 
 def asks_for_a_file(branch: ast.If) -> bool:
     return any(isinstance(node, ast.Call) and called_name(node) in _FILE_TESTS for node in ast.walk(branch.test))
+
+
+def may_tell_models_apart(branch: ast.If) -> bool:
+    """Then the code behind it may be meant for another model than the one that a hint names."""
+    return not asks_for_a_file(branch) and bool(_TELLS_APART.search(ast.unparse(branch.test)))
 
 
 def doubt_about_forcing(file: File, branch: ast.If, files: Iterable[File]) -> Doubt | None:

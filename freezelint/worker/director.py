@@ -13,7 +13,7 @@ from freezelint.locations import Location
 from freezelint.probes.program import File, called_name, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
-from freezelint.worker.branches import doubt_about_forcing, later_arms, operands
+from freezelint.worker.branches import doubt_about_forcing, later_arms, may_tell_models_apart, operands
 from freezelint.worker.calls import Calls
 from freezelint.worker.doubts import doubt_model, under_construction
 from freezelint.worker.effects import containers_at_stake, models_at_stake
@@ -108,6 +108,8 @@ class Director:
     def _doubt_forcing(self, file: File, place: Place) -> None:
         branch, doubts = file.statements[place], self._stage.doubts
         assert isinstance(branch, ast.If)
+        if self._stage.job.hint and not may_tell_models_apart(branch):
+            return
         doubts.everything = doubts.everything or doubt_about_forcing(file, branch, self._stage.program.files.values())
 
     def attempt(self, place: Place) -> None:

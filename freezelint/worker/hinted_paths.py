@@ -1,4 +1,4 @@
-"""Takes the steps of a path that no run got to on the model that a hint names."""
+"""Takes the steps of a path that no run got to on a model that was built without it."""
 
 import ast
 from contextlib import suppress
