@@ -65,6 +65,8 @@ class Job:
     hinted: list[str] = field(default_factory=list)
     edited: dict[str, str] = field(default_factory=dict)
     """Contents, as Latin-1 text, that take the place of these files while a fix is tried."""
+    installable: dict[str, str] = field(default_factory=dict)
+    """Packages in subfolders of the project, with their folders. They serve where none is installed."""
     memory_limit: int = 4096
     """In megabytes, on top of the loaded libraries."""
     recipe: Recipe | None = None

@@ -59,6 +59,15 @@ def test_layouts(project, layout):
         assert_typo_found(project.check(target), path)
 
 
+@pytest.mark.parametrize("home", ["third_party/Toolbox", "third_party/Toolbox/src"])
+def test_a_package_in_a_subfolder_that_is_meant_to_be_installed(project, home):
+    project.write("third_party/Toolbox/setup.py", "")
+    project.write(f"{home}/toolbox/__init__.py", "")
+    path = project.write(f"{home}/toolbox/backbone.py", BACKBONE)
+    project.write("train.py", "from toolbox.backbone import prepare\n", MAIN)
+    assert_typo_found(project.check("train.py"), path)
+
+
 def test_a_vendored_library_is_used_in_place_of_the_installed_one(project):
     project.write("timm/__init__.py", PARTS.partition("def freeze")[0].replace("build", "create_model"))
     path = project.write("train.py", "import timm\n", BACKBONE, "prepare(timm.create_model())")

@@ -13,7 +13,7 @@ _MARKS = {
     "timm": (os.path.join("optim", "optim_factory.py"), os.path.join("data", "transforms_factory.py")),
 }
 """Files that the library's package has, whatever the copy is called. Under its own name, the first will do."""
-_PACKAGING = ("setup.py", "pyproject.toml")
+PACKAGING = ("setup.py", "pyproject.toml")
 
 
 def vendored_folders(root: str, files: Iterable[str]) -> dict[str, str]:
@@ -40,7 +40,7 @@ def _distribution(package: str, root: str) -> str:
 
 
 def _is_named(folder: str, library: str) -> bool:
-    for name in _PACKAGING:
+    for name in PACKAGING:
         try:
             if re.search(
                 rf"""\bname\s*=\s*["']{re.escape(library)}["']""", read_source(os.path.join(folder, name)).text

@@ -4,11 +4,13 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from freezelint.errors import UsageError
 from freezelint.forcing import CONSTANT
 from freezelint.job import Job
 from freezelint.project.graph import Graph
+from freezelint.project.installable import installable_packages
 from freezelint.project.settings import Settings
 from freezelint.rehearsal.rehearser import Rehearser
 from freezelint.rules.evidence import Evidence, Run
@@ -122,7 +124,18 @@ class Planner:
 
     def job(self, script: str) -> Job:
         cwd = os.path.dirname(script) if script.endswith(".ipynb") else self.settings.root
-        return Job(script, self.settings.root, cwd, memory_limit=self.settings.memory_limit, edited=edited_files())
+        return Job(
+            script,
+            self.settings.root,
+            cwd,
+            memory_limit=self.settings.memory_limit,
+            edited=edited_files(),
+            installable=self._installable,
+        )
+
+    @cached_property
+    def _installable(self) -> dict[str, str]:
+        return installable_packages(self.settings.root, self.graph.files)
 
     def own_runs(self, script: str) -> list[Planned]:
         if self.arguments is not None and script in self.named:

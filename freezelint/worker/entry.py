@@ -4,10 +4,21 @@ import importlib.util
 import os
 import sys
 from functools import partial
+from importlib.machinery import ModuleSpec, PathFinder
 from types import CodeType, ModuleType
 from typing import Any
 
 from freezelint.job import Job
+
+
+class _EditableInstalls:
+    """Asked last, and for the package alone: the folders beside it must not pass for missing libraries."""
+
+    def __init__(self, homes: dict[str, str]) -> None:
+        self._homes = homes
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, [self._homes[name]]) if name in self._homes else None
 
 
 def prepare_imports(job: Job) -> str:
@@ -27,6 +38,7 @@ def prepare_imports(job: Job) -> str:
     for extra in (top, job.root, os.path.join(job.root, "src"), *above):
         if extra not in sys.path and os.path.isdir(extra):
             sys.path.append(extra)
+    sys.meta_path.append(_EditableInstalls(job.installable))
     base = job.root if top == folder and folder.startswith(job.root) else top
     return os.path.relpath(folder, base).replace(os.sep, ".").strip(".")
 
