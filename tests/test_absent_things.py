@@ -325,3 +325,18 @@ def test_names_that_a_star_import_no_longer_gives(project):
         freeze(Necked(BertConfig()), ["neck", "haed"])
     """
     assert check(project, script).verdicts == {"neck": "matched", "haed": "dead"}
+
+
+def test_a_helper_that_exits_when_it_finds_no_data(project):
+    script = """
+        import os, sys
+        def locate(name):
+            for folder in ("data", "/datasets"):
+                if os.path.exists(os.path.join(folder, name)):
+                    return os.path.join(folder, name)
+            print("no", name)
+            sys.exit(1)
+        annotations = locate("absent-train.json")
+        freeze(build(), ["encoder", "haed"])
+    """
+    assert check(project, script).verdicts == {"encoder": "matched", "haed": "dead"}

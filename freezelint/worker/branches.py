@@ -79,6 +79,16 @@ def asks_for_a_file(branch: ast.If) -> bool:
     return any(isinstance(node, ast.Call) and called_name(node) in _FILE_TESTS for node in ast.walk(branch.test))
 
 
+def ends_search_for_file(file: File, statement: ast.stmt) -> bool:
+    """The last statement of a function that returns a file if it finds one."""
+    function = file.parent[statement]
+    if not isinstance(function, ast.FunctionDef) or function.body[-1] is not statement:
+        return False
+    tests = (node for node in ast.walk(function) if isinstance(node, ast.If) and asks_for_a_file(node))
+    when_found = (node for branch in tests if not isinstance(branch.test, ast.UnaryOp) for node in ast.walk(branch))
+    return any(isinstance(node, ast.Return) and node.value for node in when_found)
+
+
 def may_tell_models_apart(branch: ast.If) -> bool:
     """Then the code behind it may be meant for another model than the one that a hint names."""
     return not asks_for_a_file(branch) and bool(_TELLS_APART.search(ast.unparse(branch.test)))

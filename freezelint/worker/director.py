@@ -13,7 +13,13 @@ from freezelint.locations import Location
 from freezelint.probes.program import File, called_name, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
-from freezelint.worker.branches import doubt_about_forcing, later_arms, may_tell_models_apart, operands
+from freezelint.worker.branches import (
+    doubt_about_forcing,
+    ends_search_for_file,
+    later_arms,
+    may_tell_models_apart,
+    operands,
+)
 from freezelint.worker.calls import Calls
 from freezelint.worker.doubts import doubt_model, under_construction
 from freezelint.worker.effects import containers_at_stake, models_at_stake
@@ -21,7 +27,7 @@ from freezelint.worker.failures import Failures
 from freezelint.worker.imports import Imports
 from freezelint.worker.loops import LoopWatch
 from freezelint.worker.stage import Stage
-from freezelint.worker.standin import UNKNOWN_KEYWORDS, StandIn, doubt_of, guesses
+from freezelint.worker.standin import UNKNOWN_KEYWORDS, StandIn, UnknownError, doubt_of, guesses
 from freezelint.worker.tolerant import own_statements
 
 Place = tuple[int, int]
@@ -54,6 +60,9 @@ class Director:
         error, frame = sys.exc_info()[1], sys._getframe(1)
         assert error is not None
         file = self._file(frame)
+        if isinstance(error, SystemExit) and ends_search_for_file(file, file.statements[place]):
+            at = Location.of_line(file.source.path, place[0])
+            raise UnknownError(Doubt(f"it depends on a file that {at} does not find"))
         if isinstance(error, SystemExit) and _is_guard(file, file.statements[place]):
             self._failures.passed_guard(file, file.statements[place], frame)
             return False
