@@ -39,9 +39,10 @@ def test_an_unchanged_run_starts_no_worker_and_imports_nothing_heavy(project):
     assert not imported & {"torch", "libcst", "freezelint.rehearsal.pool"}
 
 
-def test_a_new_log_and_an_unread_variable_keep_the_trace(project, monkeypatch):
+@pytest.mark.parametrize("start", ["", "import importlib.metadata\nlist(importlib.metadata.distributions())\n"])
+def test_a_new_log_and_an_unread_variable_keep_the_trace(project, monkeypatch, start):
     monkeypatch.setenv("TERMINAL_WINDOW", "1")
-    project.write("train.py", MODEL, FREEZE)
+    project.write("train.py", start, MODEL, FREEZE)
     check_and_cache(project)
     project.write("train.log", "loss 0.1")
     monkeypatch.setenv("TERMINAL_WINDOW", "2")

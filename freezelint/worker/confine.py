@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import signal
 import struct
 import sys
@@ -32,6 +33,7 @@ _PROCESS_EVENTS = frozenset(
 _NETWORK_EVENTS = frozenset(
     ("socket.connect", "socket.bind", "socket.sendto", "socket.sendmsg", "socket.getaddrinfo", "socket.gethostbyname")
 )
+_SEEKS_PACKAGES = re.compile(r"importlib[._](metadata|_bootstrap)|_frozen_importlib")
 
 
 class RefusedError(PermissionError):
@@ -140,7 +142,8 @@ def audit(disk: Disk) -> None:
             elif not disk.may_write(arguments[0]):
                 raise RefusedError(f"a rehearsal writes no file: {arguments[0]}")
         elif event in ("os.listdir", "os.scandir"):
-            disk.note_listing(arguments[0], sys._getframe(1).f_code.co_name == "_fill_cache")
+            caller = sys._getframe(1).f_globals.get("__name__") or ""
+            disk.note_listing(arguments[0], bool(_SEEKS_PACKAGES.match(caller)))
         elif event in _PATH_EVENTS:
             # `shutil.rmtree` removes entries relative to a folder that has passed this check already.
             in_checked_folder = (
