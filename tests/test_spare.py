@@ -77,3 +77,11 @@ def test_harmless_uses(project, use):
 def test_logging_beside_a_freeze_is_not_harmless(project):
     loop = HARMLESS["log"] + "\n        p.requires_grad = False"
     assert project.check_script(NET, loop).verdicts == {"decoder": "dead"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "verdict"), [("logit_scale", "spare"), ("neck.mask_token", "spare"), ("nekc.mask_token", "dead")]
+)
+def test_parts_that_only_some_models_have(project, pattern, verdict):
+    line = f"plain = [p for n, p in model.named_parameters() if n.startswith(('encoder', '{pattern}'))]"
+    assert project.check_script(NET, line).verdicts == {"encoder": "matched", pattern: verdict}

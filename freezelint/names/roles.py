@@ -17,6 +17,13 @@ def roles_of(pattern: str) -> list[str]:
     return [role for role, known in role_spellings().items() if core in known["spellings"] + known.get("fused", [])]
 
 
+def optional_parts_under(tree: Tree, pattern: str) -> list[str]:
+    """The roles of a pattern such as `backbone.mask_token`, if the model has the part before the last dot."""
+    owner, leaf = parent_of(pattern), leaf_of(pattern)
+    is_there = owner and any(f".{row.name}".endswith(f".{owner}") for row in tree.modules)
+    return list(filter(is_optional_part, roles_of(leaf))) if is_there else []
+
+
 def is_optional_part(role: str) -> bool:
     """A token or table that only some members of a family of models have."""
     return "marks" in role_spellings()[role]

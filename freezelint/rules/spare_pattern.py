@@ -3,7 +3,7 @@
 import re
 
 from freezelint.findings import Diagnostic, quoted
-from freezelint.names.roles import is_optional_part, roles_of, tensors_in_role
+from freezelint.names.roles import is_optional_part, optional_parts_under, roles_of, tensors_in_role
 from freezelint.names.tree import leaf_of
 from freezelint.rules.trials import Trial
 from freezelint.sites import NameTest
@@ -32,7 +32,8 @@ def why_spare(trial: Trial) -> str | None:
         return "it stands for a wrapper that this model does not have"
     if isinstance(meeting.site, NameTest) and any(_is_same_part(trial, sibling) for sibling in meeting.siblings):
         return "another test selects the same part"
-    return next(filter(None, (_role_is_covered(trial, role) for role in roles_of(trial.text))), None)
+    roles = roles_of(trial.text) or optional_parts_under(meeting.tree, trial.text)
+    return next(filter(None, (_role_is_covered(trial, role) for role in roles)), None)
 
 
 def _is_same_part(trial: Trial, sibling: Trial) -> bool:
