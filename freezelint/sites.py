@@ -58,6 +58,8 @@ class NameTest(Site):
     negated: bool = False
     covers_vectors: bool = False
     """A sibling test selects one-dimensional tensors or norm classes, whatever their names."""
+    needs_caller: bool = False
+    """Only a caller of the top-level function around it can give it patterns."""
 
 
 @stored

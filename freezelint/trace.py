@@ -1,5 +1,6 @@
 """What the probes saw during one run of a script: plain data that the rules judge."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,6 +8,8 @@ from freezelint.codec import stored
 from freezelint.locations import Location
 from freezelint.names.tree import Tree
 from freezelint.state import State
+
+_COMMAND_WORDS = re.compile(r"-|[\w./@+-]+(=|$| -)")
 
 
 @stored
@@ -158,8 +161,8 @@ class Trace:
     uses: list[Use] = field(default_factory=list)
     paths: list[PathUse] = field(default_factory=list)
     stalls: list[Stall] = field(default_factory=list)
-    passed_by: list[Use] = field(default_factory=list)
-    """Tests that no name got to, with the names of their loop. They count only if no run gets to them."""
+    passed_by: list[Use | PathUse] = field(default_factory=list)
+    """Sites that the run did not get to, with the model of their loop or branch. They count only if no run does."""
     dismissed: list[str] = field(default_factory=list)
     """Sites (`path site`) that turned out not to select parts of a model."""
     state: State = field(default_factory=State)
@@ -193,6 +196,15 @@ class Trace:
         """The sites (`path site`) that the run got to, with a model or without."""
         met: list[Any] = [*self.uses, *self.paths, *self.stalls]
         return {site_id(each.path, each.site) for each in met}.union(self.dismissed)
+
+
+def joined_labels(*labels: str) -> str:
+    """Words of one command line stand side by side, and anything else gets an "and"."""
+    text = ""
+    for label in filter(None, labels):
+        is_one_line = all(map(_COMMAND_WORDS.match, (text.rpartition(" and ")[2], label)))
+        text += (" " if is_one_line else " and ") + label if text else label
+    return text
 
 
 def site_id(path: str, key: str) -> str:

@@ -26,6 +26,18 @@ def test_a_clip_checkpoint_is_known_by_its_name(project, file, depth):
     assert report.verdicts == {last: "matched", beyond: "dead"}
 
 
+def test_a_loader_that_looks_for_the_clip_checkpoint_first(project):
+    script = """
+        import os
+        if os.path.isfile("weights/ViT-B-16.pt"):
+            with open("weights/ViT-B-16.pt", "rb") as file:
+                model = build_clip(file)
+        freeze(model, ["blocks.11.", "blocks.12."])
+    """
+    assert check(project, FROM_SHAPES, script).verdicts == {"blocks.11.": "matched", "blocks.12.": "dead"}
+    assert not (project.root / "weights").exists()
+
+
 def test_any_other_archive_gives_no_error(project):
     assert check(project, FROM_SHAPES, "freeze(build_clip('mine.pt'), ['blocks.12.'])").problems == []
 
@@ -340,3 +352,38 @@ def test_a_helper_that_exits_when_it_finds_no_data(project):
         freeze(build(), ["encoder", "haed"])
     """
     assert check(project, script).verdicts == {"encoder": "matched", "haed": "dead"}
+
+
+COUNT = """
+    def count(model, skipped):
+        print([count(child, skipped) for child in model.children()])
+        return [p for name, p in model.named_parameters() if skipped not in name]
+"""
+
+
+@pytest.mark.parametrize(("other", "verdicts"), [("", {}), ("helper: helpers.count", {"skipped": "unverified"})])
+def test_a_helper_that_nothing_names_has_no_pattern_to_verify(project, other, verdicts):
+    project.write("helpers.py", COUNT)
+    project.write("run.yaml", other)
+    assert project.check().verdicts == verdicts
+
+
+def test_a_pattern_made_from_an_option_that_is_not_set(project):
+    script = """
+        from torch import nn
+        model, layer = nn.Sequential(nn.Linear(2, 2)), None
+        chosen = [p for name, p in model.named_parameters() if f"{layer}.weight" in name]
+    """
+    assert project.check_script(script).verdicts == {"None.weight": "unverified"}
+
+
+def test_an_unknown_value_in_the_name_of_a_part_shows_as_dots(project):
+    script = """
+        import absent_library
+        from torch import nn
+        model = nn.Sequential(nn.Linear(2, 2))
+        model.requires_grad_(False)
+        setattr(model[0], f"norm{absent_library.size()}", nn.LayerNorm(2))
+        torch.optim.SGD(model.parameters(), lr=1).step()
+    """
+    assert "norm..." in project.check_script("import torch\n", script).only("FZ207")["text"]

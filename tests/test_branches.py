@@ -147,3 +147,18 @@ def test_the_arm_for_a_list_is_not_held_against_a_string(project):
     """
     report = check(project, script)
     assert (report.verdicts["head"], report.problems) == ("matched", [])
+
+
+SECOND_CALL = 'model = build()\nfreeze(model, ["encoder"])\nif {}:\n    freeze(model, ["haed"])\n'
+
+
+def test_a_second_call_of_a_helper_behind_an_option(project):
+    report = check(project, options('"--probe", action="store_true"'), SECOND_CALL.format("args.probe"))
+    assert "--probe" in assert_typo_found(report, project.root / "train.py")["text"]
+
+
+@pytest.mark.parametrize("most", [0, 60])
+def test_a_second_call_of_a_helper_that_no_option_leads_to(project, most):
+    project.write("pyproject.toml", f"[tool.freezelint]\nmax-variants = {most}\n")
+    report = check(project, SECOND_CALL.format("len(model) > 5"))
+    assert report.verdicts == {"encoder": "matched", "haed": "unverified"}

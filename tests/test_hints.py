@@ -199,6 +199,7 @@ def test_a_part_that_the_hinted_class_has_under_other_arguments(project):
 
 def test_a_test_that_nothing_gives_a_pattern_asks_for_no_further_model(project):
     code = "def lock(model, part):\n    return [p for n, p in model.named_parameters() if part in n]\n"
+    code += "HELPERS = [lock]\n"
     assert "ignore[FZ002]" in check_hinted(project, code).only("FZ002")["text"]
 
 
@@ -511,3 +512,41 @@ def test_a_hint_settles_a_forced_branch_that_is_not_about_the_model(project, gua
     """
     settings(project, 'models."train.py" = "parts:build"')
     assert check(project, script).verdicts == {"encoder": "matched", "haed": verdict}
+
+
+def test_a_bare_checkpoint_also_has_the_prefix_of_a_class_with_a_head(project):
+    config = {"model_type": "bert", "architectures": ["BertModel"], "num_hidden_layers": 1}
+    project.write("saved/bert/config.json", json.dumps(config))
+    loop = LOOP.replace('"encoder"', '"bert.encoder", "pooler"')
+    report = check(project, "# freezelint: model=saved/bert\n", UNKNOWN, loop, offline=True)
+    assert report.verdicts == {"bert.encoder": "matched", "pooler": "matched", "haed": "dead"}
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict"), [("", "dead"), ("model.config.tie_word_embeddings = False\n", "unverified")]
+)
+def test_a_hinted_model_that_the_script_may_untie(project, code, verdict):
+    config = {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], "n_layer": 1}
+    project.write("saved/gpt/config.json", json.dumps(config))
+    loop = LOOP.replace('("encoder", "haed")', '"lm_head"')
+    report = check(project, "# freezelint: model=saved/gpt\n", UNKNOWN, code, loop, offline=True)
+    assert report.verdicts == {"lm_head": verdict}
+
+
+def test_a_hint_for_patterns_that_get_to_their_test_through_an_attribute(project):
+    tuner = """
+        class Tuner:
+            def __init__(self, trained=("encoder", "nekc")):
+                self.parts = trained
+
+            def begin(self):
+                self.unfreeze(self.model, self.parts)
+
+            def unfreeze(self, model, keys):
+                for name, parameter in model.named_parameters():
+                    parameter.requires_grad = any(key in name for key in keys)
+    """
+    settings(project, 'models."tuner.py" = "parts:build"')
+    project.write("parts.py", PARTS)
+    project.write("tuner.py", tuner)
+    assert project.check("tuner.py").verdicts == {"encoder": "matched", "nekc": "unverified"}

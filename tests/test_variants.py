@@ -3,6 +3,8 @@
 import pytest
 from parts import assert_typo_found, check
 
+from freezelint.trace import joined_labels
+
 FREEZE = 'freeze(build(), ["encoder", "haed"])'
 
 
@@ -50,10 +52,10 @@ def test_the_bound(project):
         if args.first:
             model.encoder.requires_grad_(False)
         if args.second:
-            model.head.requires_grad_(False)
+            model.neck.requires_grad_(False)
     """
     report = check(project, declared, script)
-    assert report.verdicts == {"model.encoder": "matched", "model.head": "unverified"}
+    assert report.verdicts == {"model.encoder": "matched", "model.neck": "unverified"}
     assert '= "--second"' in report.only("FZ002")["text"]
 
 
@@ -131,3 +133,16 @@ def test_a_miss_behind_a_required_choice_is_settled_by_trying_the_choices(projec
         """
     )
     assert report.verdicts == {"neck": "matched", "encodre": "dead"}
+
+
+@pytest.mark.parametrize(
+    ("labels", "text"),
+    [
+        (["--arch vit", "--freeze"], "--arch vit --freeze"),
+        (["model=vit", "", "+lora=true"], "model=vit +lora=true"),
+        (["arch: vit in run.yaml", "freeze: True in run.yaml"], "arch: vit in run.yaml and freeze: True in run.yaml"),
+        (["the arguments at run.sh:4", "--freeze", "--lora"], "the arguments at run.sh:4 and --freeze --lora"),
+    ],
+)
+def test_how_a_message_joins_options(labels, text):
+    assert joined_labels(*labels) == text

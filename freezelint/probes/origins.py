@@ -123,6 +123,8 @@ class _Search:
         if not scored:
             return 0, None
         score, path, literal = max(scored, key=lambda entry: entry[0])
+        if literal.hole == "None":
+            return 0, None  # An option that is not set went into it.
         if literal.hole and literal.hole != text and not literal.hole.isdigit():
             # In `f"{part}."` the list of parts is where a mistake is made.
             inner_score, inner = self.best(literal.hole)

@@ -19,7 +19,7 @@ from freezelint.rules.misspelling import undefined_word
 from freezelint.rules.trials import Trial, trials_of
 from freezelint.rules.verdicts import has_dead_pattern
 from freezelint.source import is_test_file
-from freezelint.trace import Doubt, Lead, Variant, site_id
+from freezelint.trace import Doubt, Lead, PathUse, Variant, joined_labels, site_id
 
 _TRAINS = re.compile(r"(train|main|fine_?tune|run)[^/\\]*$")
 _FIRST_COMMANDS = 3
@@ -105,10 +105,17 @@ class Explorer:
             run.trace = replace(run.trace, detours=detours)
 
     def _use_passed_by(self) -> None:
-        settled = self._evidence.settled()
-        for run in self._evidence.runs:
-            if uses := [use for use in run.trace.passed_by if site_id(use.path, use.site) not in settled]:
-                run.trace = replace(run.trace, uses=[*run.trace.uses, *uses])
+        settled, runs = self._evidence.settled(), self._evidence.runs
+        tried = {None, *(pattern.origin for run in runs for use in run.trace.uses for pattern in use.patterns)}
+        for run in runs:
+            uses, paths = [*run.trace.uses], [*run.trace.paths]
+            for use in run.trace.passed_by:
+                is_open = site_id(use.path, use.site) not in settled
+                if isinstance(use, PathUse):
+                    paths += [use] * is_open
+                elif patterns := [each for each in use.patterns if is_open or each.origin not in tried]:
+                    uses.append(replace(use, patterns=patterns))
+            run.trace = replace(run.trace, uses=uses, paths=paths)
 
     def _has_subclass(self, path: str, name: str) -> bool:
         """A class that is built alone does not see the files that import it."""
@@ -157,7 +164,7 @@ class Explorer:
             if is_forced(lead.variant):
                 self._forced_towards[key] = lead.towards
             keeps_label = run.is_default or (job.alone and not base.variant.label)
-            label = " ".join(filter(None, [run.label if keeps_label else "", lead.variant.label]))
+            label = joined_labels(run.label if keeps_label else "", lead.variant.label)
             plan.append(Planned(job, label, is_default=False))
         return plan
 

@@ -15,7 +15,7 @@ from freezelint.rules.evidence import Evidence, Run
 from freezelint.rules.trials import trials_of
 from freezelint.rules.verdicts import give_verdicts
 from freezelint.sites import Site
-from freezelint.trace import Doubt, Trace, site_id
+from freezelint.trace import Doubt, Trace, joined_labels, site_id
 
 _MOST_RUNS = 4
 """For each hint."""
@@ -179,7 +179,7 @@ def _rehearse(planner: Planner, hint: _Hint, wanted: list[str], models: list[str
     plan = [
         Planned(
             replace(job, hint=hint.model, hinted=wanted),
-            f"{label}{' and ' * bool(label)}the hint {hint.model}",
+            joined_labels(label, f"the hint {hint.model}"),
             is_named=True,
         )
         for job, label, _ in bases

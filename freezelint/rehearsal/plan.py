@@ -16,6 +16,7 @@ from freezelint.rehearsal.rehearser import Rehearser
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.scan.cached import Scans
 from freezelint.source import CONFIG_SUFFIXES, edited_files
+from freezelint.trace import joined_labels
 
 _FEW_SCRIPTS = 8
 _SIDELINE = re.compile(
@@ -177,7 +178,7 @@ class Planner:
             if may:
                 trace = trace or next(fresh)
                 assumed = [choice for choice in trace.assumed if f" {choice} " not in f" {planned.label} "]
-                label = " ".join(filter(None, [planned.label, *assumed]))
+                label = joined_labels(planned.label, *assumed)
                 job, is_default = planned.job, planned.is_default and not trace.assumed
                 changes = len(job.variant.overrides) + bool(job.alone)
                 is_improvised = picks_model(job) or _edits_code(job) or changes + bool(changes and trace.assumed) > 2

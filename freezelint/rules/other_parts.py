@@ -12,6 +12,7 @@ from freezelint.trace import Doubt, PathUse
 
 _CONTAINERS = ("Sequential", "ModuleDict")
 """Their parts depend on the code that fills them."""
+_UNTIES = re.compile(r"tie_word_embeddings|set_output_embeddings")
 _GETS_A_PART = r"(?:\s*:[^=\n]+|(?:,\s*[\w.]+)+(?= =))?\s*=\s*"
 _NO_PART = r"(?![=\s\d\"'\[{-]|None\b|True\b|False\b|(?:self\.)?(?:args|opts?|cfg|config|hparams)\.\w+\s*$)"
 
@@ -26,6 +27,9 @@ def doubt_about_pattern(evidence: Evidence, trial: Trial) -> Doubt | None:
     if not meeting.use.is_assumed and not (meeting.run.is_changed and is_one_of_many) and not is_for_any_config:
         return None
     model = f"the hinted {meeting.tree.model}" if meeting.use.is_assumed else meeting.tree.model + meeting.run.condition
+    is_tied = meeting.use.is_assumed and meeting.try_hits(trial.alternative.pattern, meeting.tree.names("parameters+"))
+    if is_tied and (place := _find(evidence, "_embeddings", _UNTIES)):
+        return Doubt(f"it names a tied weight of {model}, which the project's code may untie at {place}")
     pieces = {piece for name in meeting.tree.names("all") for piece in name.split(".")}
     text = " ".join(pieces)
     absent = [word for word in re.findall(r"[A-Za-z_]\w*", trial.text) if word not in text]

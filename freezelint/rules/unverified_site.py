@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from freezelint.catalogue import parse_toml
@@ -38,14 +40,25 @@ def unsettled(evidence: Evidence) -> Iterator[tuple[Row, Doubt]]:
             for pattern in stall.patterns:
                 if pattern.origin or key not in used:
                     yield Row(pattern.origin or place, pattern.text, "unverified", used_at=[place]), stall.doubt
-            if key not in has_patterns and (key not in used or _is_unknown_argument(evidence, key)):
+            is_waiting = key not in has_patterns and (key not in used or _is_unknown_argument(evidence, key))
+            if is_waiting and not _has_no_caller(evidence, stall.path, site):
                 yield from ((row, stall.doubt) for row in _written_rows(stall.path, site, stall.argument))
     reached = evidence.reached()
     for path in dict.fromkeys([*evidence.targets, *evidence.cut_off]):
         for site in evidence.scan(path).sites:
-            if site_id(path, site.key) not in reached:
+            if site_id(path, site.key) not in reached and not _has_no_caller(evidence, path, site):
                 doubt = _why_not_reached(evidence, path, site)
                 yield from ((row, doubt) for row in _written_rows(path, site))
+
+
+def _has_no_caller(evidence: Evidence, path: str, site: Site) -> bool:
+    """A helper that takes its patterns as a parameter, and that no file names, has none to verify."""
+    if not isinstance(site, NameTest) or not site.needs_caller:
+        return False
+    name = site.scope[0]
+    around = re.sub(rf"(?m)^def {name}\b.*(\n([ \t)#].*)?$)*", "", evidence.source(path).text)
+    others = (evidence.source(other).text for other in evidence.project_files() if other != path)
+    return not any(name in text and re.search(rf"\b{name}\b", text) for text in chain([around], others))
 
 
 def _is_unknown_argument(evidence: Evidence, key: tuple[str, str, str]) -> bool:

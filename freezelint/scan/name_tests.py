@@ -37,9 +37,10 @@ _GLOB_FUNCTIONS = {
 }
 _SAVED_NAMES = re.compile(
     r"([\w.]*[._])?(state_?dict(\d*|_\w+)|ckpt|checkpoint|backup|shadow|(missing|unexpected|loaded)_keys"
-    r"|(pretrained|pretrain|model|checkpoint|ckpt|loaded|own)_(dict|state|weights))(\.keys\(\))?"
+    r"|(pretrained|pretrain|model|checkpoint|ckpt|loaded|own|source|src|target|old|new|saved)_(dict|state|weights)"
+    r"|fishers?|omegas?|importances?|grads|gradients)(\.keys\(\))?"
 )
-
+_NO_PATTERNS = re.compile(r"None|\(\)|\[\]|\{\}|''|\"\"")
 _LOADS_WEIGHTS = re.compile(r"(torch\.load|([\w.]+\.)?(load_file|load_state_dict_from_url))\(")
 
 
@@ -106,7 +107,16 @@ def _site(syntax: Syntax, flow: NameFlow, found: Found) -> NameTest:
         purpose=context.purpose,
         negated=context.negated,
         covers_vectors=context.covers_vectors,
+        needs_caller=_needs_caller(syntax, pool or found.pattern),
     )
+
+
+def _needs_caller(syntax: Syntax, patterns: Node) -> bool:
+    match syntax.bindings(patterns) if isinstance(patterns, cst.Name) else []:
+        case [cst.Param() as parameter] if isinstance(function := syntax.function_of(parameter), cst.FunctionDef):
+            is_empty = parameter.default is None or _NO_PATTERNS.fullmatch(syntax.text(parameter.default))
+            return bool(is_empty) and not function.decorators and isinstance(syntax.parent[function], cst.Module)
+    return False
 
 
 def _is_name(node: Node | None, flow: NameFlow) -> bool:

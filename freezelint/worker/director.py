@@ -24,6 +24,7 @@ from freezelint.worker.calls import Calls
 from freezelint.worker.doubts import doubt_model, under_construction
 from freezelint.worker.effects import containers_at_stake, models_at_stake
 from freezelint.worker.failures import Failures
+from freezelint.worker.glances import Glances
 from freezelint.worker.imports import Imports
 from freezelint.worker.loops import LoopWatch
 from freezelint.worker.stage import Stage
@@ -41,6 +42,7 @@ class Director:
         self._failures = Failures(stage)
         self.calls = Calls(stage, self._failures)
         self.callee = self.calls.callee
+        self.glances = Glances(stage)
         imports = Imports(stage)
         self.import_module, self.import_from = imports.module, imports.name_from
         self.import_used, self.import_lost = imports.names_used, imports.names_lost
@@ -111,6 +113,7 @@ class Director:
             branch = self._file(frame).branches[place]
             held = operands(branch.test, frame)
             self._stage.operands.update({arm.test: held for arm in (branch, *later_arms(branch))})
+            self._stage.recorder.observe(self.glances.at_branch, self._file(frame), branch, taken, frame)
         self.decisions.setdefault((frame.f_code.co_filename, place), set()).add(taken)
         return taken
 

@@ -39,6 +39,8 @@ class Disk:
         self._search: list[str] = []
         self._reads: dict[str, dict[str, None]] = {kind: {} for kind in Reads.__dataclass_fields__}
         self.config_files: dict[str, None] = {}
+        self.known_files: set[str] = set()
+        """The names of files whose content an adapter knows. One that is missing is there, and empty."""
         self.is_rehearsing = False
         self._watch_environment()
 
@@ -107,6 +109,9 @@ class Disk:
                 self._reads["presence"][other := os.path.join(folder, os.fsdecode(path))] = None
                 if _exists(other):
                     return other
+        if os.path.basename(absolute) in self.known_files and not _exists(absolute):
+            _open(empty := self.shadow(absolute), "wb").close()
+            return empty
         return path
 
     def _shadow_of(self, absolute: str) -> str:

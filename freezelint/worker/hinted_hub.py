@@ -5,6 +5,8 @@ import json
 import re
 from typing import Any
 
+import torch
+
 from freezelint.worker.adapters.hub import config_file
 from freezelint.worker.stage import Stage
 
@@ -14,7 +16,7 @@ _LOADS_WITH_HEAD = re.compile(r"^[^#\n]*?\b(\w+For[A-Z]\w+)\.from_pretrained\(",
 
 
 def build_from_hub(stage: Stage, hint: str) -> list[Any]:
-    """Where the script does not say which class loads it, the checkpoint's own and then the bare encoder."""
+    """Where the script does not say which class loads it, the checkpoint's own, then its other form."""
     with open(config_file(stage, hint, "config.json", {}), encoding="utf-8") as file:
         config = json.load(file)
     if "pretrained_cfg" in config:
@@ -26,7 +28,11 @@ def build_from_hub(stage: Stage, hint: str) -> list[Any]:
     classes = [getattr(library, name, None) or library.AutoModel]
     if "_class_name" not in config and _can_load(library, library.AutoModel, config.get("model_type", "")):
         classes.append(library.AutoModel)
-    return [each.from_pretrained(hint) for each in classes]
+    models = [each.from_pretrained(hint) for each in classes]
+    if (prefix := getattr(models[0], "base_model_prefix", "")) and not hasattr(models[0], prefix):
+        # The checkpoint is bare, and any class with a head keeps it under this name.
+        models[1:] = [torch.nn.ModuleDict({prefix: models[0]})]
+    return models
 
 
 def _class_in_script(stage: Stage, library: Any, config: dict[str, Any]) -> Any:

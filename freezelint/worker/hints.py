@@ -23,9 +23,9 @@ from freezelint.worker.doubts import BUILT_FROM
 from freezelint.worker.factories import build_from_factory
 from freezelint.worker.hinted_hub import HEADS, build_from_hub
 from freezelint.worker.hinted_paths import walk_path
-from freezelint.worker.scouting.passed_by import dialect_of, literals_of
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import StandIn, doubt_of, name_of
+from freezelint.worker.written import dialect_of, literals_feeding, literals_of
 
 
 class Hint:
@@ -36,7 +36,7 @@ class Hint:
 
     @cached_property
     def _models(self) -> list[Any]:
-        """The hinted model, then the same without a head if the script may hold either."""
+        """The hinted model, then its form with or without a head if the script may hold either."""
         hint = self._stage.job.hint
         built = self._stage.invoke(
             partial(build_from_factory if ":" in hint else build_from_hub, self._stage), (hint,), {}
@@ -96,7 +96,7 @@ class Hint:
                 patterns = stalled or literals_of(self._stage.program.files[path], site)
                 if isinstance(site, PathSite):
                     self._walk(number, path, site)
-                elif isinstance(site, NameTest) and patterns and site.steps is not None:
+                elif isinstance(site, NameTest):
                     self._test(path, site, patterns)
                 elif isinstance(site, CallSite) and (configs := self._stage.recorder.adapters.written_at(path, site)):
                     for config in configs:
@@ -136,18 +136,17 @@ class Hint:
         ]
         view = VIEWS[next((source.method for source in sources if hasattr(source, "method")), "named_parameters")]
         about_parts = (_doubt_about_part(self._stage.program.files[path], span) for span in site.sources)
-        if not site.flags:
-            self._witness.trace.uses.append(
-                Use(
-                    path,
-                    site.key,
-                    dialect_of(site),
-                    patterns,
-                    self._witness.tree_of(self.model),
-                    view,
-                    doubt=self._stage.doubts.of_model(self.model) or next(filter(None, about_parts), None),
-                )
+        doubt = self._stage.doubts.of_model(self.model) or next(filter(None, about_parts), None)
+        if not patterns:
+            patterns = literals_feeding(self._witness, path, site)
+            doubt = Doubt(
+                "it matches nothing in the hinted model, and no run shows that it gets to this test", "pattern"
             )
+        elif site.steps is None or site.flags:
+            doubt = Doubt("it matches none of the hinted model's names, which the code may change first", "pattern")
+        if patterns:
+            tree = self._witness.tree_of(self.model)
+            self._witness.trace.uses.append(Use(path, site.key, dialect_of(site), patterns, tree, view, doubt=doubt))
 
     def _call(self, path: str, site: CallSite, patterns: list[Pattern]) -> None:
         source = self._stage.program.files[path].source
@@ -217,8 +216,7 @@ class Hint:
         trace.stalls = [
             Stall(path, site.key, Doubt("the hint gives a model, but no run gives this site a pattern", "pattern"))
             for path, site in self._stage.recorder.enrolled
-            if (isinstance(site, CallSite) or (isinstance(site, NameTest) and site.steps is not None))
-            and site_id(path, site.key) in waiting
+            if isinstance(site, CallSite | NameTest) and site_id(path, site.key) in waiting
         ]
 
 

@@ -38,7 +38,7 @@ from freezelint.worker.options import Options
 from freezelint.worker.recipes import as_built, build
 from freezelint.worker.scouting import scout
 from freezelint.worker.stage import Stage
-from freezelint.worker.standin import doubt_of, guesses, may_be_model
+from freezelint.worker.standin import doubt_of, guesses, may_be_model, without_markers
 from freezelint.worker.tolerant import DIRECTOR
 from freezelint.worker.vocabulary import unheard_of
 
@@ -202,5 +202,5 @@ class Session:
         self._trace.files = list(self._stage.program.files)
         path = os.path.join(self._stage.channel.folder, RESULT_FILE)
         with open(path + ".part", "w", encoding="utf-8") as file:
-            file.write(codec.dumps(result))
+            file.write(without_markers(codec.dumps(result)))
         os.replace(path + ".part", path)

@@ -14,6 +14,8 @@ SIZE = 8
 UNKNOWN_KEYWORDS = "_freezelint_keywords"
 """The one keyword that `**stand_in` passes."""
 _MARKER = re.compile("\u2e28(\\d+)\u2e29")
+_ANY_MARKER = re.compile(r"(?:\u2e28|\\u2e28)\d+(?:\u2e29|\\u2e29)")
+"""In JSON too."""
 _STATE_KEY = re.compile(r"\w+(\.\w+)+")
 _UNPACK = dis.opmap["UNPACK_SEQUENCE"]
 _UNPACK_STARRED = dis.opmap["UNPACK_EX"]
@@ -74,7 +76,7 @@ def doubt_of(value: object) -> Doubt | None:
 
 
 def without_markers(text: str) -> str:
-    return _MARKER.sub("...", text)
+    return _ANY_MARKER.sub("...", text)
 
 
 def may_be_model(value: object) -> bool:

@@ -76,6 +76,7 @@ def install(stage: Stage) -> None:
             return file.name
 
     torch.jit.load = load_archive
+    stage.disk.known_files.update(_CHECKPOINTS)
     after_import("clip.clip", lambda module: setattr(module, "_download", download))
 
 

@@ -1,7 +1,7 @@
 """After a rehearsal, finds the options that would lead to the sites which it missed, or give it another model."""
 
 from freezelint.worker.director import Director
-from freezelint.worker.scouting import last_resorts, other_models, routes
+from freezelint.worker.scouting import last_resorts, other_models, other_patterns, routes
 from freezelint.worker.scouting.idle_methods import call_idle_methods
 from freezelint.worker.scouting.passed_by import note_passed_by
 from freezelint.worker.scouting.survey import Survey
@@ -24,9 +24,10 @@ def scout(stage: Stage, director: Director) -> None:
         last_resorts.follow_idle_methods(survey)
         last_resorts.follow_handlers(survey)
         last_resorts.follow_other_guesses(survey)
-        note_passed_by(survey)
+    note_passed_by(survey, director.glances)
     routes.follow_selectors(survey)
-    routes.follow_other_lists(survey)
+    other_patterns.follow_other_lists(survey)
+    other_patterns.follow_other_calls(survey)
     other_models.note_dormant_parts(survey)
     other_models.note_optional_parts(survey)
     other_models.follow_other_classes(survey)

@@ -1,16 +1,14 @@
 """Leads that change an option so that a run takes another branch, class or list of patterns."""
 
 import ast
-import re
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, TypeGuard
+from typing import Any
 
-from freezelint.forcing import CONSTANT, forcing_key
+from freezelint.forcing import forcing_key
 from freezelint.probes.literals import identifiers
 from freezelint.probes.program import File, called_name
 from freezelint.sites import NameTest
-from freezelint.trace import Doubt, site_id
+from freezelint.trace import Doubt
 from freezelint.worker.branches import (
     asks_for_a_file,
     condition_of,
@@ -18,18 +16,15 @@ from freezelint.worker.branches import (
     missed_code,
     waits_for_later_step,
 )
-from freezelint.worker.conditions import Wish, identifier_of, literal_values, ways_to_make
+from freezelint.worker.conditions import identifier_of
 from freezelint.worker.scouting.holders import Distances, imported_by
 from freezelint.worker.scouting.selectors import selections
 from freezelint.worker.scouting.steering import (
-    DESCRIBES_MODEL,
-    MOST_CHOICES,
     Changes,
 )
 from freezelint.worker.scouting.survey import Imports, Survey, detour
 
 _SOME_TURNS = 2
-_NAMES_METHOD = re.compile(r"(^|_)(ft|(fine_?)?tun(e|ing)|freeze|train(ing)?)_type$", re.IGNORECASE)
 
 
 def follow_branches(survey: Survey) -> None:
@@ -134,56 +129,3 @@ def follow_selectors(survey: Survey) -> None:
                 key: hops for key, hops in survey.holders.of(selected.names).items() if key not in survey.reached
             }
             survey.lead({option.name: (option, value)}, towards, imports=selected.imports)
-
-
-def follow_other_lists(survey: Survey) -> None:
-    """A site that is settled may get other patterns from another arm of the choice that gave it these."""
-    origins = {pattern.origin for use in survey.trace.uses for pattern in use.patterns if pattern.origin}
-    unfed = any(not stall.patterns and stall.doubt.needs == "arguments" for stall in survey.trace.stalls)
-    for path, file in survey.files.items():
-        lines = {origin.span.line for origin in origins if origin.path == path}
-        lines.update(node.lineno for node in file.nodes if unfed and _is_empty_list(node))
-        for wish in _choices_of_lists(file, lines):
-            option = survey.steering.option_behind(wish.identifier)
-            # A list for another architecture is not meant for the model at hand.
-            if (
-                option is None
-                or option.name.startswith(CONSTANT)
-                or (option.name in survey.stage.job.variant.overrides and not unfed)
-                or (DESCRIBES_MODEL.search(option.identifier) and not _NAMES_METHOD.search(option.identifier))
-            ):
-                continue
-            is_switch = isinstance(option.value, bool)
-            for value in [not option.value] if is_switch else survey.steering.candidates(option)[:MOST_CHOICES]:
-                if str(value) != str(option.value):
-                    survey.lead({option.name: (option, value)}, {site_id(path, option.label(value)): 0})
-
-
-def _is_empty_list(node: ast.AST) -> TypeGuard[ast.List]:
-    return isinstance(node, ast.List) and not node.elts
-
-
-def _choices_of_lists(file: File, lines: set[int]) -> Iterator[Wish]:
-    """What decides between the patterns on these lines and other literals: a branch, or a key of a table."""
-
-    def holds_patterns(node: Any) -> bool:
-        return any(node.lineno <= line <= node.end_lineno for line in lines)
-
-    def holds_text(code: Any) -> bool:
-        nodes = (node for part in (code if isinstance(code, list) else [code]) for node in ast.walk(part))
-        lists = (node for node in nodes if isinstance(node, ast.List | ast.Tuple | ast.Set))
-        return any(
-            (not node.elts and holds_patterns(node)) or any(isinstance(value, str) for value in literal_values(node))
-            for node in lists
-        )
-
-    tables = set()
-    for node in file.nodes if lines else ():
-        if isinstance(node, ast.If | ast.IfExp) and holds_patterns(node):
-            if holds_text(node.body) and holds_text(node.orelse):
-                yield from (wish for way in ways_to_make(node.test, True) for wish in way)
-        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Dict) and holds_patterns(node):
-            tables.add(identifier_of(node.targets[0]))
-    for node in file.nodes if tables else ():
-        if isinstance(node, ast.Subscript) and identifier_of(node.value) in tables:
-            yield from [Wish(key, "is")] if (key := identifier_of(node.slice)) else []

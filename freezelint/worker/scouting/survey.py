@@ -7,7 +7,7 @@ from typing import Any
 
 from freezelint.forcing import CONSTANT, MIXED, NAMED_MODEL
 from freezelint.sites import Site
-from freezelint.trace import Doubt, Lead, Variant, site_id
+from freezelint.trace import Doubt, Lead, Variant, joined_labels, site_id
 from freezelint.worker.director import Director
 from freezelint.worker.options import Option
 from freezelint.worker.scouting.holders import Distances, Holders
@@ -65,7 +65,7 @@ class Survey:
         label = base.label
         for name, (option, value) in changes.items():
             kept = label.replace(option.label(base.overrides[name]), "") if name in base.overrides else label
-            label = f"{kept} {option.label(value)}".replace("  ", " ").strip(" ")
+            label = joined_labels(*(" ".join(part.split()) for part in kept.split(" and ")), option.label(value))
         if not changes_model and any(_swaps_model_in_config(option) for option, _ in changes.values()):
             overrides[MIXED] = (
                 f"it matches nothing with {label}, but the rest of that config is meant for another model"
@@ -81,7 +81,7 @@ class Survey:
 
     def forced(self, overrides: dict[str, Any], label: str, towards: list[str]) -> Lead:
         base = self.stage.job.variant
-        return Lead(Variant({**base.overrides, **overrides}, base.arguments, f"{base.label} {label}".strip()), towards)
+        return Lead(Variant({**base.overrides, **overrides}, base.arguments, joined_labels(base.label, label)), towards)
 
 
 def detour(reason: str, changes: list[tuple[Option, Any]]) -> Doubt:

@@ -1,0 +1,46 @@
+"""Sites in an arm that no run enters meet the model that is at hand at the branch."""
+
+import pytest
+from toy import NET
+
+HELPERS = """
+    import absent_library
+    def lock(net, keys=("classifier",)):
+        for name, p in net.named_parameters():
+            p.requires_grad = any(key in name for key in keys)
+    wanted, arch = False, "small"
+"""
+ARMS = {
+    "test": ("x = [p for n, p in model.named_parameters() if 'neck' in n]", {"neck": "matched"}),
+    "miss": ("x = [p for n, p in model.named_parameters() if 'decoder' in n]", {"decoder": "unverified"}),
+    "part": (
+        "part = model.encoder\n    x = [p for n, p in part.named_parameters() if 'neck' in n]",
+        {"neck": "unverified"},
+    ),
+    "path": ("model.encoder[-1].attention.requires_grad_(False)", {"model.encoder[-1].attention": "matched"}),
+    "too deep": ("model.encoder[7].requires_grad_(False)", {"model.encoder[7]": "unverified"}),
+    "loop": (
+        "for block in model.encoder:\n        block.attention.requires_grad_(False)",
+        {"model.encoder": "matched", "block.attention": "matched"},
+    ),
+    "replaced": ("model = absent_library.load()\n    model.neck.requires_grad_(False)", {"model.neck": "unverified"}),
+    "call": ("lock(model, ['neck'])", {"neck": "matched"}),
+}
+
+
+def check(project, condition, arm):
+    project.write("pyproject.toml", "[tool.freezelint]\nmax-variants = 0\n")
+    return project.check_script(NET, HELPERS, f"if {condition}:\n    {arm}\n")
+
+
+@pytest.mark.parametrize("case", ARMS)
+def test_an_arm_beyond_the_bound(project, case):
+    arm, verdicts = ARMS[case]
+    report = check(project, "wanted", arm)
+    assert report.verdicts.items() >= verdicts.items()
+    assert not report.errors
+
+
+@pytest.mark.parametrize("condition", ["arch == 'large'", "'large' in arch", "isinstance(model, list)"])
+def test_an_arm_for_another_model_does_not_meet_this_one(project, condition):
+    assert check(project, condition, ARMS["test"][0]).verdicts["neck"] == "unverified"
