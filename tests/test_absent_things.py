@@ -387,3 +387,18 @@ def test_an_unknown_value_in_the_name_of_a_part_shows_as_dots(project):
         torch.optim.SGD(model.parameters(), lr=1).step()
     """
     assert "norm..." in project.check_script("import torch\n", script).only("FZ207")["text"]
+
+
+@pytest.mark.parametrize(
+    ("name", "present", "absent"),
+    [
+        ("dino_vitb16", "blocks.11.attn.qkv", "ls1"),
+        ("dino_resnet50", "layer4.2.", "fc."),
+        ("dinov2_vitl14", "blocks.23.ls1.gamma", "register_tokens"),
+        ("dinov2_vits14_reg", "register_tokens", "reg_token"),
+    ],
+)
+def test_dino_from_torch_hub_gives_matches_and_no_error(project, name, present, absent):
+    load = f"torch.hub.load('facebookresearch/{name.partition('_')[0]}:main', '{name}')"
+    report = check(project, f"import torch\nfreeze({load}, {[present, absent]})")
+    assert (report.verdicts, report.errors) == ({present: "matched", absent: "unverified"}, [])

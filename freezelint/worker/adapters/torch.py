@@ -1,6 +1,5 @@
 """torch: models are built but never run, there appears to be one GPU, and training begins at a backward."""
 
-import importlib
 import weakref
 from dataclasses import replace
 from typing import Any
@@ -13,9 +12,8 @@ from freezelint.trace import Doubt
 from freezelint.worker.doubts import DOUBT, LOOP, doubt_model, under_construction
 from freezelint.worker.sizes import GUESSED
 from freezelint.worker.stage import FORWARD, Stage
-from freezelint.worker.standin import StandIn, UnknownError, data, doubt_of, guesses, may_be_model
+from freezelint.worker.standin import StandIn, data, doubt_of, guesses, may_be_model
 
-_HUB_OPTIONS = ("source", "trust_repo", "force_reload", "verbose", "skip_validation")
 _MODEL_BASES = ("Module", "Model", "LightningModule", "Net")
 
 
@@ -50,17 +48,8 @@ def install(stage: Stage) -> None:
     def backward(*args: Any, **kwargs: Any) -> None:
         stage.training_begins()
 
-    def hub_load(function: Any, repo_or_dir: Any, model: Any = "", *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("source") == "local":
-            return function(repo_or_dir, model, *args, **kwargs)
-        if str(repo_or_dir).partition(":")[0] == "pytorch/vision":
-            options = {key: value for key, value in kwargs.items() if key not in _HUB_OPTIONS}
-            return stage.invoke(importlib.import_module("torchvision.models").get_model_builder(model), args, options)
-        raise UnknownError(Doubt(f"torch.hub.load at {stage.program.here()} would run code from the hub"))
-
     torch.Tensor.backward = torch.autograd.backward = backward
     stage.replace_calls("torch.amp.*GradScaler.step", backward)
-    stage.replace_calls("torch.hub.load", hub_load)
     stage.replace_calls("torch.cuda.is_available torch.cuda.is_bf16_supported", lambda *args, **kwargs: True)
     stage.replace_calls("torch.cuda.device_count", lambda *args: 1)
     stage.replace_calls("torch.cuda.current_device", lambda *args: 0)
