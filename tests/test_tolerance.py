@@ -190,6 +190,8 @@ def test_names_taken_from_a_checkpoint_are_no_patterns(project):
     script = """
         def restore(model, checkpoint, skipped):
             return [name for name in model.state_dict() if name in checkpoint and name not in skipped]
+
+        HELPERS = [restore]
     """
     project.write("restore.py", script)
     assert list(project.check(build=False).verdicts) == ["skipped"]

@@ -20,7 +20,7 @@ from freezelint.rehearsal.plan import UNCONFINED, Planned, Planner
 from freezelint.rules import unreadable_file
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.rules.trials import trials_of
-from freezelint.rules.verdicts import has_dead_pattern
+from freezelint.rules.verdicts import dead_patterns
 from freezelint.sites import CallSite, Written
 from freezelint.source import UnreadableError
 from freezelint.store import Store
@@ -92,7 +92,7 @@ class _ConfigCheck:
     def check(self, subjects: list[Subject]) -> None:
         first = _each_once([subject for subject in subjects if not subject.is_fallback])
         trials = [trial for run in self._run(first) for trial in trials_of(self._evidence, run)]
-        if has_dead_pattern(trials):
+        if dead_patterns(trials):
             live = {trial.location for trial in trials if trial.hits}
             missed = {trial.location for trial in trials} - live
             self._run([subject for subject in subjects if subject not in first and missed & _origins(subject)])

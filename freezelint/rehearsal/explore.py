@@ -17,7 +17,7 @@ from freezelint.rehearsal.plan import Planned, Planner
 from freezelint.rules.evidence import Run
 from freezelint.rules.misspelling import undefined_word
 from freezelint.rules.trials import Trial, trials_of
-from freezelint.rules.verdicts import has_dead_pattern
+from freezelint.rules.verdicts import dead_patterns
 from freezelint.source import is_test_file
 from freezelint.trace import Doubt, Lead, PathUse, Variant, joined_labels, site_id
 
@@ -40,7 +40,7 @@ class Explorer:
         self._budget = Budget(planner.settings.max_variants)
         self._expanded: dict[Run, list[Lead]] = {}
         self._tried_patterns: dict[Run, list[Trial]] = {}
-        self._has_dead: dict[Run, bool] = {}
+        self._dead: dict[Run, set[object]] = {}
         self._gainful: dict[str, set[tuple[str, ...]]] = defaultdict(set)
         """For each script, the documented command lines that settled a site."""
 
@@ -147,10 +147,11 @@ class Explorer:
         planned_for: set[str] = set()
         plan: list[Planned] = []
         self._beyond_bound.clear()
+        wanting = self._wanting_other_models()
         for rank, run, lead in self._ranked_leads(settled):
             base = self._planner.jobs[run]
             job, sites = replace(base, variant=lead.variant), set(lead.towards) - settled
-            if not sites - planned_for and not (lead.changes_model and self._needs_other_model(run)):
+            if not sites - planned_for and not (lead.changes_model and run in wanting):
                 continue
             change = job.script + _change(base.variant, lead.variant)
             if (key := _key(job)) in self._tried or not self._budget.is_worth_trying(job.script, rank, change, sites):
@@ -256,14 +257,24 @@ class Explorer:
         sources = map(self._evidence.source, self._evidence.project_files())
         return {**self._documents.texts, **{source.path: source.text for source in sources}}
 
-    def _needs_other_model(self, run: Run) -> bool:
-        """A pattern that is dead here may be meant for another choice of model, unless no code knows its spelling."""
-        if run not in self._has_dead:
+    def _wanting_other_models(self) -> set[Run]:
+        """A pattern or path that is dead in a run may be meant for another model, until one has it."""
+        runs = self._evidence.runs
+        live: set[object] = {(trial.location, trial.text) for run in runs for trial in self._trials(run) if trial.hits}
+        live.update(site_id(use.path, use.site) for run in runs for use in run.trace.paths if use.failed_step is None)
+        return {run for run in runs if self._dead_in(run) - live}
+
+    def _dead_in(self, run: Run) -> set[object]:
+        """Leaves out what no model can have, since no code knows its spelling."""
+        if run not in self._dead:
             is_hopeless = partial(undefined_word, self._evidence, run)
             trials = [trial for trial in self._trials(run) if trial.hits or not is_hopeless(trial.text)]
-            missing = [use.missing for use in run.trace.paths if use.failed_step is not None and not use.handled]
-            self._has_dead[run] = has_dead_pattern(trials) or not (run.is_default or all(map(is_hopeless, missing)))
-        return self._has_dead[run]
+            missed = (use for use in run.trace.paths if use.failed_step is not None and not use.handled)
+            paths = {
+                site_id(use.path, use.site) for use in missed if not run.is_default and not is_hopeless(use.missing)
+            }
+            self._dead[run] = {*dead_patterns(trials), *paths}
+        return self._dead[run]
 
     def _alone(self) -> list[Planned]:
         forced = {key for sites in self._forced_towards.values() for key in sites}

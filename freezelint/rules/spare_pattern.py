@@ -58,9 +58,8 @@ def _role_is_covered(trial: Trial, role: str) -> str | None:
     hits = [name for sibling in meeting.siblings for name in sibling.hits]
     if not wanted:
         # With nothing else selected, a list of attention or head names is simply on the wrong model.
-        is_optional = (
-            role in ("bias", "norm") or hits or meeting.purpose == "decay" or getattr(meeting.site, "negated", False)
-        )
+        is_sifting = isinstance(meeting.site, NameTest) and (meeting.site.negated or meeting.site.covers_vectors)
+        is_optional = role in ("bias", "norm") or hits or meeting.purpose == "decay" or is_sifting
         return f"{meeting.tree.model} has no {noun}" if is_optional else None
     selected = {row.identity for row in meeting.tree.parameters_under(hits)}
     if isinstance(meeting.site, NameTest) and meeting.site.covers_vectors:

@@ -37,10 +37,10 @@ def give_verdicts(evidence: Evidence, trials: list[Trial]) -> tuple[list[Row], l
     return [row for row, _ in judged.values()], diagnostics
 
 
-def has_dead_pattern(trials: list[Trial]) -> bool:
+def dead_patterns(trials: list[Trial]) -> set[tuple[Location, str]]:
     live = {(trial.location, trial.text) for trial in trials if trial.hits}
     missed = (trial for trial in trials if (trial.location, trial.text) not in live and not trial.is_inner)
-    return any(not trial.doubt and not spare_pattern.why_spare(trial) for trial in missed)
+    return {(trial.location, trial.text) for trial in missed if not trial.doubt and not spare_pattern.why_spare(trial)}
 
 
 def _judge_patterns(evidence: Evidence, trials: list[Trial]) -> Iterator[Judgement]:

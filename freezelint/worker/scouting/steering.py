@@ -21,6 +21,7 @@ DESCRIBES_MODEL = re.compile(r"model|arch|backbone|encoder|net|family|type|^is_"
 NAMES_CONFIG = re.compile(r"(\w+_)?(config|cfg|conf|yaml)(_?(file|path))?")
 MOST_CHOICES = 6
 """How many other values of one option are tried."""
+_NAMES_WEIGHTS = re.compile(r"pretrained|ckpt|checkpoint|weights$", re.IGNORECASE)
 _CONFIG_FOLDERS = ("configs", "config", "cfgs", "cfg", "conf", "experiments", "exps", "options")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 _MOST_HOPS = 4
@@ -205,8 +206,9 @@ def _values_for(wish: Wish, option: Option, candidates: list[Any]) -> list[Any]:
             return [*flipped, *(value for value in candidates if value not in wish.values), ANY_VALUE]
         case "contains" if not any(str(part) in str(current) for part in wish.values):
             holding = [value for value in candidates if any(str(part) in str(value) for part in wish.values)]
-            # A part of a model's name is no model.
-            is_free = isinstance(current, str) and not option.choices and not DESCRIBES_MODEL.search(option.identifier)
+            # A part of the name of a model or a file names nothing.
+            names_one = DESCRIBES_MODEL.search(option.identifier) or _NAMES_WEIGHTS.search(option.identifier)
+            is_free = isinstance(current, str) and not option.choices and not names_one
             return holding or ([*wish.values] if is_free else [])
         case "lacks" if any(str(part) in str(current) for part in wish.values):
             return [value for value in candidates if not any(str(part) in str(value) for part in wish.values)]
