@@ -402,3 +402,50 @@ def test_dino_from_torch_hub_gives_matches_and_no_error(project, name, present, 
     load = f"torch.hub.load('facebookresearch/{name.partition('_')[0]}:main', '{name}')"
     report = check(project, f"import torch\nfreeze({load}, {[present, absent]})")
     assert (report.verdicts, report.errors) == ({present: "matched", absent: "unverified"}, [])
+
+
+def test_the_name_of_a_part_that_cannot_be_built(project):
+    script = """
+        import absent_library
+        from torch import nn
+        class Painter(absent_library.Segmentor):
+            def __init__(self):
+                super().__init__()
+                self.unet, self.normaliser = absent_library.unet(), absent_library.normaliser()
+                self.head = nn.Linear(2, 2)
+
+            def forward(self, image): ...
+        freeze(nn.ModuleDict({"net": Painter()}), ["net.unet.", "head", "unet.down", "norm", "vae"])
+    """
+    report = check(project, script)
+    assert [text for text, verdict in report.verdicts.items() if verdict == "matched"] == ["net.unet.", "head"]
+    assert (len(report.verdicts), report.problems) == (5, [])
+
+
+def test_settings_that_default_to_none_and_are_read_anyway(project):
+    model = """
+        from torch import nn
+        class Net(nn.Module):
+            def __init__(self, args=None):
+                super().__init__()
+                self.parts = nn.ModuleDict({"stem": nn.Linear(args.width, 2)})
+                self.parts["stem"].requires_grad_(False)
+    """
+    project.write("net.py", model)
+    assert project.check("net.py").verdicts == {'self.parts["stem"]': "matched"}
+
+
+def test_an_unknown_argument_takes_the_arm_that_does_not_raise(project):
+    model = """
+        from torch import nn
+        class Net(nn.Module):
+            def __init__(self, kind):
+                super().__init__()
+                if kind == "linear":
+                    self.stem = nn.Linear(2, 2)
+                else:
+                    raise ValueError(kind)
+                self.stem.requires_grad_(False)
+    """
+    project.write("net.py", model)
+    assert project.check("net.py").verdicts == {"self.stem": "matched"}

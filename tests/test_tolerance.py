@@ -63,7 +63,7 @@ UNCERTAIN = {
         "model = Net(depth=parser.parse_args().depth)"
     ),
     "skipped change": "model = Net()\nadd_adapters(model)",
-    "failed change": "model = Net()\nmodel.extra = Block(4)",
+    "failed change": "model = Net()\nmodel.part = Block(4)",
     "unknown part": "model = nn.ModuleDict({'blocks': nn.Sequential(nn.Linear(2, 2), Block())})",
     "branch adds a part": "model = Net()\nif data.kind == 'big':\n    model.extra = nn.Linear(2, 2)",
     "branch picks the model": "if data.kind == 'big':\n    model = Block()\nelse:\n    model = Net()",

@@ -26,6 +26,9 @@ class Certainty:
         """Why a real run may not get to the current line."""
         return None
 
+    def unbuilt_parts(self, model: Any) -> list[str]:
+        return []
+
     def provenance(self, model: Any) -> tuple[Location | None, str]:
         return None, ""
 
@@ -58,7 +61,7 @@ class Witness:
             return known
         core = innermost(model)
         tree.built_at, tree.built_from = self.certainty.provenance(core)
-        tree.shipped = self._shipped(core)
+        tree.shipped, tree.unbuilt = self._shipped(core), self.certainty.unbuilt_parts(model)
         self.trace.trees.append(tree)
         self._trees_by_model[id(model)] = len(self.trace.trees) - 1
         return len(self.trace.trees) - 1

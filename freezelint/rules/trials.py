@@ -12,7 +12,7 @@ from freezelint.locations import Location
 from freezelint.names.alternatives import Alternative, alternatives, inner_alternatives
 from freezelint.names.dialects import BadPatternError, derive
 from freezelint.names.limit import MatchTimeoutError, matching
-from freezelint.names.tree import Tree
+from freezelint.names.tree import Tree, leaf_of
 from freezelint.names.words import holds_slip, may_match_otherwise
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.sites import CallSite, NameTest, Site
@@ -219,6 +219,8 @@ def _tried(meeting: Meeting, pattern: Pattern, alternative: Alternative) -> Tria
         trial.invalid, trial.doubt = str(error), None
     except MatchTimeoutError as error:
         trial.doubt = Doubt(str(error), "pattern")
+    if not trial.hits and meeting.use.doubt and not meeting.reads_characters:
+        trial.hits = _unbuilt_hits(meeting, alternative.pattern)
     if trial.doubt and trial.doubt.assumes_depth and _NUMBERED.search(trial.text):
         trial.hits = []
     if not pattern.origin and not pattern.given:
@@ -226,6 +228,15 @@ def _tried(meeting: Meeting, pattern: Pattern, alternative: Alternative) -> Tria
     if not trial.hits:
         trial.doubt = trial.doubt or _doubt_of_assumption(meeting, trial.text)
     return trial
+
+
+def _unbuilt_hits(meeting: Meeting, pattern: str) -> list[str]:
+    """The name of a part is known even where its own parts are not."""
+    if not isinstance(meeting.site, NameTest) or meeting.site.steps is None:
+        return []
+    spelt = [name for name in meeting.tree.unbuilt if leaf_of(name) in re.findall(r"\w+", pattern)]
+    holds_tensors = meeting.view not in ("modules", "children")
+    return meeting.try_hits(pattern, [f"{name}.*" if holds_tensors else name for name in spelt]) if spelt else []
 
 
 def _doubt_of_assumption(meeting: Meeting, pattern: str) -> Doubt | None:

@@ -50,6 +50,11 @@ def arms_of_choice(file: File, branch: ast.If) -> list[ast.If]:
     return arms if is_first and builds and (rejects or (len(arms) > 1 and not arms[-1].orelse)) else []
 
 
+def refuses_the_rest(branch: ast.If | ast.IfExp) -> bool:
+    """Its `else` only raises, so any caller that works gives a value for another arm."""
+    return isinstance(branch, ast.If) and [type(statement) for statement in branch.orelse] == [ast.Raise]
+
+
 def function_around(file: File, node: ast.AST) -> str:
     return next((outer.name for outer in file.ancestors(node) if isinstance(outer, ast.FunctionDef)), "<module>")
 

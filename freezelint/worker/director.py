@@ -19,6 +19,7 @@ from freezelint.worker.branches import (
     later_arms,
     may_tell_models_apart,
     operands,
+    refuses_the_rest,
 )
 from freezelint.worker.calls import Calls
 from freezelint.worker.doubts import doubt_model, under_construction
@@ -108,6 +109,8 @@ class Director:
         if self._forced and (key := forcing_key(frame.f_code.co_filename, place)) in self._forced:
             taken, doubt = self._forced.pop(key), None
             self._doubt_forcing(self._file(frame), place)
+        elif doubt and doubt.needs == "caller" and refuses_the_rest(self._file(frame).branches[place]):
+            taken = True
         self._note(frame, place, doubt)
         if (frame.f_code.co_filename, place) not in self.decisions:
             branch = self._file(frame).branches[place]

@@ -14,7 +14,7 @@ from freezelint.probes.snapshot import is_model, walk
 from freezelint.probes.witness import Certainty
 from freezelint.sites import Site
 from freezelint.trace import Doubt
-from freezelint.worker.standin import StandIn, UnknownError, doubt_of, guesses
+from freezelint.worker.standin import StandIn, UnknownError, doubt_of, guesses, may_be_model
 
 DOUBT, LOOP, BUILT_AT, BUILT_FROM = (
     "_freezelint_doubt",
@@ -94,6 +94,10 @@ class Doubts(Certainty):
                 if not isinstance(branch, ast.For) and branch.lineno <= frame.f_lineno <= (branch.end_lineno or 0):
                     return doubt
         return None
+
+    def unbuilt_parts(self, model: Any) -> list[str]:
+        doubted = ((name, vars(module)) for name, module in walk(model) if vars(module).get(DOUBT))
+        return [f"{name}.{key}".lstrip(".") for name, state in doubted for key in state if may_be_model(state[key])]
 
     def provenance(self, model: Any) -> tuple[Location | None, str]:
         # A model that is still in its constructor has no place yet.

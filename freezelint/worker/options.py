@@ -11,6 +11,7 @@ from typing import Any
 
 from freezelint.trace import Doubt, Variant
 from freezelint.worker.standin import StandIn
+from freezelint.worker.unrun import source_of
 
 ANY_VALUE = "<any>"
 """In a variant: the option is given, with a value that is not known."""
@@ -95,11 +96,18 @@ class Options:
                 keywords[name] = self.settle(
                     Option(name, value, spelling.replace("NAME", name), is_required=is_missing)
                 )
-            elif is_missing:
+            elif is_missing or (value is None and name not in given and _needs_value(function, name)):
                 reason = f"no run calls {function.__name__}, and its parameter {name} has no default"
                 may_be_model = bool(HOLDS_MODEL.fullmatch(name)) or not _is_plain(parameter)
                 keywords[name] = StandIn(Doubt(reason, "caller"), may_be_model)
         return keywords
+
+
+def _needs_value(function: Any, name: str) -> bool:
+    """`args=None` is no default where the code reads `args.depth` and never asks whether it has any."""
+    source = source_of(function.__init__ if inspect.isclass(function) else function)
+    asks = rf"\b{name} (is|or|and|=|!=)|(if|not|isinstance\() ?{name}\b(?!\.)"
+    return bool(re.search(rf"(?<![\w.]){name}\.\w", source)) and not re.search(asks, source)
 
 
 def _is_plain(parameter: inspect.Parameter) -> bool:

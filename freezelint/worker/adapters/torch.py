@@ -1,5 +1,7 @@
 """torch: models are built but never run, there appears to be one GPU, and training begins at a backward."""
 
+import ast
+import re
 import weakref
 from dataclasses import replace
 from typing import Any
@@ -15,6 +17,7 @@ from freezelint.worker.stage import FORWARD, Stage
 from freezelint.worker.standin import StandIn, data, doubt_of, guesses, may_be_model
 
 _MODEL_BASES = ("Module", "Model", "LightningModule", "Net")
+_RUNS_A_MODEL = re.compile(r"forward(_train|_features)?|extract_feat")
 
 
 class OptimizedModule(nn.Module):
@@ -39,7 +42,7 @@ def install(stage: Stage) -> None:
     _watch_construction(stage)
     _skip_forward_passes(stage)
     _watch_optimizers(stage)
-    StandIn.base_for = _base_class
+    StandIn.base_for = lambda base: _base_class(base, _defines_a_model(stage))
     for move in ("to", "cuda", "cpu", "to_empty", "half", "bfloat16", "float", "double", "share_memory"):
         setattr(nn.Module, move, lambda self, *args, **kwargs: self)
     nn.Module.compile = lambda self, *args, **kwargs: None
@@ -127,9 +130,17 @@ class _Unknown(nn.Module):
         self.__dict__[DOUBT] = doubt
 
 
-def _base_class(base: StandIn) -> type:
+def _defines_a_model(stage: Stage) -> bool:
+    """Whether the class statement that is running has a single base, and a `forward`."""
+    place = stage.program.here()
+    statement = stage.program.files[place.path].statement_at(place.span.line) if place else None
+    methods = statement.body if isinstance(statement, ast.ClassDef) and len(statement.bases) == 1 else []
+    return any(isinstance(method, ast.FunctionDef) and _RUNS_A_MODEL.fullmatch(method.name) for method in methods)
+
+
+def _base_class(base: StandIn, has_forward: bool) -> type:
     """What a class inherits from when its real base could not be imported."""
-    is_module = may_be_model(base) and base.__path__name__.endswith(_MODEL_BASES)
+    is_module = may_be_model(base) and (has_forward or base.__path__name__.endswith(_MODEL_BASES))
 
     class Inherited(nn.Module if is_module else object):  # type: ignore[misc]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
