@@ -449,3 +449,37 @@ def test_an_unknown_argument_takes_the_arm_that_does_not_raise(project):
     """
     project.write("net.py", model)
     assert project.check("net.py").verdicts == {"self.stem": "matched"}
+
+
+INITIALISE = """
+    from functools import partial
+    from torch import nn
+
+    def initialise(module, depth):
+        for name, parameter in module.named_parameters():
+            if name in ["out.weight", "gate.weight"]:
+                nn.init.zeros_(parameter)
+
+    class Stack(nn.Module):
+        def __init__(self, depth):
+            super().__init__()
+            self.norm, self.mixer = nn.LayerNorm(2), {}
+            self.apply(partial(initialise, depth=depth))
+"""
+MIXER = "nn.ModuleDict({'out': nn.Linear(2, 2)})"
+
+
+def test_a_function_for_each_module_when_one_cannot_be_built(project):
+    report = project.check_script("import absent_library\n", INITIALISE.format("absent_library.Mixer()"), "Stack(2)\n")
+    assert report.verdicts == {"out.weight": "unverified", "gate.weight": "unverified"}
+
+
+def test_a_function_gets_its_model_from_a_class_that_uses_it(project):
+    project.write("stack.py", INITIALISE.format(MIXER))
+    assert project.check("stack.py").verdicts == {"out.weight": "matched", "gate.weight": "unverified"}
+
+
+def test_a_hint_for_a_function_that_is_applied_to_each_module(project):
+    project.write("stack.py", INITIALISE.format("absent.Mixer()"), f"def build():\n    return nn.Sequential({MIXER})\n")
+    project.write("pyproject.toml", '[tool.freezelint]\nmodels."stack.py" = "stack:build"\n')
+    assert project.check("stack.py").verdicts == {"out.weight": "matched", "gate.weight": "dead"}

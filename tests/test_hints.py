@@ -550,3 +550,16 @@ def test_a_hint_for_patterns_that_get_to_their_test_through_an_attribute(project
     project.write("parts.py", PARTS)
     project.write("tuner.py", tuner)
     assert project.check("tuner.py").verdicts == {"encoder": "matched", "nekc": "unverified"}
+
+
+def test_a_hint_for_a_path_that_starts_at_a_call(project):
+    code = """
+        def lock(model):
+            if isinstance(model, list):
+                model.get_input_embeddings().weight.requires_grad = False
+                model.find("pooler").weight.requires_grad = False
+    """
+    config = {"model_type": "bert", "architectures": ["BertModel"], "num_hidden_layers": 1}
+    project.write("saved/bert/config.json", json.dumps(config))
+    project.write("lock.py", "# freezelint: model=saved/bert\n", code)
+    assert list(project.check("lock.py", offline=True).verdicts.values()) == ["matched", "unverified"]

@@ -85,3 +85,8 @@ def test_logging_beside_a_freeze_is_not_harmless(project):
 def test_parts_that_only_some_models_have(project, pattern, verdict):
     line = f"plain = [p for n, p in model.named_parameters() if n.startswith(('encoder', '{pattern}'))]"
     assert project.check_script(NET, line).verdicts == {"encoder": "matched", pattern: verdict}
+
+
+def test_the_same_word_in_another_case(project):
+    line = "tuned = [p for n, p in model.named_parameters() if 'neck' in n or 'Neck' in n or 'Encoder' in n]"
+    assert project.check_script(NET, line).verdicts == {"neck": "matched", "Neck": "spare", "Encoder": "dead"}

@@ -3,6 +3,7 @@
 import pytest
 from parts import assert_typo_found, check
 
+from freezelint.rehearsal.budget import Budget, Rank
 from freezelint.trace import joined_labels
 
 FREEZE = 'freeze(build(), ["encoder", "haed"])'
@@ -146,3 +147,24 @@ def test_a_miss_behind_a_required_choice_is_settled_by_trying_the_choices(projec
 )
 def test_how_a_message_joins_options(labels, text):
     assert joined_labels(*labels) == text
+
+
+def test_a_message_names_a_documented_command_and_two_options(project):
+    project.write("run.sh", "python train.py --arch large\n")
+    declared = options('"--arch", required=True', '"--lock", action="store_true"', '"--all", action="store_true"')
+    script = (
+        'model = build(args.arch + "")\nif args.lock:\n    if args.all:\n        freeze(model, ["encoder", "haed"])\n'
+    )
+    text = check(project, declared, script).only("FZ101")["text"]
+    assert "with the arguments at run.sh:1 and --lock --all" in text
+
+
+def test_many_scripts_share_one_bound():
+    budget = Budget(60)
+    for number in range(48):
+        assert budget.bound_reached(f"tool{number}.py", Rank.NEAR, may_avert_error=False) is None
+        budget.spend(f"tool{number}.py", Rank.NEAR, "", set())
+    assert "all scripts" in budget.bound_reached("train.py", Rank.NEAR, may_avert_error=False)
+    assert budget.bound_reached("train.py", Rank.OTHER_MODEL, may_avert_error=True) is None
+    budget.paid_off("tool0.py", set())
+    assert budget.bound_reached("train.py", Rank.NEAR, may_avert_error=False) is None

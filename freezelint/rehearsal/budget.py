@@ -8,6 +8,8 @@ from freezelint.forcing import is_forced
 from freezelint.trace import Lead, Trace
 
 _LEAST_PATIENCE = 12
+_SCRIPTS_IN_VAIN = 4
+"""A toolbox has many scripts. The search gives up after as many variants as this many would spend in vain."""
 _MOST_REPAIRS = 6
 _MOST_LONG_SHOTS = 3
 _MOST_REPEATS = 2
@@ -36,6 +38,7 @@ class Budget:
         self._spent: Counter[str] = Counter()
         self._in_vain: dict[str, Counter[Rank]] = {}
         """For each script, its variants since the last one that settled a site."""
+        self._all_in_vain = 0
         self._aimed_at: Counter[str] = Counter()
         """For each site, the variants of any script that were made for it in vain."""
         self._repeats: Counter[tuple[str, str]] = Counter()
@@ -61,17 +64,20 @@ class Budget:
             for site in sites
         )
 
-    def bound_reached(self, script: str, rank: Rank) -> str | None:
+    def bound_reached(self, script: str, rank: Rank, may_avert_error: bool) -> str | None:
         if self._spent[script] >= self._most:
             return f"the script has had its {self._most} variants (`max-variants`)"
         # Forced runs come last and mostly succeed, so other variants must not use up their turn.
         has_own_turn = rank == Rank.FORCED and self._vain(script)[rank] < _MOST_LONG_SHOTS
         if self._vain(script).total() >= self._patience and not has_own_turn:
             return f"the last {self._patience} variants of the script settled nothing"
+        if self._all_in_vain >= self._patience * _SCRIPTS_IN_VAIN and not has_own_turn and not may_avert_error:
+            return f"the last {self._patience * _SCRIPTS_IN_VAIN} variants of all scripts settled nothing"
         return None
 
     def spend(self, script: str, rank: Rank, change: str, sites: set[str]) -> None:
         self._spent[script] += 1
+        self._all_in_vain += 1
         self._vain(script)[rank] += 1
         self._aimed_at.update(sites)
         self._repeats.update((change, site) for site in sites)
@@ -79,11 +85,13 @@ class Budget:
     def paid_off(self, script: str, sites: set[str]) -> None:
         """A variant that was aimed at these sites has settled some site."""
         self._vain(script).clear()
+        self._all_in_vain = 0
         self._aimed_at.subtract(sites)
 
     def start_afresh(self) -> None:
         """What scripts tried in vain says nothing about a class that is built alone."""
         self._aimed_at.clear()
+        self._all_in_vain = 0
 
     def _vain(self, script: str) -> Counter[Rank]:
         return self._in_vain.setdefault(script, Counter())

@@ -11,6 +11,7 @@ from freezelint.job import Job
 from freezelint.locations import Location
 from freezelint.project.documented import Documents
 from freezelint.project.named_models import named_models
+from freezelint.rehearsal import alone
 from freezelint.rehearsal.budget import Budget, Rank, has_certain_model
 from freezelint.rehearsal.hints import only_sites
 from freezelint.rehearsal.plan import Planned, Planner
@@ -18,15 +19,12 @@ from freezelint.rules.evidence import Run
 from freezelint.rules.misspelling import undefined_word
 from freezelint.rules.trials import Trial, trials_of
 from freezelint.rules.verdicts import dead_patterns
-from freezelint.source import is_test_file
-from freezelint.trace import Doubt, Lead, PathUse, Variant, joined_labels, site_id
+from freezelint.trace import Lead, PathUse, Variant, joined_labels, site_id
 
 _TRAINS = re.compile(r"(train|main|fine_?tune|run)[^/\\]*$")
 _FIRST_COMMANDS = 3
 """Of those that a project documents. Each that settles a site earns two more."""
 _MOST_MODELS = 3
-_MOST_ALONE = 8
-"""For each file."""
 
 
 class Explorer:
@@ -51,25 +49,13 @@ class Explorer:
         self._planner.run(self._importers())
         self._try_variants()
         self._budget.start_afresh()
-        self._planner.run(self._alone())
+        forced = {key for sites in self._forced_towards.values() for key in sites}
+        self._planner.run(alone.holders(self._planner, self._evidence.reached() - (forced - self._settled())))
+        self._planner.run(alone.callers(self._planner))
         self._try_variants()
         self._name_the_bound()
         self._use_passed_by()
-        for run, job in self._planner.jobs.items():
-            if job.alone:
-                unfinished = Doubt(f"no script builds {job.alone[0]}, and its defaults may leave a part empty")
-                paths = [
-                    use if use.tensors or use.failed_step is not None else replace(use, doubt=unfinished)
-                    for use in run.trace.paths
-                ]
-                run.trace = replace(run.trace, paths=paths)
-            if job.alone and self._has_subclass(job.script, job.alone[0]):
-                doubt = Doubt(f"no script builds {job.alone[0]}, and it is a base for other classes")
-                run.trace = replace(
-                    run.trace,
-                    uses=[replace(use, doubt=use.doubt or doubt) for use in run.trace.uses],
-                    paths=[replace(use, doubt=use.doubt or doubt) for use in run.trace.paths],
-                )
+        alone.doubt_unfinished(self._planner)
 
     def _defaults(self) -> list[Planned]:
         """Arguments that were given for the sake of one site must not cost the others their verdicts."""
@@ -117,12 +103,6 @@ class Explorer:
                     uses.append(replace(use, patterns=patterns))
             run.trace = replace(run.trace, uses=uses, paths=paths)
 
-    def _has_subclass(self, path: str, name: str) -> bool:
-        """A class that is built alone does not see the files that import it."""
-        derived = re.compile(rf"^\s*class\s+\w+\s*\([^)]*\b{name}\b|\b{name}\s+as\s", re.MULTILINE)
-        importers = self._planner.graph.files_reaching(path) - {path}
-        return any(derived.search(self._evidence.source(other).text) for other in importers)
-
     def _try_variants(self) -> None:
         settled = self._settled()
         while (plan := self._next_variants(settled)) and (runs := self._planner.run(plan)):
@@ -151,12 +131,13 @@ class Explorer:
         for rank, run, lead in self._ranked_leads(settled):
             base = self._planner.jobs[run]
             job, sites = replace(base, variant=lead.variant), set(lead.towards) - settled
-            if not sites - planned_for and not (lead.changes_model and run in wanting):
+            may_avert_error = lead.changes_model and run in wanting
+            if not sites - planned_for and not may_avert_error:
                 continue
             change = job.script + _change(base.variant, lead.variant)
             if (key := _key(job)) in self._tried or not self._budget.is_worth_trying(job.script, rank, change, sites):
                 continue
-            if bound := self._budget.bound_reached(job.script, rank):
+            if bound := self._budget.bound_reached(job.script, rank, may_avert_error):
                 self._beyond_bound.update(dict.fromkeys(lead.towards, f", and {bound}"))
                 continue
             self._tried[key] = sites
@@ -275,30 +256,6 @@ class Explorer:
             }
             self._dead[run] = {*dead_patterns(trials), *paths}
         return self._dead[run]
-
-    def _alone(self) -> list[Planned]:
-        forced = {key for sites in self._forced_towards.values() for key in sites}
-        reached = self._evidence.reached() - (forced - self._settled())
-        plan = []
-        for path in self._evidence.targets:
-            sites = (
-                self._evidence.scan(path).sites
-                if path.endswith(".py") and not is_test_file(path) and not self._evidence.copy_holding(path)
-                else []
-            )
-            scopes = dict.fromkeys(
-                tuple(site.scope[:2]) for site in sites if site.scope and site_id(path, site.key) not in reached
-            )
-            for scope in list(scopes)[:_MOST_ALONE]:
-                if scope[0] != "main":
-                    plan.append(
-                        Planned(
-                            replace(self._planner.job(path), alone=list(scope)),
-                            f"the defaults of {scope[0]}",
-                            is_default=False,
-                        )
-                    )
-        return plan
 
 
 def _change(old: Variant, new: Variant) -> str:

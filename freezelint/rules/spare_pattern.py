@@ -32,8 +32,23 @@ def why_spare(trial: Trial) -> str | None:
         return "it stands for a wrapper that this model does not have"
     if isinstance(meeting.site, NameTest) and any(_is_same_part(trial, sibling) for sibling in meeting.siblings):
         return "another test selects the same part"
+    if _has_live_twin(trial):
+        return "another test has the same word in the case that this model uses"
     roles = roles_of(trial.text) or optional_parts_under(meeting.tree, trial.text)
     return next(filter(None, (_role_is_covered(trial, role) for role in roles)), None)
+
+
+def is_spare_in_any_model(trial: Trial) -> bool:
+    return trial.meeting.purpose in ("log", "discard") or _has_live_twin(trial)
+
+
+def _has_live_twin(trial: Trial) -> bool:
+    """`"lora" in name or "Lora" in name`."""
+    twins = (
+        each for each in trial.meeting.siblings if each.text.lower() == trial.text.lower() and each.text != trial.text
+    )
+    is_same_test = (each for each in twins if each.meeting.use.dialect == trial.meeting.use.dialect)
+    return isinstance(trial.meeting.site, NameTest) and any(each.hits for each in is_same_test)
 
 
 def _is_same_part(trial: Trial, sibling: Trial) -> bool:

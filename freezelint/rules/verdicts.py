@@ -11,7 +11,7 @@ from freezelint.names.suggest import is_slip
 from freezelint.names.words import absent_words, holds_slip
 from freezelint.rules import dead_pattern, missing_path, other_parts, spare_pattern, unverified_site
 from freezelint.rules.causes import explain
-from freezelint.rules.evidence import Evidence
+from freezelint.rules.evidence import Evidence, Run
 from freezelint.rules.trials import Trial
 from freezelint.sites import NameTest
 from freezelint.trace import Doubt
@@ -71,8 +71,11 @@ def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
     )
     missed = [trial for trial in trials if not trial.hits and not _is_one_part_of_many(trial, live)]
     reasons = {trial: spare_pattern.why_spare(trial) for trial in missed}
+    # The part that it is meant for may be one that could not be built.
+    about_parts = {_loop_of(trial): trial.meeting.use.doubt for trial in missed if trial.meeting.use.doubt}
     doubts = {
         trial: trial.doubt
+        or (None if _meets_whole_model(trial) else about_parts.get(_loop_of(trial)))
         or _depends_on_wrapping(trial)
         or (None if live else _is_for_dormant_part(trial) or _is_for_other_options(evidence, trial))
         or (None if live or reasons[trial] else other_parts.doubt_about_pattern(evidence, trial))
@@ -91,7 +94,7 @@ def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
         (
             trial
             for trial in missed
-            if reasons[trial] and (not trial.doubt or trial.meeting.purpose in ("log", "discard"))
+            if reasons[trial] and (not trial.doubt or spare_pattern.is_spare_in_any_model(trial))
         ),
         None,
     )
@@ -113,11 +116,16 @@ def _is_one_part_of_many(trial: Trial, live: list[Trial]) -> bool:
 
     Nor need it in each form of a hinted model, with a head or adapters and without.
     """
+    return not _meets_whole_model(trial) and _loop_of(trial) in map(_loop_of, live)
+
+
+def _meets_whole_model(trial: Trial) -> bool:
     meeting = trial.meeting
-    is_whole_model = bool(meeting.view and meeting.tree.built_from) and not meeting.use.is_assumed
-    return not is_whole_model and any(
-        each.meeting.run is meeting.run and each.meeting.site is meeting.site for each in live
-    )
+    return bool(meeting.view and meeting.tree.built_from) and not meeting.use.is_assumed
+
+
+def _loop_of(trial: Trial) -> tuple[Run, int]:
+    return trial.meeting.run, id(trial.meeting.site)
 
 
 def _must_select(trial: Trial) -> bool:

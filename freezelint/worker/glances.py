@@ -14,7 +14,7 @@ from typing import Any, cast
 from torch import nn
 
 from freezelint.locations import Location, Span
-from freezelint.probes.program import MISSING, File, peek
+from freezelint.probes.program import MISSING, File, called_name, peek
 from freezelint.probes.selections import VIEWS, strings_in
 from freezelint.probes.snapshot import describe, is_model
 from freezelint.sites import NameTest, PathSite, Site
@@ -24,7 +24,7 @@ from freezelint.worker.stage import Stage
 from freezelint.worker.written import dialect_of, literals_of
 
 _ASKS_WHICH_MODEL = re.compile(
-    r"isinstance\(|(model|arch|backbone|encoder|net)\w*['\]]*(\.lower\(\))?( (==|!=|in|not in) |\.\w+swith\()"
+    r"isinstance\((self|m|[\w.]*(model|net|backbone|encoder|module)),|(model|arch|backbone|encoder|net)\w*['\]]*(\.lower\(\))?( (==|!=|in|not in) |\.\w+swith\()"
     r"|' (not )?in \S*(model|arch|backbone|encoder|net)",
     re.IGNORECASE,
 )
@@ -67,16 +67,25 @@ class Glances:
         self.uses: list[Use] = []
         self.paths: list[PathUse] = []
         self._sites: dict[tuple[str, Span], Site] = {}
+        self._holders: set[str] = set()
+        """The names of the functions that hold sites."""
         self._enrolled = 0
 
     def at_branch(self, file: File, branch: ast.If | ast.IfExp, taken: bool, frame: FrameType) -> None:
-        if (code := missed_code(file, branch, not taken)) and not _ASKS_WHICH_MODEL.search(ast.unparse(branch.test)):
-            enrolled = self._stage.recorder.enrolled
-            self._sites.update(
-                ((path, site.span), site) for path, site in enrolled[self._enrolled :] if isinstance(site, Site)
-            )
-            self._enrolled = len(enrolled)
+        for path, site in self._stage.recorder.enrolled[self._enrolled :]:
+            if isinstance(site, Site):
+                self._sites[path, site.span] = site
+                self._holders.update(site.scope[-1:])
+        self._enrolled = len(self._stage.recorder.enrolled)
+        code = missed_code(file, branch, not taken)
+        if code and self._may_hold_sites(file, code) and not _ASKS_WHICH_MODEL.search(ast.unparse(branch.test)):
             self._look(file, code, _Scope(dict(frame.f_locals), frame.f_globals), _MOST_CALLS)
+
+    def _may_hold_sites(self, file: File, code: list[Any]) -> bool:
+        lines = range(code[0].lineno, code[-1].end_lineno + 1)
+        text = "\n".join(map(file.source.line, lines))
+        is_inside = any(path == file.source.path and span.line in lines for path, span in self._sites)
+        return is_inside or not self._holders.isdisjoint(re.findall(r"(\w+)\(", text))
 
     def _look(self, file: File, code: list[ast.stmt], scope: _Scope, calls_left: int) -> None:
         for node in _in_order(code):
@@ -86,7 +95,7 @@ class Glances:
                 self._path(file, site, node, scope)
             elif isinstance(site, NameTest):
                 self._test(file, site, scope)
-            elif isinstance(node, ast.Call) and calls_left:
+            elif isinstance(node, ast.Call) and calls_left and called_name(node) in self._holders:
                 self._follow(file, node, scope, calls_left - 1)
 
     def _follow(self, caller: File, call: ast.Call, scope: _Scope, calls_left: int) -> None:

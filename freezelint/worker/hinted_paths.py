@@ -4,7 +4,7 @@ import ast
 from contextlib import suppress
 from typing import Any
 
-from freezelint.probes.program import File
+from freezelint.probes.program import File, called_name
 from freezelint.probes.recorder import Recorder
 from freezelint.sites import PathSite
 
@@ -19,7 +19,13 @@ def walk_path(recorder: Recorder, number: int, site: PathSite, file: File, model
         root = root.value
     if len(steps) != len(site.steps):
         return
-    start, value = _first_step(root, steps, file, model), model
+    if isinstance(root, ast.Call):
+        if (model := _part_given_by(root, model)) is None:
+            return
+        start = 0
+    else:
+        start = _first_step(root, steps, file, model)
+    value = model
     if start == len(steps):
         recorder.after_step(number, start - 1, model)
     with suppress(AttributeError, LookupError, TypeError):
@@ -31,6 +37,18 @@ def walk_path(recorder: Recorder, number: int, site: PathSite, file: File, model
             else:
                 value = recorder.before_item(number, index, value)[recorder.item(number, index, _key(step.slice))]
             recorder.after_step(number, index, value)
+
+
+def _part_given_by(call: ast.Call, model: Any) -> Any:
+    """For `model.get_input_embeddings()`. What any other call gives is not known."""
+    if (
+        called_name(call).startswith("get_")
+        and isinstance(call.func, ast.Attribute)
+        and not (call.args or call.keywords)
+    ):
+        with suppress(Exception):
+            return getattr(model, call.func.attr)()
+    return None
 
 
 def _is_assigned(file: File, attribute: str) -> bool:

@@ -110,6 +110,7 @@ class Hint:
         if self._stage.job.hinted and self.model is not None:
             self._try_without_head()
             self._try_with_adapters()
+            self._try_each_part()
             self._note_optional_parts()
             self._note_lack_of_patterns()
 
@@ -198,6 +199,19 @@ class Hint:
                 for use in uses:
                     use.doubt = use.doubt or Doubt("the hinted model lacks it, even with LoRA adapters")
                     self._witness.trace.uses.append(replace(use, tree=tree, subjects=None))
+
+    def _try_each_part(self) -> None:
+        """A function that is handed to `apply` sees each name from every module above it."""
+        trace, texts = self._witness.trace, [file.source.text for file in self._stage.program.files.values()]
+        sites = {
+            site_id(path, site.key): site for path, site in self._stage.recorder.enrolled if isinstance(site, Site)
+        }
+        for use in [use for use in trace.uses if use.is_assumed and isinstance(use.offered, str)]:
+            function = "".join(sites[site_id(use.path, use.site)].scope[-1:])
+            applied = re.compile(rf"\.apply\(\s*((functools\.)?partial\(\s*)?(self\.)?{function}\b")
+            if function and any(map(applied.search, texts)):
+                names = (name.split(".") for name in trace.trees[use.tree].names(str(use.offered)))
+                use.offered = list({".".join(name[start:]): None for name in names for start in range(len(name))})
 
     def _note_optional_parts(self) -> None:
         """A class that a hint builds from its defaults may have more parts under other arguments."""

@@ -103,7 +103,13 @@ def _callees(call: ast.Call) -> list[str]:
 
 
 def _defined(file: File, name: str) -> list[ast.FunctionDef]:
-    return _functions(file).get(name, []) if f"def {name}(" in file.source.text else []
+    return _functions(file).get(name, []) if name in _function_names(file) else []
+
+
+@cache
+def _function_names(file: File) -> frozenset[str]:
+    """Without parsing the file."""
+    return frozenset(re.findall(r"def (\w+)\(", file.source.text))
 
 
 def sets_modes(nodes: list[ast.AST]) -> bool:

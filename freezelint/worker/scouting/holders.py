@@ -43,9 +43,10 @@ class Holders:
         for key, (_, site) in self.sites.items():
             for name in site.scope:
                 holders[name][key] = 1
-        definitions = [definition for file in self._files.values() for definition in _definitions(file)]
         for _ in range(_MOST_HOPS):
-            for name, used in definitions:
+            names = holders.keys() - _OF_EVERY_MODULE
+            files = [file for file in self._files.values() if any(name in file.source.text for name in names)]
+            for name, used in (definition for file in files for definition in _definitions(file)):
                 if behind := _nearest(holders[other] for other in used & holders.keys()):
                     holders[name] = _nearest([holders[name], {key: hops + 1 for key, hops in behind.items()}])
         return holders

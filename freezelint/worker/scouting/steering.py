@@ -33,6 +33,8 @@ class Steering:
         """`blocking` are the doubts that keep sites open."""
         self._stage, self._blocking = stage, blocking
         self._files = stage.program.files
+        self._fed_by: dict[str, set[str]] = {}
+        self._compared: dict[str, list[Any]] = {}
 
     def ways(self, test: ast.expr, outcome: bool) -> list[Changes]:
         """The changes of options that would give a condition this outcome."""
@@ -59,14 +61,17 @@ class Steering:
 
     def _feeding(self, identifier: str) -> list[str]:
         """The variables that one gets its value from, nearest first."""
-        origins = self._stage.recorder.witness.origins
         rings = [[identifier]]
         for _ in range(_MOST_HOPS):
-            fed = {
-                source for name in rings[-1] for path in self._files for source in origins.of(path).feeds.get(name, ())
-            }
-            rings.append(sorted(fed.difference(*rings)))
+            rings.append(sorted({source for name in rings[-1] for source in self._sources(name)}.difference(*rings)))
         return [name for ring in rings for name in ring]
+
+    def _sources(self, name: str) -> set[str]:
+        if name not in self._fed_by:
+            origins, spellings = self._stage.recorder.witness.origins, (name, name.replace("_", "-"))
+            paths = (path for path, file in self._files.items() if any(each in file.source.text for each in spellings))
+            self._fed_by[name] = {source for path in paths for source in origins.of(path).feeds.get(name, ())}
+        return self._fed_by[name]
 
     def option_behind(self, identifier: str, words: Iterable[str] = ()) -> Option | None:
         return next(self.options_behind(identifier, words), None)
@@ -123,14 +128,18 @@ class Steering:
             return [choice for choice in option.choices if isinstance(choice, str | int | float)]
         if lacks_config(option):
             return self._config_files
-        values: list[Any] = [*self.refused.get(option.name, ())]
-        for file in (file for file in self._files.values() if option.identifier in file.source.text):
-            for node in file.nodes:
-                if isinstance(node, ast.Compare) and identifier_of(node.left) == option.identifier:
-                    values += literal_values(node.comparators[0])
-                elif isinstance(node, ast.Subscript) and identifier_of(node.slice) == option.identifier:
-                    values += self._keys_of(identifier_of(node.value))
+        if option.identifier not in self._compared:
+            self._compared[option.identifier] = list(self._compared_with(option.identifier))
+        values = [*self.refused.get(option.name, ()), *self._compared[option.identifier]]
         return list(dict.fromkeys(value for value in values if isinstance(value, str) and value))
+
+    def _compared_with(self, identifier: str) -> Iterator[Any]:
+        for file in (file for file in self._files.values() if identifier in file.source.text):
+            for node in file.nodes:
+                if isinstance(node, ast.Compare) and identifier_of(node.left) == identifier:
+                    yield from literal_values(node.comparators[0])
+                elif isinstance(node, ast.Subscript) and identifier_of(node.slice) == identifier:
+                    yield from self._keys_of(identifier_of(node.value))
 
     @cached_property
     def _config_files(self) -> list[str]:
@@ -150,7 +159,8 @@ class Steering:
         return [path for row in itertools.zip_longest(*by_folder) for path in row if path]
 
     def _keys_of(self, table: str | None) -> list[Any]:
-        assignments = (node for file in self._files.values() for node in file.nodes if isinstance(node, ast.Assign))
+        files = (file for file in self._files.values() if table and table in file.source.text)
+        assignments = (node for file in files for node in file.nodes if isinstance(node, ast.Assign))
         tables = (node.value for node in assignments if identifier_of(node.targets[0]) == table)
         return [
             key.value

@@ -65,7 +65,9 @@ class Survey:
         label = base.label
         for name, (option, value) in changes.items():
             kept = label.replace(option.label(base.overrides[name]), "") if name in base.overrides else label
-            label = joined_labels(*(" ".join(part.split()) for part in kept.split(" and ")), option.label(value))
+            label = joined_labels(
+                *(part.replace("  ", " ").strip(" ") for part in kept.split(" and ")), option.label(value)
+            )
         if not changes_model and any(_swaps_model_in_config(option) for option, _ in changes.values()):
             overrides[MIXED] = (
                 f"it matches nothing with {label}, but the rest of that config is meant for another model"
