@@ -59,6 +59,7 @@ def test_match_in_another_model(project):
 
 HARMLESS = {
     "log": "for n, p in model.named_parameters():\n    if 'decoder' in n:\n        print(n)",
+    "skip": "for n, p in model.named_parameters():\n    if 'decoder' in n:\n        continue\n    print(n)",
     "count": "size = sum(p.numel() for n, p in model.named_parameters() if 'decoder' in n)",
     "discard": "state = {k: v for k, v in model.state_dict().items() if not k.startswith('decoder')}",
     "delete": "state = model.state_dict()\nfor k in list(state):\n    if 'decoder' in k:\n        del state[k]",

@@ -244,3 +244,19 @@ def test_a_backslash_before_a_blank_line(project):
     script = "from torch import nn \\\n\nmodel = nn.Linear(2, 2)\nmodel.bias.requires_grad_(False)\n"
     (project.root / "train.py").write_text(script)
     assert project.check("train.py").verdicts == {"model.bias": "matched"}
+
+
+def test_a_project_that_replaces_the_import_function(project):
+    script = """
+        import builtins
+        from torch import nn
+        real, model = builtins.__import__, nn.ModuleDict({"head": nn.Linear(2, 2)})
+        def patched(name, *rest, **keywords):
+            if name.startswith("settings"):
+                model.head.requires_grad_(False)
+            return real(name, *rest, **keywords)
+        builtins.__import__ = patched
+        import json
+        builtins.__import__ = real
+    """
+    assert project.check_script(script).verdicts == {"model.head": "matched"}

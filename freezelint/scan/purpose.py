@@ -27,7 +27,7 @@ def context_of(syntax: Syntax, flow: NameFlow, test: Node, subject: Flow) -> Con
     text = syntax.text(group)
     negated = _is_negated(syntax, test)
     guard = _guard(syntax, test)
-    if _only_logs(syntax, test, guard) or _asks_for_presence(syntax, flow, test):
+    if _only_logs(syntax, test, guard) or _is_report_loop(syntax, group) or _asks_for_presence(syntax, flow, test):
         purpose = "log"
     elif all(last_name(source) == "state_dict" for source in subject.sources) and not _keeps(
         syntax, test, guard, negated
@@ -98,6 +98,13 @@ def _only_logs(syntax: Syntax, test: Node, guard: cst.If | None) -> bool:
                 return True
         iterates |= isinstance(outer, COMPREHENSIONS)
     return False
+
+
+def _is_report_loop(syntax: Syntax, group: Node) -> bool:
+    """Its tests only choose the names to print, perhaps with `continue`."""
+    statements = _simple_statements(syntax, group) if isinstance(group, cst.For) else []
+    acts = [statement for statement in statements if not isinstance(statement, cst.Continue | cst.Pass)]
+    return bool(acts) and all(isinstance(statement, cst.Expr) and _is_report(statement) for statement in acts)
 
 
 def _asks_for_presence(syntax: Syntax, flow: NameFlow, test: Node) -> bool:

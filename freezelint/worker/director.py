@@ -112,12 +112,15 @@ class Director:
         elif doubt and doubt.needs == "caller" and refuses_the_rest(self._file(frame).branches[place]):
             taken = True
         self._note(frame, place, doubt)
-        if (frame.f_code.co_filename, place) not in self.decisions:
+        # Noted first: a project may have replaced `__import__`, and then the code below comes back here.
+        ways = self.decisions.setdefault((frame.f_code.co_filename, place), set())
+        is_first = not ways
+        ways.add(taken)
+        if is_first:
             branch = self._file(frame).branches[place]
             held = operands(branch.test, frame)
             self._stage.operands.update({arm.test: held for arm in (branch, *later_arms(branch))})
             self._stage.recorder.observe(self.glances.at_branch, self._file(frame), branch, taken, frame)
-        self.decisions.setdefault((frame.f_code.co_filename, place), set()).add(taken)
         return taken
 
     def _doubt_forcing(self, file: File, place: Place) -> None:

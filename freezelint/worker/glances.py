@@ -24,7 +24,8 @@ from freezelint.worker.stage import Stage
 from freezelint.worker.written import dialect_of, literals_of
 
 _ASKS_WHICH_MODEL = re.compile(
-    r"isinstance\((self|m|[\w.]*(model|net|backbone|encoder|module)),|(model|arch|backbone|encoder|net)\w*['\]]*(\.lower\(\))?( (==|!=|in|not in) |\.\w+swith\()"
+    r"isinstance\((self|m|[\w.]*(model|net|backbone|encoder|module)),"
+    r"|(model|arch|backbone|encoder|net)\w*['\]]*(\.lower\(\))?( (==|!=|in|not in) |\.\w+swith\()"
     r"|' (not )?in \S*(model|arch|backbone|encoder|net)",
     re.IGNORECASE,
 )
