@@ -44,3 +44,18 @@ def test_an_arm_beyond_the_bound(project, case):
 @pytest.mark.parametrize("condition", ["arch == 'large'", "'large' in arch", "isinstance(model, list)"])
 def test_an_arm_for_another_model_does_not_meet_this_one(project, condition):
     assert check(project, condition, ARMS["test"][0]).verdicts["neck"] == "unverified"
+
+
+def test_a_function_that_no_run_calls_meets_the_trained_model(project):
+    script = """
+        def layer_of(param_name):
+            return int(param_name.startswith("encoder")) + int("stem" in param_name)
+        def in_part(block):
+            return [p for n, p in block.named_parameters() if "classifier" in n]
+        def groups(net):
+            return [layer_of(n) for n, p in net.named_parameters() if "neck" in n]
+        torch.optim.SGD(model.parameters(), lr=1).step()
+    """
+    project.write("pyproject.toml", "[tool.freezelint]\nmax-variants = 0\n")
+    verdicts = project.check_script(NET, script).verdicts
+    assert verdicts == {"encoder": "matched", "stem": "unverified", "classifier": "unverified", "neck": "matched"}

@@ -260,3 +260,19 @@ def test_a_project_that_replaces_the_import_function(project):
         builtins.__import__ = real
     """
     assert project.check_script(script).verdicts == {"model.head": "matched"}
+
+
+def test_sets_of_a_models_own_names_are_no_patterns(project):
+    script = """
+        def groups(model):
+            plain, decayed = set(), set()
+            for name, parameter in model.named_parameters():
+                if name.endswith("bias"):
+                    plain.add(name)
+                else:
+                    decayed.add(name)
+            table = dict(model.named_parameters())
+            return [table[name] for name in sorted(plain | decayed)]
+    """
+    project.write("groups.py", script)
+    assert list(project.check(build=False).verdicts) == ["bias"]

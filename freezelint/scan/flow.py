@@ -179,6 +179,11 @@ class NameFlow:
                 if flow and flow.shape in ("name", "pair"):
                     return Flow("name", flow.sources, None)
                 return flow and flow.blurred()
+            case cst.BinaryOperation(operator=cst.BitOr() | cst.BitAnd() | cst.Subtract()):
+                left, right = self.of.get(node.left), self.of.get(node.right)
+                # A written list that is joined to names still holds patterns.
+                if left and right and left.shape == right.shape == "many" and (flow := merge(left, right)):
+                    return flow.blurred()
             case cst.FormattedString():
                 parts = [
                     self.of.get(part.expression)

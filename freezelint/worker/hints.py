@@ -191,7 +191,9 @@ class Hint:
         uses = [
             use
             for use in self._witness.trace.uses
-            if use.is_assumed and isinstance(use.offered, str) and any("lora" in each.text for each in use.patterns)
+            if use.is_assumed
+            and isinstance(use.offered, str)
+            and any("lora" in each.text.lower() for each in use.patterns)
         ]
         if uses and any("peft" in file.source.text for file in self._stage.program.files.values()):
             with suppress(Exception):

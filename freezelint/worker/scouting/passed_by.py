@@ -1,17 +1,22 @@
-"""Pairs the sites that no name got to with the names of their loop, or with the model that their branch had at hand."""
+"""Pairs the sites that no name got to with the names of their loop, or with a model that was at hand."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from freezelint.probes.program import File
+from freezelint.probes.selections import VIEWS
 from freezelint.sites import NameTest
 from freezelint.trace import Doubt, Use, site_id
 from freezelint.worker.glances import Glances
 from freezelint.worker.scouting.survey import Survey
 from freezelint.worker.written import dialect_of, literals_of
 
+_WHOLE_MODEL = re.compile(r"(self\.)?(\w+_)?(model|net|network)")
+
 
 def note_passed_by(survey: Survey, glances: Glances) -> None:
-    for use in (*_behind_other_tests(survey), *glances.uses):
+    for use in (*_behind_other_tests(survey), *glances.uses, *_in_idle_functions(survey, glances)):
         reason = survey.trace.detours.get(site_id(use.path, use.site)) or use.doubt
         reason = reason or Doubt("it matches nothing here, and no run brings it to its test")
         use.doubt = replace(reason, assumes_depth=bool(use.doubt and use.doubt.assumes_depth))
@@ -27,3 +32,26 @@ def _behind_other_tests(survey: Survey) -> Iterator[Use]:
         if offer and offer.tree >= 0 and patterns:
             doubt = offer.doubt or Doubt("the tests before it let no name get here")
             yield Use(path, site.key, dialect_of(site), patterns, offer.tree, offer.names, doubt=doubt)
+
+
+def _in_idle_functions(survey: Survey, glances: Glances) -> Iterator[Use]:
+    """A function that the script imports, and that takes a model or a name, meets the model that was trained."""
+    model, seen = survey.stage.training.model, {site_id(use.path, use.site) for use in glances.uses}
+    for key, (path, site) in survey.open_sites.items() if model is not None else ():
+        file = survey.files[path]
+        if key in survey.reached | seen or not isinstance(site, NameTest) or site.steps is None or site.flags:
+            continue
+        is_function = site.scope and re.search(rf"^def {site.scope[0]}\(", file.source.text, re.MULTILINE)
+        if is_function and (view := _view_of_parameter(file, site)) and (patterns := literals_of(file, site)):
+            doubt = survey.stage.doubts.of_model(model)
+            doubt = doubt or Doubt(f"it matches nothing in the model that is trained, and no run calls {site.scope[0]}")
+            tree = survey.stage.recorder.witness.tree_of(model)
+            yield Use(path, site.key, dialect_of(site), patterns, tree, view, doubt=doubt)
+
+
+def _view_of_parameter(file: File, site: NameTest) -> str | None:
+    """None if the names may be those of a part."""
+    owner, _, method = file.source.segment(site.sources[0]).rpartition(".") if len(site.sources) == 1 else ("?", "", "")
+    if not owner:
+        return "parameters"
+    return VIEWS.get(method) if _WHOLE_MODEL.fullmatch(owner) else None
