@@ -108,6 +108,23 @@ def test_head_names_that_peft_adds_are_no_sites(project):
     assert report.verdicts == {"q_proj": "matched", "norm": "matched", "lora_A": "matched"}
 
 
+@pytest.mark.parametrize(
+    ("task", "verdict"), [("'SEQ_CLS'", "spare"), ("peft.TaskType.SEQ_CLS", "spare"), ("None", "dead")]
+)
+def test_another_name_for_a_head_that_peft_saves_by_itself(project, task, verdict):
+    script = f"""
+        import peft
+        from transformers import LlamaForSequenceClassification
+
+        config = LoraConfig(task_type={task}, target_modules=["q_proj"], modules_to_save=["classifier", "nrom"])
+        model = get_peft_model(LlamaForSequenceClassification(llama().config), config)
+        probe = [p for n, p in model.named_parameters() if p.requires_grad and "score.modules_to_save" in n]
+    """
+    verdicts = project.check_script(PEFT, LLAMA, script).verdicts
+    assert (verdicts["classifier"], verdicts["nrom"]) == (verdict, "dead")
+    assert (verdicts["score.modules_to_save"] == "matched") == (verdict == "spare")
+
+
 def test_bare_string_to_save_is_read_by_character(project):
     call = 'get_peft_model(model, LoraConfig(target_modules=["attention"], modules_to_save="classifier"))'
     assert "character" in project.check_script(PEFT, NET, call).only("FZ105")["text"]

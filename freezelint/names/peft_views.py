@@ -3,7 +3,9 @@
 from functools import cached_property
 from typing import Any
 
+from freezelint.catalogue import libraries
 from freezelint.names.dialects import BadPatternError, matcher, peft_layer_index
+from freezelint.names.roles import roles_of
 from freezelint.names.tree import Tree
 from freezelint.trace import Doubt, Use
 
@@ -34,6 +36,14 @@ class AdapterViews:
         elif use.argument == "exclude_modules":
             options["targets"] = self._targets
         use.options.update(options)
+
+    def excuse_heads(self, use: Use, task: str) -> None:
+        """For some tasks PEFT saves the head of its own accord, so another name for it does no harm."""
+        added = libraries()["peft"]["heads"].get(task, []) if use.argument == "modules_to_save" else []
+        if saved := _matching("dot-suffix", added, self._tree.names("modules")):
+            reason = f'PEFT trains and saves the head "{saved[-1]}" by itself for {task}'
+            heads = [each.text for each in use.patterns if each.text in added or "head" in roles_of(each.text)]
+            use.options["spare"] = {**use.options.get("spare", {}), **dict.fromkeys(heads, reason)}
 
     def _texts(self, name: str) -> list[str]:
         return self._fields.get(name, ("", []))[1]

@@ -113,6 +113,7 @@ class Adapters:
             use = listed.use(witness, tree, doubt)
             use.met_at = witness.program.here()
             views.complete(use, config.adapter, targets.doubt if targets else None)
+            views.excuse_heads(use, _task_of(value) if is_real else "")
 
     def _find(self, value: Any) -> _Config | None:
         """Libraries copy configs, so one with equal contents counts when the object itself is unknown."""
@@ -129,6 +130,11 @@ class Adapters:
 def _is_copy(value: Any, original: Any) -> bool:
     names = ("target_modules", "exclude_modules", "target_parameters", "rank_pattern", "layers_to_transform")
     return all(getattr(value, name, None) == getattr(original, name, None) for name in names)
+
+
+def _task_of(config: Any) -> str:
+    task = getattr(config, "task_type", "")
+    return str(getattr(task, "value", task))
 
 
 def _default_targets(config: Any, model: Any) -> list[str] | None:
