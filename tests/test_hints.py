@@ -563,3 +563,9 @@ def test_a_hint_for_a_path_that_starts_at_a_call(project):
     project.write("saved/bert/config.json", json.dumps(config))
     project.write("lock.py", "# freezelint: model=saved/bert\n", code)
     assert list(project.check("lock.py", offline=True).verdicts.values()) == ["matched", "unverified"]
+
+
+def test_a_hinted_model_that_an_unknown_call_wraps(project):
+    loop = LOOP.replace('"haed"', '"haed", "shards.1"')
+    report = check(project, "# freezelint: model=parts:build\n", UNKNOWN, "model = absent_library.Split(model)\n", loop)
+    assert report.verdicts == {"encoder": "matched", "haed": "dead", "shards.1": "unverified"}

@@ -191,7 +191,10 @@ def test_names_taken_from_a_checkpoint_are_no_patterns(project):
         def restore(model, checkpoint, skipped):
             return [name for name in model.state_dict() if name in checkpoint and name not in skipped]
 
-        HELPERS = [restore]
+        def missing(model, state_dict):
+            return [name for name in model.state_dict() if name not in list(state_dict)]
+
+        HELPERS = [restore, missing]
     """
     project.write("restore.py", script)
     assert list(project.check(build=False).verdicts) == ["skipped"]

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 
 from freezelint.source import UnreadableError, read_source
 
@@ -10,6 +10,8 @@ from freezelint.source import UnreadableError, read_source
 class Mentions:
     def __init__(self, files: list[str]) -> None:
         self._files = files
+        # A project with hundreds of configs asks about the same keys again and again.
+        self.reads, self.removes, self.may_supply = cache(self._reads), cache(self._removes), cache(self._may_supply)
 
     @cached_property
     def texts(self) -> dict[str, str]:
@@ -37,7 +39,7 @@ class Mentions:
                     found[f"{given.get('group', '')}/{given['name']}".lstrip("/")] = path, given["node"]
         return found
 
-    def reads(self, key: str) -> bool:
+    def _reads(self, key: str) -> bool:
         """Whether some code takes this key or attribute from a config."""
         word = re.escape(key)
         quoted = rf"""["']{word}["']"""
@@ -47,12 +49,13 @@ class Mentions:
         )
         return any(key in text and read.search(text) for text in self.texts.values())
 
-    def removes(self, key: str) -> bool:
+    def _removes(self, key: str) -> bool:
         word = re.escape(key)
         removal = re.compile(rf"""pop\(["']{word}["']|\bdel\b.*\b{word}\b|(?:!=|not in).*["']{word}["']""")
-        return any(key in text and removal.search(text) for text in self.texts.values())
+        lines = (line for text in self.texts.values() if key in text for line in text.split("\n") if key in line)
+        return any(map(removal.search, lines))
 
-    def may_supply(self, table: str, argument: str) -> bool:
+    def _may_supply(self, table: str, argument: str) -> bool:
         """Whether a call of `instantiate` may add this argument to those of a table."""
         calls = [
             call for text in self.texts.values() for call in re.findall(r"instantiate\(((?:[^()]|\([^()]*\))*)", text)

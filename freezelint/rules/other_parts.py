@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from freezelint.locations import Location
+from freezelint.names.words import holds_slip
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.rules.trials import Trial
 from freezelint.sites import NameTest
@@ -12,6 +13,7 @@ from freezelint.trace import Doubt, PathUse
 
 _CONTAINERS = ("Sequential", "ModuleDict")
 """Their parts depend on the code that fills them."""
+_KNOWN_WRAPPERS = re.compile(r"DataParallel$|DDP$|peft|prepare|compile$|deepcopy$")
 _UNTIES = re.compile(r"tie_word_embeddings|set_output_embeddings")
 _GETS_A_PART = r"(?:\s*:[^=\n]+|(?:,\s*[\w.]+)+(?= =))?\s*=\s*"
 _NO_PART = r"(?![=\s\d\"'\[{-]|None\b|True\b|False\b|(?:self\.)?(?:args|opts?|cfg|config|hparams)\.\w+\s*$)"
@@ -33,11 +35,27 @@ def doubt_about_pattern(evidence: Evidence, trial: Trial) -> Doubt | None:
     pieces = {piece for name in meeting.tree.names("all") for piece in name.split(".")}
     text = " ".join(pieces)
     absent = [word for word in re.findall(r"[A-Za-z_]\w*", trial.text) if word not in text]
+    may_be_added = absent and meeting.use.is_assumed and not holds_slip(trial.text, meeting.tree)
+    if may_be_added and (place := _wrapped_before(evidence, trial)):
+        return Doubt(f"it matches nothing in {model}, which the call at {place} may wrap or change first")
     doubts = [doubt_about_part(evidence, model, word) for word in absent]
     if absent or not meeting.use.is_assumed:
         return with_remedy(meeting.run, doubts[0]) if doubts and all(doubts) else None
     if trial.text in pieces and any(step[0] in ("index", "slice") for step in getattr(site, "steps", None) or ()):
         return Doubt(f"{model} has it at another depth, which a wrapper would change")
+    return None
+
+
+def _wrapped_before(evidence: Evidence, trial: Trial) -> Location | None:
+    """Where the variable whose names are tested gets the result of a call on itself, earlier in the same function."""
+    source, site = evidence.source(trial.meeting.use.path), trial.meeting.site
+    for span in getattr(site, "sources", ()):
+        name = re.escape(source.segment(span).rpartition(".")[0])
+        before = "\n".join(source.lines[: span.line])
+        start = max(before.rfind("def "), 0)
+        for found in re.compile(rf"(?<![\w.]){name} = ([\w.]+)\(\s*{name}\b(?!\.)").finditer(before, start):
+            if name and not _KNOWN_WRAPPERS.search(found[1]):
+                return Location.of_line(source.path, before.count("\n", 0, found.start()) + 1)
     return None
 
 

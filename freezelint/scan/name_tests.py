@@ -218,6 +218,8 @@ def _is_pattern(node: Node, flow: NameFlow) -> bool:
 def _holds_saved_names(syntax: Syntax, pattern: Node) -> bool:
     """`name in checkpoint` and `name in self.backup` compare a model's names with names that were taken from one."""
     source = _pool(syntax, pattern) or pattern
+    if isinstance(source, cst.Call) and last_name(source.func) in ("list", "set") and len(source.args) == 1:
+        source = source.args[0].value
     if _starts_empty(syntax, source):
         return True
     is_unwritten = [each.text for each in syntax.written(source)] == [syntax.text(source)]
