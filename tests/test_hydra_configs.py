@@ -186,3 +186,16 @@ def test_an_empty_option_and_a_placeholder_fill_a_field(project):
     project.write("conf/model/small.yaml", "defaults:\n  - head: none\n_target_: nets.Tower\nwidth: ??\n")
     project.write("conf/model/head/none.yaml", "")
     assert project.check().problems == []
+
+
+@pytest.mark.parametrize(
+    ("start", "errors"),
+    [("hydra.utils.get_class(cfg._target_)(cfg)", []), ("hydra.utils.instantiate(cfg)", ["FZ302", "FZ301"])],
+)
+def test_a_target_that_is_handed_its_whole_table(project, start, errors):
+    project.write("work.py", "import torch\nclass Trainer:\n    def __init__(self, cfg): ...\n")
+    project.write("train.py", f"import hydra\n@hydra.main('conf', 'train')\ndef main(cfg):\n    {start}\n")
+    project.write(
+        "conf/train.yaml", "_target_: work.Trainer\ndefaults: [_self_]\nepochs: 3\nhydra:\n  run: {dir: out}\n"
+    )
+    assert project.check().errors == errors

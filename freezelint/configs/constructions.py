@@ -61,6 +61,8 @@ def _target(document: Document, path: Path, target: Node) -> Filling:
     assert table
     is_whole = (document.is_whole or bool(document.label)) and not document.missing and not table.holds("_partial_")
     construction = Construction(target.value, table.plain(), is_whole, is_target=True)
+    if not path:
+        construction.fields.pop("hydra", None)  # Hydra takes its own section out.
     for key, child in table.children.items():
         if isinstance(child.value, dict) and any(map(child.text, TARGET_KEYS)):
             construction.fields[key] = Construction.BUILT

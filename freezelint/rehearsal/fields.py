@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from freezelint.catalogue import consumers
 from freezelint.findings import Diagnostic
+from freezelint.job import TARGET_KEYS
 from freezelint.locations import Location
 from freezelint.project.config_calls import files_filling_configs
 from freezelint.project.mentions import Mentions
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 _MOST_SCRIPTS = 3
 """For each file that fills a config: any one of them shows what it is filled with."""
+_WHOLE_TABLE = re.compile(r"(\w+_)?(cfg|conf|config|args|hparams|opts?|settings)")
 
 
 def check_calls(planner: Planner, store: Store) -> list[Diagnostic]:
@@ -116,7 +118,9 @@ def check_fillings(
         job = replace(planner.job(group[0].path), constructions=[filling.construction for filling in group])
         planner.evidence.targets += {filling.path for filling in group} & concerned - {*planner.evidence.targets}
         runs = planner.run_aside([Planned(job, is_named=any(filling.path in named for filling in group))])
-        for filling, bad in _outcomes(group, runs):
+        outcomes = list(_outcomes(group, runs))
+        handed_over = {id(filling) for filling, bad in outcomes if _wants_the_table(filling, bad, mentions)}
+        for filling, bad in (outcome for outcome in outcomes if id(outcome[0]) not in handed_over):
             if bad.problem == "unjudged":
                 unjudged[bad.outcome].setdefault(filling.keys.get(".".join(bad.path), filling.location), bad)
             elif place := _in_table(filling, bad, mentions):
@@ -142,6 +146,12 @@ def _outcomes(group: "list[Filling]", runs: list[Run]) -> "Iterator[tuple[Fillin
     for bad in (bad for run in runs for bad in run.trace.bad_fields):
         if bad.construction is not None:
             yield group[bad.construction], bad
+
+
+def _wants_the_table(filling: "Filling", bad: BadField, mentions: Mentions) -> bool:
+    """`get_class(cfg._target_)(cfg)` hands a class its table whole, and not key by key."""
+    lacks_config = bad.problem == "missing" and bool(_WHOLE_TABLE.fullmatch(bad.path[-1]))
+    return lacks_config and filling.construction.is_target and any(map(mentions.reads, TARGET_KEYS))
 
 
 def _in_table(filling: "Filling", bad: BadField, mentions: Mentions) -> Location | None:
