@@ -59,3 +59,8 @@ def test_a_function_that_no_run_calls_meets_the_trained_model(project):
     project.write("pyproject.toml", "[tool.freezelint]\nmax-variants = 0\n")
     verdicts = project.check_script(NET, script).verdicts
     assert verdicts == {"encoder": "matched", "stem": "unverified", "classifier": "unverified", "neck": "matched"}
+
+
+def test_a_slip_in_an_arm_beyond_the_bound_gets_a_warning(project):
+    report = check(project, "wanted", "x = [p for n, p in model.named_parameters() if 'calssifier' in n]")
+    assert (report.only("FZ101")["severity"], report.only("FZ101")["suggestions"]) == ("warning", ["classifier"])

@@ -179,3 +179,20 @@ def test_a_class_in_a_folder_that_holds_a_file_of_its_own_name(project, source):
     """
     path = project.write("nets/tuning.py", tuner)
     assert_typo_found(project.check("."), path)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        'class args:\n    frozen = ["encoder", "haed"]\n',
+        "import argparse\nparser = argparse.ArgumentParser()\n"
+        'parser.add_argument("--frozen", nargs="+", default=["encoder", "haed"])\nargs = parser.parse_args()\n',
+    ],
+)
+def test_naming_a_file_that_holds_only_patterns(project, options):
+    project.write("parts.py", PARTS)
+    project.write(
+        "train.py", "from options import args\nfrom parts import build, freeze\nfreeze(build(), args.frozen)\n"
+    )
+    path = project.write("options.py", options)
+    assert_typo_found(project.check("options.py"), path)

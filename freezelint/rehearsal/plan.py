@@ -15,6 +15,7 @@ from freezelint.project.settings import Settings
 from freezelint.rehearsal.rehearser import Rehearser
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.scan.cached import Scans
+from freezelint.scan.triggers import lists_names
 from freezelint.source import CONFIG_SUFFIXES, edited_files
 from freezelint.trace import joined_labels
 
@@ -103,6 +104,9 @@ class Planner:
                     script for script in configured if script in self.graph.files and path in self.graph.closure(script)
                 ]
                 scripts.update(dict.fromkeys(self.evidence.reaching[path]))
+            elif path in self.named and self.arguments is None and lists_names(self.scans.source(path).text):
+                # It holds no site, and its lists may get to one in a script that imports it.
+                scripts.update(dict.fromkeys(filter(self._may_reach_sites, self.graph.scripts_reaching(path))))
             if is_run_itself and self._may_reach_sites(path):
                 scripts[path] = None
         own = (script for script in scripts if script in configured or not self.evidence.copy_holding(script))

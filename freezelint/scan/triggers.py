@@ -116,6 +116,7 @@ def has_comment_trigger(data: bytes) -> bool:
 
 
 def lists_names(config: str) -> bool:
-    """Whether some key of a config file is about what trains, and holds more than a number or a switch."""
+    """Whether some key of a config file, or some variable or option, is about what trains, and holds names."""
     key = r"(target_modules|modules_to_save|lora_target|freez|frozen|trainable|no_(weight_)?decay)\w*"
-    return bool(re.search(rf"""(?i){key}["']?\s*[:=](?!\s*(-?[\d.]|(true|false|null|none)\b|\[\s*\]))""", config))
+    holds = r"(?!\s*(-?[\d.]|(true|false|null|none)\b|\[\s*\]))"
+    return bool(re.search(rf"""(?i){key}(["']?\s*[:=]|["'],[^()]*?default=){holds}""", config))

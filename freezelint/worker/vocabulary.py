@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from freezelint.job import MODEL_LIBRARIES
 from freezelint.names.words import may_name_a_part, slips_in
+from freezelint.trace import Use
 from freezelint.worker.stage import Stage
 
 _TORCH_PARTS = ("nn", "ao")
@@ -30,7 +31,7 @@ def _slips(stage: Stage) -> Iterator[str]:
         lead.changes_model for lead in trace.leads
     )
     patterns: dict[int, set[str]] = {}
-    for use in trace.uses:
+    for use in (*trace.uses, *(each for each in trace.passed_by if isinstance(each, Use))):
         if is_open or use.doubt or use.offered == "state":
             patterns.setdefault(use.tree, set()).update(pattern.text for pattern in use.patterns if pattern.origin)
     for tree, texts in patterns.items():
