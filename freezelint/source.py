@@ -15,6 +15,7 @@ from freezelint.locations import Location, Span
 MAX_SOURCE_BYTES = 20 * 2**20
 MAX_NOTEBOOK_BYTES = 500 * 2**20  # Outputs make notebooks large.
 PYTHON_SUFFIXES = (".py", ".ipynb")
+_DEFINITION = re.compile(r"^(?:class|def) (\w+).*(?:\n(?:[ \t)#].*)?$)*", re.MULTILINE)
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 
 newer_parsers: list[Callable[[str], bool]] = []
@@ -156,3 +157,8 @@ def _encoding_of(path: str, data: bytes) -> str:
         return tokenize.detect_encoding(io.BytesIO(data).readline)[0]
     except SyntaxError as error:
         raise UnreadableError(str(error)) from error
+
+
+def definitions(text: str) -> dict[str, str]:
+    """The text of each top-level class and function, found without parsing."""
+    return {found[1]: found[0] for found in _DEFINITION.finditer(text)}

@@ -168,6 +168,13 @@ def test_saved_adapter(project):
     assert place(report.site("k_proj")) == position(config, '"k_proj"')
 
 
+@pytest.mark.parametrize(("task", "verdict"), [("SEQ_CLS", "spare"), ("CAUSAL_LM", "dead")])
+def test_a_saved_adapter_with_another_name_for_the_head(project, task, verdict):
+    saved = {"peft_type": "LORA", "task_type": task, "base_model_name_or_path": "models/llama"}
+    project.write("out/adapter_config.json", json.dumps({**saved, "modules_to_save": ["classification_head"]}))
+    assert project.check().verdicts == {"classification_head": verdict}
+
+
 LAUNCHER = "distributed_type: FSDP\nfsdp_config:\n  fsdp_transformer_layer_cls_to_wrap: {}\n"
 ACCELERATED = """
     import accelerate

@@ -51,6 +51,8 @@ class Subject:
     """Why there is no recipe, or why the model that it gives is not certain."""
     model_at: Location | None
     entries: list[Entry] = field(default_factory=list)
+    task: str = ""
+    """PEFT's `task_type`."""
 
 
 def describing(document: Document, root: str) -> Iterator[Consumer]:
@@ -75,6 +77,7 @@ def subjects_of(document: Document, root: str) -> list[Subject]:
                 if key not in subjects:
                     traits = (document.label, document.is_default, document.is_fallback)
                     subjects[key] = Subject(document.path, consumer.key, *traits, *_model(document, consumer, key[1]))
+                    subjects[key].task = document.root.text("task_type") or document.root.text("lora_task_type") or ""
                 subjects[key].entries.append(entry)
     return list(subjects.values())
 

@@ -16,9 +16,11 @@ _FIELDS = """target_modules exclude_modules modules_to_save feedforward_modules 
 
 
 class AdapterViews:
-    def __init__(self, tree: Tree, fields: Fields, defaults: list[str] | None = None, remaps: bool = True) -> None:
+    def __init__(
+        self, tree: Tree, fields: Fields, task: str, defaults: list[str] | None = None, remaps: bool = True
+    ) -> None:
         """`defaults` are the targets that PEFT chooses for this model when none are given."""
-        self._tree, self._fields, self._defaults, self._remaps = tree, fields, defaults, remaps
+        self._tree, self._fields, self._task, self._defaults, self._remaps = tree, fields, task, defaults, remaps
 
     def has(self, name: str) -> bool:
         return name in _FIELDS
@@ -35,13 +37,15 @@ class AdapterViews:
             options["remapped"] = self._remapped
         elif use.argument == "exclude_modules":
             options["targets"] = self._targets
+        elif use.argument == "modules_to_save":
+            self._excuse_heads(use)
         use.options.update(options)
 
-    def excuse_heads(self, use: Use, task: str) -> None:
+    def _excuse_heads(self, use: Use) -> None:
         """For some tasks PEFT saves the head of its own accord, so another name for it does no harm."""
-        added = libraries()["peft"]["heads"].get(task, []) if use.argument == "modules_to_save" else []
+        added = libraries()["peft"]["heads"].get(self._task, [])
         if saved := _matching("dot-suffix", added, self._tree.names("modules")):
-            reason = f'PEFT trains and saves the head "{saved[-1]}" by itself for {task}'
+            reason = f'PEFT trains and saves the head "{saved[-1]}" by itself for {self._task}'
             heads = [each.text for each in use.patterns if each.text in added or "head" in roles_of(each.text)]
             use.options["spare"] = {**use.options.get("spare", {}), **dict.fromkeys(heads, reason)}
 

@@ -107,13 +107,14 @@ class Adapters:
             for name, listed in config.fields.items()
         }
         defaults = None if "target_modules" in fields or not is_real else _default_targets(value, model)
-        views = AdapterViews(names, fields, defaults, remaps=config.adapter == "LoRA")
+        views = AdapterViews(
+            names, fields, _task_of(value) if is_real else "", defaults, remaps=config.adapter == "LoRA"
+        )
         targets = config.fields.get("target_modules")
         for listed in config.fields.values():
             use = listed.use(witness, tree, doubt)
             use.met_at = witness.program.here()
             views.complete(use, config.adapter, targets.doubt if targets else None)
-            views.excuse_heads(use, _task_of(value) if is_real else "")
 
     def _find(self, value: Any) -> _Config | None:
         """Libraries copy configs, so one with equal contents counts when the object itself is unknown."""

@@ -5,7 +5,7 @@ pattern's text is scored on the evidence that links it to the site.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -103,15 +103,12 @@ class _Search:
 
     def _hops_to_site(self) -> dict[str, int]:
         """How many assignments, calls or loops lie between each name and the site."""
-        frontier = {name for span in self._spans for name in self._origins.of(self._path).names_in(span)}
-        hops: dict[str, int] = {}
-        for distance in range(_MOST_HOPS):
-            hops.update(dict.fromkeys(frontier, distance))
-            frontier = {
-                fed for name in frontier for path in self._paths for fed in self._origins.of(path).feeds.get(name, ())
-            }
-            frontier -= hops.keys()
-        return hops
+        names = {name for span in self._spans for name in self._origins.of(self._path).names_in(span)}
+        found = rings(names, self._feeding, _MOST_HOPS)
+        return {name: distance for distance, ring in enumerate(found) for name in ring}
+
+    def _feeding(self, name: str) -> Iterable[str]:
+        return (fed for path in self._paths for fed in self._origins.of(path).feeds.get(name, ()))
 
     def best(self, text: str) -> tuple[float, Location | None]:
         scored = [(self._score(path, literal), path, literal) for path, literal in self._origins.candidates(text)]
@@ -152,3 +149,12 @@ class _Search:
             above = self._spans[0].line - line
             score += 2 + (1 / (2 + above) if above >= 0 else 0)
         return score + (path in self._paths)
+
+
+def rings(names: set[str], feeding: Callable[[str], Iterable[str]], count: int) -> Iterator[set[str]]:
+    """The names themselves, then those that flow into them, and so on. Each comes once."""
+    seen = names
+    for _ in range(count):
+        yield names
+        names = {fed for name in names for fed in feeding(name)} - seen
+        seen = seen | names

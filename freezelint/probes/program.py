@@ -128,12 +128,15 @@ def peek(node: ast.AST, frame: FrameType) -> Any:
         return MISSING if scope is None else scope[node.id]
     if isinstance(node, ast.Tuple):
         return tuple(peek(element, frame) for element in node.elts)
-    if isinstance(node, ast.Attribute) and (owner := peek(node.value, frame)) is not MISSING:
-        try:
-            return MISSING if isinstance(getattr(type(owner), node.attr, None), property) else getattr(owner, node.attr)
-        except Exception:
-            return MISSING
-    return MISSING
+    return peek_attribute(peek(node.value, frame), node.attr) if isinstance(node, ast.Attribute) else MISSING
+
+
+def peek_attribute(owner: Any, name: str) -> Any:
+    try:
+        is_unknown = owner is MISSING or isinstance(getattr(type(owner), name, None), property)
+        return MISSING if is_unknown else getattr(owner, name)
+    except Exception:
+        return MISSING
 
 
 def called_name(call: ast.Call) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from freezelint.rehearsal.plan import Planned, Planner
 from freezelint.sites import Site
-from freezelint.source import is_test_file
+from freezelint.source import definitions, is_test_file
 from freezelint.state import State
 from freezelint.trace import Doubt, site_id
 
@@ -14,7 +14,6 @@ _MOST_ALONE = 8
 """For each file."""
 _MOST_CALLERS = 2
 """For each function."""
-_DEFINITION = re.compile(r"^(?:class|def) (\w+).*(?:\n(?:[ \t)#].*)?$)*", re.MULTILINE)
 
 
 def holders(planner: Planner, reached: set[str]) -> list[Planned]:
@@ -31,11 +30,7 @@ def callers(planner: Planner) -> list[Planned]:
     tried = {(job.script, job.alone[0]) for job in planner.jobs.values() if job.alone}
     for path, sites in _own_sites(planner):
         waiting = {site.scope[0]: None for site in sites if site_id(path, site.key) not in settled}
-        code = (
-            {found[1]: found[0] for found in _DEFINITION.finditer(planner.evidence.source(path).text)}
-            if waiting
-            else {}
-        )
+        code = definitions(planner.evidence.source(path).text) if waiting else {}
         for function in (name for name in waiting if code.get(name, "").startswith("def")):
             users = [name for name, text in code.items() if re.search(rf"\b{function}\b", _constructor(text))]
             for name in [name for name in users if (path, name) not in tried][:_MOST_CALLERS]:

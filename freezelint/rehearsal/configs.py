@@ -167,7 +167,7 @@ class _ConfigCheck:
         arguments = {entry.argument: consumer.argument(entry.argument) for entry in subject.entries}
         fields = {entry.argument: _field(entry, arguments[entry.argument], built.tree) for entry in subject.entries}
         goes_to_peft = any("{adapter}" in argument.noun for argument in consumer.arguments)
-        views = AdapterViews(built.tree, fields) if built.tree and goes_to_peft else None
+        views = AdapterViews(built.tree, fields, subject.task) if built.tree and goes_to_peft else None
         for entry in subject.entries:
             argument, path, key = arguments[entry.argument], entry.location.path, _site(subject, entry).key
             tree = _tree_of_choices(entry, argument) if argument.choices else built.tree

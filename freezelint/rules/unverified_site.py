@@ -13,7 +13,7 @@ from freezelint.findings import Diagnostic, Row, listed, quoted
 from freezelint.locations import Location
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.sites import CallSite, NameTest, Site, Written
-from freezelint.source import is_test_file
+from freezelint.source import definitions, is_test_file
 from freezelint.trace import Doubt, site_id
 
 
@@ -55,8 +55,8 @@ def _has_no_caller(evidence: Evidence, path: str, site: Site) -> bool:
     """A helper that takes its patterns as a parameter, and that no file names, has none to verify."""
     if not isinstance(site, NameTest) or not site.needs_caller:
         return False
-    name = site.scope[0]
-    around = re.sub(rf"(?m)^def {name}\b.*(\n([ \t)#].*)?$)*", "", evidence.source(path).text)
+    name, own = site.scope[0], evidence.source(path).text
+    around = own.replace(definitions(own).get(name, ""), "")
     others = (evidence.source(other).text for other in evidence.project_files() if other != path)
     return not any(name in text and re.search(rf"\b{name}\b", text) for text in chain([around], others))
 

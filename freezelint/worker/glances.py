@@ -14,14 +14,14 @@ from typing import Any, cast
 from torch import nn
 
 from freezelint.locations import Location, Span
-from freezelint.probes.program import MISSING, File, called_name, peek
+from freezelint.probes.program import MISSING, File, called_name, peek, peek_attribute
 from freezelint.probes.selections import VIEWS, strings_in
 from freezelint.probes.snapshot import describe, is_model
 from freezelint.sites import NameTest, PathSite, Site
 from freezelint.trace import PathUse, Pattern, Use
 from freezelint.worker.branches import missed_code
 from freezelint.worker.stage import Stage
-from freezelint.worker.written import dialect_of, literals_of
+from freezelint.worker.written import assumed_key, dialect_of, literals_of
 
 _ASKS_WHICH_MODEL = re.compile(
     r"isinstance\((self|m|[\w.]*(model|net|backbone|encoder|module)),"
@@ -42,8 +42,7 @@ class _Scope:
     def value(self, node: ast.AST) -> Any:
         match node:
             case ast.Attribute(value=owner, attr=name):
-                holder = SimpleNamespace(f_locals={"": self.value(owner)}, f_globals={}, f_builtins={})
-                return peek(ast.Attribute(ast.Name(""), name), cast(FrameType, holder))
+                return peek_attribute(self.value(owner), name)
             case ast.Subscript(value=owner, slice=key):
                 return _entry(self.value(owner), key)
         return peek(node, self._frame)
@@ -178,12 +177,7 @@ def _argument(file: File, node: ast.expr, scope: _Scope) -> Any:
 
 
 def _entry(owner: Any, key: ast.expr) -> Any:
-    """An index that only a run can tell is taken as the first."""
     if isinstance(owner, nn.Sequential | nn.ModuleList | nn.ModuleDict | nn.ParameterList):
         with suppress(LookupError, TypeError, ValueError):
-            if isinstance(key, ast.Slice):
-                return owner[
-                    slice(*(end.value if isinstance(end, ast.Constant) else None for end in (key.lower, key.upper)))
-                ]
-            return owner[ast.literal_eval(key) if isinstance(key, ast.Constant | ast.UnaryOp) else 0]
+            return owner[assumed_key(key)]
     return MISSING

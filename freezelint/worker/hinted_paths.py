@@ -7,6 +7,7 @@ from typing import Any
 from freezelint.probes.program import File, called_name
 from freezelint.probes.recorder import Recorder
 from freezelint.sites import PathSite
+from freezelint.worker.written import assumed_key
 
 _WRAPPERS = ("module", "_orig_mod")
 
@@ -35,7 +36,9 @@ def walk_path(recorder: Recorder, number: int, site: PathSite, file: File, model
             elif isinstance(step, ast.Attribute):
                 value = getattr(recorder.before_attribute(number, index, value, step.attr), step.attr)
             else:
-                value = recorder.before_item(number, index, value)[recorder.item(number, index, _key(step.slice))]
+                value = recorder.before_item(number, index, value)[
+                    recorder.item(number, index, assumed_key(step.slice))
+                ]
             recorder.after_step(number, index, value)
 
 
@@ -62,17 +65,3 @@ def _first_step(root: ast.expr, steps: list[Any], file: File, model: Any) -> int
     start = next((index for index, name in enumerate(names) if hasattr(model, name)), None)
     is_kept = ast.unparse(root) == "self" and (len(steps) > 1 or _is_assigned(file, names[0]))
     return int(is_kept) if start is None else start
-
-
-def _key(node: ast.expr) -> Any:
-    """An index that only a run can tell is taken as one that exists."""
-    if isinstance(node, ast.Slice):
-        return slice(*(part and _literal(part, None) for part in (node.lower, node.upper)))
-    return _literal(node, 0)
-
-
-def _literal(node: ast.expr, otherwise: Any) -> Any:
-    try:
-        return ast.literal_eval(node)
-    except ValueError:
-        return otherwise

@@ -1,9 +1,11 @@
-"""Reads the patterns of a site from the source, where no run gives them."""
+"""Reads the patterns and indexes of a site from the source, where no run gives them."""
 
 import ast
 from collections.abc import Iterator
+from typing import Any
 
 from freezelint.locations import Location
+from freezelint.probes.origins import rings
 from freezelint.probes.program import File
 from freezelint.probes.witness import Witness
 from freezelint.sites import NameTest, Site
@@ -29,13 +31,10 @@ def dialect_of(site: NameTest) -> str:
 def literals_feeding(witness: Witness, path: str, site: NameTest) -> list[Pattern]:
     """The strings that are bound to the test's variable, or else to the nearest that flows into it. It is a guess."""
     own = witness.origins.of(path)
-    names = seen = own.names_in(site.pool or site.pattern)
-    for _ in range(_MOST_HOPS):
+    for names in rings(own.names_in(site.pool or site.pattern), lambda name: own.feeds.get(name, ()), _MOST_HOPS):
         for paths in ([path], list(witness.program.files)):
             if patterns := [each for other in paths for each in _bound_to(witness, other, names, site)]:
                 return patterns
-        names = {fed for name in names for fed in own.feeds.get(name, ())} - seen
-        seen = seen | names
     return []
 
 
@@ -46,3 +45,17 @@ def _bound_to(witness: Witness, path: str, names: set[str], site: NameTest) -> I
         is_listed = isinstance(holder, ast.List | ast.Tuple | ast.Set)
         if is_listed if wants_list else isinstance(holder, ast.Assign | ast.arguments | ast.keyword):
             yield Pattern(str(node.value), Location(path, file.span(node)))
+
+
+def assumed_key(node: ast.expr) -> Any:
+    """An index that only a run can tell is taken as one that exists."""
+    if isinstance(node, ast.Slice):
+        return slice(*(part and _literal(part, None) for part in (node.lower, node.upper)))
+    return _literal(node, 0)
+
+
+def _literal(node: ast.expr, otherwise: Any) -> Any:
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        return otherwise

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, TypeGuard
 
-from freezelint.forcing import CONSTANT, forcing_key
+from freezelint.forcing import CONSTANT
 from freezelint.probes.program import File, called_name
 from freezelint.sites import CallSite, NameTest
 from freezelint.trace import site_id
-from freezelint.worker.branches import condition_of, missed_code
+from freezelint.worker.branches import missed_code
 from freezelint.worker.conditions import Wish, identifier_of, literal_values, ways_to_make
 from freezelint.worker.scouting.steering import DESCRIBES_MODEL, MOST_CHOICES
 from freezelint.worker.scouting.survey import Survey
@@ -34,8 +34,7 @@ def follow_other_calls(survey: Survey) -> None:
             if ways := survey.steering.ways(branch.test, wanted):
                 survey.lead(ways[0], dict.fromkeys(towards, 1))
             else:
-                label = f"{condition_of(path, branch)} taken as {str(wanted).lower()}"
-                survey.trace.leads.append(survey.forced({forcing_key(path, place): wanted}, label, towards))
+                survey.trace.leads.append(survey.forced_branch(path, branch, wanted, towards))
 
 
 def _functions_that_take_patterns(survey: Survey) -> dict[str, list[str]]:

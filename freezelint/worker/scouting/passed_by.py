@@ -36,10 +36,11 @@ def _behind_other_tests(survey: Survey) -> Iterator[Use]:
 
 def _in_idle_functions(survey: Survey, glances: Glances) -> Iterator[Use]:
     """A function that the script imports, and that takes a model or a name, meets the model that was trained."""
-    model, seen = survey.stage.training.model, {site_id(use.path, use.site) for use in glances.uses}
+    model = survey.stage.training.model
+    seen = survey.reached | {site_id(use.path, use.site) for use in glances.uses}
     for key, (path, site) in survey.open_sites.items() if model is not None else ():
         file = survey.files[path]
-        if key in survey.reached | seen or not isinstance(site, NameTest) or site.steps is None or site.flags:
+        if key in seen or not isinstance(site, NameTest) or site.steps is None or site.flags:
             continue
         is_function = site.scope and re.search(rf"^def {site.scope[0]}\(", file.source.text, re.MULTILINE)
         if is_function and (view := _view_of_parameter(file, site)) and (patterns := literals_of(file, site)):

@@ -4,7 +4,6 @@ import ast
 from dataclasses import replace
 from typing import Any
 
-from freezelint.forcing import forcing_key
 from freezelint.probes.literals import identifiers
 from freezelint.probes.program import File, called_name
 from freezelint.sites import NameTest
@@ -47,10 +46,9 @@ def follow_branches(survey: Survey) -> None:
         rest = {key: hops for key, hops in towards.items() if key not in in_arms}
         for changes in ways:
             survey.lead(changes, rest, imports=[entry for entry in imports if entry not in in_arms])
-        if not ways and isinstance(branch, ast.If) and (left := [key for key in near if key not in in_arms]):
-            label = f"{condition_of(path, branch)} taken as {str(wanted).lower()}"
-            if survey.stage.models_built or asks_for_a_file(branch):
-                last_resorts.append(survey.forced({forcing_key(path, place): wanted}, label, left))
+        left = [] if ways else [key for key in near if key not in in_arms]
+        if left and isinstance(branch, ast.If) and (survey.stage.models_built or asks_for_a_file(branch)):
+            last_resorts.append(survey.forced_branch(path, branch, wanted, left))
     survey.trace.leads += last_resorts
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from freezelint.forcing import CONSTANT
 from freezelint.probes.literals import identifiers
+from freezelint.probes.origins import rings
 from freezelint.trace import Doubt
 from freezelint.worker.conditions import Wish, identifier_of, literal_values, ways_to_make
 from freezelint.worker.constants import constants
@@ -61,10 +62,7 @@ class Steering:
 
     def _feeding(self, identifier: str) -> list[str]:
         """The variables that one gets its value from, nearest first."""
-        rings = [[identifier]]
-        for _ in range(_MOST_HOPS):
-            rings.append(sorted({source for name in rings[-1] for source in self._sources(name)}.difference(*rings)))
-        return [name for ring in rings for name in ring]
+        return [name for ring in rings({identifier}, self._sources, _MOST_HOPS + 1) for name in sorted(ring)]
 
     def _sources(self, name: str) -> set[str]:
         if name not in self._fed_by:

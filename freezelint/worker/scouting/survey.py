@@ -1,13 +1,15 @@
 """What a rehearsal left open, and the leads that are written down towards it."""
 
+import ast
 import re
 import shlex
 from dataclasses import replace
 from typing import Any
 
-from freezelint.forcing import CONSTANT, MIXED, NAMED_MODEL
+from freezelint.forcing import CONSTANT, MIXED, NAMED_MODEL, forcing_key
 from freezelint.sites import Site
 from freezelint.trace import Doubt, Lead, Variant, joined_labels, site_id
+from freezelint.worker.branches import condition_of
 from freezelint.worker.director import Director
 from freezelint.worker.options import Option
 from freezelint.worker.scouting.holders import Distances, Holders
@@ -84,6 +86,10 @@ class Survey:
     def forced(self, overrides: dict[str, Any], label: str, towards: list[str]) -> Lead:
         base = self.stage.job.variant
         return Lead(Variant({**base.overrides, **overrides}, base.arguments, joined_labels(base.label, label)), towards)
+
+    def forced_branch(self, path: str, branch: ast.If, wanted: bool, towards: list[str]) -> Lead:
+        label = f"{condition_of(path, branch)} taken as {str(wanted).lower()}"
+        return self.forced({forcing_key(path, (branch.lineno, branch.col_offset)): wanted}, label, towards)
 
 
 def detour(reason: str, changes: list[tuple[Option, Any]]) -> Doubt:
