@@ -64,3 +64,14 @@ def test_a_function_that_no_run_calls_meets_the_trained_model(project):
 def test_a_slip_in_an_arm_beyond_the_bound_gets_a_warning(project):
     report = check(project, "wanted", "x = [p for n, p in model.named_parameters() if 'calssifier' in n]")
     assert (report.only("FZ101")["severity"], report.only("FZ101")["suggestions"]) == ("warning", ["classifier"])
+
+
+def test_the_names_of_one_kind_of_layer_need_no_model(project):
+    script = """
+        import absent_zoo
+        from torch import nn
+        for m in absent_zoo.load().modules():
+            if isinstance(m, (nn.BatchNorm2d, nn.GroupNorm)):
+                adapted = [p for n, p in m.named_parameters() if n in ["weight", "gamma"]]
+    """
+    assert project.check_script(script).verdicts == {"weight": "matched", "gamma": "unverified"}

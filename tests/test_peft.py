@@ -133,3 +133,22 @@ def test_bare_string_to_save_is_read_by_character(project):
 def test_config_without_a_model_is_unverified(project):
     report = project.check_script(PEFT, f"config = LoraConfig({TARGETS})")
     assert report.verdicts == {"q_proj": "unverified", "v_porj": "unverified"}
+
+
+@pytest.mark.parametrize(("flag", "verdict"), [("", "unverified"), ("--lora", "dead")])
+def test_a_documented_checkpoint_meets_targets_only_where_its_command_turns_them_on(project, flag, verdict):
+    from transformers import BertConfig
+
+    BertConfig(num_hidden_layers=1).save_pretrained(project.write("bert/README", "").parent)
+    project.write("run.sh", f"python train.py --model bert {flag}\n")
+    script = """
+        import argparse, transformers
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--model", required=True)
+        parser.add_argument("--lora", action="store_true")
+        args = parser.parse_args()
+        model = transformers.AutoModel.from_pretrained(args.model)
+        if args.lora:
+            get_peft_model(model, LoraConfig(target_modules=["q_proj"]))
+    """
+    assert project.check_script(PEFT, script).verdicts == {"q_proj": verdict}

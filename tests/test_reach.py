@@ -155,11 +155,21 @@ def test_the_demos_of_a_toolbox_are_left_out(project):
     project.write("parts.py", PARTS)
     project.write("shared.py", "from parts import build, freeze\ndef start(names):\n    freeze(build(), names)\n")
     call = "import shared\nshared.start(['{}'])\n"
-    project.write("tools/train_demo.py", call.format("haed"))
+    project.write("tools/train_demo.py", call.format("head"))
     for number in range(8):
         project.write(f"demo/show{number}.py", call.format("encoder"))
-    assert project.check().verdicts == {"haed": "dead"}
+    assert project.check().verdicts == {"head": "matched"}
     assert project.check("demo/show3.py").verdicts == {"encoder": "matched"}
+
+
+@pytest.mark.parametrize("trained", ["start('small')", "build"], ids=["dead", "open"])
+def test_a_demo_runs_for_the_sake_of_a_site_that_training_does_not_settle(project, trained):
+    project.write("parts.py", PARTS)
+    project.write("shared.py", "from parts import build, freeze\ndef start(arch):\n    freeze(build(arch), ['neck'])\n")
+    project.write("train.py", f"import shared\nshared.{trained}\nprint()\nif __name__ == '__main__':\n    pass\n")
+    for number in range(8):
+        project.write(f"demo/show{number}.py", "import shared\nshared.start('large')\n")
+    assert project.check().site("neck")["model"] == "ModuleDict"
 
 
 @pytest.mark.parametrize("source", ["nets", "nets.nets", ".nets"])

@@ -168,3 +168,10 @@ def test_many_scripts_share_one_bound():
     assert budget.bound_reached("train.py", Rank.OTHER_MODEL, may_avert_error=True) is None
     budget.paid_off("tool0.py", set())
     assert budget.bound_reached("train.py", Rank.NEAR, may_avert_error=False) is None
+
+
+def test_a_change_that_timed_out_is_not_tried_again():
+    budget = Budget(60)
+    budget.timed_out("--eval")
+    assert not budget.is_worth_trying("train.py", Rank.NEAR, "--eval", {"site"})
+    assert budget.is_worth_trying("train.py", Rank.NEAR, "--lock", {"site"})

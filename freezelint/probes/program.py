@@ -1,6 +1,7 @@
 """The project's own code as it runs: which files are loaded, their syntax trees, and their frames on the stack."""
 
 import ast
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from freezelint.locations import Location, Span
 from freezelint.source import Source
 
 MISSING = object()
+_WORD = re.compile(r"\w+")
+_INNER_DASH = re.compile(r"-(?<=\w-)")
 _BROAD = (Exception, BaseException)
 _ENTRY_FUNCTIONS = ("main", "run", "train", "fit", "cli", "launch", "worker", "objective")
 
@@ -34,6 +37,12 @@ class File:
     @cached_property
     def nodes(self) -> list[ast.AST]:
         return list(ast.walk(self.tree))
+
+    @cached_property
+    def words(self) -> set[str]:
+        """Tells without parsing that a name is not in the file. `--freeze-at` also gives `freeze_at`."""
+        text = self.source.text
+        return {*_WORD.findall(text), *_WORD.findall(_INNER_DASH.sub("_", text))}
 
     @cached_property
     def parent(self) -> dict[ast.AST, ast.AST]:

@@ -42,6 +42,7 @@ class Budget:
         self._aimed_at: Counter[str] = Counter()
         """For each site, the variants of any script that were made for it in vain."""
         self._repeats: Counter[tuple[str, str]] = Counter()
+        self._too_slow: set[str] = set()
 
     def rank(self, script: str, lead: Lead, is_whole: bool, is_needed: bool, is_reached: bool) -> Rank:
         """`is_whole`: its run has a certain model. `is_needed`: no such run has got as far."""
@@ -57,7 +58,7 @@ class Budget:
 
     def is_worth_trying(self, script: str, rank: Rank, change: str, sites: set[str]) -> bool:
         """`sites` are the open ones that the change may lead to."""
-        if rank == Rank.LONG_SHOT and self._vain(script)[rank] >= _MOST_LONG_SHOTS:
+        if change in self._too_slow or (rank == Rank.LONG_SHOT and self._vain(script)[rank] >= _MOST_LONG_SHOTS):
             return False
         return not sites or any(
             self._repeats[change, site] < _MOST_REPEATS and self._aimed_at[site] < self._patience + _MOST_REPAIRS
@@ -87,6 +88,10 @@ class Budget:
         self._vain(script).clear()
         self._all_in_vain = 0
         self._aimed_at.subtract(sites)
+
+    def timed_out(self, change: str) -> None:
+        """On top of other options it would take as long."""
+        self._too_slow.add(change)
 
     def start_afresh(self) -> None:
         """What scripts tried in vain says nothing about a class that is built alone."""

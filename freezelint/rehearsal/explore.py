@@ -1,6 +1,5 @@
 """Tries further runs for the sites that the default ones left open: other options, then classes on their own."""
 
-import re
 from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,17 +13,18 @@ from freezelint.project.named_models import named_models
 from freezelint.rehearsal import alone
 from freezelint.rehearsal.budget import Budget, Rank, has_certain_model
 from freezelint.rehearsal.hints import only_sites
-from freezelint.rehearsal.plan import Planned, Planner
+from freezelint.rehearsal.plan import TRAINS, Planned, Planner
 from freezelint.rules.evidence import Run
 from freezelint.rules.misspelling import undefined_word
 from freezelint.rules.trials import Trial, trials_of
 from freezelint.rules.verdicts import dead_patterns
 from freezelint.trace import Lead, PathUse, Variant, joined_labels, site_id
 
-_TRAINS = re.compile(r"(train|main|fine_?tune|run)[^/\\]*$")
 _FIRST_COMMANDS = 3
 """Of those that a project documents. Each that settles a site earns two more."""
 _MOST_MODELS = 3
+_RESERVE_BATCH = 4
+_MOST_BATCHES_IN_VAIN = 2
 
 
 class Explorer:
@@ -33,6 +33,8 @@ class Explorer:
         self._evidence = planner.evidence
         self._tried: dict[str, set[str]] = {}
         """Each variant, with the sites that it was made for."""
+        self._changes: dict[str, str] = {}
+        """Each variant, with what sets it apart from the run that led to it."""
         self._forced_towards: dict[str, list[str]] = {}
         self._beyond_bound: dict[str, str] = {}
         self._budget = Budget(planner.settings.max_variants)
@@ -46,6 +48,7 @@ class Explorer:
         self._try_variants()
         self._planner.run(self._defaults())
         self._try_variants()
+        self._try_reserve()
         self._planner.run(self._importers())
         self._try_variants()
         self._budget.start_afresh()
@@ -56,6 +59,30 @@ class Explorer:
         self._name_the_bound()
         self._use_passed_by()
         alone.doubt_unfinished(self._planner)
+
+    def _try_reserve(self) -> None:
+        """A few scripts at a time, for as long as they settle sites or may have the model that a dead pattern means."""
+        planner, in_vain = self._planner, 0
+        waiting = planner.reserve.copy()
+        while waiting and (in_vain < _MOST_BATCHES_IN_VAIN or self._wanting_other_models()):
+            settled = self._settled()
+            doubted = {path for run in self._wanting_other_models() for path in self._files_with_misses(run)}
+            reached = (path for path, found in self._evidence.reaching.items() if not {*found}.isdisjoint(waiting))
+            wanted = [
+                path
+                for path in reached
+                if path in doubted
+                or (in_vain < _MOST_BATCHES_IN_VAIN and not settled.issuperset(self._sites_in([path])))
+            ]
+            useful = {script for path in wanted for script in self._evidence.reaching[path]}
+            waiting = [script for script in waiting if script in useful]
+            batch, waiting = waiting[:_RESERVE_BATCH], waiting[_RESERVE_BATCH:]
+            planner.run([planned for script in batch for planned in planner.own_runs(script)])
+            in_vain = 0 if self._settled() - settled else in_vain + 1
+
+    def _files_with_misses(self, run: Run) -> set[str]:
+        missed = (trial.meeting.use for trial in self._trials(run) if not trial.hits)
+        return {use.path for use in missed} | {use.path for use in run.trace.paths if use.failed_step is not None}
 
     def _defaults(self) -> list[Planned]:
         """Arguments that were given for the sake of one site must not cost the others their verdicts."""
@@ -107,6 +134,8 @@ class Explorer:
         settled = self._settled()
         while (plan := self._next_variants(settled)) and (runs := self._planner.run(plan)):
             for run in runs:
+                if run.trace.ended and run.trace.ended.needs == "time":
+                    self._budget.timed_out(self._changes[_key(self._planner.jobs[run])])
                 if (sites := self._forced_towards.get(_key(self._planner.jobs[run]))) is not None:
                     # No real run goes this way, so it says nothing about other sites or the state of training.
                     leads = [
@@ -137,6 +166,7 @@ class Explorer:
             change = job.script + _change(base.variant, lead.variant)
             if (key := _key(job)) in self._tried or not self._budget.is_worth_trying(job.script, rank, change, sites):
                 continue
+            self._changes[key] = change
             if bound := self._budget.bound_reached(job.script, rank, may_avert_error):
                 self._beyond_bound.update(dict.fromkeys(lead.towards, f", and {bound}"))
                 continue
@@ -162,7 +192,7 @@ class Explorer:
             for lead in self._leads(run, settled):
                 rank = self._budget.rank(run.script, lead, is_whole, is_needed, reached.issuperset(lead.towards))
                 ranked.append((rank, run, lead))
-        return sorted(ranked, key=lambda entry: (entry[0], not _TRAINS.search(entry[1].script), entry[2].distance))
+        return sorted(ranked, key=lambda entry: (entry[0], not TRAINS.search(entry[1].script), entry[2].distance))
 
     def _settled(self) -> set[str]:
         """A site stays open while one of its patterns misses in a model that is in doubt, and no run is sure."""

@@ -20,9 +20,10 @@ from freezelint.source import CONFIG_SUFFIXES, edited_files
 from freezelint.trace import joined_labels
 
 _FEW_SCRIPTS = 8
+TRAINS = re.compile(r"(train|main|tun(e|ing)|run)[^/\\]*$")
 _SIDELINE = re.compile(
-    r"(?!.*(train|tun(e|ing))[^/\\]*$)"
-    r".*(^|[/\\_])(demos?|tests|docs|misc|convert\w*|export|deploy\w*|analy[sz]\w+|visuali[sz]\w+|benchmark|flops)[/\\_.]"
+    r"(^|[/\\_])(demos?|tests|docs|misc|convert\w*|export|deploy\w*|analy[sz]\w+|visuali[sz]\w+|benchmark|flops"
+    r"|app|data\w*|download\w*|preprocess\w*)[/\\_.]"
 )
 _NAMES_MODEL = re.compile(r"(^|[:.])(model|arch|backbone|encoder)(_name|_type|_name_or_path)?$")
 UNCONFINED = (
@@ -53,6 +54,8 @@ class Planner:
     """Files that the command line names."""
     arguments: list[str] | None
     jobs: dict[Run, Job] = field(default_factory=dict)
+    reserve: list[str] = field(default_factory=list)
+    """Scripts of a toolbox that only import its models. They run for the sake of sites that the others leave open."""
 
     def rehearse(self) -> None:
         self._warm_up()
@@ -110,18 +113,22 @@ class Planner:
             if is_run_itself and self._may_reach_sites(path):
                 scripts[path] = None
         own = (script for script in scripts if script in configured or not self.evidence.copy_holding(script))
-        return self._without_sidelines([script for script in own if script not in self.scans.unreadable], configured)
+        return self._without_reserve([script for script in own if script not in self.scans.unreadable], configured)
 
-    def _without_sidelines(self, scripts: list[str], configured: set[str]) -> list[str]:
+    def _without_reserve(self, scripts: list[str], configured: set[str]) -> list[str]:
         """A toolbox has dozens of demos and converters, which import its models and only repeat what training does."""
-        side = {
+        others = [
             script
             for script in (scripts if len(scripts) > _FEW_SCRIPTS else ())
-            if _SIDELINE.match(os.path.relpath(script, self.settings.root))
-            and not (script in configured or script in self.named or self._is_worth_running(script))
-        }
-        needed = {script for found in self.evidence.reaching.values() if side.issuperset(found) for script in found[:1]}
-        return [script for script in scripts if script not in side - needed]
+            if not (script in configured or script in self.named or self._is_worth_running(script))
+            and not (TRAINS.search(script) or lists_names(self.scans.source(script).text))
+        ]
+        side = [script for script in others if _SIDELINE.search(os.path.relpath(script, self.settings.root))]
+        ranked = [*[script for script in others if script not in side][_FEW_SCRIPTS:], *side]
+        reaching = (found for found in self.evidence.reaching.values() if found and {*ranked} >= {*found})
+        needed = {min(found, key=ranked.index) for found in reaching}
+        self.reserve = [script for script in ranked if script not in needed]
+        return [script for script in scripts if script not in self.reserve]
 
     def _may_reach_sites(self, script: str) -> bool:
         files = self.graph.files if self.graph.imports_dynamically(script) else sorted(self.graph.closure(script))
@@ -188,6 +195,7 @@ class Planner:
                 is_improvised = picks_model(job) or _edits_code(job) or changes + bool(changes and trace.assumed) > 2
                 runs.append(Run(job.script, trace, label, is_default, bool(job.alone), bool(changes), is_improvised))
                 runs[-1].config = _picked_config(job)
+                runs[-1].extended = job.variant.arguments if job.variant.overrides else []
                 self.jobs[runs[-1]] = job
         self.evidence.runs += runs
         return runs

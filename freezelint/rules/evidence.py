@@ -30,6 +30,8 @@ class Run:
     """For a run with a model hint, all the models that hints give for its sites."""
     config: str = ""
     """The config file that freezelint picked for it, from perhaps many."""
+    extended: list[str] = field(default_factory=list)
+    """The project's own command line, if freezelint added options to it."""
 
     @property
     def is_hinted(self) -> bool:

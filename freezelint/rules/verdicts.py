@@ -158,7 +158,9 @@ def _is_for_other_options(evidence: Evidence, trial: Trial) -> Doubt | None:
         getattr(site, "form", "") in ("return", "class") and site.span.contains(trial.location.span) for site in sites
     ):
         return Doubt(f"it matches nothing{meeting.run.condition}, and other options may build such a part", "arguments")
-    if "(transformers " in tree.built_from and not roles_of(trial.text):
+    # The command that names this checkpoint does not turn the site on, so nobody has put the two together.
+    is_paired_by_us = tree.built_from.partition(" ")[0] in re.split("[ =]", " ".join(meeting.run.extended))
+    if "(transformers " in tree.built_from and (is_paired_by_us or not roles_of(trial.text)):
         reason = f"it matches nothing in {tree.model}{meeting.run.condition}, which may be meant for another checkpoint"
         return other_parts.with_remedy(meeting.run, Doubt(reason, "arguments"))
     return None

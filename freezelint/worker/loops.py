@@ -17,6 +17,7 @@ MOST_ARMS = 64
 """How many arms of a sweep are rehearsed."""
 _IDLE_ARMS = 3
 _MOST_STEPS = 500
+_LATER_SECONDS = 10
 _DATA_TURNS = 2000
 _DATA_SECONDS = 1.0
 _TOUCHES_MODELS = re.compile(
@@ -52,6 +53,7 @@ class LoopWatch:
             self._stage.training_loops.add((self._file.source.path, self._place))
             self._idle_arms = 0 if learned else self._idle_arms + 1
             wants_more = LATER_STEPS in self._stage.job.variant.overrides and self._stage.steps < _MOST_STEPS
+            wants_more = wants_more and time.monotonic() - self._started < _LATER_SECONDS
             return self._arms < MOST_ARMS and (
                 learned or (wants_more and self._is_outermost()) or (built and self._idle_arms < _IDLE_ARMS)
             )

@@ -45,7 +45,7 @@ class Holders:
                 holders[name][key] = 1
         for _ in range(_MOST_HOPS):
             names = holders.keys() - _OF_EVERY_MODULE
-            files = [file for file in self._files.values() if any(name in file.source.text for name in names)]
+            files = [file for file in self._files.values() if not names.isdisjoint(file.words)]
             for name, used in (definition for file in files for definition in _definitions(file)):
                 if behind := _nearest(holders[other] for other in used & holders.keys()):
                     holders[name] = _nearest([holders[name], {key: hops + 1 for key, hops in behind.items()}])

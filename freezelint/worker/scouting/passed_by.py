@@ -1,11 +1,16 @@
 """Pairs the sites that no name got to with the names of their loop, or with a model that was at hand."""
 
+import ast
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+
+from torch import nn
 
 from freezelint.probes.program import File
 from freezelint.probes.selections import VIEWS
+from freezelint.probes.snapshot import is_model
 from freezelint.sites import NameTest
 from freezelint.trace import Doubt, Use, site_id
 from freezelint.worker.glances import Glances
@@ -16,7 +21,8 @@ _WHOLE_MODEL = re.compile(r"(self\.)?(\w+_)?(model|net|network)")
 
 
 def note_passed_by(survey: Survey, glances: Glances) -> None:
-    for use in (*_behind_other_tests(survey), *glances.uses, *_in_idle_functions(survey, glances)):
+    uses = [*_behind_other_tests(survey), *glances.uses, *_in_idle_functions(survey, glances), *_in_layers(survey)]
+    for use in uses:
         reason = survey.trace.detours.get(site_id(use.path, use.site)) or use.doubt
         reason = reason or Doubt("it matches nothing here, and no run brings it to its test")
         use.doubt = replace(reason, assumes_depth=bool(use.doubt and use.doubt.assumes_depth))
@@ -56,3 +62,32 @@ def _view_of_parameter(file: File, site: NameTest) -> str | None:
     if not owner:
         return "parameters"
     return VIEWS.get(method) if _WHOLE_MODEL.fullmatch(owner) else None
+
+
+def _in_layers(survey: Survey) -> Iterator[Use]:
+    """Under `isinstance(m, nn.LayerNorm)`, the names of `m` are the same in every model."""
+    for path, site in survey.open_sites.values():
+        if not isinstance(site, NameTest) or site.steps is None or site.flags or len(site.sources) != 1:
+            continue
+        file = survey.files[path]
+        owner, _, method = file.source.segment(site.sources[0]).rpartition(".")
+        patterns = literals_of(file, site) if method in VIEWS and owner.isidentifier() else []
+        for layer in filter(is_model, map(_layer_of, _kinds_around(file, site, owner) if patterns else ())):
+            doubt = Doubt(f"it matches nothing in {type(layer).__name__}, and no run brings it a model")
+            tree = survey.stage.recorder.witness.tree_of(layer)
+            yield Use(path, site.key, dialect_of(site), patterns, tree, VIEWS[method], doubt=doubt)
+
+
+def _kinds_around(file: File, site: NameTest, variable: str) -> Iterator[str]:
+    for branch in file.branches.values():
+        match branch:
+            case ast.If(test=ast.Call(func=ast.Name("isinstance"), args=[ast.Name(name), kinds]), body=body):
+                if name == variable and body[0].lineno <= site.span.line <= (body[-1].end_lineno or 0):
+                    yield from re.findall(r"\bnn\.(\w+)", ast.unparse(kinds))
+
+
+def _layer_of(kind: str) -> object:
+    for sizes in ((1,), (1, 1), (1, 1, 1)):
+        with suppress(AttributeError, TypeError):
+            return getattr(nn, kind)(*sizes)
+    return None

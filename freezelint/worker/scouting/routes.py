@@ -121,7 +121,7 @@ def follow_empty_loops(survey: Survey) -> None:
 
 
 def follow_selectors(survey: Survey) -> None:
-    for option, value, selected in selections(survey.stage, survey.steering):
+    for option, value, selected in selections(survey.stage, survey.steering, survey.holders):
         if option.name not in survey.stage.job.variant.overrides:
             towards = {
                 key: hops for key, hops in survey.holders.of(selected.names).items() if key not in survey.reached

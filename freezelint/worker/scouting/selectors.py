@@ -12,6 +12,7 @@ from freezelint.probes.program import File, called_name
 from freezelint.source import UnreadableError, read_source
 from freezelint.worker.conditions import identifier_of
 from freezelint.worker.options import Option
+from freezelint.worker.scouting.holders import Holders
 from freezelint.worker.scouting.steering import Steering
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import doubt_of
@@ -32,17 +33,17 @@ class Selected(NamedTuple):
 Selection = tuple[Option, str, Selected]
 
 
-def selections(stage: Stage, steering: Steering) -> Iterator[Selection]:
+def selections(stage: Stage, steering: Steering, holders: Holders) -> Iterator[Selection]:
     files = list(stage.program.files.values())
     options = [option for option in stage.options.known.values() if not option.name.startswith("group:")]
-    yield from _from_tables(files, steering)
+    yield from _from_tables(files, steering, holders)
     yield from _from_definitions(files, options)
     yield from _from_groups(stage)
     if any(_IMPORTS_BY_NAME.search(file.source.text) for file in files):
         yield from _from_modules(list(stage.program.files), options)
 
 
-def _from_tables(files: list[File], steering: Steering) -> Iterator[Selection]:
+def _from_tables(files: list[File], steering: Steering, holders: Holders) -> Iterator[Selection]:
     """`MODELS[args.kind](config)`."""
     tables: dict[str | None, dict[str, ast.expr]] = {}
     keys: dict[str | None, ast.expr] = {}
@@ -59,7 +60,8 @@ def _from_tables(files: list[File], steering: Steering) -> Iterator[Selection]:
                 if not isinstance(key, ast.Constant):
                     keys.setdefault(identifier_of(owner), key)
     for name, entries_by_key in tables.items():
-        identifier = identifier_of(keys[name]) if name and entries_by_key and name in keys else None
+        leads_to_sites = name in keys and any(holders.of(identifiers(code)) for code in entries_by_key.values())
+        identifier = identifier_of(keys[name]) if name and leads_to_sites else None
         options = steering.options_behind(identifier, identifiers(keys[name])) if identifier else ()
         if option := next(
             (each for each in options if doubt_of(each.value) or str(each.value) in entries_by_key), None
@@ -85,11 +87,13 @@ def _from_definitions(files: list[File], options: list[Option]) -> Iterator[Sele
         for file, node in definitions:
             if current is None:
                 is_like = any("model" in registry.lower() for registry in _registries(node))
-            elif registries := _registries(current[1]):
-                is_like = registries == _registries(node)
             else:
                 is_beside = os.path.dirname(file.source.path) == os.path.dirname(current[0].source.path)
-                is_like = is_beside and _shape(node) == _shape(current[1])
+                if registries := _registries(current[1]):
+                    # A bare `@register` lists loaders, losses and models alike.
+                    is_like = registries == _registries(node) and (is_beside or registries != {"register"})
+                else:
+                    is_like = is_beside and _shape(node) == _shape(current[1])
             name = _name_of(node)
             if is_like and name != str(option.value) and (not option.choices or name in option.choices):
                 yield option, name, Selected({node.name}, [])

@@ -66,8 +66,8 @@ class Steering:
 
     def _sources(self, name: str) -> set[str]:
         if name not in self._fed_by:
-            origins, spellings = self._stage.recorder.witness.origins, (name, name.replace("_", "-"))
-            paths = (path for path, file in self._files.items() if any(each in file.source.text for each in spellings))
+            origins = self._stage.recorder.witness.origins
+            paths = (path for path, file in self._files.items() if name in file.words)
             self._fed_by[name] = {source for path in paths for source in origins.of(path).feeds.get(name, ())}
         return self._fed_by[name]
 
