@@ -150,6 +150,6 @@ def follow_other_classes(survey: Survey) -> None:
                 if min(classes.behind(file, arm.body if outcome else arm.orelse).values(), default=FAR) <= _NEAR:
                     for changes in survey.steering.ways(arm.test, outcome)[:1]:
                         survey.lead({**next(iter(leaving), {}), **changes}, {}, changes_model=True)
-    for option, value, selected in selections(survey.stage, survey.steering):
+    for option, value, selected in selections(survey.stage, survey.steering, classes):
         if classes.of(selected.names) and option.name not in survey.stage.job.variant.overrides:
             survey.lead({option.name: (option, value)}, {}, changes_model=True)
