@@ -175,3 +175,24 @@ def test_a_change_that_timed_out_is_not_tried_again():
     budget.timed_out("--eval")
     assert not budget.is_worth_trying("train.py", Rank.NEAR, "--eval", {"site"})
     assert budget.is_worth_trying("train.py", Rank.NEAR, "--lock", {"site"})
+
+
+def test_a_learning_rate_for_a_part_of_the_other_model(project):
+    project.write("run.sh", "python train.py --arch deformable\n")
+    layers = """
+        from torch import nn
+        class Deformable(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.offsets = nn.Linear(2, 2)
+    """
+    project.write("layers.py", layers)
+    script = """
+        model = build()
+        if args.arch == "deformable":
+            import layers
+            model = layers.Deformable()
+        slow = [p for n, p in model.named_parameters() if "offsets" in n]
+        fast = [p for n, p in model.named_parameters() if "head" in n] if args.arch == "deformable" else []
+    """
+    assert check(project, options('"--arch", default="plain"'), script).verdicts["offsets"] == "spare"

@@ -44,7 +44,8 @@ class Run:
 
     @property
     def condition(self) -> str:
-        return f" with {self.label}" if self.label else ""
+        # sacred's own word for its options is `with`.
+        return f" with {self.label.removeprefix('with ')}" if self.label else ""
 
 
 @dataclass

@@ -82,7 +82,7 @@ def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
         for trial in missed
     }
     dead = [trial for trial in missed if not reasons[trial] and not doubts[trial]]
-    failing = [trial for trial in dead if not live or (_must_select(trial) and not _is_for_dormant_part(trial))]
+    failing = [trial for trial in dead if not live or (_must_select(trial) and not _may_go_unused(evidence, trial))]
     if failing:
         trial = min(failing, key=lambda each: not each.meeting.run.is_default)
         return row(trial, "dead"), dead_pattern.diagnose(evidence, trial)
@@ -133,11 +133,22 @@ def _must_select(trial: Trial) -> bool:
     return trial.meeting.run.is_binding and not any(sibling.hits for sibling in trial.meeting.siblings)
 
 
-def _is_for_dormant_part(trial: Trial) -> Doubt | None:
+def _is_optional(trial: Trial) -> bool:
     """A learning rate or an initialisation for an optional part may go unused, whereas a freeze is meant to act."""
+    return isinstance(trial.meeting.site, NameTest) and trial.meeting.purpose != "freeze"
+
+
+def _may_go_unused(evidence: Evidence, trial: Trial) -> bool:
+    """For a pattern that matches in another run: it names a part that the project builds for that other model."""
+    if _is_for_dormant_part(trial):
+        return True
+    absent = absent_words(trial.text, trial.meeting.tree) if _is_optional(trial) else []
+    return bool(absent) and all(other_parts.doubt_about_part(evidence, "", word) for word in absent)
+
+
+def _is_for_dormant_part(trial: Trial) -> Doubt | None:
     meeting = trial.meeting
-    is_optional = isinstance(meeting.site, NameTest) and meeting.purpose != "freeze"
-    if _must_select(trial) and not meeting.run.is_hinted and not is_optional:
+    if _must_select(trial) and not meeting.run.is_hinted and not _is_optional(trial):
         return None
     for name, doubt in meeting.run.trace.dormant.items():
         names = [name, f"{name}.weight", f"{name}.bias", f"model.{name}.weight"]
