@@ -191,6 +191,13 @@ def test_hydra(project):
     assert report.verdicts == {"neck": "matched"}
 
 
+def test_a_required_group_whose_choices_lie_in_subfolders(project):
+    project.write("conf/config.yaml", "defaults:\n  - model: small\n  - tuning: ???\n  - _self_\n")
+    project.write("conf/model/small.yaml", "_target_: parts.build\narch: small\n")
+    path = project.write("conf/tuning/vision/probe.yaml", "# @package tuning\nfrozen:\n  - encoder\n  - haed\n")
+    assert_typo_found(check(project, HYDRA), path)
+
+
 @pytest.mark.parametrize("data", ["", "data:\n  batch_size: 2\n"])
 def test_lightning_cli_of_an_older_release(project, data):
     path = project.write("fit.yaml", f"trainer:\n  gpus: 1\n{data}model:\n  rate: 0.1\n  frozen: [encoder, haed]\n")

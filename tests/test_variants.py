@@ -196,3 +196,18 @@ def test_a_learning_rate_for_a_part_of_the_other_model(project):
         fast = [p for n, p in model.named_parameters() if "head" in n] if args.arch == "deformable" else []
     """
     assert check(project, options('"--arch", default="plain"'), script).verdicts["offsets"] == "spare"
+
+
+def test_a_key_is_changed_by_naming_the_config_that_has_the_value(project):
+    project.write("exps/plain.json", '{"method": "plain", "arch": "small"}')
+    project.write("exps/tuned.json", '{"method": "necked", "arch": "large"}')
+    script = """
+        import json
+        config = json.load(open(args.config))
+        model = build(config["arch"])
+        if config["method"] == "necked":
+            freeze(model, ["neck", "haed"])
+    """
+    report = check(project, options('"--config", default="exps/plain.json"'), script)
+    assert report.verdicts == {"neck": "matched", "haed": "dead"}
+    assert "with --config exps/tuned.json" in report.only("FZ101")["text"]

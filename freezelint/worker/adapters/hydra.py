@@ -98,8 +98,8 @@ def _compose(stage: Stage, hydra: Any, mode: Any, name: Any, overrides: list[str
                 config_name=name, overrides=overrides, run_mode=mode, with_log_configuration=False
             )
         except Exception as error:
-            if chosen := re.search(r"You must specify '([\w/@.]+)'", str(error)):
-                choices = hydra.config_loader.get_group_options(chosen[1].partition("@")[0])
+            chosen = re.search(r"You must specify '([\w/@.]+)'", str(error))
+            if chosen and (choices := _choices(hydra, chosen[1])):
                 overrides.append(f"{chosen[1]}={choices[0]}")
                 stage.recorder.witness.trace.assumed.append(overrides[-1])
             elif plugin := re.search(r"Could not find '(hydra/\w+)/([\w-]+)'", str(error)):
@@ -107,7 +107,7 @@ def _compose(stage: Stage, hydra: Any, mode: Any, name: Any, overrides: list[str
                 ConfigStore.instance().store(plugin[2], {}, group=plugin[1])
             elif (
                 (gone := re.search(r"Could not find '([\w/]+)/[^/']+'", str(error)))
-                and (choices := hydra.config_loader.get_group_options(gone[1]))
+                and (choices := _choices(hydra, gone[1]))
                 and not any(given.startswith(f"{gone[1]}=") for given in overrides)
             ):
                 # Its users must choose another, so none of the choices is the script's own.
@@ -118,10 +118,19 @@ def _compose(stage: Stage, hydra: Any, mode: Any, name: Any, overrides: list[str
         else:
             for group, choice in config.hydra.runtime.choices.items():
                 if not group.startswith("hydra/"):
-                    choices = hydra.config_loader.get_group_options(group.partition("@")[0])
+                    choices = _choices(hydra, group)
                     stage.options.settle(Option(f"group:{group}", choice, f"{group}={{}}", choices))
             return config
     return stage.finish(Doubt("Hydra cannot compose the config", "arguments"))
+
+
+def _choices(hydra: Any, group: str) -> list[str]:
+    """Those in subfolders too, as in `experiment=vision/small`, if the group's own folder has none."""
+    from hydra.core.object_type import ObjectType
+
+    group, listed = group.partition("@")[0], hydra.config_loader.get_group_options
+    folders = listed(group, results_filter=ObjectType.GROUP)
+    return listed(group) or [f"{name}/{choice}" for name in folders for choice in _choices(hydra, f"{group}/{name}")]
 
 
 def _patch_instantiate(stage: Stage, module: Any) -> None:

@@ -13,6 +13,7 @@ from freezelint.worker.branches import condition_of
 from freezelint.worker.director import Director
 from freezelint.worker.options import Option
 from freezelint.worker.scouting.holders import Distances, Holders
+from freezelint.worker.scouting.sibling_configs import by_other_config
 from freezelint.worker.scouting.steering import Changes, Steering
 from freezelint.worker.stage import Stage
 
@@ -63,6 +64,7 @@ class Survey:
         self, changes: Changes, towards: Distances, changes_model: bool = False, imports: Imports | None = None
     ) -> None:
         base = self.stage.job.variant
+        changes = by_other_config(self.stage, changes) or changes
         overrides = {**base.overrides, **{name: value for name, (_, value) in changes.items()}}
         label = base.label
         for name, (option, value) in changes.items():
