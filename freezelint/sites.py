@@ -122,6 +122,8 @@ class Flaw:
     replacement: str | None = None
     replaced: Span | None = None
     """What the replacement takes the place of, if not `span`."""
+    is_harmless: bool = False
+    """What it fails to do is so already."""
 
 
 @stored

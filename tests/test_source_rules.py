@@ -149,3 +149,17 @@ def test_filter_takes_linear_time(piece):
     start = time.process_time()
     changes_training(piece * (200_000 // len(piece)))
     assert time.process_time() - start < 2
+
+
+@pytest.mark.parametrize(
+    ("tensor", "value", "severity"),
+    [
+        ("torch.zeros(4, 2).float()", False, "warning"),
+        ("torch.zeros(4, 2)", True, "error"),
+        ("torch.zeros(4, requires_grad=True)", False, "error"),
+        ("torch.nn.Parameter(torch.zeros(4))", False, "error"),
+    ],
+)
+def test_a_misspelt_flag_that_asks_for_what_is_so_already(project, tensor, value, severity):
+    project.write("table.py", f"import torch\ntable = {tensor}\ntable.require_grad = {value}\n")
+    assert project.check(build=False).only("FZ201")["severity"] == severity

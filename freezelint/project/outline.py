@@ -14,7 +14,7 @@ from freezelint.source import UnreadableError, read_source
 _IMPORT = re.compile(r"^([ \t]*)(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|(?:\\\n|[^\n;#])+)", re.MULTILINE)
 _MAIN = re.compile(r"^if\s.*__main__|^@\w+\.automain", re.MULTILINE)
 _DYNAMIC = re.compile(
-    r"import_module\(|__import__\(|instantiate\(|LightningCLI|spec_from_file_location|get_class\(|\blocate\(|hub\.load\(|run_module|run_path"
+    r"import_module\(|__import__\(|instantiate\(|LightningCLI|spec_from_file_location|get_class\(|\blocate\(|hub\.load\(|run_module|run_path|\bexec\("
 )
 _DECLARING = re.compile(
     r"get_?logger|TypeVar|namedtuple|compile|Registry|register\w*|Path|join|dirname|abspath|get|getenv|filterwarnings|simplefilter|append|insert|basicConfig|setLevel|use|dict|list|set|tuple|frozenset|partial|OrderedDict|defaultdict|CN|CfgNode|_?\w*cfg|update|device|is_available|split|format|realpath|resolve|str|int|float|range|len|print|parse",

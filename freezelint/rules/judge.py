@@ -1,6 +1,7 @@
 """Runs every rule over the evidence and applies the user's choice of rules."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from freezelint.findings import Diagnostic, Edit, Findings
 from freezelint.locations import Location
@@ -74,7 +75,8 @@ def _flaws(evidence: Evidence) -> Iterator[Diagnostic]:
     for path in dict.fromkeys([*evidence.targets, *(path for run in evidence.runs for path in run.trace.files)]):
         for flaw in evidence.scan(path).flaws:
             edits = [Edit(Location(path, flaw.replaced or flaw.span), flaw.replacement)] if flaw.replacement else []
-            yield Diagnostic(flaw.code, Location(path, flaw.span), flaw.message, flaw.notes, edits=edits)
+            found = Diagnostic(flaw.code, Location(path, flaw.span), flaw.message, flaw.notes, edits=edits)
+            yield replace(found, severity="warning") if flaw.is_harmless else found
 
 
 def _distinct(diagnostics: list[Diagnostic]) -> list[Diagnostic]:

@@ -13,6 +13,7 @@ from freezelint.scan.syntax import Node, Syntax, constant, dotted, last_name
 from freezelint.scan.training import uses_torch
 from freezelint.sites import Flaw, NameTest
 
+_NEW_TENSOR = re.compile(r"torch\.(zeros|ones|empty|full|arange|eye)\((?!.*requires_grad).*\)")
 _MISSPELT_FLAG = re.compile(r"(requires?s?|required|requiers|requries|reqires|requres)_?(grads?|gard|gradients?)_?")
 _PARAMETER = re.compile(r"param|weight|bias|^[pw]$")
 _SETTINGS = re.compile(r"args|cfg|config|opts?$")
@@ -150,7 +151,16 @@ def _misspelt_flags(syntax: Syntax) -> Iterator[Flaw]:
             yield _as_call(syntax, assign, target, message)
         elif not re.search(rf"""\.{name}\b(?!\s*=[^=])|self\.{name}\b|["']{name}["']""", _code(syntax)):
             message = f"{name} is not requires_grad: it only stores a new attribute, so nothing changes"
-            yield _as_call(syntax, assign, target, message)
+            flaw = _as_call(syntax, assign, target, message)
+            if constant(assign.value) is False and _is_new_tensor(syntax, target.value):
+                flaw.is_harmless = True
+                flaw.notes.insert(0, "a new tensor needs no gradient anyway")
+            yield flaw
+
+
+def _is_new_tensor(syntax: Syntax, node: Node) -> bool:
+    source = _source_of(syntax, node)
+    return source is not None and bool(_NEW_TENSOR.fullmatch(syntax.text(source)))
 
 
 def _is_loop_parameter(syntax: Syntax, node: Node) -> bool:
