@@ -186,3 +186,15 @@ def test_a_path_in_the_forward_of_a_class_that_no_script_builds(project):
     """
     project.write("net.py", source)
     assert project.check().verdicts == {"self.filler": "matched", "self.made_later": "unverified"}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "for pair in model.named_parameters():\n    pair[1].requires_grad = False\n",
+        "outputs.hidden_states[-1].requires_grad_(True)\n",
+    ],
+)
+def test_pairs_and_activations_are_no_paths(project, code):
+    project.write("tune.py", code)
+    assert project.check(build=False).verdicts == {}

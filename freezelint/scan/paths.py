@@ -23,6 +23,8 @@ from freezelint.sites import PathSite, Written
 _PARTS_OF = re.compile(r"(named_)?(parameters|children|modules|buffers)|values|items|eval|train|cuda|to|float|half")
 _CONTAINERS = ("list", "tuple", "enumerate", "reversed", "chain", "zip", "sorted", "iter")
 _LISTS_TENSORS = re.compile(r"list\(.*parameters\(\)\)")
+_ACTIVATIONS = re.compile(r"(\w+_)?hidden_states|last_hidden_state|past_key_values|inputs_embeds")
+_GIVES_PAIRS = re.compile(r"named_\w+|items|enumerate|zip")
 _SETTINGS = re.compile(r"(\w+_)?(args|opts?|cfg|config|hparams|conf|FLAGS)")
 
 
@@ -107,6 +109,8 @@ class _Finder:
             return  # An autograd function keeps activations there.
         if isinstance(root, cst.Call) and any(argument.keyword for argument in root.args):
             return  # `block(x, mask=mask).sample` is an activation.
+        if any(map(_ACTIVATIONS.fullmatch, names)):
+            return
         is_setting = any(map(_SETTINGS.fullmatch, names)) and not last_name(self.syntax.parent[path]).endswith(
             "parameters"
         )
@@ -129,11 +133,23 @@ class _Finder:
         holder = self.syntax.parent[path]
         if not isinstance(root, cst.Name):
             return True
+        if any(self._binds_pairs(binding) for binding in self.syntax.bindings(root)):
+            return True
         values = [getattr(binding, "value", None) for binding in self.syntax.bindings(root)]
         lists_tensors = bool(values) and all(
             value and _LISTS_TENSORS.fullmatch(self.syntax.text(value)) for value in values
         )
         return lists_tensors or (by_key and not last_name(holder).endswith("parameters"))
+
+    def _binds_pairs(self, binding: Node) -> bool:
+        """In `for x in model.named_parameters()`, `x[1]` is no part of a model."""
+        match binding:
+            case (
+                cst.For(target=cst.Name(), iter=cst.Call(func=func))
+                | cst.CompFor(target=cst.Name(), iter=cst.Call(func=func))
+            ):
+                return bool(_GIVES_PAIRS.fullmatch(last_name(func)))
+        return False
 
 
 def _unwrapped(value: Node) -> Node:
