@@ -172,7 +172,7 @@ def test_many_scripts_share_one_bound():
 
 def test_a_change_that_timed_out_is_not_tried_again():
     budget = Budget(60)
-    budget.timed_out("--eval")
+    budget.timed_out("train.py", "--eval")
     assert not budget.is_worth_trying("train.py", Rank.NEAR, "--eval", {"site"})
     assert budget.is_worth_trying("train.py", Rank.NEAR, "--lock", {"site"})
 
@@ -211,3 +211,13 @@ def test_a_key_is_changed_by_naming_the_config_that_has_the_value(project):
     report = check(project, options('"--config", default="exps/plain.json"'), script)
     assert report.verdicts == {"neck": "matched", "haed": "dead"}
     assert "with --config exps/tuned.json" in report.only("FZ101")["text"]
+
+
+def test_twin_scripts_do_not_all_try_the_same_change():
+    budget = Budget(60)
+    for script in ("vqa.py", "gqa.py"):
+        assert not budget.is_left_to_others(script, "--lock", {"shared site"})
+        budget.note_aims(script, "--lock", {"shared site"})
+    assert budget.is_left_to_others("nlvr.py", "--lock", {"shared site"})
+    assert not budget.is_left_to_others("nlvr.py", "--lock", {"shared site", "its own site"})
+    assert not budget.is_left_to_others("gqa.py", "--lock", {"shared site"})

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from freezelint.locations import Span
+from freezelint.probes.facts import per_file
 from freezelint.probes.program import File, called_name
 from freezelint.source import Source
 
@@ -67,12 +68,15 @@ class Literals:
     @cached_property
     def feeds(self) -> dict[str, set[str]]:
         """For each name, the names whose values flow into it."""
+        return _feeds(self._file)
+
+    def find_feeds(self) -> dict[str, set[str]]:
         feeds: dict[str, set[str]] = defaultdict(set)
         for node in self._file.nodes:
             if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Load):
                 for label in self._labels(node):
                     feeds[label] |= _own_identifier(node)
-        return feeds
+        return dict(feeds)
 
     @cached_property
     def _constants(self) -> list[ast.Constant]:
@@ -212,3 +216,8 @@ def find_in_config(source: Source, text: str) -> Iterator[Literal]:
         earlier = (re.sub(r"(^|\s)#.*", "", source.line(number)) for number in range(line - 1, max(0, line - 200), -1))
         keys = next((keys for text_before in (before, *earlier) if (keys := _CONFIG_KEY.findall(text_before))), [""])
         yield Literal(Span(line, column, line, column + len(found[0])), {keys[-1].rpartition(".")[2].replace("-", "_")})
+
+
+@per_file
+def _feeds(file: File) -> dict[str, set[str]]:
+    return Literals(file).find_feeds()

@@ -1,6 +1,7 @@
 """Decides which leads are followed first, and when a search for open sites is given up."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Set
 from enum import IntEnum, auto
 from typing import Any
 
@@ -14,6 +15,8 @@ _MOST_REPAIRS = 6
 _MOST_LONG_SHOTS = 3
 _MOST_REPEATS = 2
 """How often one change of options is tried for one site, on top of different other options."""
+_MOST_SCRIPTS = 2
+"""In how many scripts one change is tried for one aim. Those of a toolbox mostly share their code and options."""
 _NEAR = 2
 
 
@@ -43,6 +46,7 @@ class Budget:
         """For each site, the variants of any script that were made for it in vain."""
         self._repeats: Counter[tuple[str, str]] = Counter()
         self._too_slow: set[str] = set()
+        self._scripts: dict[tuple[str, object], set[str]] = defaultdict(set)
 
     def rank(self, script: str, lead: Lead, is_whole: bool, is_needed: bool, is_reached: bool) -> Rank:
         """`is_whole`: its run has a certain model. `is_needed`: no such run has got as far."""
@@ -58,12 +62,23 @@ class Budget:
 
     def is_worth_trying(self, script: str, rank: Rank, change: str, sites: set[str]) -> bool:
         """`sites` are the open ones that the change may lead to."""
-        if change in self._too_slow or (rank == Rank.LONG_SHOT and self._vain(script)[rank] >= _MOST_LONG_SHOTS):
+        if script + change in self._too_slow or (
+            rank == Rank.LONG_SHOT and self._vain(script)[rank] >= _MOST_LONG_SHOTS
+        ):
             return False
         return not sites or any(
-            self._repeats[change, site] < _MOST_REPEATS and self._aimed_at[site] < self._patience + _MOST_REPAIRS
+            self._repeats[script + change, site] < _MOST_REPEATS
+            and self._aimed_at[site] < self._patience + _MOST_REPAIRS
             for site in sites
         )
+
+    def is_left_to_others(self, script: str, change: str, aims: Set[object]) -> bool:
+        """`aims` are open sites, or else the dead patterns that another model may have."""
+        return bool(aims) and all(len(self._scripts[change, aim] - {script}) >= _MOST_SCRIPTS for aim in aims)
+
+    def note_aims(self, script: str, change: str, aims: Set[object]) -> None:
+        for aim in aims:
+            self._scripts[change, aim].add(script)
 
     def bound_reached(self, script: str, rank: Rank, may_avert_error: bool) -> str | None:
         if self._spent[script] >= self._most:
@@ -81,7 +96,7 @@ class Budget:
         self._all_in_vain += 1
         self._vain(script)[rank] += 1
         self._aimed_at.update(sites)
-        self._repeats.update((change, site) for site in sites)
+        self._repeats.update((script + change, site) for site in sites)
 
     def paid_off(self, script: str, sites: set[str]) -> None:
         """A variant that was aimed at these sites has settled some site."""
@@ -89,9 +104,9 @@ class Budget:
         self._all_in_vain = 0
         self._aimed_at.subtract(sites)
 
-    def timed_out(self, change: str) -> None:
+    def timed_out(self, script: str, change: str) -> None:
         """On top of other options it would take as long."""
-        self._too_slow.add(change)
+        self._too_slow.add(script + change)
 
     def start_afresh(self) -> None:
         """What scripts tried in vain says nothing about a class that is built alone."""

@@ -37,6 +37,8 @@ class Explorer:
         """Each variant, with what sets it apart from the run that led to it."""
         self._forced_towards: dict[str, list[str]] = {}
         self._beyond_bound: dict[str, str] = {}
+        self._are_scripts_done = False
+        self._bounds_of_scripts: dict[str, str] = {}
         self._budget = Budget(planner.settings.max_variants)
         self._expanded: dict[Run, list[Lead]] = {}
         self._tried_patterns: dict[Run, list[Trial]] = {}
@@ -52,6 +54,7 @@ class Explorer:
         self._planner.run(self._importers())
         self._try_variants()
         self._budget.start_afresh()
+        self._are_scripts_done, self._bounds_of_scripts = True, self._beyond_bound.copy()
         forced = {key for sites in self._forced_towards.values() for key in sites}
         self._planner.run(alone.holders(self._planner, self._evidence.reached() - (forced - self._settled())))
         self._planner.run(alone.callers(self._planner))
@@ -135,7 +138,7 @@ class Explorer:
         while (plan := self._next_variants(settled)) and (runs := self._planner.run(plan)):
             for run in runs:
                 if run.trace.ended and run.trace.ended.needs == "time":
-                    self._budget.timed_out(self._changes[_key(self._planner.jobs[run])])
+                    self._budget.timed_out(run.script, self._changes[_key(self._planner.jobs[run])])
                 if (sites := self._forced_towards.get(_key(self._planner.jobs[run]))) is not None:
                     # No real run goes this way, so it says nothing about other sites or the state of training.
                     leads = [
@@ -155,7 +158,7 @@ class Explorer:
         """At most one run towards each open site, so that the budget is not spent on several ways to one."""
         planned_for: set[str] = set()
         plan: list[Planned] = []
-        self._beyond_bound.clear()
+        self._beyond_bound = self._bounds_of_scripts.copy()
         wanting = self._wanting_other_models()
         for rank, run, lead in self._ranked_leads(settled):
             base = self._planner.jobs[run]
@@ -163,14 +166,20 @@ class Explorer:
             may_avert_error = lead.changes_model and run in wanting
             if not sites - planned_for and not may_avert_error:
                 continue
-            change = job.script + _change(base.variant, lead.variant)
+            change, aims = (
+                _change(base.variant, lead.variant),
+                sites | (self._dead_in(run) if may_avert_error else set()),
+            )
+            is_past = self._are_scripts_done and not base.alone and not may_avert_error
+            if is_past or self._budget.is_left_to_others(job.script, change, aims):
+                continue
             if (key := _key(job)) in self._tried or not self._budget.is_worth_trying(job.script, rank, change, sites):
                 continue
-            self._changes[key] = change
             if bound := self._budget.bound_reached(job.script, rank, may_avert_error):
                 self._beyond_bound.update(dict.fromkeys(lead.towards, f", and {bound}"))
                 continue
-            self._tried[key] = sites
+            self._tried[key], self._changes[key] = sites, change
+            self._budget.note_aims(job.script, change, aims)
             self._budget.spend(job.script, rank, change, sites)
             planned_for |= sites
             if is_forced(lead.variant):

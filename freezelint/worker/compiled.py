@@ -1,18 +1,15 @@
 """Instruments the project's files, once for all the rehearsals that a worker forks."""
 
 import functools
-import marshal
-import os
-from contextlib import suppress
 from types import CodeType
 
 from freezelint import codec
 from freezelint.forcing import CONSTANT
+from freezelint.probes import facts
 from freezelint.probes.program import File, parse
 from freezelint.probes.taps import insert_taps, plan_taps
 from freezelint.sites import FileScan
 from freezelint.source import read_source
-from freezelint.store import digest
 from freezelint.worker.constants import override_constants
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerant import make_tolerant
@@ -27,8 +24,7 @@ def compile_file(stage: Stage, path: str) -> CodeType:
     }
     first_number = len(stage.recorder.enrolled) if scan.sites or scan.sources else 0
     key = codec.dumps([path, file.source.text, scan, first_number, constants])
-    kept = os.path.join(os.path.dirname(stage.channel.folder), digest(key))
-    code = _load(kept)
+    code: CodeType | None = facts.load(key)
     tree = None if code else parse(file.source)
     stage.program.files[path] = file
     taps = plan_taps(scan, functools.partial(stage.recorder.enrol, path))
@@ -38,19 +34,5 @@ def compile_file(stage: Stage, path: str) -> CodeType:
         override_constants(tree, constants)
         make_tolerant(tree)
         code = compile(tree, path, "exec", dont_inherit=True)
-        _keep(kept, code)
+        facts.keep(key, code)
     return code
-
-
-def _load(path: str) -> CodeType | None:
-    with suppress(OSError, EOFError, ValueError), open(path, "rb") as file:
-        code: CodeType = marshal.load(file)
-        return code
-    return None
-
-
-def _keep(path: str, code: CodeType) -> None:
-    with suppress(OSError, ValueError):
-        with open(part := f"{path}.{os.getpid()}", "wb") as file:
-            marshal.dump(code, file)
-        os.replace(part, path)

@@ -4,6 +4,8 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
+from freezelint.probes.facts import per_file
+from freezelint.probes.program import File
 from freezelint.worker.options import ANY_VALUE
 
 
@@ -30,6 +32,11 @@ def constants(nodes: Iterator[ast.AST] | list[ast.AST]) -> Iterator[tuple[str, A
         for name, value in pairs:
             if isinstance(name, str) and name != "requires_grad" and _is_literal(value):
                 yield name, value
+
+
+@per_file
+def constant_values(file: File) -> list[tuple[str, Any]]:
+    return [(name, ast.literal_eval(constant)) for name, constant in constants(file.nodes)]
 
 
 def _is_literal(node: Any) -> bool:

@@ -14,7 +14,8 @@ from freezelint.catalogue import libraries
 from freezelint.job import MODEL_LIBRARIES, UNKNOWN_VALUE
 from freezelint.locations import Location, Span
 from freezelint.names.configs import is_training_config
-from freezelint.probes.program import File, called_name, peek
+from freezelint.probes.facts import callees
+from freezelint.probes.program import File, called_name, peek, peek_attribute
 from freezelint.trace import BadField
 from freezelint.worker.fields import Fields, Given
 from freezelint.worker.recipes import locate
@@ -69,6 +70,11 @@ class Constructions:
         modules = {getattr(module, "__file__", None): module for module in list(sys.modules.values())[::-1]}
         for path, file in list(self._stage.program.files.items()):
             scope: Any = SimpleNamespace(f_locals={}, f_globals=vars(modules.get(path, ast)), f_builtins={})
+            called = (
+                functools.reduce(peek_attribute, rest, peek(ast.Name(root), scope)) for root, *rest in callees(file)
+            )
+            if not any(isinstance(each, type) and self._is_config(each) for each in called):
+                continue
             for call in (node for node in file.nodes if isinstance(node, ast.Call) and node not in self._reached):
                 cls = peek(call.func, scope)
                 if isinstance(cls, type) and self._is_config(cls) and not _is_shadowed(file, call):

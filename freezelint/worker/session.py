@@ -15,6 +15,7 @@ from freezelint import catalogue, codec
 from freezelint.forcing import HELD_KEYS, MIXED
 from freezelint.job import MODEL_LIBRARIES, RESULT_FILE, Job, Result
 from freezelint.locations import Location
+from freezelint.probes import facts
 from freezelint.probes.imports import instrument_imports
 from freezelint.probes.program import Program
 from freezelint.probes.recorder import Recorder
@@ -78,6 +79,7 @@ class Session:
         # Syntax trees and modules are many small objects that all stay alive.
         gc.set_threshold(50_000)
         os.chdir(job.cwd)
+        facts.keep_in(os.path.dirname(stage.channel.folder))
         if HELD_KEYS in job.variant.overrides:
             guesses.holds_keys = True
             stage.doubts.everything = Doubt("it depends on the keys of a checkpoint that is not there")

@@ -56,7 +56,8 @@ def optional_parts(file: File, words: set[str], files: Collection[File]) -> Iter
 
 
 def _may_give_none(function: str | None, files: Collection[File]) -> bool:
-    definitions = (node for file in files for node in file.nodes if isinstance(node, ast.FunctionDef))
+    naming = (file for file in files if function in file.words)
+    definitions = (node for file in naming for node in file.nodes if isinstance(node, ast.FunctionDef))
     bodies = (ast.unparse(node) for node in definitions if node.name == function)
     return any(re.search(r"(return|else| =) None\b", body) for body in bodies)
 

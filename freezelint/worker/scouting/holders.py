@@ -3,9 +3,10 @@
 import ast
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
+from freezelint.probes.facts import per_file
 from freezelint.probes.program import File, called_name
 from freezelint.sites import Site
 
@@ -52,7 +53,7 @@ class Holders:
         return holders
 
 
-@cache
+@per_file
 def _definitions(file: File) -> list[tuple[str, set[str]]]:
     return [(node.name, _used_by([node])) for node in file.nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)]
 

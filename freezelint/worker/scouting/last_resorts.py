@@ -6,7 +6,7 @@ from typing import Any
 
 from freezelint.forcing import HELD_KEYS, IDLE_METHODS, LATER_STEPS, OTHER_CHECKPOINT, forcing_key, is_forced
 from freezelint.locations import Location
-from freezelint.probes.program import called_name
+from freezelint.probes.facts import callees
 from freezelint.trace import Doubt
 from freezelint.worker.branches import (
     waits_for_later_step,
@@ -37,8 +37,7 @@ def _branches_run(survey: Survey) -> Iterator[ast.If | ast.IfExp]:
 def follow_idle_methods(survey: Survey) -> None:
     if survey.stage.job.alone or is_forced(survey.stage.job.variant):
         return
-    nodes = [node for file in survey.files.values() for node in file.nodes]
-    called = {called_name(node) for node in nodes if isinstance(node, ast.Call)}
+    called = {callee[-1] for file in survey.files.values() for callee in callees(file)}
     idle = {
         key: holder
         for key, (path, site) in survey.open_sites.items()

@@ -63,7 +63,7 @@ def follow_other_lists(survey: Survey) -> None:
     unfed = any(not stall.patterns and stall.doubt.needs == "arguments" for stall in survey.trace.stalls)
     for path, file in survey.files.items():
         lines = {origin.span.line for origin in origins if origin.path == path}
-        lines.update(node.lineno for node in file.nodes if unfed and _is_empty_list(node))
+        lines.update(node.lineno for node in (file.nodes if unfed else ()) if _is_empty_list(node))
         for wish in _choices_of_lists(file, lines):
             option = survey.steering.option_behind(wish.identifier)
             # A list for another architecture is not meant for the model at hand.

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from freezelint.probes.facts import per_file
 from freezelint.probes.literals import identifiers
 from freezelint.probes.program import File, called_name
 from freezelint.source import UnreadableError, read_source
@@ -45,58 +46,88 @@ def selections(stage: Stage, steering: Steering, holders: Holders) -> Iterator[S
 
 def _from_tables(files: list[File], steering: Steering, holders: Holders) -> Iterator[Selection]:
     """`MODELS[args.kind](config)`."""
-    tables: dict[str | None, dict[str, ast.expr]] = {}
-    keys: dict[str | None, ast.expr] = {}
-    for node in (node for file in files for node in file.nodes):
+    tables = {name: entries for file in files for name, entries in _tables(file).items()}
+    keys = {name: key for file in reversed(files) for name, key in _keys(file).items()}
+    for name, entries in tables.items():
+        identifier, words = keys.get(name, (None, set()))
+        if not identifier or not any(map(holders.of, entries.values())):
+            continue
+        options = steering.options_behind(identifier, words)
+        if option := next((each for each in options if doubt_of(each.value) or str(each.value) in entries), None):
+            for value, names in entries.items():
+                if value != str(option.value):
+                    yield option, value, Selected(names, [])
+
+
+@per_file
+def _tables(file: File) -> dict[str, dict[str, set[str]]]:
+    """For each table, the names that each of its entries uses."""
+    tables = {}
+    for node in file.nodes:
         match node:
             case (
                 ast.Assign(targets=[target], value=ast.Dict() as table)
                 | ast.AnnAssign(target=target, value=ast.Dict() as table)
-            ):
-                entries = zip(table.keys, table.values, strict=True)
-                named = {getattr(key, "value", None): value for key, value in entries if identifiers(value)}
-                tables[identifier_of(target)] = {key: value for key, value in named.items() if isinstance(key, str)}
+            ) if name := identifier_of(target):
+                entries = zip(table.keys, map(identifiers, table.values), strict=True)
+                named = {getattr(key, "value", None): names for key, names in entries if names}
+                tables[name] = {key: names for key, names in named.items() if isinstance(key, str)}
+    return tables
+
+
+@per_file
+def _keys(file: File) -> dict[str | None, tuple[str | None, set[str]]]:
+    """For each table, the variable by which it is first looked up, and the words around that."""
+    keys: dict[str | None, tuple[str | None, set[str]]] = {}
+    for node in file.nodes:
+        match node:
             case ast.Subscript(value=owner, slice=key) | ast.Call(func=ast.Attribute(owner, "get"), args=[key, *_]):
                 if not isinstance(key, ast.Constant):
-                    keys.setdefault(identifier_of(owner), key)
-    for name, entries_by_key in tables.items():
-        leads_to_sites = name in keys and any(holders.of(identifiers(code)) for code in entries_by_key.values())
-        identifier = identifier_of(keys[name]) if name and leads_to_sites else None
-        options = steering.options_behind(identifier, identifiers(keys[name])) if identifier else ()
-        if option := next(
-            (each for each in options if doubt_of(each.value) or str(each.value) in entries_by_key), None
-        ):
-            for value, code in entries_by_key.items():
-                if value != str(option.value):
-                    yield option, value, Selected(identifiers(code), [])
+                    keys.setdefault(identifier_of(owner), (identifier_of(key), identifiers(key)))
+    return keys
+
+
+class _Definition(NamedTuple):
+    folder: str
+    name: str
+    listed_as: str
+    registries: set[str]
+    shape: tuple[str, int]
+
+
+@per_file
+def _definitions(file: File) -> list[tuple[str, str, set[str], tuple[str, int]]]:
+    nodes = (node for node in file.tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef))
+    return [(node.name, _name_of(node), _registries(node), _shape(node)) for node in nodes]
 
 
 def _from_definitions(files: list[File], options: list[Option]) -> Iterator[Selection]:
     """`getattr(models, args.arch)`, `models.__dict__[args.arch]` and registries."""
     definitions = [
-        (file, node) for file in files for node in file.tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)
+        _Definition(os.path.dirname(file.source.path), *found) for file in files for found in _definitions(file)
     ]
-    chosen = {_name_of(node): (file, node) for file, node in definitions}
+    chosen = {each.listed_as: each for each in definitions}
     for option in options:
         current = chosen.get(option.value) if type(option.value) is str else None
         if not current and not _PICKS_MODEL.fullmatch(option.identifier):
             # Only some of its choices may be names in the code, beside those of checkpoints.
             for name in filter(chosen.__contains__, option.choices):
-                yield option, name, Selected({chosen[name][1].name}, [])
+                yield option, name, Selected({chosen[name].name}, [])
             continue
-        for file, node in definitions:
-            if current is None:
-                is_like = any("model" in registry.lower() for registry in _registries(node))
-            else:
-                is_beside = os.path.dirname(file.source.path) == os.path.dirname(current[0].source.path)
-                if registries := _registries(current[1]):
-                    # A bare `@register` lists loaders, losses and models alike.
-                    is_like = registries == _registries(node) and (is_beside or registries != {"register"})
-                else:
-                    is_like = is_beside and _shape(node) == _shape(current[1])
-            name = _name_of(node)
-            if is_like and name != str(option.value) and (not option.choices or name in option.choices):
-                yield option, name, Selected({node.name}, [])
+        for other in definitions:
+            name = other.listed_as
+            if _may_replace(other, current) and name != str(option.value) and name in (option.choices or [name]):
+                yield option, name, Selected({other.name}, [])
+
+
+def _may_replace(other: _Definition, current: _Definition | None) -> bool:
+    if current is None:
+        return any("model" in registry.lower() for registry in other.registries)
+    is_beside = other.folder == current.folder
+    if current.registries:
+        # A bare `@register` lists loaders, losses and models alike.
+        return other.registries == current.registries and (is_beside or current.registries != {"register"})
+    return is_beside and other.shape == current.shape
 
 
 def _from_modules(loaded: list[str], options: list[Option]) -> Iterator[Selection]:
@@ -139,10 +170,10 @@ def _name_of(node: ast.FunctionDef | ast.ClassDef) -> str:
     return node.name
 
 
-def _shape(node: ast.FunctionDef | ast.ClassDef) -> tuple[type, int]:
+def _shape(node: ast.FunctionDef | ast.ClassDef) -> tuple[str, int]:
     """Only what needs as many arguments can take the place of another."""
     functions = [node] if isinstance(node, ast.FunctionDef) else node.body
     called = (
         each for each in functions if isinstance(each, ast.FunctionDef) and (each is node or each.name == "__init__")
     )
-    return type(node), next((len(each.args.args) - len(each.args.defaults) for each in called), -1)
+    return type(node).__name__, next((len(each.args.args) - len(each.args.defaults) for each in called), -1)

@@ -13,7 +13,7 @@ from freezelint.probes.literals import identifiers
 from freezelint.probes.origins import rings
 from freezelint.trace import Doubt
 from freezelint.worker.conditions import Wish, identifier_of, literal_values, ways_to_make
-from freezelint.worker.constants import constants
+from freezelint.worker.constants import constant_values
 from freezelint.worker.options import ANY_VALUE, Option
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import doubt_of
@@ -100,9 +100,8 @@ class Steering:
     def _constants(self) -> dict[str, Option]:
         found: dict[str, Option] = {}
         for file in self._files.values():
-            for name, constant in constants(file.nodes):
+            for name, value in constant_values(file):
                 # With differing values in the code, the one that is in effect is not known.
-                value = ast.literal_eval(constant)
                 found.setdefault(name, Option(CONSTANT + name, value, f"{name}={{}}")).choices.append(value)
         for option in found.values():
             option.value, option.choices = option.value if len(set(option.choices)) == 1 else ..., []
