@@ -221,3 +221,19 @@ def test_twin_scripts_do_not_all_try_the_same_change():
     assert budget.is_left_to_others("nlvr.py", "--lock", {"shared site"})
     assert not budget.is_left_to_others("nlvr.py", "--lock", {"shared site", "its own site"})
     assert not budget.is_left_to_others("gqa.py", "--lock", {"shared site"})
+
+
+def test_a_switch_that_needs_another_option_to_build_its_part(project):
+    stem = """
+        from torch import nn
+        class Stem(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.stage4 = nn.Linear(2, 2)
+    """
+    project.write("stem.py", stem)
+    script = "model = build()\nif args.lock:\n    freeze(model, ['stage4'])\n"
+    declared = options('"--lock", action="store_true"')
+    report = check(project, declared, script)
+    assert report.verdicts == {"stage4": "unverified"} and "stem.py:" in report.only("FZ002")["text"]
+    assert check(project, declared, script, arguments=["--lock"]).verdicts == {"stage4": "dead"}

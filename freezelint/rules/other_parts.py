@@ -22,11 +22,10 @@ _NO_PART = r"(?![=\s\d\"'\[{-]|None\b|True\b|False\b|(?:self\.)?(?:args|opts?|cf
 def doubt_about_pattern(evidence: Evidence, trial: Trial) -> Doubt | None:
     """For a pattern that no run has found a match for."""
     meeting, site = trial.meeting, trial.meeting.site
-    is_one_of_many = isinstance(site, NameTest) and (
-        meeting.run.is_alone or site.purpose == "select" or any(sibling.hits for sibling in meeting.siblings)
-    )
+    # An option that freezelint turned on may need another, which builds the part.
+    may_lack_option = meeting.run.is_changed and isinstance(site, NameTest)
     is_for_any_config = meeting.run.config not in ("", trial.location.path) and trial.location.path.endswith(".py")
-    if not meeting.use.is_assumed and not (meeting.run.is_changed and is_one_of_many) and not is_for_any_config:
+    if not meeting.use.is_assumed and not may_lack_option and not is_for_any_config:
         return None
     model = f"the hinted {meeting.tree.model}" if meeting.use.is_assumed else meeting.tree.model + meeting.run.condition
     is_tied = meeting.use.is_assumed and meeting.try_hits(trial.alternative.pattern, meeting.tree.names("parameters+"))
