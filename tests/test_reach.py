@@ -206,3 +206,20 @@ def test_naming_a_file_that_holds_only_patterns(project, options):
     )
     path = project.write("options.py", options)
     assert_typo_found(project.check("options.py"), path)
+
+
+def test_a_named_file_that_a_tool_imports_outright_and_training_by_name(project):
+    project.write("parts.py", PARTS)
+    tuned = "import parts\ndef lock(model):\n    for n, p in model.named_parameters():\n"
+    project.write("tuned.py", tuned + "        p.requires_grad = 'haed' in n\n")
+    project.write("list_models.py", "import tuned\nif __name__ == '__main__':\n    print(tuned)\n")
+    train = "import importlib, parts\nif __name__ == '__main__':\n"
+    project.write("train.py", train + "    importlib.import_module('tuned').lock(parts.build())\n")
+    assert project.check("tuned.py").verdicts == {"haed": "dead"}
+
+
+def test_a_named_file_whose_list_does_not_say_what_it_is_for(project):
+    project.write("parts.py", PARTS)
+    project.write("defaults.py", "STAGES = ['encoder', 'haed']\n")
+    project.write("train.py", "import defaults, parts\nparts.freeze(parts.build(), defaults.STAGES)\n")
+    assert project.check("defaults.py").verdicts == {"encoder": "matched", "haed": "dead"}

@@ -279,3 +279,37 @@ def test_sets_of_a_models_own_names_are_no_patterns(project):
     """
     project.write("groups.py", script)
     assert list(project.check(build=False).verdicts) == ["bias"]
+
+
+def test_a_config_that_is_imported_from_a_temporary_copy(project):
+    project.write("configs/small.py", "width = 2\npart = 'head'\n")
+    script = """
+        import importlib, os, shutil, sys, tempfile, torch
+        with tempfile.TemporaryDirectory() as folder:
+            copy = os.path.join(folder, "copied.py")
+            open(copy, "w").close()
+            shutil.copyfile("configs/small.py", copy)
+            sys.path.insert(0, folder)
+            config = importlib.import_module("copied")
+        shutil.copy("configs/small.py", "backup.py")
+        model = torch.nn.ModuleDict({config.part: torch.nn.Linear(config.width, 2)})
+        tuned = [p for n, p in model.named_parameters() if "nekc" in n or "head" in n]
+    """
+    assert project.check_script(script).verdicts == {"head": "matched", "nekc": "dead"}
+    assert not (project.root / "backup.py").exists()
+
+
+def test_a_mixin_on_a_model_that_could_not_be_built(project):
+    script = """
+        import absent_zoo, torch
+        from torch import nn
+        class Mixin(nn.Module):
+            pass
+        language = absent_zoo.load()
+        language.__class__ = type(language.__class__.__name__, (Mixin, language.__class__), {})
+        model = nn.Module()
+        model.head, model.language = nn.Linear(2, 2), language
+        tuned = [p for n, p in model.named_parameters() if "head" in n]
+        torch.optim.SGD(tuned, lr=1).step()
+    """
+    assert project.check_script(script).verdicts == {"head": "matched"}

@@ -70,7 +70,7 @@ class Graph:
         scripts = sorted(found for found in self.files_reaching(path) if self.is_script(found))
         if set(scripts) <= {path}:
             # A config may name it, so any script that imports by name may reach it.
-            scripts += [found for found in self._dynamic_scripts if found != path]
+            scripts += [found for found in self.dynamic_scripts if found != path]
         return scripts
 
     def closure(self, script: str) -> set[str]:
@@ -99,7 +99,7 @@ class Graph:
         return [list(entry) for entry in found]
 
     @cached_property
-    def _dynamic_scripts(self) -> list[str]:
+    def dynamic_scripts(self) -> list[str]:
         return [path for path in self.files if self.outline(path).has_main and self.imports_dynamically(path)]
 
     @cached_property

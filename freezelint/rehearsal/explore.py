@@ -104,11 +104,16 @@ class Explorer:
         ]
 
     def _importers(self) -> list[Planned]:
-        """A file with a small demo under its `__main__` guard is a script, and yet other scripts build its model."""
+        """For a named file whose sites stay open. One with a small demo under its `__main__` guard is a script too."""
         planner, settled = self._planner, self._settled()
         ran = {run.script for run in self._evidence.runs}
-        open_files = [path for path in planner.named if path in ran and not settled.issuperset(self._sites_in([path]))]
-        scripts = {script: None for path in open_files for script in planner.graph.scripts_reaching(path)}
+        open_files = [path for path in planner.named if not settled.issuperset(self._sites_in([path]))]
+        scripts = {
+            script: None for path in open_files if path in ran for script in planner.graph.scripts_reaching(path)
+        }
+        # Tools import the model outright, whereas training often does so by a name in its config.
+        if any(not planner.graph.is_script(path) for path in open_files):
+            scripts.update(dict.fromkeys(filter(TRAINS.search, planner.graph.dynamic_scripts)))
         others = [script for script in scripts if script not in ran and script not in planner.scans.unreadable]
         return [planned for script in others if planner.arguments is None for planned in planner.own_runs(script)]
 

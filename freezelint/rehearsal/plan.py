@@ -25,6 +25,7 @@ _SIDELINE = re.compile(
     r"(^|[/\\_])(demos?|tests|docs|misc|convert\w*|export|deploy\w*|analy[sz]\w+|visuali[sz]\w+|benchmark|flops"
     r"|app|data\w*|download\w*|preprocess\w*)[/\\_.]"
 )
+_LISTS_STRINGS = re.compile(r"""=\s*[\[(]\s*["']""")
 _NAMES_MODEL = re.compile(r"(^|[:.])(model|arch|backbone|encoder)(_name|_type|_name_or_path)?$")
 UNCONFINED = (
     "this system offers no confinement, so only the scripts named on the command line or in the settings are "
@@ -107,7 +108,7 @@ class Planner:
                     script for script in configured if script in self.graph.files and path in self.graph.closure(script)
                 ]
                 scripts.update(dict.fromkeys(self.evidence.reaching[path]))
-            elif path in self.named and self.arguments is None and lists_names(self.scans.source(path).text):
+            elif path in self.named and self.arguments is None and self._may_hold_patterns(path):
                 # It holds no site, and its lists may get to one in a script that imports it.
                 scripts.update(dict.fromkeys(filter(self._may_reach_sites, self.graph.scripts_reaching(path))))
             if is_run_itself and self._may_reach_sites(path):
@@ -129,6 +130,10 @@ class Planner:
         needed = {min(found, key=ranked.index) for found in reaching}
         self.reserve = [script for script in ranked if script not in needed]
         return [script for script in scripts if script not in self.reserve]
+
+    def _may_hold_patterns(self, path: str) -> bool:
+        text = self.scans.source(path).text
+        return lists_names(text) or bool(_LISTS_STRINGS.search(text))
 
     def _may_reach_sites(self, script: str) -> bool:
         files = self.graph.files if self.graph.imports_dynamically(script) else sorted(self.graph.closure(script))

@@ -109,6 +109,11 @@ class StandIn:
             raise AttributeError(name)
         return StandIn(self.__doubt__, self.__may_be_model__, f"{name_of(self)}.{name}".lstrip("."))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A mixin that is put in by `model.__class__ = ...` would make it a module that was never built.
+        if name != "__class__":
+            super().__setattr__(name, value)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         decorates = (
             len(args) == 1 and not kwargs and (isinstance(args[0], type) or type(args[0]).__name__ == "function")

@@ -1,10 +1,12 @@
 """The standard library and NumPy: processes and threads do not start, and stand-ins pass through built-in functions."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from freezelint.source import CONFIG_SUFFIXES
 from freezelint.trace import Doubt
 from freezelint.worker.stage import Stage, as_given
 from freezelint.worker.standin import Size, StandIn, doubt_of, guesses
@@ -16,8 +18,9 @@ _INERT = """subprocess.* posix.system nt.system os.popen posix.fork posix.kill p
     threading.Thread.join concurrent.futures.*Executor urllib.request.* requests.* httpx.* _socket.* socket.*
     smtplib.* signal.signal _signal.signal signal.alarm _signal.alarm atexit.register getpass.getpass
     huggingface_hub._login.* huggingface_hub.hf_api.* huggingface_hub.repository.* tarfile.* zipfile.* shutil.*_archive
-    shutil.copy shutil.copy2 shutil.copyfile resource.setrlimit PIL.Image.open numpy.*.save* numpy.save*"""
+    resource.setrlimit PIL.Image.open numpy.*.save* numpy.save*"""
 _TRAINS = re.compile(r"(^|_)(main|train|fit|finetune|tune)(_|$)")
+_MOST_COPIED_BYTES = 2**20
 _MOST_ENTRIES = 10_000
 """Of a matrix that is still decomposed."""
 
@@ -25,6 +28,18 @@ _MOST_ENTRIES = 10_000
 def install(stage: Stage) -> None:
     def leave_out(function: Any, *args: Any, **kwargs: Any) -> StandIn:
         return StandIn(stage.skipped(f"{getattr(function, '__name__', 'a call')}()"), False)
+
+    def copy(function: Any, src: Any, dst: Any, **options: Any) -> Any:
+        """mmcv's `Config`, and the many copies of it, import a config from a temporary copy. Data is left out."""
+        with suppress(Exception):
+            if os.fspath(src).endswith((".py", *CONFIG_SUFFIXES)) and os.path.getsize(src) <= _MOST_COPIED_BYTES:
+                target = os.path.join(dst, os.path.basename(src)) if os.path.isdir(dst) else dst
+                with open(src, "rb") as source:
+                    data = source.read()
+                with open(target, "wb") as file:
+                    file.write(data)
+                return target
+        return leave_out(function)
 
     def sleep(function: Any, seconds: Any) -> None:
         # Scripts pause for some seconds so that jobs do not start together. A long sleep is a hang.
@@ -53,6 +68,7 @@ def install(stage: Stage) -> None:
 
     stage.replace_calls("multiprocessing.context.*Process", as_given)
     stage.replace_calls("multiprocessing.process.BaseProcess.start", start_process)
+    stage.replace_calls("shutil.copy shutil.copy2 shutil.copyfile", copy)
     stage.replace_calls(_INERT, leave_out)
     stage.replace_calls("freezelint.worker.adapters.*.<lambda>", as_given)
     stage.replace_calls("numpy.linalg.* scipy.linalg.*", decompose)
