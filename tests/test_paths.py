@@ -188,11 +188,28 @@ def test_a_path_in_the_forward_of_a_class_that_no_script_builds(project):
     assert project.check().verdicts == {"self.filler": "matched", "self.made_later": "unverified"}
 
 
+SOLVER = """
+    import torch
+    class Solver:
+        def prepare(self):
+            self.guess.requires_grad_(True)
+        def slope(self, loss):
+            return torch.autograd.grad(loss, {variable})
+"""
+
+
+def test_a_path_beside_another_variable_of_autograd(project):
+    project.write("tune.py", SOLVER.format(variable="self.noise"))
+    assert list(project.check(build=False).verdicts) == ["self.guess"]
+
+
 @pytest.mark.parametrize(
     "code",
     [
         "for pair in model.named_parameters():\n    pair[1].requires_grad = False\n",
         "outputs.hidden_states[-1].requires_grad_(True)\n",
+        "last = outputs.hidden_states[-1]\nshift = last[mask]\nshift.requires_grad = False\n",
+        SOLVER.format(variable="self.guess"),
     ],
 )
 def test_pairs_and_activations_are_no_paths(project, code):

@@ -109,7 +109,7 @@ class _Finder:
             return  # An autograd function keeps activations there.
         if isinstance(root, cst.Call) and any(argument.keyword for argument in root.args):
             return  # `block(x, mask=mask).sample` is an activation.
-        if any(map(_ACTIVATIONS.fullmatch, names)):
+        if any(map(_ACTIVATIONS.fullmatch, names)) or self._holds_activation(root) or self._is_differentiated(path):
             return
         is_setting = any(map(_SETTINGS.fullmatch, names)) and not last_name(self.syntax.parent[path]).endswith(
             "parameters"
@@ -125,6 +125,19 @@ class _Finder:
         for binding in self.syntax.bindings(root) if isinstance(root, cst.Name) else ():
             if not isinstance(binding, cst.Param):
                 self._follow_binding(binding)
+
+    def _holds_activation(self, root: Node) -> bool:
+        """`last = outputs.hidden_states[-1]`."""
+        bindings = self.syntax.bindings(root) if isinstance(root, cst.Name) else []
+        values = [binding.value if isinstance(binding, cst.Assign) else None for binding in bindings]
+        values = [value.value if isinstance(value, cst.Subscript) else value for value in values]
+        return bool(values) and all(value and _ACTIVATIONS.fullmatch(last_name(value)) for value in values)
+
+    def _is_differentiated(self, path: Node) -> bool:
+        """What a solver or an attack hands to `autograd.grad` is its variable, and no part that trains."""
+        # The call may lie outside the excerpt that was parsed.
+        name, text = dotted(path), self.syntax.source.text
+        return bool(name and re.search(rf"autograd\.grad\([^()\n]*[ =\[]{re.escape(name)} *[,)\]]", text))
 
     def _is_plain_data(self, path: Node, root: Node) -> bool:
         """`batch["x"]` and `list(model.children())[:6]` index ordinary containers."""
