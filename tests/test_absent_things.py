@@ -483,3 +483,16 @@ def test_a_hint_for_a_function_that_is_applied_to_each_module(project):
     project.write("stack.py", INITIALISE.format("absent.Mixer()"), f"def build():\n    return nn.Sequential({MIXER})\n")
     project.write("pyproject.toml", '[tool.freezelint]\nmodels."stack.py" = "stack:build"\n')
     assert project.check("stack.py").verdicts == {"out.weight": "matched", "gate.weight": "dead"}
+
+
+def test_an_attribute_that_an_absent_base_would_set_names_the_package(project):
+    trainer = """
+        from absent_engine import Engine
+        class Tuner(Engine):
+            def build(self):
+                model = build(self.settings.arch)
+                freeze(model, ["encoder"])
+        Tuner().build()
+    """
+    (site,) = check(project, trainer)["sites"]
+    assert "absent_engine, which is not installed" in site["reason"]

@@ -22,6 +22,7 @@ DOUBT, LOOP, BUILT_AT, BUILT_FROM = (
     "_freezelint_built_at",
     "_freezelint_built_from",
 )
+ABSENT_BASE = "_freezelint_absent_base"
 _MOST_REPEATS = 1000
 
 
@@ -34,6 +35,11 @@ def doubt_model(model: Any, doubt: Doubt, whole: bool = True) -> None:
 def doubt_config(config: Any, doubt: Doubt) -> None:
     """A config must stay fit for JSON, so it holds the doubt's marker."""
     vars(config).setdefault(DOUBT, guesses.marker(doubt))
+
+
+def doubt_of_base(value: object) -> Doubt | None:
+    """Why the base of this object's class could not be imported, and so has set none of its attributes."""
+    return next((vars(cls)[ABSENT_BASE] for cls in type(value).__mro__ if ABSENT_BASE in vars(cls)), None)
 
 
 def mend_construction(model: Any, doubt: Doubt) -> None:

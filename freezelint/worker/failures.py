@@ -12,7 +12,7 @@ from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
 from freezelint.worker.conditions import identifier_of
 from freezelint.worker.confine import RefusedError
-from freezelint.worker.doubts import doubt_config, doubt_model, mend_construction, under_construction
+from freezelint.worker.doubts import doubt_config, doubt_model, doubt_of_base, mend_construction, under_construction
 from freezelint.worker.effects import is_plain_value, models_at_stake
 from freezelint.worker.log import log
 from freezelint.worker.stage import MissedKey, Stage
@@ -57,6 +57,8 @@ class Failures:
         place = self._stage.program.here()
         if isinstance(error, ModuleNotFoundError) and error.name:
             return Doubt(f"{place} needs {error.name}, which is not installed", "package", error.name.partition(".")[0])
+        if isinstance(error, AttributeError) and (absent := doubt_of_base(error.obj)):
+            return cause or absent
         if isinstance(error, EOFError) and "reading a line" in str(error):
             return Doubt(f"{place} reads from stdin")
         log(f"{place}: {describe(error)}\n", *traceback.format_tb(error.__traceback__, limit=-2))

@@ -11,7 +11,7 @@ from torch import nn
 
 from freezelint.probes.snapshot import is_model
 from freezelint.trace import Doubt
-from freezelint.worker.doubts import DOUBT, LOOP, doubt_model, under_construction
+from freezelint.worker.doubts import ABSENT_BASE, DOUBT, LOOP, doubt_model, under_construction
 from freezelint.worker.sizes import GUESSED
 from freezelint.worker.stage import FORWARD, Stage
 from freezelint.worker.standin import StandIn, data, doubt_of, guesses, may_be_model
@@ -151,6 +151,7 @@ def _base_class(base: StandIn, has_forward: bool) -> type:
         def __init_subclass__(cls, **kwargs: Any) -> None:
             """Accepts the keywords that the real base would."""
 
+    setattr(Inherited, ABSENT_BASE, base.__doubt__)
     return Inherited
 
 
