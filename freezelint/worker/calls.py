@@ -43,7 +43,7 @@ _COUNTS = re.compile(r"layers|depth|blocks|stages|experts")
 _IRRELEVANT = re.compile(
     r"drop|rate|_ids?$|_idx$|2id|id2|2label|dtype|device|cache|dir$|token$|revision|lr$|eps|decay|beta|momentum|pretrained$|weights$|seed|attn_impl|attention_impl|quantiz|_bit$|load_in|memory|output_|trust|task|from_tf|use_|checkpoint|max_|ignore|qk_scale"
 )
-_WATCHED = re.compile(rf"^(?:step|forward|_replace|apply|merge_from_file)$|{LOADER.pattern}")
+_WATCHED = re.compile(rf"^(?:step|forward|_replace|apply|merge_from_file|cached_path)$|{LOADER.pattern}")
 """The project's own functions whose calls matter to an adapter or a watcher."""
 _UNEXPECTED = re.compile(r"unexpected keyword argument '(\w+)'")
 _KEEPS_STAND_INS = re.compile(
