@@ -33,3 +33,16 @@ def test_cause(project, cause):
     found = project.check_script(NET, loop).only("FZ101")
     assert explanation in found["text"]
     assert suggestions is None or found["suggestions"] == suggestions
+
+
+def test_a_name_that_the_list_already_has_is_suggested_only_for_a_slip(project):
+    script = """
+        from torch import nn
+        model = nn.ModuleDict({"k_proj": nn.Linear(2, 2)})
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad = any(key in name for key in ["k_proj", "zq_proj", "k_prjo"])
+    """
+    dead = [each for each in project.check_script(script)["diagnostics"] if each["code"] == "FZ101"]
+    found = {each["message"].split('"')[1]: each["suggestions"] for each in dead}
+    assert "k_proj" not in found["zq_proj"]
+    assert found["k_prjo"] == ["k_proj"]

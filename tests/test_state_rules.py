@@ -346,6 +346,13 @@ MISTAKES = {
     """,
         "the model still ends in heads.head",
     ),
+    "dotted name": (
+        """
+    model = Net()
+    setattr(model, "backbone.0", nn.Linear(8, 3))  # FZ207
+    """,
+        "call set_submodule instead",
+    ),
     "head on a wrapper": (
         """
     model = nn.DataParallel(Net())

@@ -208,7 +208,7 @@ def _typo(trial: Trial) -> Cause | None:
         pieces=meeting.use.dialect not in ("equals", "dot-suffix"),
     )
     taken = {sibling.text for sibling in meeting.siblings}
-    found = [text for text in found if text not in taken] or found
+    found = [text for text in found if text not in taken] or [text for text in found if is_slip(trial.text, text)]
     if not found or _role(trial):
         return None
     changed = next(
