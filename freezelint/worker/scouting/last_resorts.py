@@ -1,12 +1,13 @@
 """Leads into code that no option leads to."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from freezelint.forcing import HELD_KEYS, IDLE_METHODS, LATER_STEPS, OTHER_CHECKPOINT, forcing_key, is_forced
 from freezelint.locations import Location
 from freezelint.probes.facts import callees
+from freezelint.sites import Site
 from freezelint.trace import Doubt
 from freezelint.worker.branches import (
     waits_for_later_step,
@@ -62,9 +63,16 @@ def follow_handlers(survey: Survey) -> None:
             label = f"an error in the `try` at {Location.of_line(path, attempt.lineno)}"
             survey.trace.leads.append(survey.forced({forcing_key(path, place): True}, label, near))
     for key, (path, site) in survey.open_sites.items():
-        handlers = (handler for attempt in survey.files[path].tries for handler in attempt.handlers)
-        if any(handler.lineno <= site.span.line <= (handler.end_lineno or 0) for handler in handlers):
-            survey.trace.detours[key] = Doubt("it lies in an `except` block that no error led to")
+        for attempt in survey.files[path].tries:
+            if _lies_in(attempt.handlers, site):
+                survey.trace.detours[key] = Doubt("it lies in an `except` block that no error led to")
+            elif _lies_in(attempt.body, site) and any(_lies_in(attempt.handlers, each) for each in survey.met_in(path)):
+                place = Location.of_line(path, attempt.lineno)
+                survey.trace.detours.setdefault(key, Doubt(f"an error leads from the `try` at {place} to its handler"))
+
+
+def _lies_in(code: Sequence[ast.stmt | ast.ExceptHandler], site: Site) -> bool:
+    return any(node.lineno <= site.span.line <= (node.end_lineno or 0) for node in code)
 
 
 def follow_other_guesses(survey: Survey) -> None:

@@ -80,7 +80,8 @@ def _note_detour(
     lines = range(branch.lineno, (branch.end_lineno or 0) + 1)
     for key, hops in towards.items():
         at, site = survey.open_sites[key]
-        survey.note_detour(key, doubt, 0 if at == path and site.span.line in lines else max(hops, 1))
+        if at == path or not survey.has_entered(at, site):
+            survey.note_detour(key, doubt, 0 if at == path and site.span.line in lines else max(hops, 1))
 
 
 def _imports(file: File, code: list[Any]) -> Imports:

@@ -40,9 +40,18 @@ class Survey:
         self.open_sites: dict[str, tuple[str, Site]] = {
             key: entry for key, entry in enrolled.items() if key not in settled
         }
+        self._reached_sites = [entry for key, entry in enrolled.items() if key in self.reached]
+        self._entered = {(path, *site.scope) for path, site in self._reached_sites}
         self.steering = Steering(stage, self.blockers)
         self.holders = Holders(self.files, self.open_sites)
         self._detour_distances: Distances = {}
+
+    def met_in(self, path: str) -> list[Site]:
+        return [site for at, site in self._reached_sites if at == path]
+
+    def has_entered(self, path: str, site: Site) -> bool:
+        """Whether the run got to another site of its function, so that no branch in another file kept it away."""
+        return (path, *site.scope) in self._entered
 
     def note_detour(self, key: str, doubt: Doubt, distance: int) -> None:
         """Calls are followed by name, so a far branch may have nothing to do with the site."""
