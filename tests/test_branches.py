@@ -162,3 +162,54 @@ def test_a_second_call_of_a_helper_that_no_option_leads_to(project, most):
     project.write("pyproject.toml", f"[tool.freezelint]\nmax-variants = {most}\n")
     report = check(project, SECOND_CALL.format("len(model) > 5"))
     assert report.verdicts == {"encoder": "matched", "haed": "unverified"}
+
+
+LEARNER = """
+    from torch import nn
+
+    class Learner:
+        def __init__(self):
+            self.net = nn.ModuleDict({"heads": nn.ModuleList([nn.Linear(2, 2)])})
+            self.net.tasks = 0
+
+        def learn(self):
+            for name, parameter in self.net.named_parameters():
+                try:
+                    parameter.requires_grad = "heads." + str(self.net.module.tasks - 1) in name
+                except AttributeError:
+                    parameter.requires_grad = "heads." + str(self.net.tasks - 1) in name
+"""
+LEARNS = """
+    import argparse
+    from learner import Learner
+
+    def other_corpus():
+        return Learner().learn()
+
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--corpus", default="small")
+    if parser.parse_args().corpus == "large":
+        other_corpus()
+    learner = Learner()
+    learner.net.tasks += 1
+    learner.learn()
+"""
+
+
+def test_a_test_that_raises_is_blamed_on_its_try_and_not_on_a_far_branch(project):
+    project.write("learner.py", LEARNER)
+    project.write("train.py", LEARNS)
+    (unverified,) = [site for site in project.check(".")["sites"] if site["line"] == 11]
+    assert unverified["reason"] == "an error leads from the `try` at learner.py:10 to its handler"
+
+
+def test_what_a_class_computes_alone_adds_no_site_where_a_script_matched(project):
+    project.write("learner.py", LEARNER)
+    project.write("train.py", "from learner import Learner\n", LEARNS[LEARNS.index("    learner = ") :])
+    sites = [site for site in project.check(".")["sites"] if site["line"] == 13]
+    assert [(site["pattern"], site["verdict"]) for site in sites] == [("heads.0", "matched")]
+
+
+def test_a_number_from_a_counter_that_no_script_has_advanced_is_no_error(project):
+    project.write("learner.py", LEARNER)
+    assert project.check(".").verdicts["heads.-1"] == "unverified"

@@ -47,9 +47,22 @@ def _judge_patterns(evidence: Evidence, trials: list[Trial]) -> Iterator[Judgeme
     by_pattern: dict[tuple[Location, str], list[Trial]] = defaultdict(list)
     for trial in trials:
         by_pattern[trial.location, trial.text].append(trial)
+    in_scripts = {trial.location for trial in trials if trial.hits and not trial.meeting.run.is_alone}
     for same in by_pattern.values():
+        if same[0].location in in_scripts and all(_counts_on_state(evidence, trial) for trial in same):
+            continue
         if not same[0].is_inner or _is_misspelt_alternative(same):
             yield _judge(evidence, same)
+
+
+def _counts_on_state(evidence: Evidence, trial: Trial) -> Doubt | None:
+    """A method that is called alone computes `head.-1` from a counter that no script has advanced."""
+    if trial.hits or not trial.meeting.run.is_alone or trial.meeting.site.scope[1:] in ([], ["__init__"]):
+        return None
+    written = evidence.text(trial.location)
+    if "self." in written and any(number not in written for number in re.findall(r"-?\d+", trial.text)):
+        return Doubt("its number comes from the state of an object that no script has used", "arguments")
+    return None
 
 
 def _is_misspelt_alternative(trials: list[Trial]) -> bool:
@@ -77,6 +90,7 @@ def _judge(evidence: Evidence, trials: list[Trial]) -> Judgement:
         trial: trial.doubt
         or (None if _meets_whole_model(trial) else about_parts.get(_loop_of(trial)))
         or _depends_on_wrapping(trial)
+        or _counts_on_state(evidence, trial)
         or (None if live else _is_for_dormant_part(trial) or _is_for_other_options(evidence, trial))
         or (None if live or reasons[trial] else other_parts.doubt_about_pattern(evidence, trial))
         for trial in missed
