@@ -199,3 +199,16 @@ def test_a_target_that_is_handed_its_whole_table(project, start, errors):
         "conf/train.yaml", "_target_: work.Trainer\ndefaults: [_self_]\nepochs: 3\nhydra:\n  run: {dir: out}\n"
     )
     assert project.check().errors == errors
+
+
+def test_a_target_is_imported_from_the_folder_of_the_script(project):
+    project.write("app/model/nets.py", MODELS)
+    project.write("app/train.py", "import hydra\n@hydra.main(config_path='../conf')\ndef main(cfg): ...\n")
+    project.write("conf/model/small.yaml", "_target_: model.nets.Tower\nwidth: 4\ndepht: 3\n")
+    assert "depht" in project.check("conf").only("FZ301")["message"]
+
+
+def test_a_constant_is_no_correction_for_a_target(project):
+    project.write("nets.py", MODELS, "TOWERS = ['small']\nMODELS = ['tower']\n")
+    project.write("conf/model/small.yaml", "_target_: nets.Model\nwidth: 4\n")
+    assert "nets.Model" in project.check("conf").only("FZ002")["message"]

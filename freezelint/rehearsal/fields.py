@@ -105,17 +105,19 @@ def _in_config_files(planner: Planner, bad: BadField) -> Location | None:
 def check_fillings(
     planner: Planner, fillings: "list[Filling]", concerned: set[str], named: list[str]
 ) -> list[Diagnostic]:
-    by_folder: dict[str, list[Filling]] = defaultdict(list)
+    by_folder: dict[tuple[str, str], list[Filling]] = defaultdict(list)
     # Tables that import from the same folders share a rehearsal.
     with_code = {folder for path in planner.graph.files for folder in ancestors(os.path.dirname(path))}
     mentions, found = Mentions(planner.graph.files), []
+    apps = [path for path, text in mentions.texts.items() if "@hydra.main" in text] if fillings else []
     for filling in filter(None, (_with_callee(each, mentions, planner.settings.root) for each in fillings)):
         if not concerned.isdisjoint([filling.path, *(place.path for place in filling.keys.values())]):
             above = (folder for folder in ancestors(os.path.dirname(filling.path)) if folder in with_code)
-            by_folder[next(above, "")].append(filling)
+            folder = next(above, "")
+            by_folder[folder, _script_beside_target(filling, folder, apps)].append(filling)
     unjudged: dict[str, dict[Location, BadField]] = defaultdict(dict)
-    for group in by_folder.values():
-        job = replace(planner.job(group[0].path), constructions=[filling.construction for filling in group])
+    for (_, script), group in by_folder.items():
+        job = replace(planner.job(script or group[0].path), constructions=[filling.construction for filling in group])
         planner.evidence.targets += {filling.path for filling in group} & concerned - {*planner.evidence.targets}
         runs = planner.run_aside([Planned(job, is_named=any(filling.path in named for filling in group))])
         outcomes = list(_outcomes(group, runs))
@@ -127,6 +129,17 @@ def check_fillings(
                 found.append(config_fields.diagnose(bad, place, planner.evidence.text(place)))
     notes = [config_fields.unjudged(tables[min(tables)], sorted(tables)) for tables in unjudged.values()]
     return _each_once(found) + notes
+
+
+def _script_beside_target(filling: "Filling", folder: str, apps: list[str]) -> str:
+    """Hydra imports a `_target_` from the folder of the script, which need not lie above the configs."""
+    module = os.path.join(*filling.construction.callee.split(".")[:-1] or [""])
+
+    def is_in(home: str) -> bool:
+        return any(os.path.isfile(os.path.join(home, module) + end) for end in (".py", f"{os.sep}__init__.py"))
+
+    beside = {os.path.dirname(app): app for app in apps if module and is_in(os.path.dirname(app))}
+    return next(iter(beside.values())) if len(beside) == 1 and not any(map(is_in, ancestors(folder))) else ""
 
 
 def _with_callee(filling: "Filling", mentions: Mentions, root: str) -> "Filling | None":

@@ -62,7 +62,8 @@ def _misspelt_target(dotted: str) -> BadField | None:
             if not slips or _digits(word) != _digits(slips[0]):
                 return None
             meant = ".".join([owner, slips[0], *parts[depth + 1 :]])
-            locate(meant)
+            if not callable(locate(meant)):
+                return None
             return BadField("target", owner, [dotted], f"{owner} has no {word}", [meant], is_slip=True)
     return None
 

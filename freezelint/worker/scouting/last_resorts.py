@@ -67,8 +67,8 @@ def follow_handlers(survey: Survey) -> None:
             if _lies_in(attempt.handlers, site):
                 survey.trace.detours[key] = Doubt("it lies in an `except` block that no error led to")
             elif _lies_in(attempt.body, site) and any(_lies_in(attempt.handlers, each) for each in survey.met_in(path)):
-                place = Location.of_line(path, attempt.lineno)
-                survey.trace.detours.setdefault(key, Doubt(f"an error leads from the `try` at {place} to its handler"))
+                start = Location.of_line(path, attempt.lineno)
+                survey.trace.detours.setdefault(key, Doubt(f"an error leads from the `try` at {start} to its handler"))
 
 
 def _lies_in(code: Sequence[ast.stmt | ast.ExceptHandler], site: Site) -> bool:
