@@ -84,6 +84,13 @@ def test_offline_asks_nobody_and_uses_what_was_fetched_before(project, hub):
     assert project.check("train.py", offline=True).verdicts == CHECKED
 
 
+def test_a_missing_folder_of_the_trainer_is_not_to_be_downloaded(hub):
+    assert config("team/bert", "config.json", offline=True).needs == "hub"
+    doubt = config("outputs/checkpoint-500", "config.json", offline=True)
+    assert doubt.needs == "model"
+    assert "there is no folder outputs/checkpoint-500" in doubt.reason
+
+
 def test_the_hubs_own_offline_switch(hub, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert "offline" in config().reason

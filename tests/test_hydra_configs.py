@@ -211,4 +211,4 @@ def test_a_target_is_imported_from_the_folder_of_the_script(project):
 def test_a_constant_is_no_correction_for_a_target(project):
     project.write("nets.py", MODELS, "TOWERS = ['small']\nMODELS = ['tower']\n")
     project.write("conf/model/small.yaml", "_target_: nets.Model\nwidth: 4\n")
-    assert "nets.Model" in project.check("conf").only("FZ002")["message"]
+    assert "nets.Model cannot be imported: nets has no Model" in project.check("conf").only("FZ002")["message"]

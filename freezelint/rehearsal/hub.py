@@ -12,6 +12,7 @@ from freezelint.trace import Doubt
 
 _FILE = re.compile(r"([\w.-]+/)*(config|adapter_config|model_index)\.json")
 _REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_TRAINER_OUTPUT = re.compile(r".+/checkpoint-\d+")
 _FRESH_SECONDS = 24 * 3600
 _REFUSAL_SECONDS = 3600
 _MOST_BYTES = 20 * 2**20
@@ -30,7 +31,11 @@ class Hub:
         """The text of the file, or why there is none."""
         key = (repository, filename, revision, cache)
         if key not in self._answers:
-            self._answers[key] = self._find(*key)
+            found = self._find(*key)
+            # A few such names are on the hub, so it is asked first. Most are folders, which no download brings.
+            if isinstance(found, Doubt) and found.needs == "hub" and _TRAINER_OUTPUT.fullmatch(repository):
+                found = Doubt(f"there is no folder {repository}, and {found.reason}")
+            self._answers[key] = found
         return self._answers[key]
 
     def _find(self, repository: str, filename: str, revision: str, cache: str) -> str | Doubt:

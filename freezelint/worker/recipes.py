@@ -49,12 +49,16 @@ def as_built(stage: Stage, model: Any) -> Built:
 def locate(dotted: str) -> Any:
     """What `package.module.name` or `package.module:name` names. Raises UnknownError."""
     parts = dotted.replace(":", ".").split(".")
+    found: Any = None
     try:
-        found: Any = importlib.import_module(parts[0])
+        found = importlib.import_module(parts[0])
         for depth, part in enumerate(parts[1:], 2):
             found = getattr(found, part) if hasattr(found, part) else importlib.import_module(".".join(parts[:depth]))
     except Exception as error:
         missing = getattr(error, "name", None) if isinstance(error, ModuleNotFoundError) else None
+        owner, _, name = (missing or "").rpartition(".")
+        if owner and owner == getattr(found, "__name__", None):
+            raise UnknownError(Doubt(f"{dotted} cannot be imported: {owner} has no {name}")) from error
         needs = ("package", missing) if missing and "." not in missing else ()
         raise UnknownError(Doubt(f"{dotted} cannot be imported: {describe(error)}", *needs)) from error
     return found
