@@ -29,6 +29,10 @@ class Mentions:
         return any(package in text and statement.search(text) for text in self.texts.values())
 
     @cached_property
+    def hydra_scripts(self) -> list[str]:
+        return [path for path, text in self.texts.items() if "@hydra.main" in text]
+
+    @cached_property
     def stored_schemas(self) -> dict[str, tuple[str, str]]:
         """The file and class of each `group/name` in Hydra's ConfigStore."""
         found = {}

@@ -109,12 +109,11 @@ def check_fillings(
     # Tables that import from the same folders share a rehearsal.
     with_code = {folder for path in planner.graph.files for folder in ancestors(os.path.dirname(path))}
     mentions, found = Mentions(planner.graph.files), []
-    apps = [path for path, text in mentions.texts.items() if "@hydra.main" in text] if fillings else []
     for filling in filter(None, (_with_callee(each, mentions, planner.settings.root) for each in fillings)):
         if not concerned.isdisjoint([filling.path, *(place.path for place in filling.keys.values())]):
             above = (folder for folder in ancestors(os.path.dirname(filling.path)) if folder in with_code)
             folder = next(above, "")
-            by_folder[folder, _script_beside_target(filling, folder, apps)].append(filling)
+            by_folder[folder, _script_beside_target(filling, folder, mentions)].append(filling)
     unjudged: dict[str, dict[Location, BadField]] = defaultdict(dict)
     for (_, script), group in by_folder.items():
         job = replace(planner.job(script or group[0].path), constructions=[filling.construction for filling in group])
@@ -131,15 +130,17 @@ def check_fillings(
     return _each_once(found) + notes
 
 
-def _script_beside_target(filling: "Filling", folder: str, apps: list[str]) -> str:
+def _script_beside_target(filling: "Filling", folder: str, mentions: Mentions) -> str:
     """Hydra imports a `_target_` from the folder of the script, which need not lie above the configs."""
     module = os.path.join(*filling.construction.callee.split(".")[:-1] or [""])
 
     def is_in(home: str) -> bool:
         return any(os.path.isfile(os.path.join(home, module) + end) for end in (".py", f"{os.sep}__init__.py"))
 
-    beside = {os.path.dirname(app): app for app in apps if module and is_in(os.path.dirname(app))}
-    return next(iter(beside.values())) if len(beside) == 1 and not any(map(is_in, ancestors(folder))) else ""
+    if not module or any(map(is_in, ancestors(folder))):
+        return ""
+    beside = {os.path.dirname(app): app for app in mentions.hydra_scripts if is_in(os.path.dirname(app))}
+    return next(iter(beside.values())) if len(beside) == 1 else ""
 
 
 def _with_callee(filling: "Filling", mentions: Mentions, root: str) -> "Filling | None":
