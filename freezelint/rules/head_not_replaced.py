@@ -24,8 +24,9 @@ def check(state: State, condition: str) -> Iterator[Diagnostic]:
                 f"{found.owner} has no {quoted(found.attribute)} of its own, and nothing uses the new one{condition}: "
                 f"its {amount(found.size)} never train"
             )
-            head = "" if "." in found.attribute else re.sub(r"\.(\d+)", r"[\1]", found.head)
-            notes = [f"the model still ends in {head}: assign to that"] if head else []
             if "." in found.attribute:
-                notes = ["setattr takes a dotted name for one attribute: call set_submodule instead"]
+                head, notes = "", ["setattr takes a dotted name for one attribute: call set_submodule instead"]
+            else:
+                head = re.sub(r"\.(\d+)", r"[\1]", found.head)
+                notes = [f"the model still ends in {head}: assign to that"] if head else []
             yield unless_doubted(Diagnostic("FZ207", found.place, message, notes, [head] if head else []), found.doubt)

@@ -1,19 +1,18 @@
 """Leads into code that no option leads to."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from freezelint.forcing import HELD_KEYS, IDLE_METHODS, LATER_STEPS, OTHER_CHECKPOINT, forcing_key, is_forced
 from freezelint.locations import Location
 from freezelint.probes.facts import callees
-from freezelint.sites import Site
 from freezelint.trace import Doubt
 from freezelint.worker.branches import (
     waits_for_later_step,
 )
 from freezelint.worker.scouting.idle_methods import idle_holder_of
-from freezelint.worker.scouting.survey import Survey
+from freezelint.worker.scouting.survey import Survey, lies_in
 from freezelint.worker.standin import guesses
 
 
@@ -64,15 +63,11 @@ def follow_handlers(survey: Survey) -> None:
             survey.trace.leads.append(survey.forced({forcing_key(path, place): True}, label, near))
     for key, (path, site) in survey.open_sites.items():
         for attempt in survey.files[path].tries:
-            if _lies_in(attempt.handlers, site):
+            if lies_in(attempt.handlers, site):
                 survey.trace.detours[key] = Doubt("it lies in an `except` block that no error led to")
-            elif _lies_in(attempt.body, site) and any(_lies_in(attempt.handlers, each) for each in survey.met_in(path)):
+            elif lies_in(attempt.body, site) and any(lies_in(attempt.handlers, each) for each in survey.met_in(path)):
                 start = Location.of_line(path, attempt.lineno)
                 survey.trace.detours.setdefault(key, Doubt(f"an error leads from the `try` at {start} to its handler"))
-
-
-def _lies_in(code: Sequence[ast.stmt | ast.ExceptHandler], site: Site) -> bool:
-    return any(node.lineno <= site.span.line <= (node.end_lineno or 0) for node in code)
 
 
 def follow_other_guesses(survey: Survey) -> None:

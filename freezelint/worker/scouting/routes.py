@@ -21,7 +21,7 @@ from freezelint.worker.scouting.selectors import selections
 from freezelint.worker.scouting.steering import (
     Changes,
 )
-from freezelint.worker.scouting.survey import Imports, Survey, detour
+from freezelint.worker.scouting.survey import Imports, Survey, detour, lies_in
 
 _SOME_TURNS = 2
 
@@ -77,11 +77,10 @@ def _note_detour(
     else:
         reason = f"the branch {condition} does not lead here under the options tried"
         doubt = detour(reason, list(ways[0].values()) if ways else [])
-    lines = range(branch.lineno, (branch.end_lineno or 0) + 1)
     for key, hops in towards.items():
         at, site = survey.open_sites[key]
         if at == path or not survey.has_entered(at, site):
-            survey.note_detour(key, doubt, 0 if at == path and site.span.line in lines else max(hops, 1))
+            survey.note_detour(key, doubt, 0 if at == path and lies_in([branch], site) else max(hops, 1))
 
 
 def _imports(file: File, code: list[Any]) -> Imports:
@@ -97,7 +96,7 @@ def follow_short_circuits(survey: Survey) -> None:
         earlier = [
             before if isinstance(node.op, ast.And) else ast.UnaryOp(ast.Not(), before)
             for node in file.nodes
-            if isinstance(node, ast.BoolOp) and node.lineno <= site.span.line <= (node.end_lineno or 0)
+            if isinstance(node, ast.BoolOp) and lies_in([node], site)
             for position, operand in enumerate(node.values)
             if file.span(operand).contains(site.span)
             for before in node.values[:position]

@@ -3,6 +3,7 @@
 import ast
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +24,10 @@ FAR = 8
 Imports = list[list[str]]
 
 
+def lies_in(code: Sequence[ast.stmt | ast.expr | ast.ExceptHandler], site: Site) -> bool:
+    return any(node.lineno <= site.span.line <= (node.end_lineno or 0) for node in code)
+
+
 class Survey:
     def __init__(self, stage: Stage, director: Director) -> None:
         self.stage, self.decisions, self.attempts = stage, director.decisions, director.attempts
@@ -40,18 +45,20 @@ class Survey:
         self.open_sites: dict[str, tuple[str, Site]] = {
             key: entry for key, entry in enrolled.items() if key not in settled
         }
-        self._reached_sites = [entry for key, entry in enrolled.items() if key in self.reached]
-        self._entered = {(path, *site.scope) for path, site in self._reached_sites}
+        self._met: dict[str, list[Site]] = {}
+        for key, (path, site) in enrolled.items():
+            if key in self.reached:
+                self._met.setdefault(path, []).append(site)
         self.steering = Steering(stage, self.blockers)
         self.holders = Holders(self.files, self.open_sites)
         self._detour_distances: Distances = {}
 
     def met_in(self, path: str) -> list[Site]:
-        return [site for at, site in self._reached_sites if at == path]
+        return self._met.get(path, [])
 
     def has_entered(self, path: str, site: Site) -> bool:
         """Whether the run got to another site of its function, so that no branch in another file kept it away."""
-        return (path, *site.scope) in self._entered
+        return any(each.scope == site.scope for each in self.met_in(path))
 
     def note_detour(self, key: str, doubt: Doubt, distance: int) -> None:
         """Calls are followed by name, so a far branch may have nothing to do with the site."""
