@@ -36,6 +36,8 @@ class Pattern:
     origin: Location | None
     """Where it is written. None for one that is computed, or given on the command line."""
     given: bool = False
+    is_late: bool = False
+    """A real run met it after its first step."""
 
 
 @stored
@@ -79,6 +81,7 @@ class PathUse:
     handled: bool = False
     doubt: Doubt | None = None
     is_assumed: bool = False
+    is_late: bool = False
 
 
 @stored

@@ -138,6 +138,7 @@ class Paths:
             describe(owner) if is_model(owner) else "the list",
         )
         use.handled, use.doubt = self._witness.program.handles(error) or self._is_asked_for(path, site, index), doubt
+        use.is_late = self._witness.has_trained
         self._witness.reach(path, site)
         self._witness.trace.paths.append(use)
         return use

@@ -177,6 +177,8 @@ class Selections:
         cases = [written.span for written in site.written] if site.dialect == "case" else []
         spans = cases or [site.pattern, *filter(None, [site.pool])]
         patterns = self._witness.origins.locate(new, path, spans, group, site.dialect)
+        for pattern in patterns:
+            pattern.is_late = self._witness.has_trained
         if not self._distinct.issuperset((number, text) for text in new):
             self._distinct.update((number, text) for text in new)
             self._witness.progress += 1

@@ -46,6 +46,8 @@ class Witness:
         self.identities = Identities()
         self.progress = 0
         """Counts what was new, so that a rehearsal can tell a sweep from a training loop."""
+        self.has_trained = False
+        """A real run has taken its first optimizer step."""
         self.reached: set[str] = set()
         self.answered: set[tuple[str, ...]] = set()
         self._trees_by_model: dict[int, int] = {}

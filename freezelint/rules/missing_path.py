@@ -28,7 +28,7 @@ def _judge(place: Location, site: PathSite, uses: list[tuple[Run, PathUse]]) -> 
     text = site.written[0].text
     found = [(run, use) for run, use in uses if use.failed_step is None]
     missed = [(run, use) for run, use in uses if use.failed_step is not None]
-    certain = [(run, use) for run, use in missed if not use.doubt and not use.handled]
+    certain = [(run, use) for run, use in missed if not use.doubt and not use.handled and not (use.is_late and found)]
     # A path that only fails under options which freezelint chose itself may never be combined with them.
     failing = [
         (run, use) for run, use in certain if _is_asked_for(run, use) or not (found or use.missing in run.trace.dormant)

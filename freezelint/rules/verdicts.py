@@ -48,11 +48,23 @@ def _judge_patterns(evidence: Evidence, trials: list[Trial]) -> Iterator[Judgeme
     for trial in trials:
         by_pattern[trial.location, trial.text].append(trial)
     in_scripts = {trial.location for trial in trials if trial.hits and not trial.meeting.run.is_alone}
+    matching = {trial.location for trial in trials if trial.hits}
     for same in by_pattern.values():
+        if same[0].location in matching and any(trial.pattern.is_late and not trial.hits for trial in same):
+            earlier = [trial for trial in same if trial.hits or not trial.pattern.is_late]
+            yield _judge(evidence, earlier) if earlier else _judge_later_turn(same[0])
+            continue
         if same[0].location in in_scripts and all(_counts_on_state(evidence, trial) for trial in same):
             continue
         if not same[0].is_inner or _is_misspelt_alternative(same):
             yield _judge(evidence, same)
+
+
+def _judge_later_turn(trial: Trial) -> Judgement:
+    """A schedule that thaws one block after another runs out of blocks."""
+    reason = "the same pattern matched in another turn"
+    row = Row(trial.location, trial.text, "spare", 0, trial.meeting.tree.model, reason, [trial.meeting.location])
+    return row, spare_pattern.diagnose(trial, reason)
 
 
 def _counts_on_state(evidence: Evidence, trial: Trial) -> Doubt | None:

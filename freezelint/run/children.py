@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from freezelint.probes.imports import after_import
 from freezelint.run.options import Options
-from freezelint.run.patches import Patches
+from freezelint.runtime.patches import Patches
 
 if TYPE_CHECKING:
     from freezelint.run.session import Session

@@ -1,5 +1,6 @@
 """The part of a run that needs torch: finds the job's models and optimizers, and puts them under watch."""
 
+import functools
 import gc
 import time
 import weakref
@@ -14,13 +15,16 @@ from freezelint.lock import find_lock
 from freezelint.probes.recorder import Recorder
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.probes.witness import Certainty, Witness
-from freezelint.run.patches import Patches
 from freezelint.run.prelude import LiveIdentities, Prelude
-from freezelint.runtime import declared, flags, guard
+from freezelint.runtime import declared, flags, guard, locks, rewrites
+from freezelint.runtime.checksum import parts_of
+from freezelint.runtime.coverage import could_not_check
 from freezelint.runtime.hooks import StepHooks
-from freezelint.runtime.inventory import live_instances
+from freezelint.runtime.instances import follow_gc_freeze, live_instances
 from freezelint.runtime.moves import held_by
+from freezelint.runtime.patches import Patches
 from freezelint.runtime.ranks import Link
+from freezelint.runtime.replicas import forget_replicas, note_replica
 from freezelint.runtime.watch import Watch
 from freezelint.state import Removal, Start
 
@@ -50,7 +54,8 @@ class Live:
         self.watch = Watch(session.options.allow, "run", sees_exports=True)
         self._audit = self.watch.audit
         self._audit.observer, self._audit.state = self._prelude.observer, session.trace.state
-        self._on_backward, self._patches = Patches(), Patches()
+        self._on_backward, self._in_first_step, self._patches = Patches(), Patches(), Patches()
+        self._unreduced: list[Any] | None = None
         self._hooks: StepHooks | None = None
         self._stepped: weakref.WeakSet[Any] = weakref.WeakSet()
         self._has_started = self._is_watching = False
@@ -64,6 +69,8 @@ class Live:
         self._session.publish_gate()
         gate.recorder, gate.is_compiling = self._recorder, torch.compiler.is_compiling
         flags.start()
+        follow_gc_freeze()
+        locks.install()  # Beneath the prelude's own wrapper of `train`, so that that one can be taken off again.
         # A compiled step holds its backward pass, so there training begins at the optimizer.
         self._prelude.before_compiling = self._on_backward.undo
         self._prelude.begin()
@@ -72,6 +79,7 @@ class Live:
         if torch.distributed.is_available():
             self._patches.wrap(torch.distributed, "init_process_group", self._init_process_group)
             self._patches.wrap(nn.parallel.DistributedDataParallel, "__init__", self._wrap_in_ddp)
+            self._in_first_step.wrap(torch.distributed, "all_reduce", self._all_reduce)
         declared.listeners.append(self._on_declaration)
         guard.on_enter.append(self._leave_to_guard)
         guard.on_diagnostic.append(self._session.note_from_guard)
@@ -95,15 +103,25 @@ class Live:
         # Keeping an earlier group's store alive would leave its keys in the way of the new one.
         self._attempt(self._session.peers.disconnect)
         self.watch.forget_ranks()
+        forget_replicas()
         result = initialise(*args, **kwargs)
         self._attempt(self._connect)
         return result
 
     def _wrap_in_ddp(self, initialise: Any, wrapper: Any, *args: Any, **kwargs: Any) -> None:
         # Ranks that disagree would otherwise hang or fail inside DDP, with no word of the reason.
-        if not self._has_started and is_model(model := kwargs.get("module", args[0] if args else None)):
-            self._check(self._compare_ranks, model)
+        model = kwargs.get("module", args[0] if args else None)
+        if not self._has_started and is_model(model) and kwargs.get("device_mesh") is None:
+            self._check(self._compare_ranks, model, kwargs.get("process_group"))
         initialise(wrapper, *args, **kwargs)
+
+    def _all_reduce(self, all_reduce: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        # So would ranks that average their gradients by hand.
+        if torch.compiler.is_compiling() or not self._has_started or self.witness.has_trained:
+            return all_reduce(tensor, *args, **kwargs)
+        if (model := self._attempt(self._take_model_with_gradient, tensor)) is not None:
+            self._check(self._compare_ranks, model, kwargs.get("group", args[1] if len(args) > 1 else None))
+        return all_reduce(tensor, *args, **kwargs)
 
     def _before_step(self, optimizer: Any, has_closure: bool) -> None:
         if not self._has_started:
@@ -112,11 +130,14 @@ class Live:
         self._check(self.watch.before_step, optimizer, has_closure)
 
     def _after_step(self, optimizer: Any, has_closure: bool) -> None:
+        if not self.witness.has_trained:
+            self.witness.has_trained = True
+            self._in_first_step.undo()
         self._check(self.watch.after_step, optimizer, has_closure)
 
-    def _on_declaration(self, released: set[int]) -> None:
+    def _on_declaration(self, event: declared.Event, tensors: set[int]) -> None:
         if self._is_watching and self._is_sound:
-            self._attempt(self.watch.on_declaration, released)
+            self._attempt(self.watch.on_declaration, event, tensors)
 
     def _leave_to_guard(self, models: list[Any]) -> None:
         self.watch.inventory.left_to_others.update(module for model in models for _, module in walk(model))
@@ -177,9 +198,24 @@ class Live:
             link = Link("report")
             self._session.peers.connect(link.store, link.rank)
 
-    def _compare_ranks(self, model: Any) -> list[Diagnostic]:
+    def _take_model_with_gradient(self, gradient: Any) -> Any:
+        """The model that this is a gradient of, the first time that it is asked for."""
+        if self._unreduced is None:
+            self._unreduced = [weakref.ref(root) for root in _roots(_live_modules())]
+        addresses = {part.data_ptr() for part in parts_of(gradient)}
+        for reference in self._unreduced:
+            if (model := reference()) is None:
+                continue
+            gradients = (tensor.grad for tensor in model.parameters() if tensor.grad is not None)
+            if any(part.data_ptr() in addresses for each in gradients for part in parts_of(each)):
+                self._unreduced.remove(reference)
+                return model
+        return None
+
+    def _compare_ranks(self, model: Any, group: Any) -> list[Diagnostic]:
         if not Link.is_possible():
             return []
+        note_replica(model, group)
         self._connect()
         watch = Watch(self._session.options.allow, "wrap")
         watch.audit.observer, watch.audit.state = self._audit.observer, self._audit.state
@@ -245,6 +281,8 @@ class Live:
         began = time.monotonic()
         if self._is_watching:
             gc.collect()  # Or the remains of the last model would be taken for models.
+        else:
+            rewrites.listen(functools.partial(self._attempt, self.watch.on_rewrite))
         found = self.watch.begin(_roots(_live_modules()))
         self._is_watching = self._audit.knows_all_optimizers = True
         self._searches += 1
@@ -257,6 +295,7 @@ class Live:
         if self._hooks:
             self._hooks.remove()
         self._on_backward.undo()
+        self._in_first_step.undo()
         self._prelude.end()
         if not self._is_sound or has_stopped:
             return []
@@ -268,6 +307,16 @@ class Live:
             return []
         self.watch.inventory.set_models(_roots(_live_modules()))
         return self.watch.after_failure()
+
+    def shortfalls(self) -> list[str]:
+        """What the guard did not do, though steps ran."""
+        if not self._is_sound:
+            return [f"guarding ended at step {self.watch.step} after an internal error"]
+        if self.watch.step and not self.watch.coverage.has_found_a_model:
+            return ["no model was found, so nothing was guarded"]
+        if self.watch.step and self.watch.coverage.unchecked:
+            return [could_not_check(self.watch.coverage.unchecked)]
+        return []
 
     def remarks(self) -> list[str]:
         unused = [each for each in self._session.options.allow if each not in self.watch.inventory.used_allowances]

@@ -87,6 +87,7 @@ def merged(own: Report, findings: list[Report], outcomes: list[Report]) -> Repor
         "sites": rows,
         "summary": {verdict: counts[verdict] for verdict in VERDICTS},
         "remarks": list(dict.fromkeys(remark for report in (own, *outcomes) for remark in report["remarks"])),
+        "unguarded": list(dict.fromkeys(text for report in (own, *outcomes) for text in report["unguarded"])),
         "steps": max(report["steps"] for report in (own, *outcomes)),
         "frozen_tensors": max(report["frozen_tensors"] for report in (own, *outcomes)),
     }
@@ -99,13 +100,22 @@ def _used(site: Report) -> str:
 def last_line(report: Report) -> str:
     verdicts = ", ".join(f"{count} {verdict}" for verdict, count in report["summary"].items())
     severities = Counter(entry["severity"] for entry in report["diagnostics"])
-    guarded = f"guarded {counted(report['frozen_tensors'], 'frozen tensor')} for {counted(report['steps'], 'step')}"
     parts = [
         f"{counted(len(report['sites']), 'site')}: {verdicts}",
-        guarded if report["steps"] else "no optimizer step was seen",
+        _account_of_guard(report),
         ", ".join(counted(severities[severity], severity) for severity in ("error", "warning") if severities[severity]),
+        *(f"warning: {printable(text)}" for text in report["unguarded"]),
     ]
     return "freezelint: " + "; ".join(filter(None, parts))
+
+
+def _account_of_guard(report: Report) -> str:
+    steps = counted(report["steps"], "step")
+    if not report["steps"]:
+        return "" if report["unguarded"] else "no optimizer step was seen"
+    if report["frozen_tensors"]:
+        return f"guarded {counted(report['frozen_tensors'], 'frozen tensor')} for {steps}"
+    return f"saw {steps}"
 
 
 def write_report(path: str, report: Report, is_last: bool) -> None:

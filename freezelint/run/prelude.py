@@ -18,8 +18,8 @@ from freezelint.probes.snapshot import Identities, describe, is_model
 from freezelint.probes.starts import Observer, outermost
 from freezelint.probes.witness import Witness
 from freezelint.run.options import is_small_config
-from freezelint.run.patches import Patches
 from freezelint.runtime import flags
+from freezelint.runtime.patches import Patches
 from freezelint.state import Assignment, Load
 from freezelint.worker.passes import Passes
 from freezelint.worker.readers import classes_read

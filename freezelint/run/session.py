@@ -64,7 +64,7 @@ class Session:
         self._told: set[str] = set()
         self._findings = Findings()
         self._remarks: list[str] = []
-        self._has_error = False
+        self._has_error = self._must_stop = False
         self._stops = 0
         self._writing = threading.RLock()
 
@@ -150,16 +150,25 @@ class Session:
         for row in findings.rows:
             row.reason = row.reason and _reworded(row.reason)
         self._findings = findings
+        self._has_error = self._must_stop or any(each.severity == "error" for each in findings.diagnostics)
         entries = self._output.as_data(findings)["diagnostics"]
         for diagnostic, entry in zip(findings.diagnostics, entries, strict=True):
             if diagnostic.severity != "note" and (key := key_of(entry)) not in self._told:
                 self._told.add(key)
-                self._has_error |= diagnostic.severity == "error"
+                self._must_stop |= self._is_reason_to_stop(diagnostic)
                 if self.peers.announce(key, entry):
                     self._output.show(diagnostic)
 
+    def _is_reason_to_stop(self, diagnostic: Diagnostic) -> bool:
+        """Before the first step, a stop costs nothing. Any other error sets the exit status at the end."""
+        if self._live is None or not self._live.witness.has_trained:
+            return diagnostic.severity == "error"
+        from freezelint.runtime.violations import is_worth_stopping_for
+
+        return is_worth_stopping_for(diagnostic)
+
     def stop_if_due(self) -> None:
-        if not (self._has_error and self.options.raises) and not self.peers.another_has_stopped:
+        if not (self._must_stop and self.options.raises) and not self.peers.another_has_stopped:
             return
         self._stops += 1
         if self._stops == 1 and not self.peers.another_has_stopped:
@@ -229,8 +238,12 @@ class Session:
             diagnostics=[*self._findings.diagnostics, *self._from_guards],
             remarks=self._remarks + (live.remarks() if live else []),
         )
-        steps, frozen = (live.watch.step, live.watch.most_frozen) if live else (0, 0)
-        return {**self._output.as_data(findings), "steps": steps, "frozen_tensors": frozen}
+        return {
+            **self._output.as_data(findings),
+            "steps": live.watch.step if live else 0,
+            "frozen_tensors": live.watch.coverage.guarded if live else 0,
+            "unguarded": live.shortfalls() if live else [],
+        }
 
     def _write(self, is_last: bool) -> Report:
         with self._writing:

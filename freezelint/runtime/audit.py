@@ -17,7 +17,8 @@ from freezelint.rules.moments import Moment
 from freezelint.runtime import flags
 from freezelint.runtime.checksum import Comparison, checksum, parts_of
 from freezelint.runtime.ddp import wrapped_state
-from freezelint.runtime.inventory import Inventory, Part, Slot, live_instances
+from freezelint.runtime.instances import live_instances
+from freezelint.runtime.inventory import Inventory, Part, Slot
 from freezelint.runtime.moves import held_by
 from freezelint.state import STEP, Change, Model, Start, State
 
@@ -57,6 +58,15 @@ class Audit:
         change = self._last_change(slot)
         return slot.declared_at or (change.place if change and not change.value else None)
 
+    def last_freeze(self, slot: Slot) -> Location | None:
+        """Even if it has been undone since."""
+        tensor, history = slot.tensor(), self.observer.history
+        if freeze := flags.last_freeze(tensor):
+            return freeze.place
+        earlier = history.changes.get(self.observer.identities.of(tensor), []) if history else []
+        changes = (self.state.changes[index] for index, _ in reversed(earlier))
+        return next((change.place for change in changes if not change.value), None)
+
     def _last_change(self, slot: Slot) -> Change | None:
         tensor, history = slot.tensor(), self.observer.history
         if tensor is None:
@@ -77,7 +87,8 @@ class Audit:
         for identity, part in self._inventory.parts.items():
             module = part.module()
             is_norm = module is not None and vars(module).get("track_running_stats")
-            is_open = not part.locked_at and not part.is_reported and identity not in self._inventory.allowed
+            is_held = part.lock is not None and part.lock.holds_eval_mode
+            is_open = not is_held and not part.is_reported and identity not in self._inventory.allowed
             if is_norm and is_open and not _is_in_use(part.slots.values()):
                 self._norms[part] = known.get(part, _batches_version(module))
 
@@ -148,7 +159,7 @@ class Audit:
             slot
             for slot in self._inventory.slots
             if slot.trainable
-            and not (slot.toggles or slot.declared_at or slot in self._settled)
+            and not (slot.toggles or slot.is_thawed_in_passing or slot.declared_at or slot in self._settled)
             and (tensor := slot.tensor()) is not None
             and id(tensor) not in held
             and parts_of(tensor)

@@ -6,20 +6,20 @@ Pickles of whole models refer to `Declaration` and `EvalLock` by this path, and 
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from freezelint.locations import Location
-from freezelint.probes.snapshot import own_tensors, walk
 
-_ATTRIBUTE = "_freezelint_frozen"
+ATTRIBUTE = "_freezelint_frozen"
 
-listeners: list[Callable[[set[int]], None]] = []
-"""Called just before an unfreeze, with the `id` of each tensor that it releases, and after any change with none."""
+Event = Literal["releasing", "released", "frozen"]
+listeners: list[Callable[[Event, set[int]], None]] = []
+"""Called before and after an unfreeze and after a freeze, with the `id` of each tensor concerned."""
 
 
-def announce(released: set[int]) -> None:
+def announce(event: Event, tensors: set[int]) -> None:
     for listener in list(listeners):
-        listener(released)
+        listener(event, tensors)
 
 
 @dataclass
@@ -33,11 +33,11 @@ class Declaration:
 
 
 def declaration_of(module: Any) -> Declaration | None:
-    return vars(module).get(_ATTRIBUTE)
+    return vars(module).get(ATTRIBUTE)
 
 
 def declare(module: Any, key: str, place: Location, was_trainable: bool | None = None) -> None:
-    declaration = vars(module).setdefault(_ATTRIBUTE, Declaration(id(module)))
+    declaration = vars(module).setdefault(ATTRIBUTE, Declaration(id(module)))
     declaration.owner, declaration.places[key] = id(module), place
     if was_trainable is not None:
         declaration.was_trainable.setdefault(key, was_trainable)
@@ -50,7 +50,7 @@ def release(module: Any, key: str) -> bool | None:
         return None
     declaration.places.pop(key, None)
     if not declaration.places:
-        del vars(module)[_ATTRIBUTE]
+        del vars(module)[ATTRIBUTE]
     return declaration.was_trainable.pop(key, None)
 
 
@@ -63,77 +63,16 @@ def caller() -> Location:
 
 
 class EvalLock:
-    """Takes the place of a module's `train`. Unlike a closure, it follows its module through deepcopy and pickle."""
+    """A lock as version 0.1 pickled it, in the place of its module's `train`. `locks.lock_of` migrates it."""
 
-    def __init__(self, module: Any, place: Location, recursive: bool) -> None:
-        self.module, self.place, self.recursive = module, place, recursive
-        self.owner = id(module)
-        self.replaced = vars(module).get("train")
-        self.wanted: bool = module.training
-        """The mode that the module would be in without the lock."""
+    module: Any
+    place: Location
+    owner: int
+    wanted: bool
+    replaced: Callable[[bool], Any] | None
 
     def __call__(self, mode: bool = True) -> Any:
-        module = self.module
-        parts = [part for _, part in walk(module)] if mode else []
-        if mode and _has_lapsed(parts):
-            self._set(mode)
-            for part in parts:
-                if lock_of(part) and not any(True for _ in part.parameters()):
-                    part.training = True
-        elif mode and self.recursive and not any(map(_has_trainable, parts)):
-            # Passing False down also holds the layers that replaced locked ones, as SyncBatchNorm does.
-            self._set(False)
-            for lock in filter(None, map(lock_of, parts)):
-                lock.wanted = True
-        else:
-            self._set(mode)
-            module.training = False
-        self.wanted = mode
-        return module
+        from freezelint.runtime.locks import lock_of
 
-    def _set(self, mode: bool) -> None:
-        if self.replaced:
-            self.replaced(mode)
-        else:
-            type(self.module).train(self.module, mode)
-
-
-def _has_trainable(module: Any) -> bool:
-    return any(kind == "parameter" and tensor.requires_grad for _, kind, tensor in own_tensors("", module))
-
-
-def _has_lapsed(parts: list[Any]) -> bool:
-    """Whether plain `requires_grad` has undone the freeze, so that a lock would train the part in eval mode."""
-    has_any = False
-    for part in parts:
-        declaration = declaration_of(part)
-        for key, _, tensor in own_tensors("", part) if declaration else ():
-            if declaration and key in declaration.was_trainable:
-                if not tensor.requires_grad:
-                    return False
-                has_any = True
-    return has_any
-
-
-def lock_of(module: Any) -> EvalLock | None:
-    found = vars(module).get("train")
-    return found if isinstance(found, EvalLock) else None
-
-
-def lock(modules: list[Any], place: Location, recursive: bool) -> None:
-    for module in modules:
-        if existing := lock_of(module):
-            existing.owner = id(module)
-            existing.recursive |= recursive
-        else:
-            vars(module)["train"] = EvalLock(module, place, recursive)
-    for module in modules:
-        module.training = False
-
-
-def unlock(module: Any) -> None:
-    if found := lock_of(module):
-        del vars(module)["train"]
-        if found.replaced:
-            vars(module)["train"] = found.replaced
-        module.training = found.wanted
+        lock_of(self.module)
+        return self.module.train(mode)

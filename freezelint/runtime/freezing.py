@@ -9,7 +9,7 @@ from torch import nn
 from freezelint.findings import listed, quoted
 from freezelint.names.selector import Selection
 from freezelint.names.tree import leaf_of, lineage, parent_of
-from freezelint.runtime import declared
+from freezelint.runtime import declared, locks
 from freezelint.runtime.patterns import WHOLE_MODEL, DeadPatternError, Patterns, Query, as_list
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -27,8 +27,9 @@ def freeze(
 ) -> Model:
     """Freezes what `patterns` select and `exclude` does not, and returns the model.
 
-    With `train_only`, what it selects is unfrozen and all the rest is frozen. Frozen modules stay in eval mode unless
-    `eval_mode` is False. Raises `DeadPatternError`, with nothing changed, if any pattern matches nothing.
+    With `train_only`, what it selects is unfrozen and all the rest is frozen. The dropout and running statistics of
+    frozen modules are held still unless `eval_mode` is False. Raises `DeadPatternError`, with nothing changed, if any
+    pattern matches nothing.
     """
     if train_only is not None and patterns is not WHOLE_MODEL:
         raise TypeError("give either patterns or train_only, which freezes everything else")
@@ -37,12 +38,11 @@ def freeze(
     part = _Part(query, chosen, query.select(exclude, "exclude"))
     query.require_matches()
     part.warn_of_ties("frozen" if train_only is None else "trainable")
-    if train_only is None:
-        _freeze(query, part.tensors, part.modules() if eval_mode else set())
-    else:
-        rest = query.tensors.keys() - part.tensors
+    if train_only is not None:
         _unfreeze(part, restore=False)
-        _freeze(query, rest, _frozen_around(part, rest) if eval_mode else set())
+        everything_else = Selection(covered=part.tensors | part.named_modules)
+        part = _Part(query, query.select(WHOLE_MODEL), everything_else)
+    _freeze(query, part.tensors, part.modules() - part.beside_trained_layers() if eval_mode else set())
     return model
 
 
@@ -58,12 +58,16 @@ def unfreeze(
     part = _Part(query, query.select(patterns), query.select(exclude, "exclude"))
     query.require_matches()
     part.warn_of_ties("unfrozen")
+    declared.announce("releasing", {id(query.tensors[name]) for name in part.tensors})
     _unfreeze(part, restore=True)
     return model
 
 
 def freeze_modules(model: Model, patterns: Patterns, recursive: bool = True) -> Model:
-    """`freeze` with the signature of VGGT's function. Without `recursive`, a module's children are left alone."""
+    """`freeze` with the signature of VGGT's function, and as there, with every frozen module in eval mode.
+
+    Without `recursive`, a module's children are left alone.
+    """
     query = Query(model)
     entries = as_list(patterns, "patterns")
     selection = query.select(entries)
@@ -79,7 +83,7 @@ def freeze_modules(model: Model, patterns: Patterns, recursive: bool = True) -> 
         selection.covered = selection.matched | own
     part = _Part(query, selection, Selection())
     part.warn_of_ties("frozen")
-    _freeze(query, part.tensors, part.modules(recursive), recursive)
+    _freeze(query, part.tensors, part.modules(recursive), means_eval_mode=True)
     return model
 
 
@@ -127,6 +131,21 @@ class _Part:
         holding_others = {parent_of(name) for name in query.tags["computed"] if name not in self.tensors}
         return (whole - {above for name in holding_others for above in lineage(name)}) | keeps_statistics
 
+    def beside_trained_layers(self) -> set[str]:
+        """The dropouts, and other modules without tensors, whose block trains and that no pattern singles out."""
+        query = self.query
+        parameters = [row.name for row in query.tree.parameters]
+        with_tensors = {above for name in query.tensors for above in lineage(name)}
+        training = {above for name in parameters if name not in self.tensors for above in lineage(name)}
+        mentioned = self._named | self._left_out
+        partly_mentioned = {above for name in parameters if name not in mentioned for above in lineage(name)}
+        found = set()
+        for name in query.modules.keys() - with_tensors:
+            block = next((above for above in lineage(name) if above in with_tensors), "")
+            if block in training and block not in partly_mentioned:
+                found.add(name)
+        return found
+
     def warn_of_ties(self, state: str) -> None:
         asked = self._named - self._left_out
         names: dict[int, list[str]] = defaultdict(list)
@@ -141,16 +160,7 @@ class _Part:
                 warnings.warn(f"{inside[0]} and {outside[0]} are one tensor, so {outcome}", stacklevel=3)
 
 
-def _frozen_around(trained: _Part, rest: set[str]) -> set[str]:
-    """The frozen modules that hold tensors, with all below them. A dropout beside a trained layer keeps working."""
-    query = trained.query
-    busy = {above for name in trained.tensors | trained.named_modules for above in lineage(name)}
-    tops = {above for name in rest for above in lineage(parent_of(name))} - busy
-    below = {name for name in query.modules if not tops.isdisjoint(lineage(name))}
-    return below | {parent_of(name) for name in query.tags["computed"] if name in rest}
-
-
-def _freeze(query: Query, tensors: set[str], modules: set[str], recursive: bool = True) -> None:
+def _freeze(query: Query, tensors: set[str], modules: set[str], means_eval_mode: bool = False) -> None:
     place = declared.caller()
     rows = [row for row in query.tree.tensors if row.name in tensors]
     for row in rows:
@@ -163,18 +173,16 @@ def _freeze(query: Query, tensors: set[str], modules: set[str], recursive: bool 
         tensor.requires_grad = False
         # An optimizer goes on applying momentum and weight decay to whatever has a gradient.
         tensor.grad = None
-    open_below = {above for name in query.modules.keys() - modules for above in lineage(name)}
-    for is_whole in (True, False):
-        chosen = [
-            module for name, module in query.modules.items() if name in modules and (name in open_below) != is_whole
-        ]
-        declared.lock(chosen, place, recursive and is_whole)
-    declared.announce(set())
+    call = locks.Freeze(place, means_eval_mode)
+    with_statistics = {parent_of(name) for name in query.tags["computed"] if name in tensors}
+    for name, module in query.modules.items():
+        if name in modules:
+            locks.lock(module, call, holds_statistics=name in with_statistics, is_whole_model=not name)
+    declared.announce("frozen", {id(query.tensors[name]) for name in tensors})
 
 
 def _unfreeze(part: _Part, restore: bool) -> None:
     query = part.query
-    declared.announce({id(query.tensors[name]) for name in part.tensors})
     flags: dict[int, bool] = {}
     rows = [row for row in query.tree.tensors if row.name in part.tensors]
     for row in rows:
@@ -187,6 +195,7 @@ def _unfreeze(part: _Part, restore: bool) -> None:
             tensor.requires_grad = flags.get(row.identity, True)
     opened = {above for name in part.tensors | part.named_modules for above in lineage(name)}
     opened -= {parent_of(name) for name in query.tags["computed"] if name not in part.tensors}
-    for name in opened & query.modules.keys():
-        declared.unlock(query.modules[name])
-    declared.announce(set())
+    for name, module in query.modules.items():
+        if name in opened:
+            locks.unlock(module, query.modules[parent_of(name)] if name else None)
+    declared.announce("released", {id(query.tensors[name]) for name in part.tensors})

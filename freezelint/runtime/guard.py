@@ -15,9 +15,11 @@ from freezelint.findings import Diagnostic
 from freezelint.probes.snapshot import unwrapped
 from freezelint.probes.starts import outermost
 from freezelint.report.places import Places, printable
-from freezelint.runtime import declared, flags
+from freezelint.runtime import declared, flags, rewrites
+from freezelint.runtime.coverage import could_not_check
 from freezelint.runtime.hooks import StepHooks
 from freezelint.runtime.patterns import DeadPatternError, Patterns, Query, as_list
+from freezelint.runtime.violations import is_worth_stopping_for
 from freezelint.runtime.watch import Watch
 from freezelint.source import Source
 
@@ -98,6 +100,7 @@ class Guard:
         )
         flags.start()
         declared.listeners.append(self._on_declaration)
+        rewrites.listen(self._on_rewrite)
         try:
             for listener in on_enter:
                 listener(self._models)
@@ -112,7 +115,10 @@ class Guard:
     ) -> None:
         try:
             if self._watch and error is None:
+                coverage = self._watch.coverage
                 self._attempt(self._watch.finish)
+                if coverage.unchecked:
+                    warnings.warn(f"freezelint {could_not_check(coverage.unchecked)}", FreezeWarning, stacklevel=2)
             elif self._watch and error is not None and is_missing_gradient(error):
                 self._attempt(self._watch.after_failure)
         finally:
@@ -130,11 +136,16 @@ class Guard:
             self._hooks.remove()
             flags.stop()
             declared.listeners.remove(self._on_declaration)
+            rewrites.stop_listening(self._on_rewrite)
         self._hooks = self._watch = None
 
-    def _on_declaration(self, released: set[int]) -> None:
+    def _on_declaration(self, event: declared.Event, tensors: set[int]) -> None:
         if self._watch:
-            self._attempt(self._watch.on_declaration, released)
+            self._attempt(self._watch.on_declaration, event, tensors)
+
+    def _on_rewrite(self, module: Any, key: str, rewrite: rewrites.Rewrite) -> None:
+        if self._watch:
+            self._attempt(self._watch.on_rewrite, module, key, rewrite)
 
     def _attempt(self, check: Callable[..., list[Diagnostic] | None], *arguments: Any) -> None:
         if self._watch is None:
@@ -148,9 +159,9 @@ class Guard:
             warnings.warn(f"freezelint stopped guarding after an internal error: {fault!r}", FreezeWarning, 1)
             return
         if diagnostics:
-            self._deliver(diagnostics, self._watch.step)
+            self._deliver(diagnostics, self._watch.step, has_trained=self._watch.steps_seen > 1)
 
-    def _deliver(self, diagnostics: list[Diagnostic], step: int) -> None:
+    def _deliver(self, diagnostics: list[Diagnostic], step: int, has_trained: bool) -> None:
         places = Places(lambda path: Source(path, ""))
         errors = []
         for diagnostic in diagnostics:
@@ -171,7 +182,7 @@ class Guard:
             self.findings.append(finding)
             for listener in on_diagnostic:
                 listener(diagnostic)
-            if finding.severity == "error" and self._raises:
+            if finding.severity == "error" and self._raises and (not has_trained or is_worth_stopping_for(diagnostic)):
                 errors.append(finding)
             else:
                 text = str(finding).removeprefix(f"{finding.path}:{finding.line}: ")

@@ -4,12 +4,10 @@ Nothing here keeps a model alive, and nothing refers to a tensor, even weakly: `
 """
 
 import functools
-import gc
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import compress
 from typing import Any
 
 from freezelint.locations import Location
@@ -17,7 +15,8 @@ from freezelint.names.selector import Selector
 from freezelint.probes.snapshot import Identities, own_tensors, take_tree, unwrapped, walk
 from freezelint.probes.tags import tags_of
 from freezelint.runtime.checksum import checksum
-from freezelint.runtime.declared import declaration_of, lock_of
+from freezelint.runtime.declared import declaration_of
+from freezelint.runtime.locks import Lock, lock_of
 
 
 @dataclass(eq=False, slots=True)
@@ -33,6 +32,12 @@ class Slot:
     declared_at: Location | None = None
     """Set for a freeze made through freezelint, which is strict."""
     has_flipped: bool = False
+    has_been_frozen: bool = False
+    """At some step."""
+    is_thawed_in_passing: bool = False
+    """A call on the whole model made it trainable, and nothing shows that it is meant to train."""
+    is_exempt: bool = False
+    """It has a plain freeze, and its changes are meant or have been reported."""
     flipped_at: int | None = None
     """The step at which its flag last changed, once training was under way."""
     toggles: bool = False
@@ -43,6 +48,11 @@ class Slot:
     is_audited: bool = False
     parting: tuple[Any, Any] | None = None
     """The dtype and checksum that it had when its module was freed, if a check was still to come."""
+
+    @property
+    def is_broken(self) -> bool:
+        """Its freeze has been reported as not holding."""
+        return "FZ401" in self.reported or "FZ402" in self.reported
 
     def tensor(self) -> Any:
         return self.store.get(self.key)
@@ -61,9 +71,13 @@ class Part:
 
     name: str
     module: "weakref.ref[Any]"
-    locked_at: Location | None = None
+    lock: Lock | None = None
     slots: dict[str, Slot] = field(default_factory=dict)
     is_reported: bool = False
+
+    def has_left_eval_mode(self) -> bool:
+        module = self.module()
+        return module is not None and module.training and self.lock is not None and self.lock.holds_eval_mode
 
 
 class _ScriptStore:
@@ -130,7 +144,7 @@ class Inventory:
 
         lock, declaration = lock_of(module), declaration_of(module)
         part.name = name
-        part.locked_at = lock.place if lock and is_strict(lock) and id(module) not in self.allowed else None
+        part.lock = lock if is_strict(lock) and id(module) not in self.allowed else None
         places = declaration.places if declaration and is_strict(declaration) else {}
         known, part.slots = part.slots, {}
         for key, kind, tensor in own_tensors("", module):
@@ -175,14 +189,3 @@ def _flat_place(tensor: Any) -> Location | None:
     merged = getattr(tensor, "_param_infos", ())
     places = [getattr(declaration_of(each.module), "places", {}).get(each.param_name) for each in merged]
     return places[0] if places and all(places) else None
-
-
-def live_instances(cls: type) -> list[Any]:
-    """It takes a fraction of a second, and saves patching constructors that have often run already."""
-    kinds, pending = set(), [cls]
-    while pending:
-        if id(kind := pending.pop()) not in kinds:
-            kinds.add(id(kind))
-            pending += type.__subclasses__(kind)
-    objects = gc.get_objects()
-    return list(compress(objects, map(kinds.__contains__, map(id, map(type, objects)))))

@@ -113,8 +113,13 @@ class Moves:
         self._suspects = [
             (slot, cause, checksum(slot.tensor()))
             for slot, cause in suspects.items()
-            if not slot.trainable and not slot.reported and (slot.declared_at or not slot.steps_frozen)
+            if not slot.trainable and not slot.is_broken and (slot.declared_at or not slot.steps_frozen)
         ]
+
+    @property
+    def suspects(self) -> list[Slot]:
+        """The frozen slots that the step under way may move."""
+        return [slot for slot, _, _ in self._suspects]
 
     def after(self, optimizer: Any, holding: Holding, step: int) -> list[Violation]:
         found = self._settle(holding) if holding.doubtful else []

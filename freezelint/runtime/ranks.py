@@ -1,4 +1,4 @@
-"""Compares what is frozen across the processes of a job (FZ404).
+"""Compares what is frozen across replicas that share their gradients (FZ404).
 
 Ranks talk through the job's key-value store and never through a collective, which would hang if one of them were
 not guarded, had stopped, or took a different number of steps.
@@ -18,6 +18,7 @@ from freezelint.locations import Location
 from freezelint.probes.snapshot import describe
 from freezelint.runtime import flags
 from freezelint.runtime.inventory import Inventory, Slot
+from freezelint.runtime.replicas import sharing_ranks
 from freezelint.runtime.violations import Violation, brief_list, when
 
 _PATIENCE = 10
@@ -32,7 +33,7 @@ class Link:
 
     def __init__(self, name: str) -> None:
         distributed = torch.distributed
-        self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
+        self.rank = distributed.get_rank()
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         self.store = distributed.PrefixStore(
             f"freezelint/{attempt}/{name}", distributed.distributed_c10d._get_default_store()
@@ -53,7 +54,7 @@ class Link:
 
 
 class Agreement:
-    """Each rank publishes when its flags changed, and holds that against the ranks on either side of it."""
+    """Each rank publishes when its flags changed, and holds that against the replicas on either side of it."""
 
     def __init__(self, inventory: Inventory, frozen_at: Callable[[Slot], Location | None], name: str) -> None:
         self._inventory, self._frozen_at, self._name = inventory, frozen_at, name
@@ -80,8 +81,7 @@ class Agreement:
         if self._link is None:
             # Guards are numbered in the order in which a rank opens them.
             counter = Link(self._name)
-            self._link = link = Link(f"{self._name}/{counter.store.add(f'opened/{counter.rank}', 1)}")
-            self._neighbours = dict.fromkeys({(link.rank + side) % link.size for side in (-1, 1)}, True)
+            self._link = Link(f"{self._name}/{counter.store.add(f'opened/{counter.rank}', 1)}")
         link, waits = self._link, not self._timeline or step <= 1 or is_last
         if has_changed or not self._timeline:
             self._note(link, step)
@@ -110,10 +110,16 @@ class Agreement:
     def _note(self, link: Link, step: int) -> None:
         picture: Picture = {}
         frozen_slots = []
+        shared = sharing_ranks(self._inventory.models)
         for model in self._inventory.models:
-            named = [(name, self._inventory.by_tensor.get(id(tensor))) for name, tensor in model.named_parameters()]
+            replicated = [(name, tensor) for name, tensor in model.named_parameters() if id(tensor) in shared]
+            groups = sorted({shared[id(tensor)] for _, tensor in replicated})
+            for ranks in groups:
+                for side in (-1, 1):
+                    self._neighbours.setdefault(ranks[(ranks.index(link.rank) + side) % len(ranks)], True)
+            named = [(name, self._inventory.by_tensor.get(id(tensor))) for name, tensor in replicated]
             names = [name for name, _ in named]
-            kind = _digest([describe(model), names])
+            kind = _digest([describe(model), names, groups])
             self._names[kind] = names
             frozen = [index for index, (_, slot) in enumerate(named) if slot and not slot.trainable]
             picture.setdefault(kind, []).append(frozen)
@@ -141,7 +147,7 @@ class Agreement:
     def _difference(
         self, link: Link, step: int, pictures: dict[int, Picture], digests: dict[int, str]
     ) -> Violation | None:
-        """Models that only one rank has, such as a pipeline stage or an average, are no disagreement."""
+        """Models that only one rank has are no disagreement."""
         low, high = sorted(pictures)
         for kind in sorted(pictures[low].keys() & pictures[high].keys()):
             left, right = (Counter(map(frozenset, pictures[rank][kind])) for rank in (low, high))

@@ -17,6 +17,11 @@ class Violation(Diagnostic):
     step: int | None = None
 
 
+def is_worth_stopping_for(diagnostic: Diagnostic) -> bool:
+    """Once steps have been paid for, only these errors show for certain that going on trains the wrong thing."""
+    return diagnostic.severity == "error" and diagnostic.code in ("FZ206", "FZ208", "FZ401", "FZ402", "FZ404")
+
+
 def brief_list(names: Iterable[str]) -> str:
     return listed(fold(name or "the model" for name in names), 3)
 

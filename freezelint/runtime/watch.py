@@ -7,13 +7,16 @@ from typing import Any
 
 from freezelint.findings import Diagnostic, counted
 from freezelint.locations import Location
-from freezelint.runtime import flags
+from freezelint.runtime import declared_freezes, flags, plain_freezes, rewrites
 from freezelint.runtime.audit import STEPS_TO_SEE_TOGGLING, Audit
 from freezelint.runtime.checksum import parts_of
-from freezelint.runtime.inventory import Inventory, Slot
+from freezelint.runtime.coverage import Coverage
+from freezelint.runtime.declared import Event
+from freezelint.runtime.inventory import Inventory, Part, Slot
 from freezelint.runtime.moves import Holding, Moves, survey
 from freezelint.runtime.ranks import Agreement
-from freezelint.runtime.strict import StrictFreezes
+from freezelint.runtime.seals import Drift, Seals
+from freezelint.runtime.thaws import BlanketThaws
 from freezelint.runtime.violations import Violation, brief_list, new_by_place
 
 _MOST_SCANS_A_STEP = 4
@@ -25,11 +28,14 @@ class Watch:
     def __init__(self, allow: list[str], name: str, step: int = 0, sees_exports: bool = False) -> None:
         self.inventory = Inventory(allow)
         self.audit = Audit(self.inventory)
-        self._strict = StrictFreezes(self.inventory, sees_exports)
+        self._seals = Seals(self.inventory, sees_exports)
+        self._declared: list[Slot] = []
+        self._locked: list[Part] = []
+        self._thaws = BlanketThaws(self.inventory, self.audit.last_freeze, STEPS_TO_SEE_TOGGLING)
         self._moves = Moves(self.audit.frozen_at)
-        self._name = name
+        self._name, self._sees_exports = name, sees_exports
         self._agreement = Agreement(self.inventory, self.audit.frozen_at, name)
-        self.most_frozen = 0
+        self.coverage = Coverage()
         self._holdings: weakref.WeakKeyDictionary[Any, Holding] = weakref.WeakKeyDictionary()
         self._surveyed: set[int] = set()
         self._this_step: set[int] = set()
@@ -38,7 +44,7 @@ class Watch:
         self._has_changed = self._needs_audit = True
         self._wrap_checked: weakref.WeakSet[Any] = weakref.WeakSet()
         self._early: list[Diagnostic] = []
-        self._first_step = self.step = self._strict.step = step
+        self._first_step = self.step = self._seals.step = step
         """Counts from 1. Optimizers that take turns share a step."""
 
     @property
@@ -58,12 +64,20 @@ class Watch:
     def forget_ranks(self) -> None:
         self._agreement = Agreement(self.inventory, self.audit.frozen_at, self._name)
 
-    def on_declaration(self, released: set[int]) -> None:
+    def on_declaration(self, event: Event, tensors: set[int]) -> None:
         """What was frozen is checked once more before it is released, and a new freeze holds from its own line."""
-        if released:
-            self._early += self._strict.verify_all(released)
+        slots = [slot for slot in self.inventory.slots if id(slot.tensor()) in tensors]
+        if event == "releasing":
+            self._early += self._on_drifts(self._seals.verify_before_release(slots))
         else:
+            self._seals.forget(slots)
             self._refresh()
+
+    def on_rewrite(self, module: Any, key: str, rewrite: rewrites.Rewrite) -> None:
+        part = self.inventory.parts.get(id(module))
+        if part and (slot := part.slots.get(key)):
+            # A tied tensor is sealed under its first name.
+            self._seals.note_rewrite(self.inventory.by_tensor.get(id(slot.tensor()), slot), rewrite)
 
     def before_step(self, optimizer: Any, has_closure: bool) -> list[Diagnostic]:
         is_first = not self.steps_seen
@@ -73,13 +87,16 @@ class Watch:
         holding = self._holding(optimizer)
         if len(self._this_step) == 1:
             found += self._agree()
-            found += self._strict.take_turn()
+            found += self._on_drifts(self._seals.take_turn())
+            found += self._thaws.due(self.step)
         if not has_closure:
             found += self._with_gradients(optimizer, holding)
         self._moves.before(optimizer, holding, has_closure)
         return found
 
     def after_step(self, optimizer: Any, has_closure: bool) -> list[Diagnostic]:
+        for slot in self._moves.suspects:
+            self._seals.note_rewrite(slot, "optimizer")  # `Moves` accounts for these.
         found = self._moves.after(optimizer, self._holdings[optimizer], self.step)
         self._holdings[optimizer].steps += 1
         if not has_closure:
@@ -89,16 +106,19 @@ class Watch:
 
     def check_now(self) -> list[Diagnostic]:
         self.inventory.is_stale = True
-        return [*self._scan(), *self._strict.verify_all()]
+        return [*self._scan(), *self._on_drifts(self._seals.verify_all())]
 
     def finish(self) -> list[Diagnostic]:
         found: list[Diagnostic] = [*self._moves.conclude(list(self._holdings.values())), *self._early]
         self._refresh()
-        found += self._strict.conclude()
+        if not self._sees_exports:
+            found += self._broken_declarations()
+        found += self._on_drifts(self._seals.conclude())
         if self.steps_seen:
             # Flags that were set after the last step have had no effect on training, and are not looked at.
             found += self.audit.conclude(self.step)
             found += self._never_trained()
+            found += self._thaws.due(self.step, is_last=True)
             found += self._agreement.at_step(self.step, has_changed=False, is_last=True)
         return found
 
@@ -119,7 +139,7 @@ class Watch:
                 self._this_step.clear()
         if id(optimizer) in self._this_step or not self._this_step:
             self._this_step.clear()
-            self.step = self._strict.step = self.step + 1
+            self.step = self._seals.step = self.step + 1
         self._this_step.add(id(optimizer))
 
     def _refresh_if_new(self, optimizer: Any) -> None:
@@ -134,9 +154,12 @@ class Watch:
         if holding and holding.size != size:
             self._refresh()
         if holding is None or id(optimizer) not in self._surveyed:
-            self._needs_audit |= holding is None or holding.size != size
+            is_new = holding is None or holding.size != size
+            self._needs_audit |= is_new
             self._surveyed.add(id(optimizer))
             holding = self._holdings[optimizer] = survey(optimizer, self.inventory, holding)
+            if is_new:
+                self._meet_optimizer(optimizer, holding)
             place = self.audit.optimizers.get(optimizer) or flags.here()
             for slot in holding.slots:
                 # FSDP leaves a rank with empty shards of some parameters, and those get no gradient.
@@ -144,12 +167,23 @@ class Watch:
                     self._without_gradient.setdefault(slot, place)
         return holding
 
+    def _meet_optimizer(self, optimizer: Any, holding: Holding) -> None:
+        self._thaws.note_new_optimizer(holding.slots)
+        # One that holds only frozen tensors is there to change them, as a moving average or an evolution strategy is.
+        if not type(optimizer).__module__.startswith("torch.") and not any(slot.trainable for slot in holding.slots):
+            for slot in holding.slots:
+                slot.is_exempt = True
+
     def _refresh(self) -> None:
         self.inventory.refresh()
-        self._strict.refresh()
+        self._seals.refresh()
+        self._declared = [slot for slot in self.inventory.slots if slot.declared_at and slot.is_parameter]
+        self._locked = [part for part in self.inventory.parts.values() if part.lock and not part.is_reported]
+        for slot in self.inventory.slots:
+            slot.has_been_frozen |= not slot.trainable
         self.audit.refresh()
         self._surveyed.clear()
-        self.most_frozen = max(self.most_frozen, sum(s.is_parameter and not s.trainable for s in self.inventory.slots))
+        self.coverage.note(self.inventory)
         self._has_changed = True
 
     def _scan(self) -> list[Diagnostic]:
@@ -164,16 +198,38 @@ class Watch:
             self._on_flips(flipped)
         self._needs_audit |= self.audit.glance()
         found, self._early = self._early, []
-        return [*found, *self._strict.glance()]
+        return [*found, *self._broken_declarations(), *self._on_drifts(self._seals.glance())]
+
+    def _broken_declarations(self) -> list[Violation]:
+        thawed = [slot for slot in self._declared if getattr(slot.store.get(slot.key), "requires_grad", False)]
+        awake = [part for part in self._locked if part.has_left_eval_mode()]
+        for part in awake:
+            part.is_reported = True
+            self._locked.remove(part)
+        # A lock lapses once its parameters are trainable, so that is all there is to say.
+        if thawed:
+            return list(declared_freezes.thawed(thawed, self.step))
+        return list(declared_freezes.left_eval_mode(awake, self.step)) if awake else []
+
+    def _on_drifts(self, drifts: list[Drift]) -> list[Violation]:
+        found: list[Violation] = []
+        for drift in drifts:
+            if drift.slots[0].declared_at:
+                found += declared_freezes.changed(drift)
+            else:
+                found += plain_freezes.changed(drift, self.inventory, self.audit.frozen_at)
+                self._seals.forget(drift.slots)
+        return found
 
     def _on_flips(self, flipped: list[Slot]) -> None:
         is_news = not all(slot.toggles for slot in flipped)
         for slot in flipped:
-            slot.trainable, slot.has_flipped = not slot.trainable, True
+            slot.trainable, slot.has_flipped, slot.is_thawed_in_passing = not slot.trainable, True, False
             # Unfreezing and later freezing again is a schedule. Toggling comes round within a few steps.
             slot.toggles |= slot.flipped_at is not None and self.step - slot.flipped_at <= STEPS_TO_SEE_TOGGLING
             slot.flipped_at = self.step if self.steps_seen > 1 or len(self._this_step) > 1 else None
         if is_news:
+            self._thaws.note([slot for slot in flipped if slot.trainable], self.step)
             self._refresh()
             self._needs_audit = True
             self._wrap_checked.clear()

@@ -70,6 +70,25 @@ def test_ranks_report_once_and_stop_together(jobs, words, problems, saves):
     assert (first.stderr + second.stderr).count(" matched, ") == 1
 
 
+def test_ranks_that_average_by_hand_must_agree(jobs):
+    jobs.write(
+        "train.py",
+        """
+        import torch, torch.distributed as distributed
+        distributed.init_process_group("gloo")
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 1))
+        model[0].requires_grad_(distributed.get_rank() == 0)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        model(torch.ones(4)).sum().backward()
+        for parameter in model.parameters():
+            if parameter.grad is not None:
+                distributed.all_reduce(parameter.grad)
+        optimizer.step()
+        """,
+    )
+    assert [outcome.status for outcome in jobs.on_two_ranks(*RUN)] == [1, 1] and jobs.problems == [("FZ404", 4)]
+
+
 def test_torchrun(jobs):
     jobs.write("train.py", JOB, LAUNCHED)
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]

@@ -13,7 +13,7 @@ from training import Net, freeze_by_hand, loss_of, next_line, summary, train
 
 import freezelint
 from freezelint import FreezeError, FreezeWarning, Guard, freeze, unfreeze
-from freezelint.runtime import strict
+from freezelint.runtime import seals
 from freezelint.runtime.checksum import checksum
 
 pytestmark = pytest.mark.filterwarnings("error::freezelint.FreezeWarning")
@@ -76,13 +76,26 @@ def test_a_declared_freeze_is_strict(device, route):
     assert cause in str(caught.value)
 
 
-@pytest.mark.parametrize("route", sorted(ROUTES.keys() - {"statistics"}))
-def test_an_inferred_freeze_allows_what_no_optimizer_does(device, route):
+MEANT = ("assign", "dtype", "load")
+
+
+@pytest.mark.parametrize("route", MEANT)
+def test_a_plain_freeze_allows_loading_and_converting(device, route):
     model = Net().to(device)
     freeze_by_hand(model.body)
     with Guard(model) as guard:
         train(model, sgd(model.parameters()), at={1: lambda: ROUTES[route][0](model)})
     assert not guard.findings
+
+
+@pytest.mark.parametrize("route", sorted(ROUTES.keys() - {"statistics", *MEANT}))
+def test_a_plain_freeze_warns_of_any_other_write(device, route):
+    model = Net().to(device)
+    with pytest.warns(FreezeWarning, match="frozen here, changed"), Guard(model) as guard:
+        line = next_line()
+        model.body.requires_grad_(False).eval()
+        train(model, sgd(model.parameters()), 6, {3: lambda: ROUTES[route][0](model)})
+    assert [(each.code, each.severity, each.line) for each in guard.findings] == [("FZ401", "warning", line)]
 
 
 def test_a_numpy_write_after_the_last_step_is_caught_at_the_end():
@@ -98,7 +111,7 @@ def test_checksums_are_spread_over_steps(monkeypatch):
     read = []
     with pytest.raises(FreezeError, match="between steps") as caught, Guard(model):
         optimizer = sgd(layers[-1].parameters())
-        monkeypatch.setattr(strict, "checksum", lambda tensor: read.append(tensor) or checksum(tensor))
+        monkeypatch.setattr(seals, "checksum", lambda tensor: read.append(tensor) or checksum(tensor))
         train(model, optimizer, 100, {2: lambda: layers[15].weight.data.add_(1)})
     assert 2 <= caught.value.findings[0].step <= 21
     assert len(read) <= 3 * 38
@@ -216,7 +229,7 @@ def test_becoming_trainable_stops_before_the_weights_move(device):
 def test_leaving_eval_mode(device):
     model = freeze(Net().to(device), "body")
     with pytest.raises(FreezeError, match=r"FZ402 body\.2, frozen here, left eval mode at step 2"), Guard(model):
-        train(model, sgd(model.parameters()), at={2: lambda: nn.Module.train(model.body[2])})
+        train(model, sgd(model.parameters()), at={2: lambda: setattr(model.body[2], "training", True)})
 
 
 @pytest.mark.parametrize("declared", [True, False])
@@ -520,7 +533,7 @@ def test_a_fault_in_the_guard_does_not_end_training(monkeypatch):
     monkeypatch.delenv("FREEZELINT_DEBUG")
     model = freeze(Net(), "body")
     with pytest.warns(FreezeWarning, match="internal error: ZeroDivisionError") as seen, Guard(model):
-        monkeypatch.setattr(strict, "checksum", lambda tensor: 1 / 0)
+        monkeypatch.setattr(seals, "checksum", lambda tensor: 1 / 0)
         train(model, sgd(model.parameters()))
     assert len(seen) == 1
 
@@ -534,9 +547,44 @@ def test_unusual_tensors(device):
     model.odd = nn.ParameterList(
         nn.Parameter(each, False) for each in (torch.eye(2).to_sparse(), torch.ones(0), torch.ones(3, dtype=torch.int8))
     )
-    with Guard(freeze(model, train_only="head")) as guard:
+    unchecked = r"could not check 3 frozen tensors.*meta\.weight"
+    with pytest.warns(FreezeWarning, match=unchecked), Guard(freeze(model, train_only="head")) as guard:
         train(model, sgd(model.head.parameters()), at={2: lambda: model.lazy(torch.ones(3))})
         guard.check()
+    assert not guard.findings
+
+
+@pytest.mark.parametrize("change", ["load", "initialise"])
+@pytest.mark.parametrize("call", [freeze, unfreeze, lambda model, _: freeze(model, train_only="body")])
+def test_a_change_that_is_declared_before_the_next_step(device, change, call):
+    model = freeze(Net().to(device), "body")
+
+    def change_and_declare():
+        model.body.load_state_dict(shifted(model.body)) if change == "load" else model.body[0].reset_parameters()
+        call(model, "body")
+
+    with Guard(model) as guard:
+        train(model, sgd(model.parameters()), 6, {3: change_and_declare})
+    assert not guard.findings
+
+
+def test_freezing_again_still_guards_what_follows():
+    model = freeze(Net(), "body")
+    at = {2: lambda: freeze(model, "body"), 3: lambda: model.body[0].weight.add_(1)}
+    with pytest.raises(FreezeError, match="changed by step 3"), Guard(model):
+        train(model, sgd(model.parameters()), at=at)
+
+
+def test_optimizers_are_found_after_gc_freeze():
+    model = Net()
+    first, later = sgd(model.head.parameters()), sgd(model.body.parameters())
+    gc.freeze()
+    try:
+        with Guard(model) as guard:
+            train(model, first, 20)
+            train(model, later)
+    finally:
+        gc.unfreeze()
     assert not guard.findings
 
 

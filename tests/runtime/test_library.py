@@ -255,7 +255,7 @@ def test_the_lock_survives_conversion_and_compilation():
 def test_a_head_added_later_trains():
     model = freeze(Net())
     model.head = nn.Sequential(nn.Dropout(), nn.Linear(4, 3))
-    assert in_training(model) == {"head", "head.0", "head.1"}
+    assert in_training(model) == {"", "head", "head.0", "head.1"}
 
 
 def test_tied_weights_are_found_under_either_name_and_announced():

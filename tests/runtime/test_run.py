@@ -112,7 +112,7 @@ def test_a_pattern_from_a_config_file_in_another_module(jobs):
     assert [(each["path"], each["line"]) for each in jobs.report["diagnostics"]] == [("settings.yaml", 3)]
 
 
-def test_a_site_that_only_a_later_epoch_reaches(jobs):
+def test_a_miss_in_a_later_epoch_fails_the_run_and_lets_it_finish(jobs):
     outcome = jobs.run_script(
         MODEL,
         """
@@ -126,7 +126,86 @@ def test_a_site_that_only_a_later_epoch_reaches(jobs):
             print("epoch", epoch)
         """,
     )
-    assert (outcome.status, outcome.stdout.splitlines()[-1], jobs.problems) == (1, "epoch 5", [("FZ101", 14)])
+    assert (outcome.status, outcome.stdout.splitlines()[-1], jobs.problems) == (1, "epoch 8", [("FZ101", 14)])
+    assert "stopping the job" not in outcome.stderr and outcome.stderr.count("FZ101") == 1
+
+
+def test_a_schedule_may_run_out_of_layers(jobs):
+    outcome = jobs.run_script(
+        MODEL,
+        """
+        optimizer = torch.optim.AdamW(model.requires_grad_(False).eval().parameters())
+        for epoch in range(3):
+            for name, parameter in model.named_parameters():
+                if name.startswith(f"body.{1 - epoch}."):
+                    parameter.requires_grad = True
+            for _ in range(3):
+                step(model, optimizer)
+        """,
+    )
+    verdicts = {site["pattern"]: site["verdict"] for site in jobs.report["sites"]}
+    assert verdicts == {"body.1.": "matched", "body.0.": "matched", "body.-1.": "spare"}
+    assert (outcome.status, jobs.problems) == (0, [])
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_gc_freeze_hides_nothing(jobs, when):
+    script = f"""
+        import gc
+        if "{when}" == "before":
+            gc.freeze()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+        gc.freeze()
+        for index in range(6):
+            model.body[0].requires_grad_(index < 2)
+            model(torch.randn(5, 4)).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=False)
+    """
+    assert (jobs.run_script(MODEL, script).status, jobs.problems) == (1, [("FZ401", 17)])
+
+
+@pytest.mark.parametrize(
+    ("script", "ending"),
+    [
+        ("del model; trained = torch.ones(2, requires_grad=True)", "saw 2 steps; warning: no model was found"),
+        (
+            "model.far = nn.Linear(2, 2, device='meta').requires_grad_(False); trained = model.head.bias",
+            "saw 2 steps; warning: could not check 2 frozen tensors",
+        ),
+    ],
+)
+def test_the_last_line_says_what_was_not_guarded(jobs, script, ending):
+    loop = """
+        optimizer = torch.optim.SGD([trained], lr=0.1)
+        for _ in range(2):
+            trained.sum().backward()
+            optimizer.step()
+    """
+    outcome = jobs.run_script(MODEL, script + "\n", loop)
+    assert outcome.status == 0 and ending in outcome.stderr.splitlines()[-1] and len(jobs.report["unguarded"]) == 1
+
+
+@pytest.mark.parametrize("trained", ["model", "model.head"])
+@pytest.mark.parametrize(
+    ("after_step", "problem"),
+    [
+        ("for each in model.parameters(): each.data.mul_(0.99)", ("FZ401", 11)),
+        ("model.requires_grad_(False); model(torch.ones(2, 4)); model.requires_grad_(True)", ("FZ203", 15)),
+        ("for each in model.parameters(): each.requires_grad = True", ("FZ203", 15)),
+    ],
+)
+def test_a_plain_freeze_that_does_not_hold_gets_a_warning(jobs, trained, after_step, problem):
+    script = f"""
+        model.body.requires_grad_(False).eval()
+        optimizer = torch.optim.SGD({trained}.parameters(), lr=0.1)
+        for index in range(20):
+            step(model, optimizer)
+            {after_step}
+    """
+    outcome = jobs.run_script(MODEL, script)
+    assert (outcome.status, jobs.problems, jobs.report["steps"]) == (0, [problem], 20), outcome.stderr
+    assert "train.py:11" in outcome.stderr
 
 
 def test_probes_are_gone_once_training_is_under_way(jobs):
@@ -252,6 +331,7 @@ def test_a_fault_inside_freezelint_does_not_end_training(jobs, target):
     outcome = jobs.run("--on-violation", "warn", "train.py", has_fault=True)
     assert (outcome.status, outcome.stderr.count("freezelint: internal error")) == (0, 1) and "step 5" in outcome.stdout
     assert "internal error" in jobs.report["remarks"][0]
+    assert ("warning: guarding ended" in outcome.stderr.splitlines()[-1]) == target.startswith("Watch")
 
 
 def test_weights_are_bit_identical_with_the_trainer_and_peft(jobs):

@@ -1,9 +1,9 @@
-"""Holds a freeze that was declared through freezelint: no bit of it may change (FZ401), nor may it lapse (FZ402)."""
+"""Notices when a frozen tensor changes, from cheap signals at every step and from checksums in turn."""
 
 import sys
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,11 +11,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from freezelint.locations import Location
-from freezelint.runtime import flags
+from freezelint.runtime import flags, rewrites
 from freezelint.runtime.checksum import Comparison, checksum, cost_of, parts_of
-from freezelint.runtime.inventory import Inventory, Part, Slot
-from freezelint.runtime.violations import Violation, brief_list, new_by_place, when
+from freezelint.runtime.inventory import Inventory, Slot
 
 _SHARE_OF_TIME = 0.002
 """What checksums may take of the host's time."""
@@ -56,9 +54,26 @@ class _Seal:
     is_sharded: bool
     cost: int
     intact_at: int
-    is_adapted: bool
-    """Merging an adapter will rewrite it."""
+    flips: int
+    """How often its flag had changed."""
     false_alarms: int = 0
+    rewritten_by: rewrites.Rewrite | None = None
+
+
+@dataclass
+class Drift:
+    """Frozen tensors that have changed for one cause. They are all declared, or all plain."""
+
+    slots: list[Slot]
+    cause: str
+    intact_at: int
+    step: int
+
+    @property
+    def moment(self) -> str:
+        if self.cause == _UNSEEN and self.intact_at < self.step:
+            return f"between steps {self.intact_at} and {self.step}"
+        return f"by step {self.step}" if self.step else "before the first step"
 
 
 def _form(tensor: Any) -> tuple[Any, ...]:
@@ -76,12 +91,25 @@ def _reader(tensor: Any) -> Callable[[Any], tuple[Any, ...]]:
     return _plain_signal if is_plain else _any_signal
 
 
-class StrictFreezes:
+def _needs_seal(slot: Slot) -> bool:
+    if slot.is_broken or slot.tensor() is None:
+        return False
+    return bool(slot.declared_at) or not (slot.trainable or slot.toggles or slot.is_exempt)
+
+
+def _is_cast_by_its_layer(seal: _Seal, tensor: Any) -> bool:
+    """bitsandbytes' layers cast their bias to the dtype of each input, and repack their weight, through `.data`."""
+    is_theirs = any(base.__module__.startswith("bitsandbytes.") for base in type(seal.slot.owner()).__mro__)
+    if not is_theirs or id(tensor) != seal.signal[0]:
+        return False
+    return _form(tensor) != seal.form or seal.read(tensor)[2] != seal.signal[2]
+
+
+class Seals:
     def __init__(self, inventory: Inventory, sees_exports: bool) -> None:
         """With `sees_exports`, the guard outlasts training, and sees a model being converted or merged for release."""
         self._inventory, self._sees_exports = inventory, sees_exports
         self._seals: dict[Slot, _Seal] = {}
-        self._locked: list[Part] = []
         self._queue: deque[_Seal] = deque()
         self._pending: deque[tuple[Comparison, list[tuple[_Seal, str]], int]] = deque()
         self._changes: list[tuple[_Seal, str, int]] = []
@@ -93,11 +121,21 @@ class StrictFreezes:
     def refresh(self) -> None:
         present = set(self._inventory.slots)
         self._ask([seal for slot, seal in self._seals.items() if slot.declared_at and slot not in present], True)
-        declared = (slot for slot in self._inventory.slots if slot.declared_at and "FZ401" not in slot.reported)
-        self._seals = {slot: self._seals.get(slot) or self._seal(slot) for slot in declared}
+        slots = filter(_needs_seal, self._inventory.slots)
+        self._seals = {slot: self._seals.get(slot) or self._seal(slot) for slot in slots}
         waiting = dict.fromkeys([*self._queue, *self._seals.values()])
         self._queue = deque(seal for seal in waiting if self._seals.get(seal.slot) is seal)
-        self._locked = [part for part in self._inventory.parts.values() if part.locked_at and not part.is_reported]
+        rewrites.follow_adapter_layers()
+
+    def forget(self, slots: list[Slot]) -> None:
+        """The next refresh seals them as they are then."""
+        for slot in slots:
+            self._seals.pop(slot, None)
+
+    def note_rewrite(self, slot: Slot, rewrite: rewrites.Rewrite) -> None:
+        seal = self._seals.get(slot)
+        if seal and seal.rewritten_by != "merge":
+            seal.rewritten_by = rewrite
 
     def _seal(self, slot: Slot) -> _Seal:
         tensor = slot.tensor()
@@ -111,29 +149,24 @@ class StrictFreezes:
             _is_sharded(tensor),
             cost_of(tensor),
             intact_at=self.step,
-            is_adapted=".base_layer." in slot.name,
+            flips=flags.count_flips(tensor),
         )
 
-    def glance(self) -> list[Violation]:
+    def glance(self) -> list[Drift]:
         """The cheap signals of every tensor. Only one that gives a signal is read."""
-        stirred, thawed = [], []
+        stirred = []
         for slot, seal in self._seals.items():
             tensor = slot.store.get(slot.key)
-            if tensor is None:
+            if tensor is None or tensor.requires_grad:
                 continue
-            if tensor.requires_grad:
-                thawed.append(slot)
-            elif id(tensor) != seal.signal[0] or seal.read(tensor) != seal.signal:
+            if seal.rewritten_by or id(tensor) != seal.signal[0] or seal.read(tensor) != seal.signal:
                 stirred.append(seal)
-        awake = [part for part in self._locked if (module := part.module()) is not None and module.training]
-        found = [*self._thawed(thawed), *self._awake(awake, bool(thawed))] if thawed or awake else []
-        if stirred:
-            # One that often signals for nothing, as under offloading, is not worth a wait for the device each time.
-            is_urgent = any(seal.false_alarms < 2 for seal in stirred)
-            found += self._verify(stirred, wait=is_urgent)
-        return found
+        if not stirred:
+            return []
+        # One that often signals for nothing, as under offloading, is not worth a wait for the device each time.
+        return self._verify(stirred, wait=any(seal.slot.declared_at and seal.false_alarms < 2 for seal in stirred))
 
-    def take_turn(self) -> list[Violation]:
+    def take_turn(self) -> list[Drift]:
         """Checksums the next few tensors: as many as the time since the last step pays for."""
         if not self._queue:
             return self._answers(wait=False)
@@ -156,17 +189,21 @@ class StrictFreezes:
             self._seconds_each += (max(time.perf_counter() - now, 1e-5) / len(due) - self._seconds_each) / 4
         return found
 
-    def conclude(self) -> list[Violation]:
+    def conclude(self) -> list[Drift]:
         found = [] if self._sees_exports else self.glance()
         self._ask(list(self._seals.values()), is_last=True)
         return found + self._answers(wait=True)
 
-    def verify_all(self, tensors: set[int] | None = None) -> list[Violation]:
-        """`tensors`, by `id`, narrows it down."""
-        seals = [seal for seal in self._seals.values() if tensors is None or id(seal.slot.tensor()) in tensors]
-        return self._verify(seals, wait=True)
+    def verify_all(self) -> list[Drift]:
+        return self._verify(list(self._seals.values()), wait=True)
 
-    def _verify(self, seals: list[_Seal], wait: bool) -> list[Violation]:
+    def verify_before_release(self, slots: list[Slot]) -> list[Drift]:
+        """No step has trained with a change that shows as new, such as a load just before an unfreeze."""
+        seals = [self._seals[slot] for slot in slots if slot in self._seals and slot.declared_at]
+        unchanged = [seal for seal in seals if seal.read(seal.slot.tensor()) == seal.signal]
+        return self._verify(unchanged, wait=True)
+
+    def _verify(self, seals: list[_Seal], wait: bool) -> list[Drift]:
         self._ask(seals, is_last=False)
         return self._answers(wait)
 
@@ -174,13 +211,13 @@ class StrictFreezes:
         asked, pairs = [], []
         for seal in seals:
             tensor, parting = seal.slot.tensor(), seal.slot.parting
-            dtype = parting[0] if parting else getattr(tensor, "dtype", None)
-            is_export = is_last and self._sees_exports and (seal.is_adapted or (dtype,) != seal.form[:1])
-            if seal.slot.reported or is_export:
+            if not (parting or _needs_seal(seal.slot)) or seal.slot.is_broken or (is_last and self._is_exported(seal)):
                 continue
             if parting and is_last and not seal.is_sharded:
                 asked.append((seal, _UNSEEN))
                 pairs.append((seal.checksum, parting[1]))
+            elif tensor is not None and self._is_rewritten_on_purpose(seal, tensor):
+                self._renew(seal)
             elif tensor is not None and self._is_comparable(seal, tensor):
                 cause = self._cause(seal, tensor)
                 if _form(tensor) != seal.form:
@@ -189,12 +226,34 @@ class StrictFreezes:
                 asked.append((seal, cause))
                 pairs.append((seal.checksum, checksum(tensor)))
                 seal.false_alarms += cause != _UNSEEN
-                seal.read = _reader(tensor)
+                seal.read, seal.rewritten_by = _reader(tensor), None
                 seal.signal = seal.read(tensor)
         if asked:
             self._pending.append((Comparison(pairs), asked, self.step))
 
-    def _answers(self, wait: bool) -> list[Violation]:
+    def _is_exported(self, seal: _Seal) -> bool:
+        """After its last step, a model may be converted, have adapters merged, or get another checkpoint."""
+        slot = seal.slot
+        dtype = slot.parting[0] if slot.parting else getattr(slot.tensor(), "dtype", None)
+        is_adapted = ".base_layer." in slot.name
+        is_changed = bool(seal.rewritten_by) or is_adapted or (dtype,) != seal.form[:1]
+        return seal.rewritten_by == "merge" or (self._sees_exports and is_changed)
+
+    def _is_rewritten_on_purpose(self, seal: _Seal, tensor: Any) -> bool:
+        if seal.rewritten_by == "merge" or _is_cast_by_its_layer(seal, tensor):
+            return True
+        if seal.slot.declared_at:
+            return False
+        # A plain freeze holds only while it lasts.
+        has_thawed = tensor.requires_grad or flags.count_flips(tensor) != seal.flips
+        return bool(seal.rewritten_by) or has_thawed or (_form(tensor) != seal.form and not seal.is_sharded)
+
+    def _renew(self, seal: _Seal) -> None:
+        fresh = self._seal(seal.slot)
+        for name in _Seal.__slots__:
+            setattr(seal, name, getattr(fresh, name))
+
+    def _answers(self, wait: bool) -> list[Drift]:
         changed, self._changes = self._changes, []
         while self._pending and (wait or self._pending[0][0].is_ready()):
             comparison, asked, step = self._pending.popleft()
@@ -204,7 +263,7 @@ class StrictFreezes:
                     changed.append((seal, cause, step))
                 else:
                     seal.intact_at = step
-        return list(self._changed(changed)) if changed else []
+        return _grouped(changed)
 
     def _is_comparable(self, seal: _Seal, tensor: Any) -> bool:
         """Sharding, offloading and lazy modules put other tensors in a weight's place without changing it."""
@@ -215,9 +274,7 @@ class StrictFreezes:
             return False
         is_cast_by_fsdp = not seal.slot.is_parameter and self.step <= 1 and _form(tensor) != seal.form and _uses_fsdp()
         if seal.checksum is None or (is_sharded and not seal.is_sharded) or is_cast_by_fsdp:
-            fresh = self._seal(seal.slot)
-            for name in _Seal.__slots__:
-                setattr(seal, name, getattr(fresh, name))
+            self._renew(seal)
             return False
         return True
 
@@ -238,61 +295,15 @@ class StrictFreezes:
             return "an embedding with max_norm rewrites the rows that it looks up, even in eval mode"
         return "it was changed in place, as by load_state_dict, a moving average or an initialiser"
 
-    def _changed(self, changed: list[tuple[_Seal, str, int]]) -> Iterator[Violation]:
-        groups: dict[str, list[Slot]] = defaultdict(list)
-        since = min(seal.intact_at for seal, _, _ in changed)
-        step = max(step for _, _, step in changed)
-        for seal, cause, _ in changed:
-            groups[cause].append(seal.slot)
-        for cause, slots in groups.items():
-            for place, same in new_by_place(slots, "FZ401", lambda slot: slot.declared_at or flags.here()):
-                names = [slot.name for slot in same]
-                moment = (
-                    f"between steps {since} and {step}"
-                    if cause == _UNSEEN and since < step
-                    else when(step).replace("at step", "by step")
-                )
-                notes = [
-                    f"likely cause: {cause}",
-                    "if it is meant to change, call freezelint.unfreeze first, or put it in `allow`",
-                ]
-                yield Violation(
-                    "FZ401", place, f"{brief_list(names)}, frozen here, changed {moment}", notes, names=names, step=step
-                )
 
-    def _thawed(self, slots: list[Slot]) -> Iterator[Violation]:
-        for place, same in new_by_place(slots, "FZ402", lambda slot: slot.declared_at or flags.here()):
-            names, flip = [slot.name for slot in same], flags.last_flip(same[0].tensor())
-            cause = (
-                f"{flip.via or 'the line'} at {flip.place} set requires_grad to True"
-                if flip
-                else "likely cause: requires_grad was set to True, or the parameter was replaced by a new one"
-            )
-            yield Violation(
-                "FZ402",
-                place,
-                f"{brief_list(names)}, frozen here, became trainable {when(self.step)}",
-                [cause, "if it is meant to train, call freezelint.unfreeze"],
-                related=[flip.place] if flip else [],
-                names=names,
-                step=self.step,
-            )
-
-    def _awake(self, parts: list[Part], is_explained: bool) -> Iterator[Violation]:
-        """A lock lapses once its parameters are trainable, and that has been reported."""
-        groups: dict[Location, list[str]] = defaultdict(list)
-        for part in parts:
-            part.is_reported = True
-            self._locked.remove(part)
-            if part.locked_at and not is_explained:
-                groups[part.locked_at].append(part.name)
-        for place, names in groups.items():
-            notes = [
-                "likely cause: its `training` attribute was assigned, or nn.Module.train was called past its lock",
-                "in training mode its dropout is active and its running statistics drift",
-            ]
-            message = f"{brief_list(names)}, frozen here, left eval mode {when(self.step)}"
-            yield Violation("FZ402", place, message, notes, names=names, step=self.step)
+def _grouped(changed: list[tuple[_Seal, str, int]]) -> list[Drift]:
+    groups: dict[tuple[str, bool], list[tuple[_Seal, int]]] = defaultdict(list)
+    for seal, cause, step in changed:
+        groups[cause, bool(seal.slot.declared_at)].append((seal, step))
+    return [
+        Drift([seal.slot for seal, _ in group], cause, min(s.intact_at for s, _ in group), max(at for _, at in group))
+        for (cause, _), group in groups.items()
+    ]
 
 
 def _uses_fsdp() -> bool:

@@ -11,6 +11,10 @@ class Patches:
     def __init__(self) -> None:
         self._made: list[tuple[Any, str, Any, Any]] = []
 
+    @property
+    def are_in_place(self) -> bool:
+        return bool(self._made)
+
     def put(self, owner: Any, name: str, value: Any) -> None:
         self._made.append((owner, name, vars(owner).get(name, _ABSENT), value))
         setattr(owner, name, value)
