@@ -20,6 +20,11 @@ UNKNOWN_VALUE = "\0"
 """Starts the text of a config's value that only a run can give."""
 
 
+def is_full_confinement(layers: list[str]) -> bool:
+    """Whether these layers of the system keep native code from both files and services."""
+    return "seccomp" in layers and ("Landlock" in layers or "read-only mounts" in layers)
+
+
 @stored
 @dataclass
 class Recipe:
@@ -82,6 +87,9 @@ class Reads:
 
     contents: list[str] = field(default_factory=list)
     presence: list[str] = field(default_factory=list)
+    sizes: list[str] = field(default_factory=list)
+    times: list[str] = field(default_factory=list)
+    access_times: list[str] = field(default_factory=list)
     listings: list[str] = field(default_factory=list)
     import_folders: list[str] = field(default_factory=list)
     libraries: list[str] = field(default_factory=list)

@@ -17,6 +17,7 @@ MAX_NOTEBOOK_BYTES = 500 * 2**20  # Outputs make notebooks large.
 PYTHON_SUFFIXES = (".py", ".ipynb")
 _DEFINITION = re.compile(r"^(?:class|def) (\w+).*(?:\n(?:[ \t)#].*)?$)*", re.MULTILINE)
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
+_stat = os.stat  # A rehearsal replaces it, and hides the files that its script has removed.
 
 newer_parsers: list[Callable[[str], bool]] = []
 """The scanner adds libcst, which knows syntax that the linter's interpreter does not. A worker goes by its own."""
@@ -96,7 +97,7 @@ def read_bytes(path: str) -> bytes:
         return _edited[path]
     limit = MAX_NOTEBOOK_BYTES if path.endswith(".ipynb") else MAX_SOURCE_BYTES
     try:
-        status = os.stat(path)
+        status = _stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise UnreadableError("not a regular file")
         if status.st_size > limit:

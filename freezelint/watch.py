@@ -33,7 +33,7 @@ class _Inputs:
         """Where a new script or subfolder matters."""
         self.files = {path for path in checking.inputs if not os.path.isdir(path)}
         self.files |= {os.path.join(root, "pyproject.toml"), *checking.locks, *filter(None, [baseline])}
-        self.files |= {path for read in reads for path in read.contents}
+        self.files |= {path for read in reads for path in (*read.contents, *read.sizes, *read.times)}
         self.files = set(filterfalse(_is_own_output, self.files))
         self.entries = {path for read in reads for path in read.presence}
         self.listings = {path for read in reads for path in read.listings}

@@ -144,3 +144,48 @@ def test_the_cache_is_optional(project, tmp_path):
     assert not (tmp_path / "cache").exists()
     (tmp_path / "cache").write_text("a file is in the way")
     assert project.check("train.py").verdicts == CHECKED
+
+
+@pytest.mark.parametrize(
+    "newest",
+    [
+        'max(glob.glob("runs/*"), key=os.path.getmtime)',
+        'max(glob.glob("runs/*"), key=os.path.getsize)',
+        'max(glob.glob("runs/*"), key=lambda path: os.lstat(path)[8])',
+        'max(pathlib.Path("runs").iterdir(), key=lambda path: path.stat().st_mtime_ns)',
+        'max(os.scandir("runs"), key=lambda entry: entry.stat().st_size)',
+    ],
+)
+def test_choosing_a_file_by_its_time_or_size(project, newest):
+    project.write("runs/a", "head")
+    os.utime(project.write("runs/b", ""), (1, 1))
+    project.write("train.py", f"import glob, os, pathlib\nhead = open({newest}).read().strip()\n", BUILD, FREEZE)
+    assert check_and_cache(project) == CHECKED
+    os.utime(project.write("runs/b", "haed\n"), (time.time() + 5,) * 2)
+    assert project.check("train.py").verdicts == RENAMED
+
+
+def test_the_time_of_an_open_file(project):
+    os.utime(stamp := project.write("stamp", ""), (1, 1))
+    choice = 'import os\nfile = open("stamp")\nhead = "head" if os.fstat(file.fileno()).st_mtime < 2 else "haed"\n'
+    project.write("train.py", choice, BUILD, FREEZE)
+    assert check_and_cache(project) == CHECKED
+    stamp.touch()
+    assert project.check("train.py").verdicts == RENAMED
+
+
+def test_a_test_of_existence_outlasts_a_change_of_the_file(project):
+    project.write("runs/log", "")
+    looks = """
+    import inspect, os, pathlib
+    os.path.exists("runs/log"), pathlib.Path("runs/log").is_file(), os.stat("runs/log").st_mode, list(os.walk("runs"))
+    inspect.stack()
+    """
+    script = project.write("train.py", looks, MODEL, FREEZE)
+    check_and_cache(project)
+    project.write("runs/log", "loss 0.1")
+    script.touch()
+    project.workers = Workers()
+    with closing(project.workers):
+        assert project.check("train.py").verdicts == CHECKED
+        assert not project.workers._pools

@@ -33,6 +33,10 @@ EFFECTS = {
 NATIVE_WRITE = """
 libc = ctypes.CDLL(None)
 libc.creat(b"out/kept.npy", 0o644)
+libc.chmod(b"out/kept.npy", 0o600)
+libc.utime(b"out/kept.npy", None)
+libc.chown(b"out/kept.npy", 1, 1)
+libc.truncate(b"out/kept.npy", 0)
 libc.mkdir(b"new", 0o755)
 libc.rename(b"out", b"old")
 libc.unlink(b"state.pkl")
@@ -58,7 +62,7 @@ class Abort:
 
 def state(folder):
     return {
-        path: (path.stat().st_mode, path.stat().st_mtime_ns, path.is_file() and path.read_bytes())
+        path: (path.stat().st_mode, path.stat().st_uid, path.stat().st_mtime_ns, path.is_file() and path.read_bytes())
         for path in folder.rglob("*")
     }
 

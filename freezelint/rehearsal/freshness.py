@@ -28,6 +28,19 @@ def _presence(path: str) -> str:
     return str(stat.S_IFMT(os.stat(path).st_mode))
 
 
+def _size(path: str) -> str:
+    return str(os.stat(path).st_size)
+
+
+def _times(path: str) -> str:
+    """A link such as `latest` has times of its own."""
+    return str([(status.st_mtime_ns, status.st_ctime_ns) for status in (os.lstat(path), os.stat(path))])
+
+
+def _access_time(path: str) -> str:
+    return str(os.stat(path).st_atime_ns)
+
+
 def _listing(path: str) -> str:
     return digest("/".join(sorted(set(os.listdir(path)) - {"__pycache__"})))
 
@@ -50,6 +63,9 @@ def _variable(name: str) -> str:
 _READERS: dict[str, Callable[[str], str]] = {
     "contents": _content,
     "presence": _presence,
+    "sizes": _size,
+    "times": _times,
+    "access_times": _access_time,
     "listings": _listing,
     "import_folders": _importable,
     "libraries": _stamp,
@@ -79,7 +95,7 @@ class Freshness:
 
 def changed_since(reads: Reads, moment_ns: int) -> bool:
     """A file that was saved during the rehearsal may have been read in either state."""
-    for path in reads.contents:
+    for path in (*reads.contents, *reads.sizes, *reads.times):
         try:
             if os.stat(path).st_ctime_ns >= moment_ns:
                 return True

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from freezelint import codec
-from freezelint.job import Job, Reads, Result
+from freezelint.job import Job, Reads, Result, is_full_confinement
 from freezelint.project.graph import Graph
 from freezelint.project.settings import Settings
 from freezelint.rehearsal.freshness import Freshness, changed_since
@@ -75,7 +75,7 @@ class Rehearser:
     def is_confined(self) -> bool:
         if self._confinement is None:
             self._confinement = self._workers.pool(self.python).confinement()
-        return bool({"Landlock", "read-only mounts"} & set(self._confinement))
+        return is_full_confinement(self._confinement)
 
     def cached(self, job: Job) -> Trace | None:
         entry = self._store.load("traces", self._key(job))

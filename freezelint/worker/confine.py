@@ -10,6 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from freezelint.worker.disk import Disk
+from freezelint.worker.overlay import Overlay
+from freezelint.worker.seccomp import install_filter
 
 _RESERVE_BYTES = 2**29
 MOST_FILE_BYTES = 2**30
@@ -46,15 +48,16 @@ def by_system(scratch: str) -> list[str]:
         return []
     libc = ctypes.CDLL(None, use_errno=True)
     layers = []
-    has_landlock = (
-        libc.syscall(_CREATE_RULESET, None, 0, 1) >= 1 and os.environ.get("FREEZELINT_CONFINE") != "namespaces"
-    )
-    if _enter_namespaces(libc, _NEW_NETWORK | (0 if has_landlock else _NEW_MOUNTS)):
+    chosen = os.environ.get("FREEZELINT_CONFINE")
+    has_landlock = libc.syscall(_CREATE_RULESET, None, 0, 1) >= 1 and chosen not in ("namespaces", "seccomp")
+    if chosen not in ("landlock", "seccomp") and _enter_namespaces(libc, _NEW_NETWORK | (0 if has_landlock else _NEW_MOUNTS)):
         layers.append("network namespace")
         if not has_landlock and _mount_read_only(libc, scratch):
             layers.append("read-only mounts")
     if has_landlock and _landlock(libc, scratch):
         layers.append("Landlock")
+    if install_filter(libc):
+        layers.append("seccomp")
     return layers
 
 
@@ -142,8 +145,7 @@ def audit(disk: Disk) -> None:
             elif not disk.may_write(arguments[0]):
                 raise RefusedError(f"a rehearsal writes no file: {arguments[0]}")
         elif event in ("os.listdir", "os.scandir"):
-            caller = sys._getframe(1).f_globals.get("__name__") or ""
-            disk.note_listing(arguments[0], bool(_SEEKS_PACKAGES.match(caller)))
+            disk.note_listing(arguments[0], bool(_SEEKS_PACKAGES.match(_listing_module())))
         elif event in _PATH_EVENTS:
             # `shutil.rmtree` removes entries relative to a folder that has passed this check already.
             in_checked_folder = (
@@ -155,7 +157,7 @@ def audit(disk: Disk) -> None:
             raise RefusedError(f"a rehearsal changes no file: {arguments[1]}")
         elif event in _PROCESS_EVENTS and not _is_library_import(disk):
             raise RefusedError("a rehearsal starts no process")
-        elif event in _NETWORK_EVENTS:
+        elif event in _NETWORK_EVENTS or (event == "socket.__new__" and not _called_from("socketpair")):
             raise RefusedError("a rehearsal uses no network")
         elif disk.is_rehearsing and event in ("os.fork", "os.forkpty", "os.kill", "os.killpg"):
             raise RefusedError("a rehearsal starts and signals no process")
@@ -163,6 +165,14 @@ def audit(disk: Disk) -> None:
             raise RefusedError("a rehearsal loads no pickle")
 
     sys.addaudithook(hook)
+
+
+def _listing_module() -> str:
+    """The module that asked for a folder's listing."""
+    frame: Any = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__") in (Disk.__module__, Overlay.__module__):
+        frame = frame.f_back
+    return frame.f_globals.get("__name__") or ""
 
 
 def _called_from(function: str) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 from freezelint.job import MODEL_LIBRARIES
 from freezelint.probes.imports import would_import_from
 from freezelint.trace import Doubt
+from freezelint.worker.clients import is_native_client, left_out
 from freezelint.worker.failures import describe
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import StandIn
@@ -155,7 +156,7 @@ class Imports:
 
     def _is_inert(self, name: str) -> bool:
         root = name.partition(".")[0]
-        if not _INERT.match(name):
+        if not _INERT.match(name) and not is_native_client(name):
             return False
         # Projects have packages of their own called `datasets` and `evaluate`.
         spec = PathFinder.find_spec(root)
@@ -165,11 +166,11 @@ class Imports:
         )
 
     def _inert(self, name: str) -> StandIn:
-        doubt = Doubt(f"it depends on {name.partition('.')[0]}, which a rehearsal leaves out")
-        return self._stage.inert.setdefault(name, StandIn(doubt, False, name))
+        return self._stage.inert.setdefault(name, left_out(name))
 
     def _missing(self, name: str, error: Exception) -> StandIn:
         place = self._stage.program.here()
+        self._stage.recorder.witness.trace.lacks_import = True
         if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
             return StandIn(
                 Doubt(f"{place} imports {error.name}, which is not installed", "package", error.name), True, name

@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import Any
 
 from freezelint import codec
-from freezelint.job import LOG_FILE, Job
-from freezelint.worker import confine
+from freezelint.job import LOG_FILE, Job, is_full_confinement
+from freezelint.worker import clients, confine
 from freezelint.worker.channel import Channel, send
 from freezelint.worker.disk import Disk
 
@@ -27,6 +27,8 @@ def serve(scratch: str, can_fork: bool, use_system: bool) -> None:
     confine.limit_files()
     disk = Disk(scratch)
     confine.audit(disk)
+    if not is_full_confinement(layers):
+        clients.leave_out_everywhere(disk.is_project_code)
     send(replies, {"confinement": layers})
     children: dict[int, str] = {}
     unread = b""

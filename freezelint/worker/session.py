@@ -116,6 +116,7 @@ class Session:
         except BaseException as error:
             log(traceback.format_exc())
             ended = Doubt(f"the script raised {describe(error)}")
+        stage.disk.show_real_files()
         if not job.hint:
             self._recorder.observe(stage.training.conclude)
             self._recorder.observe(self._conclude_carriers)
