@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 from freezelint.errors import UsageError
 from freezelint.findings import Diagnostic, Findings, counted
 from freezelint.kept import damaged, read_kept, require_version, write_kept
-from freezelint.report.identity import Identity, identify, line_of
+from freezelint.report.identity import Identity, identify, is_still_written, line_of, marked_text
 from freezelint.report.places import Places
+from freezelint.rules.coverage import is_fully_checked
+from freezelint.rules.evidence import Evidence
 
 VERSION = 1
 _KEYS = (*Identity._fields, "line")
+_VERDICT_CODES = ("FZ002", "FZ101", "FZ103")
+"""A pattern's own verdict says whether these still apply."""
 _REMEDY = "restore it from git, or delete it and run the check again with --update-baseline"
 
 
@@ -32,12 +36,22 @@ class Baseline:
         self._accepted = _read(path) if exists else []
         self._is_writing = update or not exists
 
-    def apply(self, findings: Findings, places: Places, was_checked: Callable[[str, str], bool]) -> None:
+    def apply(
+        self, findings: Findings, places: Places, was_checked: Callable[[str, str], bool], evidence: Evidence
+    ) -> None:
         """Takes the accepted findings out. `was_checked` says if a code could have been found in a file."""
         # A difference from the lock is accepted by locking again, where a reviewer sees it.
         found = [(each, self._describe(each, places)) for each in findings.diagnostics if each.code != "FZ209"]
         hidden, unseen = _match(found, self._accepted)
-        unchecked = [old for old in unseen if not self._is_settled(old.identity, was_checked)]
+        unchecked = []
+        for old in unseen:
+            path = os.path.normpath(os.path.join(self._folder, old.identity.path))
+            if not os.path.exists(path):
+                continue
+            if not was_checked(old.identity.code, path) or not _is_fixed(
+                old.identity, path, findings, places, evidence
+            ):
+                unchecked.append(old)
         if self._is_writing:
             self._accepted, self._is_writing = [*(accepted for _, accepted in found), *unchecked], False
             write_kept(self._path, _render(self._accepted))
@@ -58,9 +72,17 @@ class Baseline:
         path = os.path.relpath(diagnostic.location.path, self._folder).replace(os.sep, "/")
         return Accepted(identify(diagnostic, places, path), line_of(diagnostic, places))
 
-    def _is_settled(self, identity: Identity, was_checked: Callable[[str, str], bool]) -> bool:
-        path = os.path.normpath(os.path.join(self._folder, identity.path))
-        return was_checked(identity.code, path) or not os.path.exists(path)
+
+def _is_fixed(identity: Identity, path: str, findings: Findings, places: Places, evidence: Evidence) -> bool:
+    """A finding also goes missing when its site cannot be verified, as after a timeout or without a package."""
+    text = places.source(path).text
+    if text and not is_still_written(identity.marked, text):
+        return True
+    if identity.code in _VERDICT_CODES:
+        rows = (row for row in findings.rows if row.location.path == path)
+        if verdicts := {row.verdict for row in rows if marked_text(row.location, places) == identity.marked}:
+            return "unverified" not in verdicts
+    return is_fully_checked(evidence, findings, identity.code, path)
 
 
 def _match(

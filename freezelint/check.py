@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 from freezelint.errors import UsageError
-from freezelint.findings import Diagnostic, Findings
+from freezelint.findings import Diagnostic, Findings, listed
 from freezelint.job import Job, Reads
 from freezelint.lock import locks_over
 from freezelint.names.suggest import suggestion
@@ -26,11 +26,20 @@ from freezelint.rules.evidence import Evidence
 from freezelint.rules.judge import judge
 from freezelint.scan.cached import Scans
 from freezelint.scan.triggers import lists_names
-from freezelint.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, FaultError, edited_files
+from freezelint.source import (
+    CONFIG_SUFFIXES,
+    MAX_SOURCE_BYTES,
+    PYTHON_SUFFIXES,
+    FaultError,
+    edited_files,
+    has_suffix,
+    is_too_large,
+)
 from freezelint.store import Store
 from freezelint.trace import Doubt, Trace
 
 BEST_EFFORT = "this system offers no confinement: side effects were prevented on a best-effort basis only"
+_TOO_LARGE = "did not read {files}: larger than the limit of {limit} MB; add data files to `exclude`"
 _NOT_READ = (
     "no rehearsal took a pattern from {path}; if a script does under other options, "
     "check that script with them, as in `freezelint check train.py -- --config {path}`"
@@ -70,7 +79,7 @@ class Check:
             self._store.kinds = ("hub",)
         self.scans = Scans(self._store)
         files = [path for path in self.paths if not os.path.isdir(path)]
-        self._named = [path for path in files if not path.endswith(CONFIG_SUFFIXES)]
+        self._named = [path for path in files if not has_suffix(path, CONFIG_SUFFIXES)]
         if request.arguments is not None and (len(self.paths) != 1 or not self._named):
             raise UsageError("arguments after `--` need exactly one script before them")
         found = [
@@ -79,9 +88,9 @@ class Check:
             if os.path.isdir(folder)
             for path in list_files(folder, (*PYTHON_SUFFIXES, *CONFIG_SUFFIXES), self.settings)
         ]
-        self._named_configs = [path for path in files if path.endswith(CONFIG_SUFFIXES)]
-        self._configs = [*self._named_configs, *(path for path in found if path.endswith(CONFIG_SUFFIXES))]
-        found = [path for path in found if path.endswith(PYTHON_SUFFIXES)]
+        self._named_configs = [path for path in files if has_suffix(path, CONFIG_SUFFIXES)]
+        self._configs = [*self._named_configs, *(path for path in found if has_suffix(path, CONFIG_SUFFIXES))]
+        found = [path for path in found if has_suffix(path, PYTHON_SUFFIXES)]
         self.evidence = Evidence(
             self.settings.root, list(dict.fromkeys([*self._named, *found])), self.scans.of, self.scans.source
         )
@@ -114,13 +123,15 @@ class Check:
             self.scans.require_readable(path)
         for path in self.evidence.targets:
             self.scans.of(path)
+        refused = {each.location.path for each in self._found if each.code == "FZ001"}
         unreadable = [
             unreadable_file.diagnose(path, error)
             for path, error in self.scans.unreadable.items()
-            if path in self.evidence.targets
+            # A config's refusal is among those found already.
+            if path in self.evidence.targets and path not in refused
         ]
         for path in self.evidence.targets:
-            if path.endswith(".ipynb"):
+            if has_suffix(path, ".ipynb"):
                 unreadable += unreadable_file.diagnose_cells(self.scans.source(path))
         self._faults += [error.details for error in self.scans.unreadable.values() if isinstance(error, FaultError)]
         findings = None
@@ -223,6 +234,11 @@ class Check:
     def _check_configs(self, planner: Planner | None) -> None:
         if planner:
             self._found += check_calls(planner, self._store)
+        too_large = [
+            os.path.relpath(path) for path in self._configs if path not in self._named_configs and is_too_large(path)
+        ]
+        if too_large:
+            self._remarks.append(_TOO_LARGE.format(files=listed(too_large), limit=MAX_SOURCE_BYTES // 2**20))
         if self._configs:
             from freezelint.rehearsal.configs import check_configs
 

@@ -19,7 +19,7 @@ from freezelint.report.pages import rule_summary
 from freezelint.report.places import Places, printable, relative
 from freezelint.report.progress import Progress
 from freezelint.scan.cached import Scans
-from freezelint.source import CONFIG_SUFFIXES, pretending
+from freezelint.source import CONFIG_SUFFIXES, has_suffix, pretending
 from freezelint.store import Store
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def _check_once(options: Namespace, checking: Check, again: Callable[[], Check])
         findings.remarks.append(f"fixed {counted(fixes.count, 'problem')}")
     places = Places(Scans(Store(False)).source)
     if baseline and not findings.faults:
-        baseline.apply(findings, places, checking.covers)
+        baseline.apply(findings, places, checking.covers, checking.evidence)
     if options.diff:
         count = fixes.count if fixes else 0
         sys.stdout.writelines(
@@ -148,7 +148,7 @@ def _write(findings: Findings, places: Places, output_format: str) -> None:
 
 
 def _require_scripts(paths: list[str]) -> None:
-    if config := next((path for path in paths if path.endswith(CONFIG_SUFFIXES)), None):
+    if config := next((path for path in paths if has_suffix(path, CONFIG_SUFFIXES)), None):
         raise UsageError(f"{config} is not a script; name the script that reads it, with its arguments after `--`")
 
 

@@ -88,6 +88,15 @@ def edited_files() -> dict[str, str]:
     return {path: data.decode("latin-1") for path, data in _edited.items()}
 
 
+def has_suffix(path: str, suffixes: str | tuple[str, ...]) -> bool:
+    """In capitals too, as in `LORA.YAML`."""
+    return path.lower().endswith(suffixes)
+
+
+def is_too_large(config: str) -> bool:
+    return os.path.isfile(config) and os.path.getsize(config) > MAX_SOURCE_BYTES
+
+
 def is_test_file(path: str) -> bool:
     return os.path.basename(path).startswith("test_")
 
@@ -95,7 +104,7 @@ def is_test_file(path: str) -> bool:
 def read_bytes(path: str) -> bytes:
     if path in _edited:
         return _edited[path]
-    limit = MAX_NOTEBOOK_BYTES if path.endswith(".ipynb") else MAX_SOURCE_BYTES
+    limit = MAX_NOTEBOOK_BYTES if has_suffix(path, ".ipynb") else MAX_SOURCE_BYTES
     try:
         status = _stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -113,7 +122,7 @@ def read_source(path: str, data: bytes | None = None) -> Source:
     try:
         return _decoded(path, data)
     except UnreadableError:
-        if path.endswith(".py") and _is_foreign_only_in_comments(data):
+        if has_suffix(path, ".py") and _is_foreign_only_in_comments(data):
             # Python imports such a module. In Latin-1, a fix writes the same bytes back.
             return Source(path, normalise_line_ends(data.decode("latin-1")), "latin-1")
         raise
@@ -136,7 +145,7 @@ def _decoded(path: str, data: bytes) -> Source:
         raise UnreadableError(problem, line) from error
     except (LookupError, UnicodeError) as error:
         raise UnreadableError(str(error)) from error
-    if path.endswith(".ipynb"):
+    if has_suffix(path, ".ipynb"):
         from freezelint.notebook import notebook_source
 
         return notebook_source(path, text)
@@ -148,7 +157,7 @@ def normalise_line_ends(text: str) -> str:
 
 
 def _encoding_of(path: str, data: bytes) -> str:
-    if path.endswith((".ipynb", *CONFIG_SUFFIXES)):
+    if has_suffix(path, (".ipynb", *CONFIG_SUFFIXES)):
         if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
             return "utf-16"
         return "utf-8-sig" if data.startswith(b"\xef\xbb\xbf") else "utf-8"

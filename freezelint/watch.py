@@ -12,7 +12,7 @@ from freezelint.check import Check
 from freezelint.lock import NAME
 from freezelint.lock.entries import is_inside
 from freezelint.project.settings import ancestors
-from freezelint.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES
+from freezelint.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, has_suffix
 
 _SHORTEST_PAUSE = 0.03
 _BUSY_SHARE = 0.05
@@ -65,7 +65,7 @@ def _sources(folder: str) -> object:
             entry.name
             for entry in found
             if not entry.name.startswith((".", "__pycache__"))
-            and (entry.name.endswith((*PYTHON_SUFFIXES, *CONFIG_SUFFIXES, NAME, ".toml")) or entry.is_dir())
+            and (has_suffix(entry.name, (*PYTHON_SUFFIXES, *CONFIG_SUFFIXES, NAME, ".toml")) or entry.is_dir())
         }
 
 

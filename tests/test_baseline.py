@@ -100,3 +100,74 @@ def test_a_bad_baseline_is_left_alone(project, freezelint, content, complaint):
     done = freezelint("check", "--baseline", path, "--update-baseline")
     assert (done.status, path.read_text()) == (2, content)
     assert complaint in done.err
+
+
+def accepted_codes():
+    return [found["code"] for found in json.loads(Path("known.json").read_text())["findings"]]
+
+
+LEFT_OUT_OF_THE_OPTIMIZER = """
+optimizer = torch.optim.SGD(model.head.parameters(), lr=0.1)
+model.encoder.requires_grad_(False)
+model.encoder.requires_grad_(True)
+model(torch.ones(1, 2)).sum().backward()
+optimizer.step()
+"""
+NET = "import torch\nfrom torch import nn\nmodel = nn.Sequential()\n"
+NET += "model.encoder = nn.Linear(2, 2)\nmodel.head = nn.Linear(2, 2)\n"
+
+
+@pytest.mark.parametrize("mistake", [FREEZE, LEFT_OUT_OF_THE_OPTIMIZER], ids=["pattern", "state"])
+@pytest.mark.parametrize(
+    ("net", "words"),
+    [
+        (NET, ["--no-build"]),
+        ("import time\ntime.sleep(100)\n" + NET, ["--timeout", "0.5"]),
+        ("from absent_package import model\n", []),
+    ],
+    ids=["no build", "timeout", "missing package"],
+)
+def test_updating_keeps_what_could_not_be_verified(project, check, mistake, net, words):
+    project.write("net.py", NET)
+    project.write("train.py", "import torch\nfrom net import model\n", mistake)
+    check()
+    (code,) = accepted_codes()
+    project.write("net.py", net)
+    assert not any("no longer found" in remark for remark in check(*words)[2])
+    check("--update-baseline", *words)
+    assert code in accepted_codes()
+    project.write("net.py", NET)
+    assert check()[:2] == (0, [])
+    check("--update-baseline")
+    assert accepted_codes() == [code]
+
+
+def test_updating_keeps_a_config_s_entry_when_its_script_is_cut_short(project, check):
+    project.write("parts.json", '{"frozen": ["encoder", "haed"]}')
+    read = 'import json\nfrozen = tuple(json.load(open("parts.json"))["frozen"])\n'
+    freeze = FREEZE.replace('("encoder", "haed")', "frozen")
+    project.write("train.py", read, MODEL, freeze)
+    check()
+    project.write("train.py", "raise SystemExit\n", read, MODEL, freeze)
+    check("--update-baseline")
+    assert "FZ101" in accepted_codes()
+
+
+def test_updating_drops_what_was_fixed_beside_an_unverified_site(project, check):
+    unknown = "from absent_package import model\n" + FREEZE.replace('"encoder", "haed"', '"neck",')
+    project.write("train.py", MODEL, FREEZE, unknown)
+    check()
+    assert accepted_codes() == ["FZ002", "FZ101"]
+    project.write("train.py", MODEL.replace("head", "haed"), FREEZE, unknown)
+    check("--update-baseline")
+    assert accepted_codes() == ["FZ002"]
+
+
+def test_updating_drops_a_finding_that_another_line_has_fixed(project, check):
+    project.write("train.py", NET, LEFT_OUT_OF_THE_OPTIMIZER)
+    check()
+    assert accepted_codes() == ["FZ206"]
+    added = 'optimizer.add_param_group({"params": model.encoder.parameters()})\nmodel(torch'
+    project.write("train.py", NET, LEFT_OUT_OF_THE_OPTIMIZER.replace("model(torch", added))
+    check("--update-baseline")
+    assert accepted_codes() == []

@@ -6,6 +6,7 @@ import signal
 import sys
 
 import pytest
+import yaml
 from scripts import CHECKED, FREEZE, MODEL
 
 from freezelint.names import limit
@@ -105,3 +106,89 @@ def test_a_pattern_that_backtracks_is_unverified(project, monkeypatch, site, has
 def test_a_script_that_backtracks_is_stopped(project):
     report = project.check_script(MODEL, 'import re\nre.match("(a+)+b", "a" * 60)\n', FREEZE, timeout=0.5)
     assert "timed out after 0.5 s" in report.site("haed")["reason"]
+
+
+RECIPE = "model:\n  _component_: torchtune.models.llama3.lora_llama3_8b\n  lora_attn_modules: [q_proj, value]\n"
+
+
+@pytest.mark.parametrize(
+    "site",
+    [
+        "for name, p in model.named_parameters():\n    p.requires_grad = name not in FROZEN\n",
+        "for name, p in model.named_parameters():\n    p.requires_grad = not any(key in name for key in FROZEN)\n",
+        "import freezelint\nfreezelint.freeze(model, FROZEN)\n",
+    ],
+    ids=["member", "any", "library"],
+)
+def test_every_pattern_of_a_long_list_is_checked(project, site):
+    # Repeats keep the model small.
+    patterns = ["encoder.weight"] * 2000 + ["haed.weight"]
+    report = project.check_script(MODEL, f"FROZEN = {patterns}\n", site)
+    assert report.verdicts == {"encoder.weight": "matched", "haed.weight": "dead"}
+
+
+def test_a_miss_among_many_computed_patterns_is_unverified(project):
+    project.write("frozen.lst", " ".join([*(f"{index}.weight" for index in range(20)), "haed.weight"]))
+    script = """
+    from torch import nn
+    model = nn.Sequential(*[nn.Linear(1, 1) for _ in range(20)])
+    frozen = tuple(open("frozen.lst").read().split())
+    for name, p in model.named_parameters():
+        p.requires_grad = not name.startswith(frozen)
+    """
+    assert project.check_script(script).verdicts == {"haed.weight": "unverified"}
+
+
+def test_every_arm_of_a_long_sweep_is_checked(project):
+    script = f"""
+    from collections import OrderedDict
+    import torch
+    from torch import nn
+    for part in {[f"p{index}x" for index in range(70)] + ["haed"]}:
+        model = nn.Sequential(OrderedDict((f"p{{index}}x", nn.Linear(1, 1)) for index in range(70)))
+        for name, p in model.named_parameters():
+            p.requires_grad = part in name
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        model(torch.ones(1, 1)).sum().backward()
+        optimizer.step()
+    """
+    report = project.check_script(script)
+    assert (report.verdicts["p69x"], report.verdicts["haed"]) == ("matched", "dead")
+
+
+def test_a_late_stage_of_training_is_checked(project):
+    stage = """
+    model = nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    model.requires_grad_({})
+    model(torch.ones(1, 1)).sum().backward()
+    optimizer.step()
+    """
+    report = project.check_script("import torch\nfrom torch import nn\n", stage.format(True) * 20, stage.format(False))
+    assert report.errors == ["FZ202"]
+
+
+def test_a_large_config_in_a_folder_is_read(project):
+    project.write("lora.yaml", RECIPE, "# data\n" * 400_000)
+    assert project.check().verdicts == {"q_proj": "matched", "value": "dead"}
+
+
+def test_a_config_past_the_limit_is_named(project):
+    project.write("lora.yaml", RECIPE, "#" * 21 * 2**20)
+    assert "did not read lora.yaml: larger than the limit of 20 MB" in project.check()["remarks"][0]
+    assert project.check("lora.yaml").errors == ["FZ001"]
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+@pytest.mark.parametrize("name", ["LORA.YAML", "lora.Json", "TRAIN.PY", "train.IPYNB"])
+def test_a_suffix_in_capitals(project, name, is_named):
+    cell = {"cell_type": "code", "source": MODEL + FREEZE}
+    texts = {
+        "LORA.YAML": RECIPE,
+        "lora.Json": json.dumps(yaml.safe_load(RECIPE)),
+        "TRAIN.PY": MODEL + FREEZE,
+        "train.IPYNB": json.dumps({"cells": [cell], "nbformat": 4}),
+    }
+    project.write(name, texts[name])
+    report = project.check(name if is_named else ".")
+    assert (sorted(report.verdicts.values()), report.errors) == (["dead", "matched"], ["FZ101"])

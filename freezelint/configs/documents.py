@@ -9,7 +9,7 @@ from freezelint.configs.hydra import Composer, Composition, File, has_defaults, 
 from freezelint.configs.interpolation import interpolated
 from freezelint.configs.nodes import Node, Path
 from freezelint.configs.reading import read_config
-from freezelint.source import UnreadableError, read_source
+from freezelint.source import UnreadableError, has_suffix, read_source
 
 _MOST_OTHER_MODELS = 6
 _TEMPLATE = re.compile(r"\{\{|\{%|<%")
@@ -131,7 +131,7 @@ class Documents:
         if composition.root is None or not isinstance(composition.root.value, dict):
             return []
         try:
-            root = interpolated(composition.root) if path.endswith("ml") else composition.root
+            root = interpolated(composition.root) if has_suffix(path, (".yaml", ".yml", ".toml")) else composition.root
         except UnreadableError as error:
             self.unreadable[path] = error
             return []

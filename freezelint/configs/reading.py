@@ -11,7 +11,7 @@ from typing import Any
 from freezelint.catalogue import parse_toml
 from freezelint.configs.nodes import Node, Unknown
 from freezelint.locations import Location, Span
-from freezelint.source import Source, UnreadableError
+from freezelint.source import Source, UnreadableError, has_suffix
 
 MOST_VALUES = 500_000
 MOST_DEPTH = 100
@@ -28,9 +28,9 @@ _TOML_TOKEN = re.compile(
 def read_config(source: Source) -> Node:
     """Raises UnreadableError."""
     try:
-        if source.path.endswith(".json"):
+        if has_suffix(source.path, ".json"):
             return _read_json(source)
-        return _read_toml(source) if source.path.endswith(".toml") else _Yaml(source).read()
+        return _read_toml(source) if has_suffix(source.path, ".toml") else _Yaml(source).read()
     except RecursionError as error:
         raise UnreadableError(_TOO_DEEP) from error
 

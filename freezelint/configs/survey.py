@@ -15,11 +15,9 @@ from freezelint.configs.documents import Documents
 from freezelint.configs.subjects import Subject, subjects_of
 from freezelint.job import TARGET_KEYS
 from freezelint.locations import Location
-from freezelint.source import UnreadableError, edited_files, read_source
+from freezelint.source import UnreadableError, edited_files, has_suffix, read_source
 from freezelint.store import Store, digest, stamp_of
 
-MOST_CONFIG_BYTES = 2 * 2**20
-"""A larger file is data, unless the user names it."""
 _LISTS_DEFAULTS = re.compile(r"^defaults\s*:|@package", re.MULTILINE)
 
 
@@ -39,7 +37,7 @@ class Survey:
 
 
 def survey(root: str, files: list[str], named: list[str], store: Store) -> Survey:
-    stamps = {path: stamp for path in files if (stamp := _stamp(path, path in named))}
+    stamps = {path: stamp for path in files if (stamp := _stamp(path))}
     key, seal = codec.dumps([root, named]), digest(codec.dumps([stamps, edited_files()]))
     kept = store.load("surveys", key)
     if not kept or kept[0] != seal:
@@ -48,11 +46,9 @@ def survey(root: str, files: list[str], named: list[str], store: Store) -> Surve
     return kept[1]
 
 
-def _stamp(path: str, is_named: bool) -> str | None:
+def _stamp(path: str) -> str | None:
     with suppress(OSError):
-        status = os.stat(path)
-        if is_named or status.st_size <= MOST_CONFIG_BYTES:
-            return stamp_of(status)
+        return stamp_of(os.stat(path))
     return None
 
 
@@ -102,7 +98,7 @@ def _survey(root: str, files: list[str], named: list[str]) -> Survey:
             telling.append(path)
             if path in named or is_declared or any(marks.patterns and marks.is_whole_in(text) for marks in _marks()):
                 ours.add(path)
-        if path.endswith(("yaml", "yml")) and _LISTS_DEFAULTS.search(text):
+        if has_suffix(path, (".yaml", ".yml")) and _LISTS_DEFAULTS.search(text):
             listing.append(path)
     # A defaults list may name a schema, whatever keys the file has.
     documents = Documents(telling, listing)

@@ -7,7 +7,7 @@ import libcst as cst
 
 from freezelint.findings import Edit
 from freezelint.locations import Span
-from freezelint.source import Source, read_source
+from freezelint.source import Source, has_suffix, read_source
 
 
 class CannotFixError(Exception):
@@ -23,7 +23,7 @@ def rewritten(path: str, data: bytes, edits: list[Edit]) -> bytes:
     changed = _in_notebook(source, text, changes) if source.cells else _in_text(text, changes)
     try:
         result = changed.encode(source.encoding)
-        if path.endswith(".py"):
+        if has_suffix(path, ".py"):
             cst.parse_module(changed)
     except (UnicodeError, cst.ParserSyntaxError) as error:
         raise CannotFixError(str(error)) from error
@@ -45,7 +45,7 @@ def _resolved(source: Source, edits: list[Edit]) -> list[tuple[Span, str]]:
 def _with_word(path: str, written: str, old: str, new: str) -> str:
     """Changes one pattern inside a literal, with the literal's own quotes and escapes."""
     spellings = [(old, new), (old.replace("\\", "\\\\"), new.replace("\\", "\\\\"))]
-    if path.endswith((".py", ".ipynb")):
+    if has_suffix(path, (".py", ".ipynb")):
         try:
             literal = cst.parse_expression(written)
         except cst.ParserSyntaxError as error:

@@ -5,7 +5,7 @@ from types import CodeType
 from typing import Any
 
 from freezelint.catalogue import Argument, Consumer, consumers
-from freezelint.probes.selections import MOST_PATTERNS, strings_in
+from freezelint.probes.selections import strings_in
 from freezelint.probes.snapshot import is_model, take_tree
 from freezelint.probes.views import complete
 from freezelint.probes.witness import Witness
@@ -29,7 +29,7 @@ class Listed:
             self.options["bare_string"] = value
         elif isinstance(value, str):
             self.dialect = argument.string_dialect or argument.dialect
-        entries = [value] if entries is None else entries[:MOST_PATTERNS]
+        entries = [value] if entries is None else entries
         entries = [part for entry in entries for part in (entry if type(entry) is tuple else [entry])]
         self.doubt = next(filter(None, map(witness.certainty.of_value, [value, *entries])), None)
         texts = [

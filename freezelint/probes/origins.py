@@ -13,7 +13,7 @@ from freezelint.locations import Location, Span
 from freezelint.names.alternatives import alternatives
 from freezelint.probes.literals import Literal, Literals, find_in_config, is_piece
 from freezelint.probes.program import Program
-from freezelint.source import Source, UnreadableError, read_source
+from freezelint.source import Source, UnreadableError, has_suffix, read_source
 from freezelint.trace import Pattern
 
 _LINKED = 20
@@ -141,7 +141,7 @@ class _Search:
         if hops is not None:
             score += 45 - 4 * hops
             # A config file that was read overrides the default in the code.
-            score += 18 * (not path.endswith((".py", ".ipynb")))
+            score += 18 * (not has_suffix(path, (".py", ".ipynb")))
         if len(literal.siblings) > 1:
             score += 22 if literal.siblings == self._siblings else 6 if literal.siblings <= self._siblings else -8
         score -= 15 * ("choices" in literal.labels)

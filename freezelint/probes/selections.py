@@ -19,7 +19,6 @@ VIEWS = {
     "named_buffers": "buffers",
     "state_dict": "state",
 }
-MOST_PATTERNS = 2000
 
 
 @dataclass(eq=False)
@@ -93,7 +92,7 @@ class Selections:
 
     def pool(self, number: int, path: str, site: NameTest, value: Any) -> None:
         entries = list(value) if isinstance(value, str) else strings_in(value)
-        self._pools[number] = tuple(entry for entry in entries or () if isinstance(entry, str))[:MOST_PATTERNS]
+        self._pools[number] = tuple(entry for entry in entries or () if isinstance(entry, str))
         if isinstance(value, str):
             self._pools[number] = (None, value)
         if entries == []:
@@ -111,7 +110,7 @@ class Selections:
         dialect, texts, flags = _read(site.dialect, value)
         if doubt := next(filter(None, map(self._witness.certainty.of_value, [value, *texts])), None):
             return self._witness.stall(path, site, doubt)
-        texts = [str(text) for text in texts if isinstance(text, str) and text][:MOST_PATTERNS]
+        texts = [str(text) for text in texts if isinstance(text, str) and text]
         pool = self._pools.get(number, ())
         group = tuple(texts) if strings_in(value) is not None else pool
         opened = self._open.get((number, offer, group))
@@ -171,7 +170,7 @@ class Selections:
         group: tuple[Any, ...],
     ) -> None:
         new = [text for text in dict.fromkeys(texts) if text and text not in opened.seen]
-        if not new or len(opened.seen) > MOST_PATTERNS:
+        if not new:
             return
         opened.seen.update(new)
         cases = [written.span for written in site.written] if site.dialect == "case" else []

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from freezelint.project.settings import Settings, ancestors
+from freezelint.source import has_suffix
 
 _SKIPPED_FOLDERS = frozenset(("__pycache__", "node_modules", "site-packages", "dist-packages"))
 _BUILD_FOLDERS = frozenset(("build", "dist", "wandb", "mlruns"))
@@ -55,7 +56,7 @@ def _from_git(folder: str, suffixes: tuple[str, ...]) -> list[str]:
         return []
     names = os.fsdecode(output).split("\0")
     environments = tuple(name.removesuffix("pyvenv.cfg") for name in names if name.endswith("/pyvenv.cfg"))
-    wanted = (name.split("/") for name in names if name.endswith(suffixes) and not name.startswith(environments))
+    wanted = (name.split("/") for name in names if has_suffix(name, suffixes) and not name.startswith(environments))
     return [os.path.join(folder, *parts) for parts in wanted if not any(map(_is_skipped, parts[:-1]))]
 
 
@@ -68,4 +69,4 @@ def _from_walk(folder: str, suffixes: tuple[str, ...]) -> Iterator[str]:
             if not _is_skipped(name)
             and (is_package or (name not in _BUILD_FOLDERS and not _is_environment(os.path.join(current, name))))
         ]
-        yield from (os.path.join(current, name) for name in names if name.endswith(suffixes))
+        yield from (os.path.join(current, name) for name in names if has_suffix(name, suffixes))

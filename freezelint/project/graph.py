@@ -146,9 +146,7 @@ class Graph:
             return []
         # Elsewhere it is found through an edit of `sys.path`, PYTHONPATH or an editable install.
         edits_path = self.outline(importer).edits_path
-        return [
-            path for base, path in candidates if edits_path or os.path.join(base, "__init__.py") not in self._known
-        ][:8]
+        return [path for base, path in candidates if edits_path or os.path.join(base, "__init__.py") not in self._known]
 
 
 def _names_loaded(module: str, taken: str) -> Iterator[str]:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 
 from freezelint.names.families import model_type_of
+from freezelint.source import has_suffix
 
 _AFTER_KEY = re.compile(
     r"""(?i:model|base|backbone|plm|llm|pretrain)\w*["']?(?:[ \t]*[=:][ \t]*|[ \t]+)\[?["']?([\w./-]+)"""
@@ -22,7 +23,7 @@ def named_models(texts: dict[str, str], script: str) -> list[str]:
     counts: Counter[str] = Counter()
     near: set[str] = set()
     for path, text in sorted(texts.items()):
-        found = [*_AFTER_KEY.findall(text), *_LINK.findall(text)] if not path.endswith(".json") else []
+        found = [*_AFTER_KEY.findall(text), *_LINK.findall(text)] if not has_suffix(path, ".json") else []
         names = [name for name in found if _names_model(name)]
         counts.update(names)
         near.update(names if path == script or os.path.basename(script) in text else ())

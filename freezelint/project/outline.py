@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from freezelint.codec import stored
 from freezelint.scan.training import changes_training
 from freezelint.scan.triggers import has_site_trigger
-from freezelint.source import UnreadableError, read_source
+from freezelint.source import UnreadableError, has_suffix, read_source
 
 _IMPORT = re.compile(r"^([ \t]*)(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|(?:\\\n|[^\n;#])+)", re.MULTILINE)
 _MAIN = re.compile(r"^if\s.*__main__|^@\w+\.automain", re.MULTILINE)
@@ -44,7 +44,7 @@ def read_outline(path: str) -> Outline:
         for entry in re.sub(r"#.*|[()\\]", " ", names).split(","):
             if words := entry.split():
                 imports.append([module or words[0], words[0] if module else "", "" if indent else "top"])
-    has_main = path.endswith(".ipynb") or os.path.basename(path) == "__main__.py" or bool(_MAIN.search(text))
+    has_main = has_suffix(path, ".ipynb") or os.path.basename(path) == "__main__.py" or bool(_MAIN.search(text))
     return Outline(
         imports,
         has_main,

@@ -18,6 +18,7 @@ from freezelint.rules.evidence import Run
 from freezelint.rules.misspelling import undefined_word
 from freezelint.rules.trials import Trial, trials_of
 from freezelint.rules.verdicts import dead_patterns
+from freezelint.source import has_suffix
 from freezelint.trace import Lead, PathUse, Variant, joined_labels, site_id
 
 _FIRST_COMMANDS = 3
@@ -240,7 +241,7 @@ class Explorer:
         # A script that stops for want of arguments has not got to the imports inside its functions.
         files = sorted({*run.trace.files, *self._planner.graph.closure(job.script)})
         open_sites = [site_id(stall.path, stall.site) for stall in run.trace.stalls] + self._sites_in(files)
-        if settled.issuperset(open_sites) or job.script.endswith(".ipynb"):
+        if settled.issuperset(open_sites) or has_suffix(job.script, ".ipynb"):
             return leads
         commands = self._documents.commands(job.script, job.root)[
             : _FIRST_COMMANDS + 2 * len(self._gainful[job.script])

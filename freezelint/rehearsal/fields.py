@@ -26,7 +26,6 @@ from freezelint.trace import BadField, Doubt, site_id
 if TYPE_CHECKING:
     from freezelint.configs.constructions import Filling
 
-_MOST_SCRIPTS = 3
 """For each file that fills a config: any one of them shows what it is filled with."""
 _WHOLE_TABLE = re.compile(r"(\w+_)?(cfg|conf|config|args|hparams|opts?|settings)")
 
@@ -45,7 +44,7 @@ def check_calls(planner: Planner, store: Store) -> list[Diagnostic]:
     }
     for path in (path for path in evidence.targets if path in filling):
         if graph.is_script(path) or filling[path].needs_a_run:
-            scripts.update([path] if graph.is_script(path) else graph.scripts_reaching(path)[:_MOST_SCRIPTS])
+            scripts.update([path] if graph.is_script(path) else graph.scripts_reaching(path))
     scripts -= {job.script for job in planner.jobs.values() if not job.alone}
     planner.run([planned for script in sorted(scripts) for planned in planner.own_runs(script)])
     loaded = {path for run in evidence.runs for path in run.trace.files}

@@ -15,6 +15,7 @@ from freezelint.rules.evidence import Evidence, Run
 from freezelint.rules.trials import trials_of
 from freezelint.rules.verdicts import give_verdicts
 from freezelint.sites import Site
+from freezelint.source import has_suffix
 from freezelint.trace import Doubt, Trace, joined_labels, site_id
 
 _MOST_RUNS = 4
@@ -173,7 +174,7 @@ def _runs_to_repeat(planner: Planner, hint: _Hint, wanted: list[str]) -> list[tu
 
 def _rehearse(planner: Planner, hint: _Hint, wanted: list[str], models: list[str]) -> str | None:
     """Repeats runs with the hint. Returns why the hint is no good, if it is not."""
-    alone = replace(planner.job(hint.path), alone=[] if hint.path.endswith(".ipynb") else [""])
+    alone = replace(planner.job(hint.path), alone=[] if has_suffix(hint.path, ".ipynb") else [""])
     bases = [(planner.jobs[run], run.label, met) for run, met in _runs_to_repeat(planner, hint, wanted)]
     bases = bases or [(alone, "", set())]
     plan = [

@@ -12,7 +12,8 @@ from freezelint.project.mentions import Mentions
 from freezelint.rehearsal.plan import Planned, Planner
 from freezelint.trace import Built, Doubt
 
-_MOST_SCRIPTS = 4
+_MOST_GUESSES = 4
+"""Scripts that are tried when no command line names the config. A miss in them is unverified, or a slip."""
 _LAUNCHED = re.compile(r"Accelerator\(|Trainer\(")
 _TAKES_OPTIONS = re.compile(r"Parser\b|argparse|hydra|click|typer|\bfire\b|absl|sys\.argv|environ|getenv|yaml")
 
@@ -22,12 +23,12 @@ def launched_models(planner: Planner, subject: Subject) -> list[Built]:
     users = [path for path, text in mentions.texts.items() if _LAUNCHED.search(text)]
     scripts = sorted({script for path in users for script in planner.graph.scripts_reaching(path)})
     linked = _documented(planner, subject.path, scripts)
-    plan = linked or [Planned(planner.job(script)) for script in scripts]
+    plan = linked or [Planned(planner.job(script)) for script in scripts[:_MOST_GUESSES]]
     is_fixed = len(scripts) == 1 and not any(
         _TAKES_OPTIONS.search(mentions.texts.get(path, "")) for path in planner.graph.closure(scripts[0])
     )
     found = []
-    for planned in plan[:_MOST_SCRIPTS]:
+    for planned in plan:
         known = [run for run, job in planner.jobs.items() if job == planned.job]
         runs = known or planner.run_aside([planned])
         for model in (model for run in runs for start in run.trace.state.starts[:1] for model in start.models):

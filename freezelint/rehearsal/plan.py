@@ -16,7 +16,7 @@ from freezelint.rehearsal.rehearser import Rehearser
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.scan.cached import Scans
 from freezelint.scan.triggers import lists_names
-from freezelint.source import CONFIG_SUFFIXES, edited_files
+from freezelint.source import CONFIG_SUFFIXES, edited_files, has_suffix
 from freezelint.trace import joined_labels
 
 _FEW_SCRIPTS = 8
@@ -140,7 +140,7 @@ class Planner:
         return any(map(self._is_worth_running, files))
 
     def job(self, script: str) -> Job:
-        cwd = os.path.dirname(script) if script.endswith(".ipynb") else self.settings.root
+        cwd = os.path.dirname(script) if has_suffix(script, ".ipynb") else self.settings.root
         return Job(
             script,
             self.settings.root,
@@ -215,7 +215,7 @@ def _edits_code(job: Job) -> bool:
 
 def _picked_config(job: Job) -> str:
     texts = (value for value in job.variant.overrides.values() if type(value) is str)
-    return next((os.path.join(job.root, text) for text in texts if text.endswith((".py", *CONFIG_SUFFIXES))), "")
+    return next((os.path.join(job.root, text) for text in texts if has_suffix(text, (".py", *CONFIG_SUFFIXES))), "")
 
 
 def picks_model(job: Job) -> bool:

@@ -12,7 +12,7 @@ from freezelint.rehearsal.freshness import Freshness, changed_since
 from freezelint.rehearsal.hub import Hub
 from freezelint.rehearsal.interpreter import find_interpreter
 from freezelint.scan.cached import Scans
-from freezelint.source import CONFIG_SUFFIXES
+from freezelint.source import CONFIG_SUFFIXES, has_suffix
 from freezelint.store import Store, digest
 from freezelint.trace import Trace
 
@@ -101,7 +101,7 @@ class Rehearser:
         return [traces[task] for task in tasks]
 
     def _preloads(self, job: Job) -> list[list[str]]:
-        if job.script.endswith(CONFIG_SUFFIXES):
+        if has_suffix(job.script, CONFIG_SUFFIXES):
             return [["torch", ""], *_FOR_HUB_MODELS] if job.recipe and job.recipe.hub else [["torch", ""]]
         return self._graph.library_imports(job.script)
 

@@ -5,6 +5,7 @@ import os
 from freezelint.findings import Diagnostic
 from freezelint.locations import Location, Span
 from freezelint.report.places import Places, printable, relative
+from freezelint.source import has_suffix
 
 
 def path_in_checkout(path: str) -> str:
@@ -16,7 +17,7 @@ def path_in_checkout(path: str) -> str:
 
 
 def span_in_file(location: Location) -> Span:
-    return Span.of_line(1) if location.path.endswith(".ipynb") else location.span
+    return Span.of_line(1) if has_suffix(location.path, ".ipynb") else location.span
 
 
 def has_columns(span: Span) -> bool:

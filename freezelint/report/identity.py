@@ -6,6 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from freezelint.findings import Diagnostic
+from freezelint.locations import Location
 from freezelint.report.places import Places
 from freezelint.store import digest
 
@@ -27,19 +28,27 @@ class Identity(NamedTuple):
 def _plain(source: str) -> str:
     """Without what a formatter changes: spaces, the kind of quotes, trailing commas and a trailing comment."""
     code = re.sub(r"\s#[^\"'\n]*$", "", source, flags=re.MULTILINE)
-    return re.sub(r",(?=[)\]}]|$)", "", "".join(code.split()).replace("'", '"'))[:_MOST_CHARACTERS]
+    return re.sub(r",(?=[)\]}]|$)", "", "".join(code.split()).replace("'", '"'))
+
+
+def marked_text(location: Location, places: Places) -> str:
+    source = places.source(location.path)
+    return (_plain(source.segment(location.span)) or _plain(source.line(location.span.line)))[:_MOST_CHARACTERS]
+
+
+def is_still_written(marked: str, text: str) -> bool:
+    """Whether a file's text still holds what a finding pointed at, which may be a comment."""
+    return marked in _plain(text) or marked in _plain("".join(text.split()))
 
 
 def line_of(diagnostic: Diagnostic, places: Places) -> str:
-    return _plain(places.source(diagnostic.location.path).line(diagnostic.location.span.line))
+    return _plain(places.source(diagnostic.location.path).line(diagnostic.location.span.line))[:_MOST_CHARACTERS]
 
 
 def identify(diagnostic: Diagnostic, places: Places, path: str) -> Identity:
     subject = re.search(r'"([^"\x02]*)"', diagnostic.message)
-    marked = _plain(places.source(diagnostic.location.path).segment(diagnostic.location.span))
-    return Identity(
-        path, diagnostic.code, diagnostic.severity, subject[1] if subject else "", marked or line_of(diagnostic, places)
-    )
+    marked = marked_text(diagnostic.location, places)
+    return Identity(path, diagnostic.code, diagnostic.severity, subject[1] if subject else "", marked)
 
 
 def fingerprints(diagnostics: list[Diagnostic], places: Places, paths: list[str]) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from freezelint.locations import Location
-from freezelint.source import Source
+from freezelint.source import Source, has_suffix
 
 _MARKER = re.compile("\x02([^\x1f]*)\x1f(\\d+)\x03")
 
@@ -40,7 +40,7 @@ class Places:
     def of(self, location: Location) -> Place:
         line = location.span.line
         cell, line = (
-            self.source(location.path).cell_and_line(line) if location.path.endswith(".ipynb") else (None, line)
+            self.source(location.path).cell_and_line(line) if has_suffix(location.path, ".ipynb") else (None, line)
         )
         return Place(relative(location.path), cell, line, location.span.column)
 

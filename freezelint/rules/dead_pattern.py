@@ -9,7 +9,7 @@ from freezelint.rules.causes import explain
 from freezelint.rules.evidence import Evidence
 from freezelint.rules.trials import Meeting, Trial
 from freezelint.sites import CallSite, NameTest
-from freezelint.source import CONFIG_SUFFIXES
+from freezelint.source import CONFIG_SUFFIXES, has_suffix
 
 _MOST_SHOWN = 6
 
@@ -19,7 +19,7 @@ def diagnose(evidence: Evidence, trial: Trial) -> Diagnostic:
     cause = explain(trial, evidence.text(trial.location))
     message = f"{meeting.noun} {quoted(trial.text)} matches nothing in {meeting.tree.model}{meeting.run.condition}"
     place, used = trial.location, meeting.location
-    is_beside = used.span.line <= place.span.line <= used.span.end_line or used.path.endswith(CONFIG_SUFFIXES)
+    is_beside = used.span.line <= place.span.line <= used.span.end_line or has_suffix(used.path, CONFIG_SUFFIXES)
     if place.path != used.path or not is_beside:
         message += f" (used at {used})"
     decays = meeting.run.trace.decays

@@ -8,7 +8,7 @@ from freezelint.names.words import holds_slip
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.rules.trials import Trial
 from freezelint.sites import NameTest
-from freezelint.source import PYTHON_SUFFIXES, Source
+from freezelint.source import PYTHON_SUFFIXES, Source, has_suffix
 from freezelint.trace import Doubt, PathUse
 
 _CONTAINERS = ("Sequential", "ModuleDict")
@@ -24,7 +24,7 @@ def doubt_about_pattern(evidence: Evidence, trial: Trial) -> Doubt | None:
     meeting, site = trial.meeting, trial.meeting.site
     # An option that freezelint turned on may need another, which builds the part.
     may_lack_option = meeting.run.is_changed and isinstance(site, NameTest)
-    is_for_any_config = meeting.run.config not in ("", trial.location.path) and trial.location.path.endswith(".py")
+    is_for_any_config = meeting.run.config not in ("", trial.location.path) and has_suffix(trial.location.path, ".py")
     if not meeting.use.is_assumed and not may_lack_option and not is_for_any_config:
         return None
     model = f"the hinted {meeting.tree.model}" if meeting.use.is_assumed else meeting.tree.model + meeting.run.condition
@@ -88,7 +88,7 @@ def _added_at(model: str, word: str, place: Location) -> Doubt:
 
 
 def _code(evidence: Evidence) -> list[Source]:
-    return [evidence.source(path) for path in evidence.project_files() if path.endswith(PYTHON_SUFFIXES)]
+    return [evidence.source(path) for path in evidence.project_files() if has_suffix(path, PYTHON_SUFFIXES)]
 
 
 def with_remedy(run: Run, doubt: Doubt | None) -> Doubt | None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from freezelint.catalogue import Argument, consumers
@@ -201,11 +202,14 @@ def _own_patterns(meeting: Meeting) -> list[Pattern]:
     is_lookup = meeting.use.dialect == "equals" and (
         isinstance(meeting.site, NameTest) or all(pattern.text in meeting.names for pattern in computed)
     )
-    return (
-        [pattern for pattern in patterns if pattern not in computed]
-        if is_lookup or len(computed) > _MOST_COMPUTED
-        else patterns
-    )
+    written = [pattern for pattern in patterns if pattern.origin or pattern.given]
+    if is_lookup:
+        return written
+    if len(computed) > _MOST_COMPUTED:
+        # One miss is enough to leave the site unverified.
+        misses = (pattern for pattern in computed if not meeting.try_hits(pattern.text))
+        return [*written, *islice(misses, 1)]
+    return patterns
 
 
 def _tried(meeting: Meeting, pattern: Pattern, alternative: Alternative) -> Trial:

@@ -13,7 +13,7 @@ from freezelint.findings import Diagnostic, Row, listed, quoted
 from freezelint.locations import Location
 from freezelint.rules.evidence import Evidence, Run
 from freezelint.sites import CallSite, NameTest, Site, Written
-from freezelint.source import definitions, is_test_file
+from freezelint.source import definitions, has_suffix, is_test_file
 from freezelint.trace import Doubt, site_id
 
 
@@ -127,11 +127,11 @@ def _asking_for_patterns(evidence: Evidence, rows: list[Row], doubt: Doubt) -> D
 
 def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:
     hint = f"add `# freezelint: model=HUB_ID` or `# freezelint: model=package.module:factory` at {used}"
-    if used.path.endswith(".json"):
+    if has_suffix(used.path, ".json"):
         key = _toml(os.path.relpath(used.path, evidence.root).replace(os.sep, "/"))
         hint = f'add `models.{key} = "HUB_ID"` to [tool.freezelint]'
     script = _script_for(evidence, used.path, doubt)
-    if doubt.needs == "arguments" and not script.endswith(".ipynb"):
+    if doubt.needs == "arguments" and not has_suffix(script, ".ipynb"):
         setting = _arguments_setting(evidence, script, doubt.detail or "ARGUMENTS")
         return f"to settle it, {setting}, or {'pass the arguments after `--`' if doubt.detail else hint}"
     if doubt.needs == "models":

@@ -5,14 +5,14 @@ import warnings
 
 from freezelint.scan.triggers import has_comment_trigger, has_site_trigger
 from freezelint.sites import FileScan
-from freezelint.source import CONFIG_SUFFIXES, Source, newer_parsers
+from freezelint.source import CONFIG_SUFFIXES, Source, has_suffix, newer_parsers
 
 
 def scan_source(source: Source, whole: bool = False) -> FileScan:
     """Raises UnreadableError. `whole` skips the pre-filters; it exists to test them."""
     data = source.text.encode(errors="replace")
     scan = FileScan()
-    if not source.path.endswith(CONFIG_SUFFIXES) and (whole or has_site_trigger(data)):
+    if not has_suffix(source.path, CONFIG_SUFFIXES) and (whole or has_site_trigger(data)):
         from freezelint.scan.scanner import find_sites
 
         scan = find_sites(source, whole)

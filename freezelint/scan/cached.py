@@ -6,7 +6,7 @@ from freezelint.scan import check_syntax, scan_source
 from freezelint.scan.parallel import in_parallel
 from freezelint.scan.triggers import has_comment_trigger, has_site_trigger
 from freezelint.sites import FileScan
-from freezelint.source import PYTHON_SUFFIXES, FaultError, Source, UnreadableError, read_bytes, read_source
+from freezelint.source import PYTHON_SUFFIXES, FaultError, Source, UnreadableError, has_suffix, read_bytes, read_source
 from freezelint.store import Store, digest
 
 _MANY_FILES = 32
@@ -46,7 +46,7 @@ class Scans:
 
     def require_readable(self, path: str) -> None:
         """A file that the user names is parsed even without a trigger, so that a broken one does not pass."""
-        if path.endswith(PYTHON_SUFFIXES) and not self.of(path).sites and path not in self.unreadable:
+        if has_suffix(path, PYTHON_SUFFIXES) and not self.of(path).sites and path not in self.unreadable:
             try:
                 check_syntax(read_source(path))
             except Exception as error:
@@ -76,7 +76,7 @@ class Scans:
 
 
 def _may_hold_anything(path: str, data: bytes) -> bool:
-    is_opaque = (path.endswith(".ipynb") and not _holds_no_notebook(data)) or b"\0" in data[:4]
+    is_opaque = (has_suffix(path, ".ipynb") and not _holds_no_notebook(data)) or b"\0" in data[:4]
     return is_opaque or has_site_trigger(data) or has_comment_trigger(data)
 
 

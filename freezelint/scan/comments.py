@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from freezelint.locations import Span
 from freezelint.sites import Ignore, ModelHint
-from freezelint.source import PYTHON_SUFFIXES, Source
+from freezelint.source import PYTHON_SUFFIXES, Source, has_suffix
 
 _IGNORE = re.compile(
     r"#\s*freezelint\s*:\s*ignore\b(?![-_])(?:\s*\[(?P<listed>[^\]]*)\]|(?P<bare>(?:[\s,]+[Ff][Zz]\w*)+))?"
@@ -30,7 +30,7 @@ class _Comment(NamedTuple):
 
 def read_comments(source: Source) -> tuple[list[Ignore], list[ModelHint]]:
     ignores, hints = [], []
-    for comment in _python_comments(source) if source.path.endswith(PYTHON_SUFFIXES) else _config_comments(source):
+    for comment in _python_comments(source) if has_suffix(source.path, PYTHON_SUFFIXES) else _config_comments(source):
         covered = (comment.first_line, comment.last_line)
         if found := _IGNORE.search(comment.text):
             codes = re.findall(r"\w+", (found["listed"] or found["bare"] or "").upper())

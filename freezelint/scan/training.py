@@ -1,6 +1,5 @@
 """Tells from its text whether a file can change what trains without naming anything."""
 
-import itertools
 import re
 
 _TORCH = re.compile(r"torch|transformers|lightning|timm|diffusers|requires_grad")
@@ -33,7 +32,6 @@ _OPTIMIZER = re.compile(r"optim|Adam|SGD")
 _OPTIMIZED = re.compile(
     r"(?:Adam\w{0,9}|SGD|RMSprop|optim\.\w{1,20})\([^()]{0,80}?(?<![\w.])([\w.]{1,80})\.parameters\("
 )
-_MOST_OPTIMIZERS = 20
 _GROWS = re.compile(r"assign ?= ?True|(?:model|net|layers|blocks|heads)\.(?:append|extend|insert)\((?:torch\.)?nn\.")
 _REBUILDS_A_PART = re.compile(
     r"def (?!__init__)\w{1,80}\(self[^\n]{0,200}\n(?:(?![ \t]{0,20}def )[^\n]{0,200}\n){0,12}?"
@@ -93,7 +91,7 @@ def _replaces_a_part(text: str) -> bool:
 
 def _may_outgrow_its_optimizer(text: str) -> bool:
     """What an optimizer was given may not be the model that trains: it is rebuilt, extended, or one part of it."""
-    given = list(itertools.islice(_OPTIMIZED.finditer(text), _MOST_OPTIMIZERS))
+    given = list(_OPTIMIZED.finditer(text))
     if given and (_GROWS.search(text) or _REBUILDS_A_PART.search(text)):
         return True
     for found in given:

@@ -8,6 +8,7 @@ from freezelint.rehearsal.plan import Planner
 from freezelint.show.matching import Match, try_pattern
 from freezelint.show.nodes import Leaf, grow, leaves_of
 from freezelint.show.outline import Part, outline
+from freezelint.source import has_suffix
 from freezelint.state import Model, Start
 
 
@@ -24,7 +25,7 @@ class ModelView:
     def is_set_in_script(self) -> bool:
         """Then a line's number says enough."""
         places = {leaf.fact.decided_at for leaf in self.leaves}
-        return not self.script.endswith(".ipynb") and all(place.path == self.script for place in places if place)
+        return not has_suffix(self.script, ".ipynb") and all(place.path == self.script for place in places if place)
 
     @cached_property
     def ties(self) -> list[list[str]]:

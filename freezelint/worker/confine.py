@@ -49,8 +49,8 @@ def by_system(scratch: str) -> list[str]:
     libc = ctypes.CDLL(None, use_errno=True)
     layers = []
     chosen = os.environ.get("FREEZELINT_CONFINE")
-    has_landlock = libc.syscall(_CREATE_RULESET, None, 0, 1) >= 1 and chosen not in ("namespaces", "seccomp")
-    if chosen not in ("landlock", "seccomp") and _enter_namespaces(libc, _NEW_NETWORK | (0 if has_landlock else _NEW_MOUNTS)):
+    has_landlock = libc.syscall(_CREATE_RULESET, None, 0, 1) >= 1 and chosen != "namespaces"
+    if chosen != "landlock" and _enter_namespaces(libc, _NEW_NETWORK | (0 if has_landlock else _NEW_MOUNTS)):
         layers.append("network namespace")
         if not has_landlock and _mount_read_only(libc, scratch):
             layers.append("read-only mounts")

@@ -18,6 +18,7 @@ from typing import Any
 from freezelint import catalogue
 from freezelint.job import EVERY_VARIABLE, MODEL_LIBRARIES, Reads
 from freezelint.probes.imports import is_project_file
+from freezelint.source import has_suffix
 from freezelint.worker.overlay import Overlay
 from freezelint.worker.status import Entries, Entry, WatchedStatus
 
@@ -74,7 +75,7 @@ class Disk:
     def note_read(self, path: Any) -> None:
         if (absolute := self._watched(path)) and not absolute.endswith(".pyc"):
             self._reads["contents"][absolute] = None
-            if absolute.endswith(_CONFIG_SUFFIXES) and self.is_rehearsing and not absolute.startswith(_CATALOGUE):
+            if has_suffix(absolute, _CONFIG_SUFFIXES) and self.is_rehearsing and not absolute.startswith(_CATALOGUE):
                 self.config_files[absolute] = None
 
     def note_listing(self, path: Any, for_import: bool) -> None:

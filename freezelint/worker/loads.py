@@ -10,8 +10,6 @@ from freezelint.probes.snapshot import describe, is_foreign
 from freezelint.state import Load
 from freezelint.worker.stage import Stage
 
-_MOST_KEYS = 5000
-
 
 class Loads:
     def __init__(self, stage: Stage) -> None:
@@ -44,8 +42,8 @@ class Loads:
             ]
         elif is_lenient and (place, set(given)) not in self._succeeded:
             doubt = self._stage.doubts.of_model(model) or self._stage.doubts.of_route()
-            missing = [key for key in own if key not in loaded][:_MOST_KEYS]
-            load = Load(place, describe(model), unexpected[:_MOST_KEYS], missing, doubt.reason if doubt else None)
+            missing = [key for key in own if key not in loaded]
+            load = Load(place, describe(model), unexpected, missing, doubt.reason if doubt else None)
             load.loaded, load.is_partial, load.raises = len(loaded), bool(fitting), raises
             self._failed.append((load, model, set(given)))
         # Each library's adapter has a list of its own.

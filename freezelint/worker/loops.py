@@ -14,7 +14,7 @@ from freezelint.worker.stage import Stage
 from freezelint.worker.standin import guesses
 
 MOST_ARMS = 64
-"""How many arms of a sweep are rehearsed."""
+"""Past this many, a sweep goes on only while its arms bring new patterns."""
 _IDLE_ARMS = 3
 _MOST_STEPS = 500
 _LATER_SECONDS = 10
@@ -54,9 +54,8 @@ class LoopWatch:
             self._idle_arms = 0 if learned else self._idle_arms + 1
             wants_more = LATER_STEPS in self._stage.job.variant.overrides and self._stage.steps < _MOST_STEPS
             wants_more = wants_more and time.monotonic() - self._started < _LATER_SECONDS
-            return self._arms < MOST_ARMS and (
-                learned or (wants_more and self._is_outermost()) or (built and self._idle_arms < _IDLE_ARMS)
-            )
+            may_learn = (wants_more and self._is_outermost()) or (built and self._idle_arms < _IDLE_ARMS)
+            return learned or (may_learn and self._arms < MOST_ARMS)
         if self._spins(learned):
             self.cut = guesses.last
             return False

@@ -21,7 +21,7 @@ from freezelint.probes.program import Program
 from freezelint.probes.recorder import Recorder
 from freezelint.probes.starts import outermost
 from freezelint.probes.witness import Witness
-from freezelint.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, UnreadableError, pretending
+from freezelint.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, UnreadableError, has_suffix, pretending
 from freezelint.trace import Doubt, Trace
 from freezelint.worker import adapters, confine, entry
 from freezelint.worker.alone import rehearse_alone
@@ -103,7 +103,7 @@ class Session:
         stage.training.history.install()
         edited = {path: text.encode("latin-1") for path, text in job.edited.items()}
         for path, data in edited.items():
-            if not path.endswith(PYTHON_SUFFIXES):
+            if not has_suffix(path, PYTHON_SUFFIXES):
                 with open(path, "wb") as file:
                     file.write(data)
         try:
@@ -147,7 +147,7 @@ class Session:
 
     def _run_script(self, hint: Hint) -> None:
         job, package = self._job, entry.prepare_imports(self._job)
-        if job.script.endswith(CONFIG_SUFFIXES):
+        if has_suffix(job.script, CONFIG_SUFFIXES):
             if job.recipe or job.hint:
                 self._trace.built = as_built(self._stage, build(self._stage, job.recipe) if job.recipe else hint.model)
         elif self._job.alone:

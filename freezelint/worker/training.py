@@ -20,6 +20,7 @@ from freezelint.worker.sizes import GUESSED, REGISTERED, guessed_parameters
 from freezelint.worker.unrun import leads_to_a_step, mentions, steady_modules, step_sets_modes
 
 _MOST_STARTS = 16
+"""Past this many, a start is recorded only if no earlier one had the same tensors, flags and optimizers."""
 _MAY_TRAIN = re.compile(r"(^|_)(train|fit|learn|run|finetune|tune|grad$)")
 _STEPS = re.compile(r"\.step\(")
 _UPDATES_BY_HAND = re.compile(r"(\._?grad(\.data)?\s{0,9}=(?!=|\s*None)|-=|\.(add|sub)_\()[^\n]{0,200}\.grad\b")
@@ -58,6 +59,7 @@ class Training:
         self.built: list[Any] = []
         self.optimizers: list[tuple[Any, Location | None]] = []
         self._seen: tuple[Any, ...] = ()
+        self._setups: set[tuple[Any, ...]] = set()
 
     @property
     def model(self) -> Any:
@@ -83,7 +85,7 @@ class Training:
         """`models` are those that a framework trains; otherwise the ones that were just called count."""
         phase, self.history.phase = self.history.phase, self.history.phase + 1
         passes, self._passes = self._passes, Passes(self._program, self.observer)
-        if len(self._state.starts) >= _MOST_STARTS or (has_begun and not models and self._is_analysis()):
+        if has_begun and not models and self._is_analysis():
             return
         if models and not passes.is_of_a_framework:
             passes = Passes(self._program, self.observer)
@@ -99,7 +101,11 @@ class Training:
         )
         if seen != self._seen and self._latest:
             self._seen = seen
-            self._record(has_begun, bool(models) and has_begun, phase)
+            flags = ((id(tensor), tensor.requires_grad) for model in self._latest for tensor in model.parameters())
+            setup = (len(self.optimizers), len(self.observer.added), *flags)
+            if len(self._state.starts) < _MOST_STARTS or setup not in self._setups:
+                self._setups.add(setup)
+                self._record(has_begun, bool(models) and has_begun, phase)
 
     def _is_analysis(self) -> bool:
         trains_elsewhere = self._state.starts or any(mentions(self._program, _STEPS))
@@ -213,7 +219,7 @@ class Training:
                 for model in candidates
                 if not touched.isdisjoint(map(self.observer.identities.of, model.parameters()))
             ]
-            self.begins(models[:4] or candidates[:1], has_begun=False)
+            self.begins(models or candidates[:1], has_begun=False)
 
 
 def _tensors(optimizer: Any) -> list[Any]:

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from freezelint.source import has_suffix
 from freezelint.trace import Doubt
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import UnknownError, doubt_of
@@ -33,7 +34,7 @@ def _config_file(stage: Stage, name: Any, filename: str, options: dict[str, Any]
     name = os.fspath(name)
     inner = "/".join(part for part in (options.get("subfolder"), filename) if part and isinstance(part, str))
     for local in (name, os.path.join(name, inner)):
-        if os.path.isfile(local) and local.endswith(".json"):
+        if os.path.isfile(local) and has_suffix(local, ".json"):
             return str(stage.disk.resolve(local))
     if os.path.isdir(name):
         raise UnknownError(Doubt(f"the folder {name} holds no {inner}"))

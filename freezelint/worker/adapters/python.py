@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from freezelint.source import CONFIG_SUFFIXES
+from freezelint.source import CONFIG_SUFFIXES, has_suffix
 from freezelint.trace import Doubt
 from freezelint.worker.stage import Stage, as_given
 from freezelint.worker.standin import Size, StandIn, doubt_of, guesses
@@ -32,7 +32,7 @@ def install(stage: Stage) -> None:
     def copy(function: Any, src: Any, dst: Any, **options: Any) -> Any:
         """mmcv's `Config`, and the many copies of it, import a config from a temporary copy. Data is left out."""
         with suppress(Exception):
-            if os.fspath(src).endswith((".py", *CONFIG_SUFFIXES)) and os.path.getsize(src) <= _MOST_COPIED_BYTES:
+            if has_suffix(os.fspath(src), (".py", *CONFIG_SUFFIXES)) and os.path.getsize(src) <= _MOST_COPIED_BYTES:
                 target = os.path.join(dst, os.path.basename(src)) if os.path.isdir(dst) else dst
                 with open(src, "rb") as source:
                     data = source.read()

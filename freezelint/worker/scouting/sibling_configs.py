@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from freezelint.source import UnreadableError, read_source
+from freezelint.source import UnreadableError, has_suffix, read_source
 from freezelint.worker.options import Option
 from freezelint.worker.scouting.steering import Changes
 from freezelint.worker.stage import Stage
@@ -40,7 +40,7 @@ def _names_file(option: Option, file: str) -> bool:
 def _siblings(path: str) -> list[tuple[str, str]]:
     folder, found = os.path.dirname(path), []
     with suppress(OSError):
-        names = (name for name in os.listdir(folder or ".") if name.endswith(os.path.splitext(path)[1]))
+        names = (name for name in os.listdir(folder or ".") if has_suffix(name, os.path.splitext(path)[1].lower()))
         for name in sorted(names)[:_MOST_SIBLINGS]:
             with suppress(UnreadableError):
                 found.append(

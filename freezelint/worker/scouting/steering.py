@@ -11,6 +11,7 @@ from typing import Any
 from freezelint.forcing import CONSTANT
 from freezelint.probes.literals import identifiers
 from freezelint.probes.origins import rings
+from freezelint.source import has_suffix
 from freezelint.trace import Doubt
 from freezelint.worker.conditions import Wish, identifier_of, literal_values, ways_to_make
 from freezelint.worker.constants import constant_values
@@ -147,7 +148,11 @@ class Steering:
         own = os.path.dirname(job.script)
         bases = [own, os.path.dirname(own) if own != job.root else own, job.root]
         by_folder = [
-            [os.path.relpath(os.path.join(folder, file), job.root) for file in sorted(files) if file.endswith(suffixes)]
+            [
+                os.path.relpath(os.path.join(folder, file), job.root)
+                for file in sorted(files)
+                if has_suffix(file, suffixes)
+            ]
             for base in dict.fromkeys(bases)
             for name in _CONFIG_FOLDERS
             for folder, _, files in sorted(os.walk(os.path.join(base, name)))
@@ -224,9 +229,9 @@ def _values_for(wish: Wish, option: Option, candidates: list[Any]) -> list[Any]:
 
 def lacks_config(option: Option) -> bool:
     is_absent = (
-        type(option.value) is str and option.value.endswith(_CONFIG_SUFFIXES) and not os.path.exists(option.value)
+        type(option.value) is str and has_suffix(option.value, _CONFIG_SUFFIXES) and not os.path.exists(option.value)
     )
     # Under any other name, a JSON file is more often data.
     if not NAMES_CONFIG.fullmatch(option.identifier):
-        return is_absent and not option.value.endswith(".json") and not option.file
+        return is_absent and not has_suffix(option.value, ".json") and not option.file
     return bool(doubt_of(option.value)) or ((is_absent or option.value in ("", None)) and not option.file)
