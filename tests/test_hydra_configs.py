@@ -70,6 +70,14 @@ def test_another_option_may_be_meant_for_another_model(tree):
     assert "optim=tracks" in report.only("FZ101")["message"]
 
 
+def test_an_option_may_be_meant_for_the_last_of_many_models(tree):
+    for index in range(8):
+        tree.write(f"conf/model/deep{index}.yaml", SMALL)
+    tree.write("conf/model/tracking.yaml", SMALL, "with_tracker: true\n")
+    tree.write("conf/optim/tracks.yaml", "frozen_module_names: [tracker]\n")
+    assert tree.check().verdicts["tracker"] == "spare"
+
+
 def test_an_experiment_is_composed_over_the_primary_config(tree):
     tree.write(
         "conf/experiment/deep.yaml",

@@ -159,13 +159,14 @@ def test_every_arm_of_a_long_sweep_is_checked(project):
 def test_a_late_stage_of_training_is_checked(project):
     stage = """
     model = nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    model.requires_grad_({})
+    model[0].requires_grad_(False)
+    optimizer = torch.optim.SGD([p for p in model.parameters() if p.requires_grad], lr=0.1)
+    {}
     model(torch.ones(1, 1)).sum().backward()
     optimizer.step()
     """
-    report = project.check_script("import torch\nfrom torch import nn\n", stage.format(True) * 20, stage.format(False))
-    assert report.errors == ["FZ202"]
+    stages = [stage.format("")] * 20 + [stage.format("model[0].requires_grad_(True)")]
+    assert project.check_script("import torch\nfrom torch import nn\n", *stages).errors == ["FZ206"]
 
 
 def test_a_large_config_in_a_folder_is_read(project):
@@ -192,3 +193,10 @@ def test_a_suffix_in_capitals(project, name, is_named):
     project.write(name, texts[name])
     report = project.check(name if is_named else ".")
     assert (sorted(report.verdicts.values()), report.errors) == (["dead", "matched"], ["FZ101"])
+
+
+def test_a_name_is_followed_through_many_functions(project):
+    helpers = 'def step0(name):\n    return name.startswith(("encoder", "haed"))\n'
+    helpers += "".join(f"def step{index + 1}(name):\n    return step{index}(name)\n" for index in range(8))
+    freeze = "for key, p in model.named_parameters():\n    p.requires_grad = not step8(key)\n"
+    assert project.check_script(MODEL, helpers, freeze).verdicts == CHECKED

@@ -11,7 +11,6 @@ from freezelint.configs.nodes import Node, Path
 from freezelint.configs.reading import read_config
 from freezelint.source import UnreadableError, has_suffix, read_source
 
-_MOST_OTHER_MODELS = 6
 _TEMPLATE = re.compile(r"\{\{|\{%|<%")
 
 
@@ -96,7 +95,7 @@ class Documents:
     def _variants(self, primary: str, composer: Composer, default: Composition, covered: set[str]) -> list[Document]:
         """The config under each other option of a group, and under each experiment."""
         options = dict(self._other_options(primary, default))
-        models = [chosen for chosen in options.values() if "model" in next(iter(chosen))][:_MOST_OTHER_MODELS]
+        models = [chosen for chosen in options.values() if "model" in next(iter(chosen))]
         documents = []
         for path, chosen in options.items():
             if not (composition := self._compose(composer, primary, chosen, path)):

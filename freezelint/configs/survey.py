@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from freezelint import codec
-from freezelint.catalogue import consumers_in, per_catalogue
+from freezelint.catalogue import consumers_in, declared, per_catalogue
 from freezelint.codec import stored
 from freezelint.configs.constructions import Filling, fillings_of
 from freezelint.configs.documents import Documents
@@ -18,6 +18,7 @@ from freezelint.locations import Location
 from freezelint.source import UnreadableError, edited_files, has_suffix, read_source
 from freezelint.store import Store, digest, stamp_of
 
+_LARGE_BYTES = 2 * 2**20
 _LISTS_DEFAULTS = re.compile(r"^defaults\s*:|@package", re.MULTILINE)
 
 
@@ -41,7 +42,8 @@ def survey(root: str, files: list[str], named: list[str], store: Store) -> Surve
     key, seal = codec.dumps([root, named]), digest(codec.dumps([stamps, edited_files()]))
     kept = store.load("surveys", key)
     if not kept or kept[0] != seal:
-        kept = [seal, _survey(root, list(stamps), named)]
+        configs = [path for path in stamps if path in named or not _is_large_data(root, path, stamps[path], store)]
+        kept = [seal, _survey(root, configs, named)]
         store.save("surveys", key, kept)
     return kept[1]
 
@@ -50,6 +52,30 @@ def _stamp(path: str) -> str | None:
     with suppress(OSError):
         return stamp_of(os.stat(path))
     return None
+
+
+def _is_large_data(root: str, path: str, stamp: str, store: Store) -> bool:
+    """Whether a large file has no key of a config. The answer is kept, or each edit of a config would read it again."""
+    if not os.path.isfile(path) or os.path.getsize(path) <= _LARGE_BYTES or _is_declared(root, path):
+        return False
+    seal = digest(codec.dumps([stamp, declared()]))
+    kept = store.load("surveys", path)
+    if not kept or kept[0] != seal:
+        text = _text_of(path)
+        kept = [seal, not _LISTS_DEFAULTS.search(text) and not any(marks.is_partly_in(text) for marks in _marks())]
+        store.save("surveys", path, kept)
+    return kept[1]
+
+
+def _is_declared(root: str, path: str) -> bool:
+    globs = (glob for consumer in consumers_in("configs") if not consumer.when for glob in consumer.files)
+    return any(fnmatchcase(os.path.relpath(path, root).replace(os.sep, "/"), glob) for glob in globs)
+
+
+def _text_of(path: str) -> str:
+    with suppress(UnreadableError):
+        return read_source(path).text
+    return ""
 
 
 def _key_finder(selectors: list[str]) -> re.Pattern[str]:
@@ -87,13 +113,9 @@ def _marks() -> list[_Marks]:
 
 
 def _survey(root: str, files: list[str], named: list[str]) -> Survey:
-    globs = [glob for consumer in consumers_in("configs") if not consumer.when for glob in consumer.files]
     telling, listing, ours = [], [], set()
     for path in files:
-        text = ""
-        with suppress(UnreadableError):
-            text = read_source(path).text
-        is_declared = any(fnmatchcase(os.path.relpath(path, root).replace(os.sep, "/"), glob) for glob in globs)
+        text, is_declared = _text_of(path), _is_declared(root, path)
         if path in named or is_declared or any(marks.is_partly_in(text) for marks in _marks()):
             telling.append(path)
             if path in named or is_declared or any(marks.patterns and marks.is_whole_in(text) for marks in _marks()):

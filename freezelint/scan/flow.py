@@ -30,7 +30,6 @@ _STRING_METHODS = frozenset(
 _SAME_ITEMS = frozenset("list tuple sorted reversed iter set frozenset tqdm deepcopy copy islice".split())
 _TABLES = frozenset(("dict", "OrderedDict"))
 _EMPTY_TABLE = re.compile(r"\{\}|(dict|(\w+\.)?OrderedDict)\(\)")
-_MOST_PASSES = 5
 _HANDED_OVER = re.compile(r"named_param(eter)?s")
 
 
@@ -83,7 +82,8 @@ class NameFlow:
         self._deferred: list[cst.FunctionDef] = []
         self._shared: dict[Node | str, Flow] = {}
         """What reaches a parameter, what a function returns and what `self.x` holds: known across functions."""
-        for _ in range(_MOST_PASSES):
+        # It ends, since a merge only adds sources and blurs steps.
+        while True:
             before = dict(self._shared)
             self.of.clear()
             self._body(syntax.module, {})
