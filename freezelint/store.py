@@ -11,6 +11,8 @@ from typing import Any
 
 from freezelint import catalogue, codec
 
+_NONCE_BYTES = 16
+
 
 def digest(value: str | bytes) -> str:
     return hashlib.blake2b(
@@ -91,7 +93,8 @@ class Store:
         self.kinds: tuple[str, ...] | None = None
         """If set, only these kinds of entry are written."""
 
-    def load(self, kind: str, key: str) -> Any:
+    def load(self, kind: str, key: str, secret: str = "") -> Any:
+        """None unless `secret` is the one that the entry was saved with."""
         if self._folder is None:
             return None
         try:
@@ -99,19 +102,37 @@ class Store:
                 seal, _, body = file.read().partition(b"\n")
         except OSError:
             return None
-        return codec.loads(body) if seal == _seal(kind, body) else None
+        if seal != _seal(kind, secret, body):
+            return None
+        return codec.loads(_cipher(secret, body[:_NONCE_BYTES], body[_NONCE_BYTES:]) if secret else body)
 
-    def save(self, kind: str, key: str, value: object) -> None:
+    def save(self, kind: str, key: str, value: object, secret: str = "") -> None:
+        """With a `secret`, the entry is encrypted. Neither `secret` nor `key` is written.
+
+        Any value of an argument, a variable or a settings file may be a credential, and may show in what is computed
+        from it. With those values as the secret, only someone who has them already can read the entry.
+        """
         if self._folder is not None and (self.kinds is None or kind in self.kinds):
             body = codec.dumps(value).encode()
+            if secret:
+                nonce = os.urandom(_NONCE_BYTES)
+                body = nonce + _cipher(secret, nonce, body)
             with suppress(OSError):
                 os.makedirs(os.path.join(self._folder, kind), mode=0o700, exist_ok=True)
-                write_atomically(os.path.join(self._folder, kind, digest(key)), _seal(kind, body) + b"\n" + body)
+                path = os.path.join(self._folder, kind, digest(key))
+                write_atomically(path, _seal(kind, secret, body) + b"\n" + body)
 
 
-def _seal(kind: str, body: bytes) -> bytes:
+def _cipher(secret: str, nonce: bytes, data: bytes) -> bytes:
+    """Encrypts or decrypts, with SHAKE-256 as a stream cipher."""
+    stream = hashlib.shake_256(nonce + secret.encode(errors="surrogatepass")).digest(len(data))
+    return (int.from_bytes(data, "little") ^ int.from_bytes(stream, "little")).to_bytes(len(data), "little")
+
+
+def _seal(kind: str, secret: str, body: bytes) -> bytes:
     # Hub configs are not freezelint's own work, and an offline user could not fetch them again.
-    return (("" if kind == "hub" else _own_stamp() + digest(catalogue.declared())) + digest(body)).encode()
+    version = "" if kind == "hub" else _own_stamp() + digest(catalogue.declared())
+    return (version + digest(secret.encode(errors="surrogatepass") + body)).encode()
 
 
 def stamp_of(status: os.stat_result) -> str:

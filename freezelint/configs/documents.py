@@ -36,6 +36,11 @@ class Documents:
         self._groups: set[str] = set()
         self.unreadable: dict[str, UnreadableError] = {}
 
+    @property
+    def paths(self) -> list[str]:
+        """The files that were loaded."""
+        return list(self._files)
+
     def load(self, path: str) -> File:
         if path not in self._files:
             text = ""

@@ -13,9 +13,10 @@ from freezelint.codec import stored
 from freezelint.configs.constructions import Filling, fillings_of
 from freezelint.configs.documents import Documents
 from freezelint.configs.subjects import Subject, subjects_of
+from freezelint.credentials import note_settings, without_credentials
 from freezelint.job import TARGET_KEYS
 from freezelint.locations import Location
-from freezelint.source import UnreadableError, edited_files, has_suffix, read_source
+from freezelint.source import UnreadableError, edited_files, has_suffix, read_bytes, read_source
 from freezelint.store import Store, digest, stamp_of
 
 _LARGE_BYTES = 2 * 2**20
@@ -40,12 +41,23 @@ class Survey:
 def survey(root: str, files: list[str], named: list[str], store: Store) -> Survey:
     stamps = {path: stamp for path in files if (stamp := _stamp(path))}
     key, seal = codec.dumps([root, named]), digest(codec.dumps([stamps, edited_files()]))
-    kept = store.load("surveys", key)
-    if not kept or kept[0] != seal:
+    # A survey holds the configs' values, so it is encrypted under the contents of the files that they come from.
+    loaded = store.load("inputs", key, secret=seal)
+    found: Survey | None = None if loaded is None else store.load("surveys", key, secret=seal + _contents(loaded))
+    if found is None:
         configs = [path for path in stamps if path in named or not _is_large_data(root, path, stamps[path], store)]
-        kept = [seal, _survey(root, configs, named)]
-        store.save("surveys", key, kept)
-    return kept[1]
+        found, loaded = _survey(root, configs, named)
+        store.save("inputs", key, loaded, secret=seal)
+        store.save("surveys", key, found, secret=seal + _contents(loaded))
+    return found
+
+
+def _contents(paths: list[str]) -> str:
+    digests = []
+    for path in paths:
+        with suppress(UnreadableError):
+            digests.append(digest(read_bytes(path)))
+    return " ".join(digests)
 
 
 def _stamp(path: str) -> str | None:
@@ -112,7 +124,8 @@ def _marks() -> list[_Marks]:
     return marks
 
 
-def _survey(root: str, files: list[str], named: list[str]) -> Survey:
+def _survey(root: str, files: list[str], named: list[str]) -> tuple[Survey, list[str]]:
+    """With the files that it was made from."""
     telling, listing, ours = [], [], set()
     for path in files:
         text, is_declared = _text_of(path), _is_declared(root, path)
@@ -134,5 +147,7 @@ def _survey(root: str, files: list[str], named: list[str]) -> Survey:
     for path, error in documents.unreadable.items():
         # A workflow or a chart also has `defaults`, and is not this tool's business.
         if path in ours or "defaults lists" in str(error):
-            found.refusals.append(Refusal(error.location(path), str(error)))
-    return found
+            with suppress(UnreadableError):
+                note_settings(read_source(path).text)
+            found.refusals.append(Refusal(error.location(path), without_credentials(str(error))))
+    return found, documents.paths

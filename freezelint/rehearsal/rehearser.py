@@ -1,5 +1,6 @@
 """Gives the trace of each job: from the cache while it is fresh, else from a worker."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -78,7 +79,9 @@ class Rehearser:
         return is_full_confinement(self._confinement)
 
     def cached(self, job: Job) -> Trace | None:
-        entry = self._store.load("traces", self._key(job))
+        key = self._key(job)
+        inputs = self._store.load("inputs", key, secret=key)
+        entry = inputs and self._store.load("traces", key, secret=key + self._freshness.fingerprint(inputs))
         if entry is None or entry["fingerprint"] != self._fingerprint(entry["result"], entry["asked"]):
             return None
         return self._accept(entry["result"])
@@ -94,11 +97,19 @@ class Rehearser:
             if result.fault:
                 self.faults.append(result.fault)
             elif result.complete and not changed_since(result.reads, self._began):
-                entry = {"result": result, "asked": task.asked, "fingerprint": self._fingerprint(result, task.asked)}
-                self._store.save("traces", self._key(task.job), entry)
+                self._save(task, result)
             traces[task] = self._accept(result)
         self._progress([])
         return [traces[task] for task in tasks]
+
+    def _save(self, task: "Task", result: Result) -> None:
+        """Encrypts the trace under the job's arguments and the values of the variables and files that it read."""
+        key, reads = self._key(task.job), result.reads
+        # A path that leads to no file may be any text that the script took for one, such as a database's URL.
+        inputs = Reads(contents=list(filter(os.path.isfile, reads.contents)), environment=reads.environment)
+        entry = {"result": result, "asked": task.asked, "fingerprint": self._fingerprint(result, task.asked)}
+        self._store.save("inputs", key, inputs, secret=key)
+        self._store.save("traces", key, entry, secret=key + self._freshness.fingerprint(inputs))
 
     def _preloads(self, job: Job) -> list[list[str]]:
         if has_suffix(job.script, CONFIG_SUFFIXES):

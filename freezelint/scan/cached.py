@@ -1,7 +1,5 @@
 """Sources and scans, read at most once per check and kept between checks."""
 
-from typing import Any
-
 from freezelint.scan import check_syntax, scan_source
 from freezelint.scan.parallel import in_parallel
 from freezelint.scan.triggers import has_comment_trigger, has_site_trigger
@@ -60,15 +58,14 @@ class Scans:
         if path not in self._scans:
             try:
                 data = read_bytes(path)
-                stored: Any = (
-                    self._store.load("scans", path) if _may_hold_anything(path, data) else [digest(data), FileScan()]
-                )
-                if not stored or stored[0] != digest(data):
+                secret = digest(data)
+                scan = self._store.load("scans", path, secret) if _may_hold_anything(path, data) else FileScan()
+                if scan is None:
                     if not parse:
                         return None
-                    stored = [digest(data), scan_source(read_source(path, data))]
-                    self._store.save("scans", path, stored)
-                self._scans[path] = stored[1]
+                    scan = scan_source(read_source(path, data))
+                    self._store.save("scans", path, scan, secret)
+                self._scans[path] = scan
             except Exception as error:
                 self._refuse(path, error)
                 self._scans[path] = FileScan()
