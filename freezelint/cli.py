@@ -6,9 +6,10 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from freezelint import __version__
+from freezelint.credentials import note_arguments, without_credentials
 from freezelint.errors import UsageError
 from freezelint.findings import RULES
 from freezelint.project.settings import codes, positive
@@ -51,6 +52,12 @@ _EXAMPLES = {
 _PATH_METAVARS = ("PATH", "SCRIPT", "FILE", "EXE")
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """It quotes the script's arguments when the `--` before them was forgotten."""
+        super().error(without_credentials(message))
+
+
 def _argument(convert: Callable[[str], Any]) -> Callable[[str], Any]:
     def checked(text: str) -> Any:
         try:
@@ -81,7 +88,7 @@ def _add_rehearsal_options(parser: argparse.ArgumentParser) -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     layout = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="freezelint",
         description="Proves that the names which choose what trains match the real model.",
         epilog="examples:" + _EXAMPLES[""],
@@ -176,6 +183,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from freezelint import run
 
         return run.main(words[1:])
+    note_arguments(words)
     split = words.index("--") if "--" in words else None
     options = build_parser().parse_args(words[:split])
     options.arguments = None if split is None else words[split + 1 :]
@@ -193,7 +201,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = getattr(commands, options.command)(options)
         sys.stdout.flush()
     except UsageError as error:
-        print(f"freezelint: error: {printable(str(error))}", file=sys.stderr)
+        print(f"freezelint: error: {printable(without_credentials(str(error)))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
@@ -202,11 +210,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except Exception as error:
         if os.environ.get("FREEZELINT_DEBUG"):
-            raise
+            import traceback
+
+            print(without_credentials(traceback.format_exc()), end="", file=sys.stderr)
+            return 2
         kind = "error" if isinstance(error, OSError) else "internal error"
-        print(
-            f"freezelint: {kind}: {printable(f'{type(error).__name__}: {error}')} (set FREEZELINT_DEBUG=1 for details)",
-            file=sys.stderr,
-        )
+        problem = printable(without_credentials(f"{type(error).__name__}: {error}"))
+        print(f"freezelint: {kind}: {problem} (set FREEZELINT_DEBUG=1 for details)", file=sys.stderr)
         return 2
     return status

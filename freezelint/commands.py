@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from freezelint import catalogue
 from freezelint.check import Check, Request
+from freezelint.credentials import without_credentials
 from freezelint.errors import UsageError
 from freezelint.findings import RULES, Findings, counted, quoted
 from freezelint.names.suggest import suggestion
@@ -84,7 +85,7 @@ def _check_once(options: Namespace, checking: Check, again: Callable[[], Check])
 
 
 def _report_faults(faults: list[str]) -> int:
-    for fault in dict.fromkeys(faults):
+    for fault in dict.fromkeys(map(without_credentials, faults)):
         detail = (
             fault
             if os.environ.get("FREEZELINT_DEBUG")
@@ -109,7 +110,7 @@ def _watch(options: Namespace, again: Callable[[], Check], workers: Workers, pro
             _check_once(options, checking, again)
         except UsageError as error:
             progress.close()
-            print(f"freezelint: error: {printable(str(error))}", file=sys.stderr)
+            print(f"freezelint: error: {printable(without_credentials(str(error)))}", file=sys.stderr)
         sys.stdout.flush()
         watch.wait(checking, options.baseline, lambda: print("watching for changes; Ctrl-C stops", file=sys.stderr))
 

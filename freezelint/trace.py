@@ -190,6 +190,8 @@ class Trace:
     """What the script said when it did not accept its arguments."""
     assumed: list[str] = field(default_factory=list)
     """Required choices that the rehearsal made itself."""
+    secret_arguments: list[int] = field(default_factory=list)
+    """The positions of the arguments that the script takes for credentials, as it may the word after `-t`."""
     as_hint: Doubt | None = None
     """For a variant, the arguments or the setting by which a user would get the same run. It has no reason."""
     hint_failed: Doubt | None = None

@@ -7,6 +7,7 @@ import time
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from freezelint.credentials import without_credentials
 from freezelint.store import Store, digest
 from freezelint.trace import Doubt
 
@@ -95,7 +96,7 @@ class Hub:
         except (json.JSONDecodeError, UnicodeDecodeError):
             self._fault = "the answer is not JSON"
         except (OSError, ValueError, http.client.HTTPException) as error:
-            self._fault = f"no network ({getattr(error, 'reason', error)})"
+            self._fault = without_credentials(f"no network ({getattr(error, 'reason', error)})")
         else:
             return {"text": text}
         return None

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from freezelint.credentials import note_arguments, note_secret
 from freezelint.errors import UsageError
 from freezelint.forcing import CONSTANT
 from freezelint.job import Job
@@ -181,6 +182,8 @@ class Planner:
         return runs
 
     def run(self, plan: list[Planned]) -> list[Run]:
+        for planned in plan:
+            note_arguments([*planned.job.arguments, *planned.job.variant.arguments])
         traces = [self.rehearser.cached(planned.job) for planned in plan]
         allowed = [planned.is_named or self.may_run_anything() for planned in plan]
         if not all(allowed):
@@ -193,6 +196,8 @@ class Planner:
         for planned, trace, may in zip(plan, traces, allowed, strict=True):
             if may:
                 trace = trace or next(fresh)
+                for index in trace.secret_arguments:
+                    note_secret([*planned.job.arguments, *planned.job.variant.arguments][index])
                 assumed = [choice for choice in trace.assumed if f" {choice} " not in f" {planned.label} "]
                 label = joined_labels(planned.label, *assumed)
                 job, is_default = planned.job, planned.is_default and not trace.assumed

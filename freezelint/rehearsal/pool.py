@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from freezelint import codec
+from freezelint.credentials import without_credentials
 from freezelint.job import RESULT_FILE, Job, Result
 from freezelint.rehearsal.janitor import Janitor, kill_group
 from freezelint.rehearsal.process import Message, WorkerProcess, can_fork
@@ -173,10 +174,11 @@ class Pool:
             # What the script wrote lies in scratch, and messages name it by the path that the script used.
             overlay = json.dumps(os.path.join(folder, "overlay"))[1:-1]
             result = codec.loads(file.read().replace(overlay.encode(), b""))
-        output = task.worker.last_words(folder)
+        output = without_credentials(task.worker.last_words(folder))
         if os.environ.get("FREEZELINT_DEBUG"):
             took = f"{time.monotonic() - task.began:.1f} s"
-            print("---", task.job.script, task.job.variant.label, *task.job.alone, f"{took}\n{output}", file=sys.stderr)
+            label = without_credentials(task.job.variant.label)
+            print("---", task.job.script, label, *task.job.alone, f"{took}\n{output}", file=sys.stderr)
         if task.worker.is_out_of_space():
             # Whatever failed for that reason says nothing about the script, and must not be cached.
             result.complete, result.fault = False, None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from freezelint.credentials import without_credentials
 from freezelint.locations import Location
 from freezelint.source import Source, has_suffix
 
@@ -45,4 +46,7 @@ class Places:
         return Place(relative(location.path), cell, line, location.span.column)
 
     def text(self, message: str) -> str:
-        return _MARKER.sub(lambda found: str(self.of(Location.of_line(found[1], int(found[2])))), message)
+        """Every format takes its messages from here."""
+        # Paths are put in afterwards, so that `password.py:12` is not taken for a name and its value.
+        masked = without_credentials(message)
+        return _MARKER.sub(lambda found: str(self.of(Location.of_line(found[1], int(found[2])))), masked)

@@ -5,6 +5,7 @@ import shutil
 import time
 from typing import TextIO
 
+from freezelint.credentials import without_credentials
 from freezelint.job import Job
 from freezelint.report.places import printable, relative
 
@@ -22,7 +23,7 @@ class Progress:
         if not self._is_on:
             return
         elapsed = time.monotonic() - self._began
-        names = ", ".join(f"{relative(job.script)} {job.variant.label}".strip() for job in jobs)
+        names = ", ".join(f"{relative(job.script)} {without_credentials(job.variant.label)}".strip() for job in jobs)
         line = f"{_SPINNER[int(elapsed * 8) % 4]} {elapsed:.0f}s building models for {printable(names)}" if jobs else ""
         if line != self._shown:
             self._stream.write("\r\x1b[K" + line[: shutil.get_terminal_size().columns - 1])

@@ -6,8 +6,10 @@ import unicodedata
 from collections import Counter
 from typing import TextIO
 
+from freezelint.credentials import without_credentials
 from freezelint.findings import Diagnostic, Findings, counted
 from freezelint.report.places import Places, printable
+from freezelint.source import PYTHON_SUFFIXES
 
 _STYLES = {
     "error": "1;31",
@@ -61,6 +63,8 @@ def _details(diagnostic: Diagnostic, places: Places, paint: Paint) -> list[str]:
     line = places.source(diagnostic.location.path).line(span.line)
     if diagnostic.severity == "note" or not line.strip():
         return notes
+    is_code = diagnostic.location.path.endswith(PYTHON_SUFFIXES)
+    line = without_credentials(line, is_code, keep_width=True)
     start = span.column - 1
     end = span.end_column - 1 if span.end_line == span.line else len(line)
     if end <= start:

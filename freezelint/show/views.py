@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from freezelint.credentials import masked_arguments
 from freezelint.lock.beginning import Beginning, beginning_of
 from freezelint.rehearsal.plan import Planner
 from freezelint.show.matching import Match, try_pattern
@@ -59,5 +60,5 @@ def views_of(planner: Planner, depth: int | None, pattern: str | None, dialect: 
             leaves = leaves_of(beginning.state, start, model)
             match = None if pattern is None else try_pattern(pattern, dialect, model.tree, leaves)
             models.append(ModelView(run.script, start, model, leaves, outline(grow(model, leaves), depth), match))
-        views.append(View(run.script, planner.jobs[run].arguments, beginning, models))
+        views.append(View(run.script, masked_arguments(planner.jobs[run].arguments), beginning, models))
     return views

@@ -28,6 +28,7 @@ from freezelint.worker.failures import Failures
 from freezelint.worker.glances import Glances
 from freezelint.worker.imports import Imports
 from freezelint.worker.loops import LoopWatch
+from freezelint.worker.secrets_read import without_secrets_read
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import UNKNOWN_KEYWORDS, StandIn, UnknownError, doubt_of, guesses
 from freezelint.worker.tolerant import own_statements
@@ -273,7 +274,7 @@ def _truth(value: Any, doubt: Doubt | None) -> tuple[bool, Doubt | None]:
     try:
         return bool(value), doubt or (doubt_of(value) if type(value) is StandIn else None)
     except Exception as error:
-        return False, Doubt(f"a condition could not be decided: {error}")
+        return False, Doubt(f"a condition could not be decided: {without_secrets_read(str(error))}")
 
 
 def _is_guard(file: File, statement: ast.stmt) -> bool:

@@ -15,9 +15,11 @@ from freezelint.worker.confine import RefusedError
 from freezelint.worker.doubts import doubt_config, doubt_model, doubt_of_base, mend_construction, under_construction
 from freezelint.worker.effects import is_plain_value, models_at_stake
 from freezelint.worker.log import log
+from freezelint.worker.secrets_read import without_secrets_read
 from freezelint.worker.stage import MissedKey, Stage
 from freezelint.worker.standin import StandIn, UnknownError, doubt_of, may_be_model, without_markers
 
+_MOST_CHARACTERS = 4096
 _ABOUT_THE_MODEL = re.compile(r"model|arch|backbone|lora|peft|freez|encoder|finetun|layers|adapter", re.IGNORECASE)
 _BUILDS_MODEL = re.compile(r"(create|build|get|load|make)_(model|backbone|net)")
 _COUNTS_PARTS = re.compile(r"layers|depth|blocks|stages|experts|bias|tie_|is_decoder|cross_att")
@@ -27,7 +29,8 @@ _ABOUT_THE_MACHINE = re.compile(
 
 
 def describe(error: BaseException) -> str:
-    text = str(error).strip().split("\n")[0]
+    # Masked before it is cut short, since half a credential would not be recognised.
+    text = without_secrets_read(str(error).strip()[:_MOST_CHARACTERS]).split("\n")[0]
     return without_markers(f"{type(error).__name__}: {text[:160]}" if text else type(error).__name__)
 
 
@@ -37,7 +40,7 @@ class Failures:
         self._raising: BaseException | None = None
 
     def must_raise(self, error: BaseException, line: int | None = None) -> bool:
-        if isinstance(error, MemoryError) or "can't allocate memory" in describe(error):
+        if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
             limit = self._stage.job.memory_limit
             self._stage.finish(
                 Doubt(f"the rehearsal ran out of its {limit} MB at {self._stage.program.here()}", "memory"),

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from freezelint.credentials import note_value
 from freezelint.job import UNKNOWN_VALUE
 from freezelint.names.suggest import is_slip, nearest
 from freezelint.trace import BadField
@@ -123,6 +124,7 @@ class Fields:
                 # The annotations of other callables are too loose for more than a word in place of a number.
                 is_plain = isinstance(value, str) and declared.annotation in (int, float) and "auto" not in value
                 if (is_config and not self._converts(callee, schema, given, name)) or (is_plain and not is_config):
+                    note_value(name, str(value))
                     outcome = f"is {value!r}, where {schema.name} declares {schemas.shown(declared.annotation)}"
                     yield BadField("type", schema.name, [*given.path, name], outcome)
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from freezelint.credentials import is_credential, note_value
 from freezelint.trace import Doubt, Variant
 from freezelint.worker.standin import StandIn
 from freezelint.worker.unrun import source_of
@@ -68,6 +69,7 @@ class Options:
 
     def settle(self, option: Option) -> Any:
         """Registers an option and returns the value that the script is to see."""
+        note_value(option.name, option.value)
         value = self._overrides.get(option.name, option.value)
         flag = option.spelling.replace("{}", "").strip(" =:") or option.name
         option.after = [*map(str, sys.argv[1:]), *(word for name, word in self._implied.items() if name != option.name)]
@@ -80,6 +82,11 @@ class Options:
         option.value = value
         self.known.setdefault(option.name, option)
         return value
+
+    def secret_positions(self, arguments: list[str]) -> list[int]:
+        texts = (option for option in self.known.values() if type(option.value) is str)
+        values = {option.value for option in texts if is_credential(option.name, option.value)}
+        return [index for index, word in enumerate(arguments) if word in values]
 
     def overrides_under(self, prefix: str) -> dict[str, Any]:
         return {name.removeprefix(prefix): value for name, value in self._overrides.items() if name.startswith(prefix)}

@@ -12,6 +12,7 @@ from types import CodeType
 from typing import Any, NoReturn
 
 from freezelint import catalogue, codec
+from freezelint.credentials import note_arguments, note_settings
 from freezelint.forcing import HELD_KEYS, MIXED
 from freezelint.job import MODEL_LIBRARIES, RESULT_FILE, Job, Result
 from freezelint.locations import Location
@@ -38,6 +39,7 @@ from freezelint.worker.meta import build_without_weights
 from freezelint.worker.options import Options
 from freezelint.worker.recipes import as_built, build
 from freezelint.worker.scouting import scout
+from freezelint.worker.secrets_read import watch_files, without_secrets_read
 from freezelint.worker.stage import Stage
 from freezelint.worker.standin import doubt_of, guesses, may_be_model, without_markers
 from freezelint.worker.tolerant import DIRECTOR
@@ -66,6 +68,9 @@ class Session:
         catalogue.declare(job.declared)
         program = Program([*job.arguments, *job.variant.arguments])
         program.config_files = disk.config_files
+        watch_files(disk.config_files)
+        note_arguments(program.arguments)
+        note_settings(codec.dumps([job.recipe, job.constructions]))
         doubts = Doubts(program)
         self._recorder = _RehearsalRecorder(Witness(program, doubts))
         self._trace = self._recorder.witness.trace
@@ -156,7 +161,7 @@ class Session:
             entry.run_as_script(self._job, package, compile_file(self._stage, self._job.script))
 
     def _why_it_left(self, leaving: SystemExit) -> Doubt:
-        message = f": {leaving.code}" if isinstance(leaving.code, str) else ""
+        message = f": {without_secrets_read(leaving.code)}" if isinstance(leaving.code, str) else ""
         frames = [
             frame
             for frame in traceback.extract_tb(leaving.__traceback__)
@@ -201,8 +206,18 @@ class Session:
             sys.stderr.flush()
         _exit(0)
 
+    def _mask_credentials(self, result: Result) -> None:
+        """The linter masks what it prints, but knows neither the script's options nor the files that it read."""
+        trace = result.trace
+        trace.secret_arguments = self._stage.options.secret_positions(self._stage.program.arguments)
+        trace.refused = trace.refused and without_secrets_read(trace.refused)
+        result.fault = result.fault and without_secrets_read(result.fault)
+        for bad in trace.bad_fields:
+            bad.outcome = without_secrets_read(bad.outcome)
+
     def _write(self, result: Result) -> None:
         self._trace.files = list(self._stage.program.files)
+        self._mask_credentials(result)
         path = os.path.join(self._stage.channel.folder, RESULT_FILE)
         with open(path + ".part", "w", encoding="utf-8") as file:
             file.write(without_markers(codec.dumps(result)))
