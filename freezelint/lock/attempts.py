@@ -47,11 +47,10 @@ def attempts_for(planner: Planner, lock: str, script: str, entries: list[Entry])
     """The script's own attempts, then one for each of its other entries, unless the command line gives arguments."""
     attempts, others = own_attempts(planner, lock, script), list(entries)
     # A set of arguments is known by its name, and a renamed one by its arguments.
-    for key in ("name", "arguments"):
+    for is_same in (_has_same_name, Entry.has_same_arguments):
         for attempt in attempts:
-            wanted = getattr(attempt.entry, key)
-            if attempt.locked is None and wanted != "":
-                attempt.locked = next((entry for entry in others if getattr(entry, key) == wanted), None)
+            if attempt.locked is None:
+                attempt.locked = next((entry for entry in others if is_same(attempt.entry, entry)), None)
                 others = [entry for entry in others if entry is not attempt.locked]
     if planner.arguments is not None:
         return attempts
@@ -62,6 +61,10 @@ def attempts_for(planner: Planner, lock: str, script: str, entries: list[Entry])
         planned = Planned(job, label, is_named=attempts[0].planned.is_named)
         attempts.append(Attempt(lock, replace(entry, models=[]), planned, entry, entry.names_outside_path))
     return attempts
+
+
+def _has_same_name(entry: Entry, other: Entry) -> bool:
+    return entry.name != "" and entry.name == other.name
 
 
 def rehearse(planner: Planner, attempts: list[Attempt]) -> list[Beginning]:

@@ -6,6 +6,8 @@ import shlex
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from freezelint.credentials import MASK, masked_arguments
+
 ELSEWHERE = "/.../"
 """Stands for the folders above a path outside the project."""
 _ABSOLUTE_PATH = re.compile(r"""(?<![^=,\["'])(?:/|[A-Za-z]:[\\/])[^,\]"']+""")
@@ -40,7 +42,7 @@ class Entry:
 
     @property
     def command(self) -> str:
-        return shlex.join([self.script, *self.arguments])
+        return shlex.join([self.script, *masked_arguments(self.arguments)])
 
     @property
     def names_outside_path(self) -> bool:
@@ -50,7 +52,19 @@ class Entry:
         """A named set stays the same job when its arguments are edited."""
         if self.name and other.name:
             return (self.script, self.name) == (other.script, other.name)
-        return (self.script, self.arguments) == (other.script, other.arguments)
+        return self.script == other.script and self.has_same_arguments(other)
+
+    def has_same_arguments(self, other: "Entry") -> bool:
+        """Credentials do not count, so a job keeps its entry when a token is rotated."""
+        ours, theirs = masked_arguments(self.arguments), masked_arguments(other.arguments)
+        return len(ours) == len(theirs) and all(
+            _stands_for(one, another) or _stands_for(another, one) for one, another in zip(ours, theirs, strict=True)
+        )
+
+
+def _stands_for(masked: str, word: str) -> bool:
+    """Only a rehearsal can tell that `-t` takes a token, so one side may be masked where the other is not."""
+    return bool(re.fullmatch(".*".join(map(re.escape, masked.split(MASK))), word, re.DOTALL))
 
 
 def is_inside(path: str, folder: str) -> bool:
@@ -76,5 +90,5 @@ def entry_for(root: str, script: str, arguments: list[str], cwd: str, name: str 
             return path_from(cwd, inside) + "/" * found[0].endswith("/")
         return ELSEWHERE + os.path.basename(spellings[0])
 
-    words = [_ABSOLUTE_PATH.sub(portable, word) for word in arguments]
+    words = [_ABSOLUTE_PATH.sub(portable, word) for word in masked_arguments(arguments)]
     return Entry(path_from(root, script), words, path_from(root, cwd), name)

@@ -8,9 +8,11 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from freezelint.catalogue import parse_toml
+from freezelint.credentials import masked_arguments
 from freezelint.errors import UsageError
 from freezelint.findings import quoted
 from freezelint.kept import damaged, read_kept, require_version, write_kept
@@ -130,7 +132,7 @@ def _string(text: str) -> str:
 
 @contextmanager
 def editing(path: str) -> Iterator[list[Entry]]:
-    """Gives the entries as they are now, and writes them back if they were changed."""
+    """Gives the entries as they are now, and writes them back, without credentials, if that changes them."""
     with ExitStack() as stack:
         # Two commands at once must not lose each other's entries. Some network file systems cannot lock.
         if sys.platform != "win32":
@@ -143,5 +145,11 @@ def editing(path: str) -> Iterator[list[Entry]]:
         entries = read_lock(path) if os.path.lexists(path) else []
         before = render(entries)
         yield entries
-        if (after := render(entries)) != before:
+        if (after := render(_without_credentials(entries))) != before:
             write_kept(path, after)
+
+
+def _without_credentials(entries: list[Entry]) -> list[Entry]:
+    """A lock may come with tokens in clear. Entries that differ only in those become one."""
+    masked = (replace(entry, arguments=masked_arguments(entry.arguments)) for entry in entries)
+    return list({(entry.script, entry.name, entry.folder, *entry.arguments): entry for entry in masked}.values())

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
+from freezelint.credentials import masked_arguments
 from freezelint.errors import UsageError
 from freezelint.job import MODEL_LIBRARIES
 from freezelint.lock import NAME, find_lock, locks_over
@@ -35,7 +36,8 @@ class Update:
     def __init__(self, planner: Planner, paths: list[str], prune: bool) -> None:
         self._planner, self._prune = planner, prune
         self._entries: dict[tuple[str, str], list[Entry]] = defaultdict(list)
-        for lock in locks_over(planner.settings.root, planner.evidence.targets):
+        self._locks = locks_over(planner.settings.root, planner.evidence.targets)
+        for lock in self._locks:
             for entry in read_lock(lock):
                 if any(is_inside(script_of(lock, entry), path) for path in paths):
                     self._entries[lock, script_of(lock, entry)].append(entry)
@@ -77,7 +79,8 @@ class Update:
         # After a fault of freezelint's own, a trace may be incomplete without showing it.
         if self._planner.rehearser.faults:
             return []
-        for lock in dict.fromkeys([*self._written, *self._dropped]):
+        # A lock in which nothing else changes may still hold a credential to remove.
+        for lock in dict.fromkeys([*self._written, *self._dropped, *self._locks]):
             with editing(lock) as entries:
                 replaced = [*self._dropped[lock], *self._written[lock]]
                 entries[:] = [entry for entry in entries if not any(map(entry.is_for_same_job, replaced))]
@@ -101,7 +104,9 @@ class Update:
             has_others = self._planner.arguments is None and bool(self._entries[attempt.lock, attempt.script])
             is_failure = bool(before or attempt.entry.name) or (is_asked_for and not has_others)
             return Outcome(command, "kept" if before else "not locked", reason, is_failure=is_failure)
-        entry = replace(attempt.entry, models=list(map(lock_model, models)))
+        # The rehearsal may have shown more of the arguments to be credentials.
+        arguments = masked_arguments(attempt.entry.arguments)
+        entry = replace(attempt.entry, arguments=arguments, models=list(map(lock_model, models)))
         if before:
             entry.name = entry.name or (before.name if self._planner.arguments is not None else "")
             self._dropped[attempt.lock].append(before)

@@ -5,6 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 
+from freezelint.credentials import masked_arguments
 from freezelint.findings import Diagnostic, counted
 from freezelint.locations import Location
 from freezelint.lock.attempts import OUTSIDE_PATH, Attempt, attempts_for, rehearse, script_of
@@ -61,7 +62,7 @@ class Verification:
 def _relock(attempt: Attempt) -> str:
     words = ["freezelint", "lock", os.path.relpath(attempt.script).replace(os.sep, "/")]
     is_given = attempt.entry.arguments and not attempt.entry.name and attempt.entry.folder == "."
-    return f"`{shlex.join([*words, '--', *attempt.planned.job.arguments] if is_given else words)}`"
+    return f"`{shlex.join([*words, '--', *masked_arguments(attempt.planned.job.arguments)] if is_given else words)}`"
 
 
 def _unverified(lock: str, entry: Entry, reason: str, notes: list[str]) -> Diagnostic:
