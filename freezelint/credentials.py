@@ -22,7 +22,7 @@ _HARMLESS = re.compile(
     r"(?i)|true|false|none|null|yes|no|on|off|value|[\d.e-]{1,5}|[*.?]+|\$(\{.*|[A-Z_]*)|<.*>|\[.*\]|.*\.(json|ya?ml|py)"
 )
 _PLAIN_WORD = re.compile(r"[a-z_.]{1,11}")
-_RANDOM = re.compile(r"(?=.*\d[A-Za-z]+\d)[\w+/=-]{16,}")
+_RANDOM = re.compile(r"(?=.*?\d[A-Za-z]+\d)[\w+/=-]{16,}")
 
 # In each of these, the one group that takes part in a match is the credential.
 _URL_USER = re.compile(r"://(?![^\s/:@]*:\d+/)([^\s/:@]*:\S{0,256})@(?=[\w\[])|https?://([^\s/:@]+)@")
@@ -30,7 +30,7 @@ _QUERY = re.compile(r"(?i)[?&;](?:[\w-]*[_-])?(?:sig|signature|key|token|auth|pw
 _HEADER = re.compile(r"(?:\b[Bb]earer|(?i:authorization)\W{1,5}\w+) +(?![a-z]{1,11}\.?(?:\s|$))([\w.~+/=-]{4,})")
 _WELL_KNOWN = re.compile(
     r"(?<![A-Za-z0-9])((?:hf|api_org|gh[pousr])_[A-Za-z0-9]{20,}|(?:github_pat_|glpat-|xox[a-z]-|wandb_v1_|AIza)[\w-]{20,}"
-    r"|sk-(?=[\w-]*[A-Za-z0-9]{20})[\w-]+|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]{8,})"
+    r"|sk-(?=[\w-]{0,99}[A-Za-z0-9]{20})[\w-]+|A[KS]IA[A-Z0-9]{16}|(?<![_-])eyJ[\w-]{8,}\.[\w.-]{8,})"
     r"|hooks\.slack\.com/services/([\w/]+)|-----BEGIN [A-Z ]*PRIVATE KEY-----([^-]+)"
 )
 # It only looks ahead at the value, in which another name may start.

@@ -288,3 +288,28 @@ def test_a_lock_with_tokens_in_clear_works_and_is_cleaned(project, freezelint, c
         'arguments = ["--hub-token", "***"]'
     ]
     assert leaks(project) == []
+
+
+def test_hydra_rehearses_a_masked_entry(project, freezelint):
+    script = """
+        import hydra
+
+        @hydra.main(config_path=".", config_name="config", version_base=None)
+        def main(config):
+            model = Net(depth=config.depth)
+            for name, parameter in model.named_parameters():
+                parameter.requires_grad = name.startswith("head.")
+            optimizer = torch.optim.SGD(model.head.parameters(), lr=0.1)
+            model(torch.ones(1, 4)).sum().backward()
+            optimizer.step()
+
+        main()
+    """
+    project.write("train.py", ENCODER, script)
+    project.write("config.yaml", "depth: 2\ndb: null\nwandb: {api_key: null}\n")
+    overrides = ("depth=3", "wandb.api_key=PLANTED1", "db=postgres://me:PLANTED2@db/runs")
+    assert freezelint("lock", "train.py", "--", *overrides).status == 0
+    report = project.check()
+    assert report.verdicts == {"head.": "matched"}
+    assert report["remarks"] == ["1 locked job trains as the lock says"]
+    assert leaks(project) == []
