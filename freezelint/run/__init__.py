@@ -5,6 +5,7 @@ torch is not imported before the script imports it, since a script may first set
 
 import sys
 
+from freezelint.credentials import without_credentials
 from freezelint.errors import UsageError
 from freezelint.report.places import printable
 
@@ -18,7 +19,7 @@ def main(words: list[str]) -> int:
     try:
         session = Session(parse(words))
     except UsageError as error:
-        print(f"freezelint: error: {printable(str(error))}", file=sys.stderr)
+        print(f"freezelint: error: {printable(without_credentials(str(error)))}", file=sys.stderr)
         return 2
     session.install()
     return session.supervise(lambda: run_script(session.options, session.compile))

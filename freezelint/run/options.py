@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 from freezelint.errors import UsageError
 from freezelint.names.suggest import suggestion
-from freezelint.source import CONFIG_SUFFIXES
+from freezelint.source import CONFIG_SUFFIXES, has_suffix
 
 _EXAMPLES = """examples:
   freezelint run train.py --epochs 3
@@ -42,7 +42,7 @@ class Options:
 
 def is_small_config(path: str) -> bool:
     """A data set may be JSON too, and is not searched for patterns."""
-    return path.endswith(CONFIG_SUFFIXES) and os.path.isfile(path) and os.path.getsize(path) < _MOST_CONFIG_BYTES
+    return has_suffix(path, CONFIG_SUFFIXES) and os.path.isfile(path) and os.path.getsize(path) < _MOST_CONFIG_BYTES
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -89,7 +89,7 @@ def _script_file(path: str) -> str:
         if os.path.basename(path).startswith(("python", "torchrun", "accelerate", "deepspeed")) and not advice:
             advice = "; give the script itself, and put a launcher first: torchrun -m freezelint run train.py"
         raise UsageError(f"no such file: {path}{advice}")
-    if path.endswith(".ipynb"):
+    if has_suffix(path, ".ipynb"):
         raise UsageError("a notebook cannot be run as a script; inside one, use freezelint.Guard")
     file = os.path.join(path, "__main__.py") if os.path.isdir(path) else path
     if not os.path.isfile(file) or not os.access(file, os.R_OK):
@@ -114,7 +114,7 @@ def _module_file(name: str, cwd: str) -> str:
 def _report_path(path: str, script: str) -> str:
     """Checked now, and not after hours of training."""
     absolute = os.path.abspath(path)
-    if os.path.realpath(absolute) == script or absolute.endswith(".py"):
+    if os.path.realpath(absolute) == script or has_suffix(absolute, ".py"):
         raise UsageError(f"--report would overwrite a script: {path}")
     try:
         os.makedirs(os.path.dirname(absolute), exist_ok=True)

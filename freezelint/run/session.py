@@ -10,6 +10,7 @@ from dataclasses import replace
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
+from freezelint.credentials import note_arguments, without_credentials
 from freezelint.findings import Diagnostic, Findings
 from freezelint.lock import find_lock
 from freezelint.probes.imports import after_import, instrument_imports
@@ -70,6 +71,7 @@ class Session:
 
     def install(self) -> None:
         self.publish_gate()
+        note_arguments(self.options.arguments)
         for argument in self.options.arguments:
             if is_small_config(path := argument.rpartition("=")[2]):
                 self.program.config_files[os.path.realpath(path)] = None
@@ -114,10 +116,11 @@ class Session:
             return None
 
     def note_fault(self, fault: Exception, consequence: str) -> None:
-        remark = f"internal error ({type(fault).__name__}: {fault}); {consequence}"
+        remark = without_credentials(f"internal error ({type(fault).__name__}: {fault}); {consequence}")
         if not any(known.startswith("internal error") and known.endswith(consequence) for known in self._remarks):
             self._remarks.append(remark)
             detail = "".join(traceback.format_exception(fault)) if os.environ.get("FREEZELINT_DEBUG") else ""
+            detail = without_credentials(detail)
             say(f"{detail}freezelint: {printable(remark)}{'' if detail else ' (set FREEZELINT_DEBUG=1 for details)'}")
 
     def note_from_guard(self, diagnostic: Diagnostic) -> None:

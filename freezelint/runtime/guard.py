@@ -11,6 +11,7 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
+from freezelint.credentials import without_credentials
 from freezelint.findings import Diagnostic
 from freezelint.probes.snapshot import unwrapped
 from freezelint.probes.starts import outermost
@@ -156,7 +157,8 @@ class Guard:
             if os.environ.get("FREEZELINT_DEBUG"):
                 raise
             self._watch = None
-            warnings.warn(f"freezelint stopped guarding after an internal error: {fault!r}", FreezeWarning, 1)
+            problem = without_credentials(repr(fault))
+            warnings.warn(f"freezelint stopped guarding after an internal error: {problem}", FreezeWarning, 1)
             return
         if diagnostics:
             self._deliver(diagnostics, self._watch.step, has_trained=self._watch.steps_seen > 1)
