@@ -75,7 +75,7 @@ def _callers() -> tuple[tuple[tuple[str, int], ...], str]:
     """
     frame: FrameType | None = sys._getframe(1)
     lines, innermost, via = [], None, ""
-    while frame:
+    while frame and frame.f_globals.get("__name__") != "freezelint.run.script":
         code = frame.f_code
         if not frame.f_globals.get("__name__", "").startswith(_PLUMBING):
             if not is_library(code.co_filename):

@@ -31,7 +31,10 @@ class BlanketThaws:
         self._inventory, self._last_freeze, self._patience = inventory, last_freeze, patience
         self._pending: list[_Thaw] = []
         self._schedules: set[Location] = set()
-        """The lines that have thawed one part at a time."""
+        """The lines that have thawed one part at a time, or have called `unfreeze`."""
+
+    def note_unfreeze(self, place: Location) -> None:
+        self._schedules.add(place)
 
     def note(self, thawed: list[Slot], step: int) -> None:
         by_call: dict[flags.Setting, list[Slot]] = defaultdict(list)

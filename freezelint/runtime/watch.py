@@ -70,6 +70,7 @@ class Watch:
         if event == "releasing":
             self._early += self._on_drifts(self._seals.verify_before_release(slots))
         else:
+            self._thaws.note_unfreeze(flags.here())
             self._seals.forget(slots)
             self._refresh()
 
