@@ -25,11 +25,11 @@ test-older: $(OLDER)/.installed
 # The training frameworks pin other versions of transformers and PEFT, so they get a folder of their own.
 test-libraries: $(LIBRARIES)/.installed
 	FREEZELINT_TEST_LIBRARIES=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(LIBRARIES) \
-		$(BIN)/pytest tests/test_framework_dialects.py
+		$(BIN)/pytest tests/names/test_framework_dialects.py
 
 # OLDEST and NEWEST name two interpreters, each with `pip install -e ".[torch]"`.
 test-pythons: $(READY)
-	FREEZELINT_TEST_OLDEST_PYTHON=$(OLDEST) FREEZELINT_TEST_NEWEST_PYTHON=$(NEWEST) $(BIN)/pytest tests/test_other_pythons.py
+	FREEZELINT_TEST_OLDEST_PYTHON=$(OLDEST) FREEZELINT_TEST_NEWEST_PYTHON=$(NEWEST) $(BIN)/pytest tests/engine/test_other_pythons.py
 
 benchmarks: $(READY)
 	for name in check_speed watch_speed scan_speed scaling guard_overhead; do $(BIN)/python benchmarks/$$name.py || exit; done

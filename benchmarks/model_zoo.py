@@ -22,9 +22,9 @@ import torch
 import torchvision
 import transformers
 
-from freezelint.check import Check, Request
-from freezelint.rehearsal.rehearser import Workers
-from freezelint.state import Model
+from freezelint.engine.check import Check, Request
+from freezelint.engine.workers.rehearser import Workers
+from freezelint.records.state import Model
 
 SITE = "\nchosen = [name for name, _ in model.named_parameters() if 'weight' in name]\n"
 MOST_SAMPLED_PARAMETERS = 130_000_000

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from freezelint.codec import stored
+from freezelint.records.codec import stored
 
 
 @stored

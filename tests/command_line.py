@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import pytest
 
-from freezelint import cli, commands
+from freezelint.cli import arguments as cli
+from freezelint.cli import commands
 
 ENCODER = """
     import argparse

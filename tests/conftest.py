@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from projects import Project
 
-from freezelint.rehearsal.rehearser import Workers
+from freezelint.engine.workers.rehearser import Workers
 
 
 @pytest.fixture(scope="session")

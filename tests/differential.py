@@ -5,7 +5,7 @@ import random
 import torch
 from torch import nn
 
-from freezelint.catalogue import consumers
+from freezelint.files.catalogue import consumers
 from freezelint.names.dialects import matcher
 from freezelint.probes.snapshot import Identities, take_tree
 

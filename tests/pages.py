@@ -2,7 +2,7 @@
 
 import re
 
-from freezelint.catalogue import read_text
+from freezelint.files.catalogue import read_text
 
 
 def examples(code, *headings):

@@ -10,7 +10,7 @@ from textwrap import dedent
 
 import pytest
 
-from freezelint.check import Check, Request
+from freezelint.engine.check import Check, Request
 from freezelint.report import json_format
 from freezelint.report.places import Places
 

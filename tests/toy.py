@@ -39,3 +39,17 @@ def position(path, text):
 
 def place(row):
     return row["line"], row["column"]
+
+
+FREEZE_MODULES = """
+    from wcmatch import fnmatch
+
+    FLAGS = fnmatch.CASE | fnmatch.DOTMATCH | fnmatch.EXTMATCH | fnmatch.SPLIT
+
+    def freeze_modules(model, patterns, recursive=True):
+        for name, module in model.named_modules():
+            if any(fnmatch.fnmatch(name, pattern, flags=FLAGS) for pattern in patterns):
+                for parameter in module.parameters(recurse=recursive):
+                    parameter.requires_grad = False
+        return model
+"""

@@ -9,7 +9,7 @@ from freezelint.configs.hydra import Composer, Composition, File, has_defaults, 
 from freezelint.configs.interpolation import interpolated
 from freezelint.configs.nodes import Node, Path
 from freezelint.configs.reading import read_config
-from freezelint.source import UnreadableError, has_suffix, read_source
+from freezelint.files.source import UnreadableError, has_suffix, read_source
 
 _TEMPLATE = re.compile(r"\{\{|\{%|<%")
 

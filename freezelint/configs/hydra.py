@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from freezelint.configs.nodes import Node, Path, merged
-from freezelint.source import UnreadableError
+from freezelint.files.source import UnreadableError
 
 _HEADER = re.compile(r"\A(?:\s*#.*\n)*?\s*#\s*@package[ \t]+(\S+)")
 _ENTRY = re.compile(r"((?:(?:optional|override)\s+)*)([^@]*)(?:@(.*))?", re.DOTALL)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from freezelint.configs.nodes import Node, Path, Unknown
 from freezelint.configs.reading import MOST_VALUES
-from freezelint.source import UnreadableError
+from freezelint.files.source import UnreadableError
 
 _LEFT_OPEN = ("???", "??", "?")
 """OmegaConf's mark, and what people write for a value that their code fills in."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from freezelint.job import UNKNOWN_VALUE
 from freezelint.locations import Location
+from freezelint.records.job import UNKNOWN_VALUE
 
 Path = tuple[str, ...]
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from freezelint.catalogue import parse_toml
 from freezelint.configs.nodes import Node, Unknown
+from freezelint.files.catalogue import parse_toml
+from freezelint.files.source import Source, UnreadableError, has_suffix
 from freezelint.locations import Location, Span
-from freezelint.source import Source, UnreadableError, has_suffix
 
 MOST_VALUES = 500_000
 MOST_DEPTH = 100

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from freezelint.catalogue import Argument, Consumer, consumers_in
-from freezelint.codec import stored
 from freezelint.configs.documents import Document
 from freezelint.configs.nodes import Node, Path, Unknown
-from freezelint.job import TARGET_KEYS, Recipe
+from freezelint.files.catalogue import Argument, Consumer, consumers_in
+from freezelint.files.source import read_source
 from freezelint.locations import Location, Span
-from freezelint.source import read_source
-from freezelint.trace import Doubt, Pattern
+from freezelint.records.codec import stored
+from freezelint.records.job import TARGET_KEYS, Recipe
+from freezelint.records.trace import Doubt, Pattern
 
 _SCHEMA_NAME = re.compile(r"schema|(^|/)base_")
 

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from freezelint import codec
-from freezelint.catalogue import consumers_in, declared, per_catalogue
-from freezelint.codec import stored
-from freezelint.configs.constructions import Filling, fillings_of
 from freezelint.configs.documents import Documents
 from freezelint.configs.subjects import Subject, subjects_of
 from freezelint.credentials import note_settings, without_credentials
-from freezelint.job import TARGET_KEYS
+from freezelint.fields.tables_in_configs import Filling, fillings_of
+from freezelint.files.catalogue import consumers_in, declared, per_catalogue
+from freezelint.files.source import UnreadableError, edited_files, has_suffix, read_bytes, read_source
+from freezelint.files.store import Store, digest, stamp_of
 from freezelint.locations import Location
-from freezelint.source import UnreadableError, edited_files, has_suffix, read_bytes, read_source
-from freezelint.store import Store, digest, stamp_of
+from freezelint.records import codec
+from freezelint.records.codec import stored
+from freezelint.records.job import TARGET_KEYS
 
 _LARGE_BYTES = 2 * 2**20
 _LISTS_DEFAULTS = re.compile(r"^defaults\s*:|@package", re.MULTILINE)

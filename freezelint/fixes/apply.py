@@ -9,10 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from freezelint.errors import UsageError
-from freezelint.findings import Diagnostic, Edit, Findings, listed
+from freezelint.files.source import UnreadableError, read_bytes, read_source
+from freezelint.files.store import replace_together
 from freezelint.fixes.rewrite import CannotFixError, rewritten
-from freezelint.source import UnreadableError, read_bytes, read_source
-from freezelint.store import replace_together
+from freezelint.records.findings import Diagnostic, Edit, Findings, listed
 
 _MOST_SEPARATE_TRIES = 20
 Recheck = Callable[[dict[str, bytes]], Findings]

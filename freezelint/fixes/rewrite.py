@@ -5,9 +5,9 @@ import re
 
 import libcst as cst
 
-from freezelint.findings import Edit
+from freezelint.files.source import Source, has_suffix, read_source
 from freezelint.locations import Span
-from freezelint.source import Source, has_suffix, read_source
+from freezelint.records.findings import Edit
 
 
 class CannotFixError(Exception):

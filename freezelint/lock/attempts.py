@@ -3,10 +3,10 @@
 import os
 from dataclasses import dataclass, replace
 
+from freezelint.engine.plan import Planned, Planner
 from freezelint.lock.beginning import Beginning, beginning_of
 from freezelint.lock.entries import ELSEWHERE, Entry, entry_for
-from freezelint.rehearsal.plan import Planned, Planner
-from freezelint.state import State
+from freezelint.records.state import State
 
 OUTSIDE_PATH = (
     f"its arguments name a path outside the project ({ELSEWHERE}), which a lock does not keep; "

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from freezelint.lock.parts import lock_model
-from freezelint.state import Model, Start, State
-from freezelint.trace import Doubt, Trace
+from freezelint.records.state import Model, Start, State
+from freezelint.records.trace import Doubt, Trace
 
 
 @dataclass

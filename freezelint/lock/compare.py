@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from freezelint.findings import counted, listed
 from freezelint.lock.entries import LockedModel, Size
 from freezelint.lock.parts import Tensor, class_of, cover, size_of, tensors_of
 from freezelint.names.folding import amount, fold
-from freezelint.names.tree import lineage
-from freezelint.state import Model, Start
+from freezelint.records.findings import counted, listed
+from freezelint.records.state import Model, Start
+from freezelint.records.tree import lineage
 
 
 @dataclass

@@ -11,13 +11,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from freezelint.catalogue import parse_toml
 from freezelint.credentials import masked_arguments
 from freezelint.errors import UsageError
-from freezelint.findings import quoted
-from freezelint.kept import damaged, read_kept, require_version, write_kept
+from freezelint.files.catalogue import parse_toml
+from freezelint.files.versioned_files import damaged, read_kept, require_version, write_kept
 from freezelint.lock.entries import Entry, LockedModel, Size
 from freezelint.names.folding import brief, fold, unfold, unfolded_count
+from freezelint.records.findings import quoted
 
 VERSION = 1
 _MOST_PARTS = 2_000_000

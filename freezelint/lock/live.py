@@ -2,14 +2,14 @@
 
 import os
 
-from freezelint.findings import Diagnostic
 from freezelint.locations import Location
 from freezelint.lock import find_lock
 from freezelint.lock.compare import compare
 from freezelint.lock.entries import entry_for
 from freezelint.lock.file import read_lock
-from freezelint.names.tree import leaf_of
-from freezelint.state import Start
+from freezelint.records.findings import Diagnostic
+from freezelint.records.state import Start
+from freezelint.records.tree import leaf_of
 
 
 def differences(script: str, arguments: list[str], start: Start) -> list[Diagnostic]:

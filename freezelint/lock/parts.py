@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from freezelint.lock.entries import LockedModel, Size
-from freezelint.names.tree import TensorRow, Tree, leaf_of, lineage, parent_of
-from freezelint.state import Model
+from freezelint.records.state import Model
+from freezelint.records.tree import TensorRow, Tree, leaf_of, lineage, parent_of
 
 _WRAPPER_ATTRIBUTES = frozenset(("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module"))
 _WRAPPER_CLASS = re.compile(r"^(?:\w*DataParallel|OptimizedModule)\((.*)\)$")

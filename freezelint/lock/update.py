@@ -5,8 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from freezelint.credentials import masked_arguments
+from freezelint.engine.plan import Planner
 from freezelint.errors import UsageError
-from freezelint.job import MODEL_LIBRARIES
+from freezelint.files.source import is_test_file
 from freezelint.lock import NAME, find_lock, locks_over
 from freezelint.lock.attempts import OUTSIDE_PATH, Attempt, attempts_for, rehearse, script_of
 from freezelint.lock.beginning import Beginning
@@ -14,8 +15,7 @@ from freezelint.lock.compare import compare
 from freezelint.lock.entries import Entry, is_inside
 from freezelint.lock.file import editing, read_lock, totals
 from freezelint.lock.parts import lock_model
-from freezelint.rehearsal.plan import Planner
-from freezelint.source import is_test_file
+from freezelint.records.job import MODEL_LIBRARIES
 
 
 @dataclass

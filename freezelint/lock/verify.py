@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from freezelint.credentials import masked_arguments
-from freezelint.findings import Diagnostic, counted
+from freezelint.engine.plan import Planner
 from freezelint.locations import Location
 from freezelint.lock.attempts import OUTSIDE_PATH, Attempt, attempts_for, rehearse, script_of
 from freezelint.lock.beginning import Beginning
 from freezelint.lock.compare import Difference, compare
 from freezelint.lock.entries import Entry, is_inside
 from freezelint.lock.file import read_lock
-from freezelint.rehearsal.plan import Planner
+from freezelint.records.findings import Diagnostic, counted
 
 
 class Verification:

@@ -3,11 +3,11 @@
 from functools import cached_property
 from typing import Any
 
-from freezelint.catalogue import libraries
+from freezelint.files.catalogue import libraries
 from freezelint.names.dialects import BadPatternError, matcher, peft_layer_index
 from freezelint.names.roles import roles_of
-from freezelint.names.tree import Tree
-from freezelint.trace import Doubt, Use
+from freezelint.records.trace import Doubt, Use
+from freezelint.records.tree import Tree
 
 Fields = dict[str, tuple[str, list[str]]]
 """Each field's dialect and patterns. The dialect of a word such as `all-linear` is empty."""

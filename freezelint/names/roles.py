@@ -2,8 +2,8 @@
 
 import re
 
-from freezelint.catalogue import role_spellings
-from freezelint.names.tree import TensorRow, Tree, leaf_of, parent_of
+from freezelint.files.catalogue import role_spellings
+from freezelint.records.tree import TensorRow, Tree, leaf_of, parent_of
 
 _ATTENTION_ROLES = ("query", "key", "value", "attention-output")
 _ATTENTION = re.compile("attn|attention", re.IGNORECASE)

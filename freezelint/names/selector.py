@@ -10,7 +10,7 @@ from freezelint.names.dialects import BadPatternError, Options, shared_indexes
 from freezelint.names.limit import MatchTimeoutError, matching
 from freezelint.names.suggest import corrections, nearest
 from freezelint.names.tags import INFERRED, PREFIX, Tags, tags_in
-from freezelint.names.tree import Tree, lineage, parent_of
+from freezelint.records.tree import Tree, lineage, parent_of
 
 _MOST_SUGGESTED = 3
 

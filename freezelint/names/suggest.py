@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
-from freezelint.findings import quoted
+from freezelint.records.findings import quoted
 
 _WORD = re.compile(r"(?<!\\)[^\W\d]\w*")
 _MOST = 3

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from freezelint.names.suggest import corrections, gap, is_slip, pieces_of
-from freezelint.names.tree import Tree
+from freezelint.records.tree import Tree
 
 _LETTERS = re.compile(r"(?<![\\A-Za-z_])[A-Za-z_]+")
 _DEFINED_BEFORE = re.compile(r"""(?:[.\"'\[]|(?:class|def|[-,:]) )\w*\Z""")

@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from freezelint.catalogue import consumers, libraries
+from freezelint.files.catalogue import consumers, libraries
 from freezelint.names.peft_views import AdapterViews
-from freezelint.names.tree import Tree
 from freezelint.probes.calls import Listed
 from freezelint.probes.selections import strings_in
 from freezelint.probes.witness import Witness
-from freezelint.sites import CallSite
-from freezelint.trace import Doubt
+from freezelint.records.sites import CallSite
+from freezelint.records.trace import Doubt
+from freezelint.records.tree import Tree
 
 _UNUSED = Doubt("this config never met a model in the rehearsal")
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from freezelint.catalogue import Argument, Consumer, consumers
+from freezelint.files.catalogue import Argument, Consumer, consumers
 from freezelint.probes.selections import strings_in
 from freezelint.probes.snapshot import is_model, take_tree
 from freezelint.probes.views import complete
 from freezelint.probes.witness import Witness
-from freezelint.sites import CallSite
-from freezelint.trace import Doubt, Pattern, Use
+from freezelint.records.sites import CallSite
+from freezelint.records.trace import Doubt, Pattern, Use
 
 
 class Listed:

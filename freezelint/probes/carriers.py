@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from freezelint.catalogue import consumers
+from freezelint.files.catalogue import consumers
 from freezelint.names.words import absent_words, holds_slip
 from freezelint.probes.calls import Listed
 from freezelint.probes.snapshot import innermost, is_model, walk
 from freezelint.probes.witness import Witness
-from freezelint.sites import CallSite
-from freezelint.trace import Doubt, Use
+from freezelint.records.sites import CallSite
+from freezelint.records.trace import Doubt, Use
 
 _UNMET = Doubt("it never met a model in the rehearsal")
 _MOST_DEPTH = 4

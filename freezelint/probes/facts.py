@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from freezelint.files.store import digest
 from freezelint.probes.program import File
-from freezelint.store import digest
 
 _Fact = TypeVar("_Fact")
 _folder: str | None = None

@@ -14,11 +14,11 @@ from torch import nn
 from freezelint.locations import Location
 from freezelint.probes.program import Program
 from freezelint.probes.snapshot import Identities, is_model
-from freezelint.state import Change, State
+from freezelint.records.state import Change, State
 
 _FLAG = torch.Tensor.requires_grad
 _IMITATIONS = {"_prepare_for_kbit": "prepare_model_for_kbit_training"}
-_PASS_THROUGH = ("torch.nn.", "freezelint.probes.", "freezelint.worker.calls", "freezelint.runtime.")
+_PASS_THROUGH = ("torch.nn.", "freezelint.probes.", "freezelint.worker.tolerance.calls", "freezelint.runtime.")
 
 
 class ModeChange(NamedTuple):
@@ -94,7 +94,7 @@ class History:
 
     def _is_called_by_the_project(self) -> bool:
         frame = sys._getframe(2)
-        while frame.f_back and frame.f_globals.get("__name__") == "freezelint.worker.calls":
+        while frame.f_back and frame.f_globals.get("__name__") == "freezelint.worker.tolerance.calls":
             frame = frame.f_back
         return frame.f_code.co_filename in self._program.files
 

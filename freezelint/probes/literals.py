@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from freezelint.files.source import Source
 from freezelint.locations import Span
 from freezelint.probes.facts import per_file
 from freezelint.probes.program import File, called_name
-from freezelint.source import Source
 
 _HOLE = "(.*)"
 _PLACEHOLDER = re.compile(r"%[-#0 +]*\d*[sdi]|\{[^{}]*\}")

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from freezelint.files.source import Source, UnreadableError, has_suffix, read_source
 from freezelint.locations import Location, Span
 from freezelint.names.alternatives import alternatives
 from freezelint.probes.literals import Literal, Literals, find_in_config, is_piece
 from freezelint.probes.program import Program
-from freezelint.source import Source, UnreadableError, has_suffix, read_source
-from freezelint.trace import Pattern
+from freezelint.records.trace import Pattern
 
 _LINKED = 20
 """The least score that shows a link, rather than a literal that happens to have the same text."""

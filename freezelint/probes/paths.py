@@ -8,11 +8,11 @@ from typing import Any
 
 from torch import nn
 
-from freezelint.names.tree import leaf_of
 from freezelint.probes.snapshot import describe, is_model, own_tensors, walk
 from freezelint.probes.witness import Witness
-from freezelint.sites import PathSite
-from freezelint.trace import Doubt, PathUse
+from freezelint.records.sites import PathSite
+from freezelint.records.trace import Doubt, PathUse
+from freezelint.records.tree import leaf_of
 
 _MOST_LISTED = 200
 

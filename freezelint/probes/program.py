@@ -9,8 +9,8 @@ from functools import cached_property
 from types import FrameType
 from typing import Any
 
+from freezelint.files.source import Source
 from freezelint.locations import Location, Span
-from freezelint.source import Source
 
 MISSING = object()
 _WORD = re.compile(r"\w+")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from freezelint.catalogue import consumers
+from freezelint.files.catalogue import consumers
 from freezelint.probes.adapters import Adapters, watch_injection
 from freezelint.probes.calls import given_as, listed_arguments, record_call
 from freezelint.probes.carriers import Carriers
@@ -17,7 +17,7 @@ from freezelint.probes.selections import Selections
 from freezelint.probes.snapshot import is_model
 from freezelint.probes.taps import RECORDER
 from freezelint.probes.witness import Witness
-from freezelint.sites import NameSource, NameTest, Site
+from freezelint.records.sites import NameSource, NameTest, Site
 
 
 class Recorder:

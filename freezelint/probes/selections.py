@@ -9,8 +9,8 @@ from typing import Any
 from freezelint.locations import Span
 from freezelint.probes.snapshot import is_model
 from freezelint.probes.witness import Witness
-from freezelint.sites import NameSource, NameTest
-from freezelint.trace import Doubt, Use
+from freezelint.records.sites import NameSource, NameTest
+from freezelint.records.trace import Doubt, Use
 
 VIEWS = {
     "named_parameters": "parameters",

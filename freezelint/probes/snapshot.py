@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from freezelint.names.tree import ModuleRow, TensorRow, Tree
+from freezelint.records.tree import ModuleRow, TensorRow, Tree
 
 _WRAPPED = {
     "DataParallel": "module",

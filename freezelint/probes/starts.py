@@ -8,7 +8,7 @@ from typing import Any
 from freezelint.locations import Location
 from freezelint.probes.history import History
 from freezelint.probes.snapshot import Identities, own_tensors, take_tree, walk
-from freezelint.state import Group, Model, Optimizer, Parameter, Statistics, Wrapper
+from freezelint.records.state import Group, Model, Optimizer, Parameter, Statistics, Wrapper
 
 
 def outermost(models: Iterable[Any]) -> list[Any]:

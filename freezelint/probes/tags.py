@@ -7,8 +7,8 @@ from typing import Any
 from torch import nn
 
 from freezelint.names.tags import INFERRED, Tags
-from freezelint.names.tree import parent_of
 from freezelint.probes.snapshot import kind_of, own_tensors, walk
+from freezelint.records.tree import parent_of
 
 OWN_TAGS = "_freezelint_tags"
 """The attribute in which a module keeps the tags that users gave to its tensors, by attribute name."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from freezelint.locations import Span
 from freezelint.probes.program import File
-from freezelint.sites import CallSite, FileScan, NameSource, NameTest, PathSite, Site
+from freezelint.records.sites import CallSite, FileScan, NameSource, NameTest, PathSite, Site
 
 RECORDER = "__freezelint__"
 Wrap = Callable[[ast.expr], ast.expr]

@@ -11,9 +11,9 @@ from freezelint.names.dialects import DIALECTS, BadPatternError, shared_indexes
 from freezelint.names.selector import Selector
 from freezelint.names.suggest import nearest
 from freezelint.names.tags import PREFIX
-from freezelint.names.tree import Tree, leaf_of, parent_of
 from freezelint.probes.tags import tags_of
-from freezelint.trace import Doubt, Pattern, Use
+from freezelint.records.trace import Doubt, Pattern, Use
+from freezelint.records.tree import Tree, leaf_of, parent_of
 
 
 def complete(use: Use, model: Any, tree: Tree, lenient: str, keywords: dict[str, Any]) -> None:

@@ -7,8 +7,8 @@ from freezelint.locations import Location
 from freezelint.probes.origins import Origins
 from freezelint.probes.program import Program
 from freezelint.probes.snapshot import Identities, innermost, take_tree
-from freezelint.sites import Site
-from freezelint.trace import Doubt, Pattern, Stall, Trace, site_id
+from freezelint.records.sites import Site
+from freezelint.records.trace import Doubt, Pattern, Stall, Trace, site_id
 
 
 class Certainty:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from freezelint.catalogue import consumers
-from freezelint.findings import quoted
+from freezelint.files.catalogue import consumers
 from freezelint.names.dialects import DIALECTS
 from freezelint.names.suggest import suggestion
+from freezelint.records.findings import quoted
 
 _VIEWS = "modules modules+ parameters parameters+ buffers buffers+ children linear state classes all".split()
 _ARGUMENT = {

@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from freezelint.files.source import UnreadableError, read_source
 from freezelint.project.files import list_files
 from freezelint.project.settings import Settings
-from freezelint.source import UnreadableError, read_source
 
 _ASSIGNMENT = re.compile(r"^[ \t]*(?:export\s+)?(\w+)=(\"[^\"\n]*\"|'[^'\n]*'|\S*)", re.MULTILINE)
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")

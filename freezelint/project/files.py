@@ -5,8 +5,8 @@ import subprocess
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
+from freezelint.files.source import has_suffix
 from freezelint.project.settings import Settings, ancestors
-from freezelint.source import has_suffix
 
 _SKIPPED_FOLDERS = frozenset(("__pycache__", "node_modules", "site-packages", "dist-packages"))
 _BUILD_FOLDERS = frozenset(("build", "dist", "wandb", "mlruns"))

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
-from freezelint.job import MODEL_LIBRARIES
+from freezelint.files.store import Store, stamp_of
 from freezelint.project.outline import Outline, read_outline, runs_at_top_level
 from freezelint.project.settings import ancestors
-from freezelint.store import Store, stamp_of
+from freezelint.records.job import MODEL_LIBRARIES
 
 _NEVER_SCRIPTS = ("setup.py", "__init__.py", "conftest.py", "hubconf.py")
 

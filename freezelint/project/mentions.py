@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from functools import cache, cached_property
 
-from freezelint.source import UnreadableError, read_source
+from freezelint.files.source import UnreadableError, read_source
 
 
 class Mentions:

@@ -4,8 +4,8 @@ import os
 import re
 from collections import Counter
 
+from freezelint.files.source import has_suffix
 from freezelint.names.families import model_type_of
-from freezelint.source import has_suffix
 
 _AFTER_KEY = re.compile(
     r"""(?i:model|base|backbone|plm|llm|pretrain)\w*["']?(?:[ \t]*[=:][ \t]*|[ \t]+)\[?["']?([\w./-]+)"""

@@ -6,10 +6,10 @@ import re
 import warnings
 from dataclasses import dataclass, field
 
-from freezelint.codec import stored
+from freezelint.files.source import UnreadableError, has_suffix, read_source
+from freezelint.records.codec import stored
 from freezelint.scan.training import changes_training
 from freezelint.scan.triggers import has_site_trigger
-from freezelint.source import UnreadableError, has_suffix, read_source
 
 _IMPORT = re.compile(r"^([ \t]*)(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|(?:\\\n|[^\n;#])+)", re.MULTILINE)
 _MAIN = re.compile(r"^if\s.*__main__|^@\w+\.automain", re.MULTILINE)

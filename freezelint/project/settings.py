@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from freezelint import catalogue
-from freezelint.catalogue import parse_toml
 from freezelint.errors import UsageError
-from freezelint.findings import RULES, quoted
+from freezelint.files import catalogue
+from freezelint.files.catalogue import parse_toml
+from freezelint.files.source import UnreadableError, read_bytes, read_source
 from freezelint.names.suggest import suggestion
 from freezelint.project.declarations import declarations
-from freezelint.source import UnreadableError, read_bytes, read_source
+from freezelint.records.findings import RULES, quoted
 
 _ROOT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "freezelint.lock")
 

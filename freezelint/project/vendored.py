@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from freezelint.source import UnreadableError, read_source
+from freezelint.files.source import UnreadableError, read_source
 
 _MARKS = {
     "peft": ("peft_model.py", "mapping.py"),

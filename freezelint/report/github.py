@@ -1,6 +1,6 @@
 """The `github` format: workflow commands, which GitHub Actions shows as annotations."""
 
-from freezelint.findings import RULES, Diagnostic, Findings
+from freezelint.records.findings import RULES, Diagnostic, Findings
 from freezelint.report.hosted import has_columns, message_lines, path_in_checkout, span_in_file
 from freezelint.report.places import Places, printable
 

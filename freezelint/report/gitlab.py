@@ -2,7 +2,7 @@
 
 import json
 
-from freezelint.findings import Findings
+from freezelint.records.findings import Findings
 from freezelint.report.hosted import message_lines, path_in_checkout, span_in_file
 from freezelint.report.identity import fingerprints
 from freezelint.report.places import Places

@@ -2,10 +2,10 @@
 
 import os
 
-from freezelint.findings import Diagnostic
+from freezelint.files.source import has_suffix
 from freezelint.locations import Location, Span
+from freezelint.records.findings import Diagnostic
 from freezelint.report.places import Places, printable, relative
-from freezelint.source import has_suffix
 
 
 def path_in_checkout(path: str) -> str:

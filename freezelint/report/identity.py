@@ -5,10 +5,10 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from freezelint.findings import Diagnostic
+from freezelint.files.store import digest
 from freezelint.locations import Location
+from freezelint.records.findings import Diagnostic
 from freezelint.report.places import Places
-from freezelint.store import digest
 
 _MOST_CHARACTERS = 200
 

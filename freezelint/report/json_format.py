@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from freezelint.findings import Findings
 from freezelint.locations import Location
+from freezelint.records.findings import Findings
 from freezelint.report.places import Places
 
 

@@ -1,6 +1,6 @@
 """The rules' pages, as `freezelint rule` and SARIF give them."""
 
-from freezelint.catalogue import read_text
+from freezelint.files.catalogue import read_text
 
 
 def rule_summary(code: str) -> str:

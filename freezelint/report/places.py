@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from freezelint.credentials import without_credentials
+from freezelint.files.source import Source, has_suffix
 from freezelint.locations import Location
-from freezelint.source import Source, has_suffix
 
 _MARKER = re.compile("\x02([^\x1f]*)\x1f(\\d+)\x03")
 

@@ -6,7 +6,7 @@ import time
 from typing import TextIO
 
 from freezelint.credentials import without_credentials
-from freezelint.job import Job
+from freezelint.records.job import Job
 from freezelint.report.places import printable, relative
 
 _SPINNER = "|/-\\"

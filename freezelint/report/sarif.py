@@ -6,8 +6,9 @@ import re
 from typing import Any
 from urllib.parse import quote
 
-from freezelint import __version__, catalogue
-from freezelint.findings import RULES, Diagnostic, Findings
+from freezelint import __version__
+from freezelint.files import catalogue
+from freezelint.records.findings import RULES, Diagnostic, Findings
 from freezelint.report.hosted import has_columns, message_lines, path_in_checkout, span_in_file
 from freezelint.report.identity import fingerprints
 from freezelint.report.pages import rule_summary

@@ -7,9 +7,9 @@ from collections import Counter
 from typing import TextIO
 
 from freezelint.credentials import without_credentials
-from freezelint.findings import Diagnostic, Findings, counted
+from freezelint.files.source import PYTHON_SUFFIXES
+from freezelint.records.findings import Diagnostic, Findings, counted
 from freezelint.report.places import Places, printable
-from freezelint.source import PYTHON_SUFFIXES
 
 _STYLES = {
     "error": "1;31",

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic, counted, listed, quoted
-from freezelint.rules.moments import unless_doubted
-from freezelint.state import Load, State
+from freezelint.records.findings import Diagnostic, counted, listed, quoted
+from freezelint.records.state import Load, State
+from freezelint.verdicts.moments import unless_doubted
 
 
 def check(state: State, condition: str) -> Iterator[Diagnostic]:

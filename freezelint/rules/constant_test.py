@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic, Edit, counted, quoted
 from freezelint.names.dialects import is_character_set
-from freezelint.rules.evidence import Evidence
-from freezelint.rules.moments import unless_doubted
-from freezelint.rules.trials import Trial
+from freezelint.records.findings import Diagnostic, Edit, counted, quoted
+from freezelint.verdicts.evidence import Evidence
+from freezelint.verdicts.match import Trial
+from freezelint.verdicts.moments import unless_doubted
 
 
 def check(evidence: Evidence, trials: list[Trial]) -> Iterator[Diagnostic]:

@@ -2,14 +2,14 @@
 
 import os
 
-from freezelint.catalogue import consumers
-from freezelint.findings import Diagnostic, Edit, listed, quoted
-from freezelint.names.tree import Tree
-from freezelint.rules.causes import explain
-from freezelint.rules.evidence import Evidence
-from freezelint.rules.trials import Meeting, Trial
-from freezelint.sites import CallSite, NameTest
-from freezelint.source import CONFIG_SUFFIXES, has_suffix
+from freezelint.files.catalogue import consumers
+from freezelint.files.source import CONFIG_SUFFIXES, has_suffix
+from freezelint.records.findings import Diagnostic, Edit, listed, quoted
+from freezelint.records.sites import CallSite, NameTest
+from freezelint.records.tree import Tree
+from freezelint.verdicts.evidence import Evidence
+from freezelint.verdicts.explain import explain
+from freezelint.verdicts.match import Meeting, Trial
 
 _MOST_SHOWN = 6
 

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic
 from freezelint.locations import Location
-from freezelint.names.tree import TensorRow, lineage
-from freezelint.rules.moments import Moment, summed, unless_doubted
-from freezelint.state import Change, Model, Wrapper
+from freezelint.records.findings import Diagnostic
+from freezelint.records.state import Change, Model, Wrapper
+from freezelint.records.tree import TensorRow, lineage
+from freezelint.verdicts.moments import Moment, summed, unless_doubted
 
 _UNDER_DDP = {
     "frozen": "DDP waits for their gradients and raises in the second step: "

@@ -4,10 +4,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic, counted, listed
-from freezelint.names.tree import TensorRow, leaf_of, lineage
-from freezelint.rules.moments import Moment, apart, parts, size_of, summed, unless_doubted
-from freezelint.state import Change, Model
+from freezelint.records.findings import Diagnostic, counted, listed
+from freezelint.records.state import Change, Model
+from freezelint.records.tree import TensorRow, leaf_of, lineage
+from freezelint.verdicts.moments import Moment, apart, parts, size_of, summed, unless_doubted
 
 _SCHEDULE_OR_OVERRIDE = re.compile(r"epoch|step|iter|stage|phase|full|unfr[eo]|train_all", re.IGNORECASE)
 _HEAD = re.compile(r"\w*head|(pre_)?classifier|score|fc")

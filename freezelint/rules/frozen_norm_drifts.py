@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic, counted, listed
 from freezelint.locations import Location
 from freezelint.names.folding import fold
-from freezelint.names.tree import TensorRow, lineage, parent_of
-from freezelint.rules.moments import Moment, unless_doubted
+from freezelint.records.findings import Diagnostic, counted, listed
+from freezelint.records.state import Change, Model, Statistics
+from freezelint.records.tree import TensorRow, lineage, parent_of
 from freezelint.rules.nothing_trainable import frozen_model
-from freezelint.state import Change, Model, Statistics
+from freezelint.verdicts.moments import Moment, unless_doubted
 
 _AVERAGED = re.compile(r"(^|[._])(ema|momentum|target|key|k|m|avg|averaged|shadow|slow)($|[._])", re.IGNORECASE)
 

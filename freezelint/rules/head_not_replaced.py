@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic, quoted
 from freezelint.names.folding import amount
-from freezelint.rules.moments import unless_doubted
-from freezelint.state import State
+from freezelint.records.findings import Diagnostic, quoted
+from freezelint.records.state import State
+from freezelint.verdicts.moments import unless_doubted
 
 
 def check(state: State, condition: str) -> Iterator[Diagnostic]:

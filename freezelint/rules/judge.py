@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from freezelint.findings import Diagnostic, Edit, Findings
 from freezelint.locations import Location
+from freezelint.records.findings import Diagnostic, Edit, Findings
 from freezelint.rules import (
     checkpoint_keys_miss,
     constant_test,
@@ -20,11 +20,11 @@ from freezelint.rules import (
     overmatch,
     tied_weights_conflict,
 )
-from freezelint.rules.evidence import Evidence, Run
-from freezelint.rules.moments import Moment
-from freezelint.rules.trials import trials_of
 from freezelint.rules.unused_ignore import suppress
 from freezelint.rules.verdicts import give_verdicts
+from freezelint.verdicts.evidence import Evidence, Run
+from freezelint.verdicts.match import trials_of
+from freezelint.verdicts.moments import Moment
 
 _ON_PATTERNS = (overmatch, constant_test, match_without_effect)
 _ON_STARTS = (

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic, counted, listed, quoted
 from freezelint.locations import Location
 from freezelint.names.folding import amount, fold
-from freezelint.names.tree import lineage, parent_of
-from freezelint.rules.evidence import Evidence
-from freezelint.rules.trials import Trial
+from freezelint.records.findings import Diagnostic, counted, listed, quoted
+from freezelint.records.tree import lineage, parent_of
+from freezelint.verdicts.evidence import Evidence
+from freezelint.verdicts.match import Trial
 
 
 def check(evidence: Evidence, trials: list[Trial]) -> Iterator[Diagnostic]:

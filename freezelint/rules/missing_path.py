@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from freezelint.findings import Diagnostic, Edit, Row, listed, quoted
 from freezelint.locations import Location
 from freezelint.names.suggest import is_slip, nearest
-from freezelint.rules.evidence import Evidence, Run
+from freezelint.records.findings import Diagnostic, Edit, Row, listed, quoted
+from freezelint.records.sites import PathSite
+from freezelint.records.trace import Doubt, PathUse
 from freezelint.rules.other_parts import doubt_about_path, with_remedy
-from freezelint.sites import PathSite
-from freezelint.trace import Doubt, PathUse
+from freezelint.verdicts.evidence import Evidence, Run
 
 
 def judge_paths(evidence: Evidence) -> Iterator[tuple[Row, Diagnostic | Doubt | None]]:

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from freezelint.findings import Diagnostic, Row, quoted
 from freezelint.locations import Location
 from freezelint.names.words import may_name_a_part
+from freezelint.records.findings import Diagnostic, Row, quoted
+from freezelint.records.sites import PathSite
 from freezelint.rules import dead_pattern, missing_path
-from freezelint.rules.evidence import Evidence, Run
-from freezelint.rules.trials import Trial
-from freezelint.sites import PathSite
+from freezelint.verdicts.evidence import Evidence, Run
+from freezelint.verdicts.match import Trial
 
 
 def check(evidence: Evidence, trials: list[Trial], rows: list[Row]) -> Iterator[Diagnostic]:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic, Edit
 from freezelint.locations import Location, Span
 from freezelint.names.folding import amount
-from freezelint.rules.evidence import Evidence
-from freezelint.state import State
+from freezelint.records.findings import Diagnostic, Edit
+from freezelint.records.state import State
+from freezelint.verdicts.evidence import Evidence
 
 _ASSIGNMENT = re.compile(r"(?<=\.)requires_grad\s*=\s*(True|False|(?:not )?[\w.]+)(?=\s*(?:#|$))")
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic, counted
-from freezelint.rules.moments import Moment, size_of, unless_doubted
-from freezelint.state import Model
+from freezelint.records.findings import Diagnostic, counted
+from freezelint.records.state import Model
+from freezelint.verdicts.moments import Moment, size_of, unless_doubted
 
 
 def frozen_model(moment: Moment) -> Model | None:

@@ -4,12 +4,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic
 from freezelint.locations import Location
 from freezelint.names.folding import amount
-from freezelint.names.tree import TensorRow
-from freezelint.rules.moments import Moment, size_of, summed, unless_doubted
-from freezelint.state import Change, Model, Optimizer
+from freezelint.records.findings import Diagnostic
+from freezelint.records.state import Change, Model, Optimizer
+from freezelint.records.tree import TensorRow
+from freezelint.verdicts.moments import Moment, size_of, summed, unless_doubted
 
 _NEVER_OPTIMIZED = re.compile(
     r"(^|[._])(teacher|ema|momentum|target|ref|reference|shadow|loss|criterion|lpips|perceptual|metrics?|fid|encoder_k)"

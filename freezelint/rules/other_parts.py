@@ -3,13 +3,13 @@
 import re
 from dataclasses import replace
 
+from freezelint.files.source import PYTHON_SUFFIXES, Source, has_suffix
 from freezelint.locations import Location
 from freezelint.names.words import holds_slip
-from freezelint.rules.evidence import Evidence, Run
-from freezelint.rules.trials import Trial
-from freezelint.sites import NameTest
-from freezelint.source import PYTHON_SUFFIXES, Source, has_suffix
-from freezelint.trace import Doubt, PathUse
+from freezelint.records.sites import NameTest
+from freezelint.records.trace import Doubt, PathUse
+from freezelint.verdicts.evidence import Evidence, Run
+from freezelint.verdicts.match import Trial
 
 _CONTAINERS = ("Sequential", "ModuleDict")
 """Their parts depend on the code that fills them."""

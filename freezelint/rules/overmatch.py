@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic, Edit, listed, quoted
 from freezelint.names.folding import amount, fold
-from freezelint.rules.evidence import Evidence
-from freezelint.rules.trials import Trial
+from freezelint.records.findings import Diagnostic, Edit, listed, quoted
+from freezelint.verdicts.evidence import Evidence
+from freezelint.verdicts.match import Trial
 
 _LONG_NUMBER = re.compile(r"\d{2,}")
 _LAST_NUMBER_END = re.compile(r"(?<=[\d\]])(?=(\.?\*)?$)")

@@ -2,11 +2,11 @@
 
 import re
 
-from freezelint.findings import Diagnostic, quoted
 from freezelint.names.roles import is_optional_part, optional_parts_under, roles_of, tensors_in_role
-from freezelint.names.tree import leaf_of
-from freezelint.rules.trials import Trial
-from freezelint.sites import NameTest
+from freezelint.records.findings import Diagnostic, quoted
+from freezelint.records.sites import NameTest
+from freezelint.records.tree import leaf_of
+from freezelint.verdicts.match import Trial
 
 _WRAPPER = re.compile(r"\^?(\\?\.)?((module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)(\\?\.)?)+")
 _KEYWORDS = ("default", "other", "others", "rest", "all", "none")

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic
-from freezelint.names.tree import lineage
-from freezelint.rules.moments import Moment, apart, size_of, unless_doubted
-from freezelint.state import Change, Model
+from freezelint.records.findings import Diagnostic
+from freezelint.records.state import Change, Model
+from freezelint.records.tree import lineage
+from freezelint.verdicts.moments import Moment, apart, size_of, unless_doubted
 
 
 def check(moment: Moment) -> Iterator[Diagnostic]:

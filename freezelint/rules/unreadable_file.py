@@ -1,10 +1,10 @@
 """FZ001: a file that cannot be read or parsed, so that its sites are unknown."""
 
-from freezelint.findings import Diagnostic
+from freezelint.files.notebook import broken_cells
+from freezelint.files.source import Source, UnreadableError
 from freezelint.locations import Location
-from freezelint.notebook import broken_cells
+from freezelint.records.findings import Diagnostic
 from freezelint.scan.triggers import has_site_trigger
-from freezelint.source import Source, UnreadableError
 
 
 def diagnose(path: str, error: UnreadableError) -> Diagnostic:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable
 
-from freezelint.findings import RULES, Diagnostic, Edit, Row
 from freezelint.locations import Location
-from freezelint.rules.evidence import Evidence
-from freezelint.sites import Ignore
+from freezelint.records.findings import RULES, Diagnostic, Edit, Row
+from freezelint.records.sites import Ignore
+from freezelint.verdicts.evidence import Evidence
 
 
 def _covers(ignore: Ignore, place: Location) -> bool:

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from freezelint.catalogue import parse_toml
-from freezelint.findings import Diagnostic, Row, listed, quoted
+from freezelint.files.catalogue import parse_toml
+from freezelint.files.source import definitions, has_suffix, is_test_file
 from freezelint.locations import Location
-from freezelint.rules.evidence import Evidence, Run
-from freezelint.sites import CallSite, NameTest, Site, Written
-from freezelint.source import definitions, has_suffix, is_test_file
-from freezelint.trace import Doubt, site_id
+from freezelint.records.findings import Diagnostic, Row, listed, quoted
+from freezelint.records.sites import CallSite, NameTest, Site, Written
+from freezelint.records.trace import Doubt, site_id
+from freezelint.verdicts.evidence import Evidence, Run
 
 
 def unsettled(evidence: Evidence) -> Iterator[tuple[Row, Doubt]]:

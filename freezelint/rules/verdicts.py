@@ -4,17 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from freezelint.findings import Diagnostic, Row
 from freezelint.locations import Location
 from freezelint.names.roles import roles_of
 from freezelint.names.suggest import is_slip
 from freezelint.names.words import absent_words, holds_slip
+from freezelint.records.findings import Diagnostic, Row
+from freezelint.records.sites import NameTest
+from freezelint.records.trace import Doubt
 from freezelint.rules import dead_pattern, missing_path, other_parts, spare_pattern, unverified_site
-from freezelint.rules.causes import explain
-from freezelint.rules.evidence import Evidence, Run
-from freezelint.rules.trials import Trial
-from freezelint.sites import NameTest
-from freezelint.trace import Doubt
+from freezelint.verdicts.evidence import Evidence, Run
+from freezelint.verdicts.explain import explain
+from freezelint.verdicts.match import Trial
 
 Judgement = tuple[Row, Diagnostic | Doubt | None]
 

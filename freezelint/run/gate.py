@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from freezelint.sites import NameSource, NameTest, Site
+from freezelint.records.sites import NameSource, NameTest, Site
 
 TAPS = (
     *("source", "pattern", "pool", "subject", "flags", "callee", "carried", "assigned", "assigned_to"),

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from freezelint.findings import Diagnostic, listed, quoted
 from freezelint.lock import find_lock
 from freezelint.probes.recorder import Recorder
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.probes.witness import Certainty, Witness
+from freezelint.records.findings import Diagnostic, listed, quoted
+from freezelint.records.state import Removal, Start
 from freezelint.run.prelude import LiveIdentities, Prelude
 from freezelint.runtime import declared, flags, guard, locks, rewrites
 from freezelint.runtime.checksum import parts_of
@@ -26,7 +27,6 @@ from freezelint.runtime.patches import Patches
 from freezelint.runtime.ranks import Link
 from freezelint.runtime.replicas import forget_replicas, note_replica
 from freezelint.runtime.watch import Watch
-from freezelint.state import Removal, Start
 
 if TYPE_CHECKING:
     from freezelint.run.session import Session

@@ -8,8 +8,8 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 
 from freezelint.errors import UsageError
+from freezelint.files.source import CONFIG_SUFFIXES, has_suffix
 from freezelint.names.suggest import suggestion
-from freezelint.source import CONFIG_SUFFIXES, has_suffix
 
 _EXAMPLES = """examples:
   freezelint run train.py --epochs 3

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from freezelint.findings import VERDICTS, Diagnostic, Findings, counted
+from freezelint.files.source import Source
+from freezelint.files.store import digest, write_atomically
 from freezelint.locations import Location
+from freezelint.records.findings import VERDICTS, Diagnostic, Findings, counted
 from freezelint.report import json_format, terminal
 from freezelint.report.places import Place, Places, printable
-from freezelint.source import Source
-from freezelint.store import digest, write_atomically
 
 Report = dict[str, Any]
 

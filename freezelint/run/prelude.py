@@ -14,15 +14,15 @@ from torch import nn
 from freezelint.locations import Location
 from freezelint.probes.history import History
 from freezelint.probes.imports import after_import
+from freezelint.probes.passes import Passes
+from freezelint.probes.readers import classes_read
 from freezelint.probes.snapshot import Identities, describe, is_model
 from freezelint.probes.starts import Observer, outermost
 from freezelint.probes.witness import Witness
+from freezelint.records.state import Assignment, Load
 from freezelint.run.options import is_small_config
 from freezelint.runtime import flags
 from freezelint.runtime.patches import Patches
-from freezelint.state import Assignment, Load
-from freezelint.worker.passes import Passes
-from freezelint.worker.readers import classes_read
 
 _MOST_KEYS = 5000
 

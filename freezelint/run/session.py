@@ -11,15 +11,16 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from freezelint.credentials import note_arguments, without_credentials
-from freezelint.findings import Diagnostic, Findings
+from freezelint.files.store import Store
 from freezelint.lock import find_lock
 from freezelint.probes.imports import after_import, instrument_imports
 from freezelint.probes.program import File, Program, parse
 from freezelint.probes.taps import RECORDER, insert_taps, plan_taps
 from freezelint.project.choice import is_enabled, is_ignored
 from freezelint.project.settings import load_settings
+from freezelint.records.findings import Diagnostic, Findings
+from freezelint.records.trace import Doubt, Trace
 from freezelint.report.places import printable
-from freezelint.rules.evidence import Evidence, Run
 from freezelint.rules.judge import judge
 from freezelint.run.children import follow_children
 from freezelint.run.gate import Gate
@@ -28,8 +29,7 @@ from freezelint.run.output import Output, Report, key_of, last_line, merged, say
 from freezelint.run.peers import Peers
 from freezelint.run.script import hide_own_frames
 from freezelint.scan.cached import Scans
-from freezelint.store import Store
-from freezelint.trace import Doubt, Trace
+from freezelint.verdicts.evidence import Evidence, Run
 
 if TYPE_CHECKING:
     from freezelint.run.live import Live

@@ -8,19 +8,19 @@ from typing import Any
 import torch
 from torch import nn
 
-from freezelint.findings import Diagnostic
 from freezelint.locations import Location
 from freezelint.probes.snapshot import Identities
 from freezelint.probes.starts import Observer, updates_statistics
+from freezelint.records.findings import Diagnostic
+from freezelint.records.state import STEP, Change, Model, Start, State
 from freezelint.rules import freeze_after_wrap, frozen_norm_drifts, nothing_trainable, optimizer_mismatch
-from freezelint.rules.moments import Moment
 from freezelint.runtime import flags
 from freezelint.runtime.checksum import Comparison, checksum, parts_of
 from freezelint.runtime.ddp import wrapped_state
 from freezelint.runtime.instances import live_instances
 from freezelint.runtime.inventory import Inventory, Part, Slot
 from freezelint.runtime.moves import held_by
-from freezelint.state import STEP, Change, Model, Start, State
+from freezelint.verdicts.moments import Moment
 
 STEPS_TO_SEE_TOGGLING = 12
 """A GAN may take this long to give each of its optimizers a turn."""

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from freezelint.findings import counted
+from freezelint.records.findings import counted
 from freezelint.runtime.checksum import parts_of
 from freezelint.runtime.inventory import Inventory, Slot
 from freezelint.runtime.violations import brief_list

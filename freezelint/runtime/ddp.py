@@ -3,7 +3,7 @@
 from typing import Any
 
 from freezelint.probes.snapshot import Identities
-from freezelint.state import Wrapper
+from freezelint.records.state import Wrapper
 
 
 def wrapped_state(ddp: Any, identities: Identities) -> Wrapper | None:

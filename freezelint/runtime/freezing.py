@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from freezelint.findings import listed, quoted
 from freezelint.names.selector import Selection
-from freezelint.names.tree import leaf_of, lineage, parent_of
+from freezelint.records.findings import listed, quoted
+from freezelint.records.tree import leaf_of, lineage, parent_of
 from freezelint.runtime import declared, locks
 from freezelint.runtime.patterns import WHOLE_MODEL, DeadPatternError, Patterns, Query, as_list
 

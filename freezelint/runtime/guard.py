@@ -12,9 +12,10 @@ import torch
 from torch import nn
 
 from freezelint.credentials import without_credentials
-from freezelint.findings import Diagnostic
+from freezelint.files.source import Source
 from freezelint.probes.snapshot import unwrapped
 from freezelint.probes.starts import outermost
+from freezelint.records.findings import Diagnostic
 from freezelint.report.places import Places, printable
 from freezelint.runtime import declared, flags, rewrites
 from freezelint.runtime.coverage import could_not_check
@@ -22,7 +23,6 @@ from freezelint.runtime.hooks import StepHooks
 from freezelint.runtime.patterns import DeadPatternError, Patterns, Query, as_list
 from freezelint.runtime.violations import is_worth_stopping_for
 from freezelint.runtime.watch import Watch
-from freezelint.source import Source
 
 OnViolation = Literal["raise", "warn"]
 _REHEARSAL = "__rehearsal__"

@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 from torch import nn
 
-from freezelint.findings import listed, quoted
 from freezelint.names.suggest import nearest
 from freezelint.names.tags import PREFIX
-from freezelint.names.tree import leaf_of, parent_of
 from freezelint.probes.snapshot import describe, is_model
 from freezelint.probes.tags import OWN_TAGS
+from freezelint.records.findings import listed, quoted
+from freezelint.records.tree import leaf_of, parent_of
 from freezelint.runtime.patterns import Patterns, Query
 
 Kind = Literal["all", "modules", "parameters", "buffers"]

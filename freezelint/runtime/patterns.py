@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import nn
 
-from freezelint.findings import listed, quoted
 from freezelint.names.dialects import BadPatternError
 from freezelint.names.selector import Miss, Selection, Selector
 from freezelint.names.suggest import nearest
 from freezelint.probes.snapshot import Identities, own_tensors, take_tree, walk
 from freezelint.probes.tags import tags_of
+from freezelint.records.findings import listed, quoted
 
 Patterns = str | Iterable[str]
 DIALECTS = (

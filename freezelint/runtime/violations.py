@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from freezelint.findings import Diagnostic, listed
 from freezelint.locations import Location
 from freezelint.names.folding import fold
+from freezelint.records.findings import Diagnostic, listed
 from freezelint.runtime.inventory import Slot
 
 

@@ -5,8 +5,8 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from freezelint.findings import Diagnostic, counted
 from freezelint.locations import Location
+from freezelint.records.findings import Diagnostic, counted
 from freezelint.runtime import declared_freezes, flags, plain_freezes, rewrites
 from freezelint.runtime.audit import STEPS_TO_SEE_TOGGLING, Audit
 from freezelint.runtime.checksum import parts_of

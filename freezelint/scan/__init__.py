@@ -3,9 +3,9 @@
 import ast
 import warnings
 
+from freezelint.files.source import CONFIG_SUFFIXES, Source, has_suffix, newer_parsers
+from freezelint.records.sites import FileScan
 from freezelint.scan.triggers import has_comment_trigger, has_site_trigger
-from freezelint.sites import FileScan
-from freezelint.source import CONFIG_SUFFIXES, Source, has_suffix, newer_parsers
 
 
 def scan_source(source: Source, whole: bool = False) -> FileScan:

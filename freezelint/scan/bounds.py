@@ -2,7 +2,7 @@
 
 import re
 
-from freezelint.source import UnreadableError
+from freezelint.files.source import UnreadableError
 
 MOST_CHARACTERS = 2**20
 MOST_CHAINED = 1000

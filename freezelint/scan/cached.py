@@ -1,11 +1,19 @@
 """Sources and scans, read at most once per check and kept between checks."""
 
+from freezelint.files.source import (
+    PYTHON_SUFFIXES,
+    FaultError,
+    Source,
+    UnreadableError,
+    has_suffix,
+    read_bytes,
+    read_source,
+)
+from freezelint.files.store import Store, digest
+from freezelint.records.sites import FileScan
 from freezelint.scan import check_syntax, scan_source
 from freezelint.scan.parallel import in_parallel
 from freezelint.scan.triggers import has_comment_trigger, has_site_trigger
-from freezelint.sites import FileScan
-from freezelint.source import PYTHON_SUFFIXES, FaultError, Source, UnreadableError, has_suffix, read_bytes, read_source
-from freezelint.store import Store, digest
 
 _MANY_FILES = 32
 

@@ -6,10 +6,10 @@ from fnmatch import translate
 
 import libcst as cst
 
-from freezelint.catalogue import Consumer, consumers_in, per_catalogue
+from freezelint.files.catalogue import Consumer, consumers_in, per_catalogue
+from freezelint.records.sites import CallSite, Written
 from freezelint.scan.flow import NameFlow
 from freezelint.scan.syntax import Node, Syntax, argument_of, constant, last_name, targets_of
-from freezelint.sites import CallSite, Written
 
 
 def find_calls(syntax: Syntax, flow: NameFlow) -> list[CallSite]:

@@ -6,9 +6,9 @@ import tokenize
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from freezelint.files.source import PYTHON_SUFFIXES, Source, has_suffix
 from freezelint.locations import Span
-from freezelint.sites import Ignore, ModelHint
-from freezelint.source import PYTHON_SUFFIXES, Source, has_suffix
+from freezelint.records.sites import Ignore, ModelHint
 
 _IGNORE = re.compile(
     r"#\s*freezelint\s*:\s*ignore\b(?![-_])(?:\s*\[(?P<listed>[^\]]*)\]|(?P<bare>(?:[\s,]+[Ff][Zz]\w*)+))?"

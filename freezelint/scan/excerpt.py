@@ -9,9 +9,9 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from freezelint.files.source import Source
 from freezelint.scan.triggers import KEPT_ITERATOR, NAME_METHODS, NAME_PARAMETER, NAME_TRIGGER, site_trigger
 from freezelint.scan.units import FILLING, Step, Unit, indexed, units_of
-from freezelint.source import Source
 
 _OFFERS = re.compile(NAME_TRIGGER)
 _KEEPS_ITERATOR = re.compile(KEPT_ITERATOR)

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from freezelint.findings import quoted
 from freezelint.locations import Span
 from freezelint.names.dialects import is_character_set
+from freezelint.records.findings import quoted
+from freezelint.records.sites import Flaw, NameTest
 from freezelint.scan.iterators import exhausted_iterators, is_stored
 from freezelint.scan.syntax import Node, Syntax, constant, dotted, last_name
 from freezelint.scan.training import uses_torch
-from freezelint.sites import Flaw, NameTest
 
 _NEW_TENSOR = re.compile(r"torch\.(zeros|ones|empty|full|arange|eye)\((?!.*requires_grad).*\)")
 _MISSPELT_FLAG = re.compile(r"(requires?s?|required|requiers|requries|reqires|requres)_?(grads?|gard|gradients?)_?")

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from freezelint.records.sites import Flaw
 from freezelint.scan.syntax import COMPREHENSIONS, Node, Syntax, constant, last_name, targets_of
 from freezelint.scan.training import uses_torch
-from freezelint.sites import Flaw
 
 _ITERATORS = re.compile(r"(named_)?(parameters|modules|children|buffers)")
 _LAZY = ("filter", "chain", "map", "enumerate")

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import libcst as cst
 
+from freezelint.records.sites import NameSource, NameTest
 from freezelint.scan.flow import NameFlow
 from freezelint.scan.purpose import context_of
 from freezelint.scan.syntax import NOT_CONSTANT, Node, Syntax, argument_of, constant, last_name
 from freezelint.scan.triggers import NAME_HELPER
-from freezelint.sites import NameSource, NameTest
 
 _STRING_METHODS = {
     "startswith": "prefix",

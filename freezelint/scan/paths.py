@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from freezelint.records.sites import PathSite, Written
 from freezelint.scan.syntax import (
     COMPREHENSIONS,
     SEQUENCES,
@@ -18,7 +19,6 @@ from freezelint.scan.syntax import (
     targets_of,
 )
 from freezelint.scan.triggers import FREEZE_HELPER
-from freezelint.sites import PathSite, Written
 
 _PARTS_OF = re.compile(r"(named_)?(parameters|children|modules|buffers)|values|items|eval|train|cuda|to|float|half")
 _CONTAINERS = ("list", "tuple", "enumerate", "reversed", "chain", "zip", "sorted", "iter")

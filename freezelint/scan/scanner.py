@@ -6,6 +6,8 @@ import warnings
 
 import libcst as cst
 
+from freezelint.files.source import Source, UnreadableError
+from freezelint.records.sites import FileScan, Site
 from freezelint.scan.bounds import require_within_bounds
 from freezelint.scan.calls import find_calls
 from freezelint.scan.excerpt import excerpt
@@ -14,8 +16,6 @@ from freezelint.scan.flow import NameFlow
 from freezelint.scan.name_tests import find_name_tests
 from freezelint.scan.paths import find_paths
 from freezelint.scan.syntax import Syntax
-from freezelint.sites import FileScan, Site
-from freezelint.source import Source, UnreadableError
 
 _RECURSION_LIMIT = 5000  # libcst takes several frames for each level of a long `a + b + ...`.
 

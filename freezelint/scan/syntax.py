@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import libcst as cst
 
+from freezelint.files.source import Source
 from freezelint.locations import Span
+from freezelint.records.sites import Written
 from freezelint.scan.positions import Positions
-from freezelint.sites import Written
-from freezelint.source import Source
 
 Node = cst.CSTNode
 COMPREHENSIONS = (cst.ListComp, cst.SetComp, cst.GeneratorExp, cst.DictComp)

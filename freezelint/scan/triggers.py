@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fnmatch import translate
 from typing import NamedTuple
 
-from freezelint.catalogue import consumers_in, per_catalogue
+from freezelint.files.catalogue import consumers_in, per_catalogue
 
 NAME_METHODS = ("named_parameters", "named_modules", "named_children", "named_buffers", "state_dict")
 _WORDS = "named_param named_modules named_children named_buffers _grad reez rozen state_dict trainable decay".split()

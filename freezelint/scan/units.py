@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from freezelint.source import Source
+from freezelint.files.source import Source
 
 _COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _WORD = re.compile(r"\w+")

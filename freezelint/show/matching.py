@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from itertools import compress
 
 from freezelint.errors import UsageError
-from freezelint.findings import quoted
 from freezelint.names.dialects import BadPatternError, matcher
 from freezelint.names.folding import fold, unfold
 from freezelint.names.limit import MatchTimeoutError, matching
 from freezelint.names.suggest import corrections
-from freezelint.names.tree import Tree, lineage
+from freezelint.records.findings import quoted
+from freezelint.records.tree import Tree, lineage
 from freezelint.show import DIALECTS
 from freezelint.show.nodes import Leaf, tally
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from freezelint.locations import Location
 from freezelint.lock.parts import has_unknown_size
-from freezelint.names.tree import leaf_of, parent_of
-from freezelint.state import Model, Start, State
+from freezelint.records.state import Model, Start, State
+from freezelint.records.tree import leaf_of, parent_of
 
 
 class Fact(NamedTuple):

@@ -7,8 +7,8 @@ import textwrap
 from collections.abc import Iterator
 from typing import TextIO
 
-from freezelint.findings import counted, listed, quoted
 from freezelint.names.folding import brief, fold
+from freezelint.records.findings import counted, listed, quoted
 from freezelint.report.places import Places, printable, relative
 from freezelint.report.terminal import Paint
 from freezelint.show.matching import Match

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from freezelint.credentials import masked_arguments
+from freezelint.engine.plan import Planner
+from freezelint.files.source import has_suffix
 from freezelint.lock.beginning import Beginning, beginning_of
-from freezelint.rehearsal.plan import Planner
+from freezelint.records.state import Model, Start
 from freezelint.show.matching import Match, try_pattern
 from freezelint.show.nodes import Leaf, grow, leaves_of
 from freezelint.show.outline import Part, outline
-from freezelint.source import has_suffix
-from freezelint.state import Model, Start
 
 
 @dataclass

@@ -6,7 +6,7 @@ import os
 import time
 from typing import Any
 
-from freezelint import codec
+from freezelint.records import codec
 
 _sleep, _stat = time.sleep, os.stat  # Taken before a rehearsal replaces them.
 

@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import CodeType, ModuleType
 from typing import Any
 
-from freezelint.job import Job
+from freezelint.records.job import Job
 
 
 class _EditableInstalls:

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from freezelint.worker.secrets_read import without_secrets_read
+from freezelint.worker.sandbox.secrets_read import without_secrets_read
 
 
 def log(*lines: str) -> None:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from freezelint.credentials import is_credential, note_value
-from freezelint.trace import Doubt, Variant
-from freezelint.worker.standin import StandIn
-from freezelint.worker.unrun import source_of
+from freezelint.records.trace import Doubt, Variant
+from freezelint.worker.tolerance.standin import StandIn
+from freezelint.worker.tolerance.static_effects import source_of
 
 ANY_VALUE = "<any>"
 """In a variant: the option is given, with a value that is not known."""

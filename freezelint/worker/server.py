@@ -11,11 +11,11 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from freezelint import codec
-from freezelint.job import LOG_FILE, Job, is_full_confinement
-from freezelint.worker import clients, confine
+from freezelint.records import codec
+from freezelint.records.job import LOG_FILE, Job, is_full_confinement
 from freezelint.worker.channel import Channel, send
-from freezelint.worker.disk import Disk
+from freezelint.worker.sandbox import clients, confine
+from freezelint.worker.sandbox.disk import Disk
 
 
 def serve(scratch: str, can_fork: bool, use_system: bool) -> None:

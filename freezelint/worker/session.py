@@ -11,10 +11,10 @@ from contextlib import suppress
 from types import CodeType
 from typing import Any, NoReturn
 
-from freezelint import catalogue, codec
 from freezelint.credentials import note_arguments, note_settings
-from freezelint.forcing import HELD_KEYS, MIXED
-from freezelint.job import MODEL_LIBRARIES, RESULT_FILE, Job, Result
+from freezelint.fields.worker.constructions import Constructions
+from freezelint.files import catalogue
+from freezelint.files.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, UnreadableError, has_suffix, pretending
 from freezelint.locations import Location
 from freezelint.probes import facts
 from freezelint.probes.imports import instrument_imports
@@ -22,27 +22,30 @@ from freezelint.probes.program import Program
 from freezelint.probes.recorder import Recorder
 from freezelint.probes.starts import outermost
 from freezelint.probes.witness import Witness
-from freezelint.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, UnreadableError, has_suffix, pretending
-from freezelint.trace import Doubt, Trace
-from freezelint.worker import adapters, confine, entry
-from freezelint.worker.alone import rehearse_alone
+from freezelint.records import codec
+from freezelint.records.forcing import HELD_KEYS, MIXED
+from freezelint.records.job import MODEL_LIBRARIES, RESULT_FILE, Job, Result
+from freezelint.records.trace import Doubt, Trace
+from freezelint.worker import entry
+from freezelint.worker import libraries as adapters
 from freezelint.worker.channel import Channel
-from freezelint.worker.compiled import compile_file
-from freezelint.worker.constructions import Constructions
-from freezelint.worker.director import Director
-from freezelint.worker.disk import Disk
-from freezelint.worker.doubts import Doubts
-from freezelint.worker.failures import describe
-from freezelint.worker.hints import Hint
+from freezelint.worker.leads import scout
 from freezelint.worker.log import log
-from freezelint.worker.meta import build_without_weights
+from freezelint.worker.models.alone import rehearse_alone
+from freezelint.worker.models.doubts import Doubts
+from freezelint.worker.models.hints import Hint
+from freezelint.worker.models.meta import build_without_weights
+from freezelint.worker.models.recipes import as_built, build
 from freezelint.worker.options import Options
-from freezelint.worker.recipes import as_built, build
-from freezelint.worker.scouting import scout
-from freezelint.worker.secrets_read import watch_files, without_secrets_read
+from freezelint.worker.sandbox import confine
+from freezelint.worker.sandbox.disk import Disk
+from freezelint.worker.sandbox.secrets_read import watch_files, without_secrets_read
 from freezelint.worker.stage import Stage
-from freezelint.worker.standin import doubt_of, guesses, may_be_model, without_markers
-from freezelint.worker.tolerant import DIRECTOR
+from freezelint.worker.tolerance.compiled import compile_file
+from freezelint.worker.tolerance.execution import Director
+from freezelint.worker.tolerance.failures import describe
+from freezelint.worker.tolerance.rewriting import DIRECTOR
+from freezelint.worker.tolerance.standin import doubt_of, guesses, may_be_model, without_markers
 from freezelint.worker.vocabulary import unheard_of
 
 _exit = os._exit

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from fnmatch import translate
 from typing import Any, NamedTuple
 
-from freezelint.job import Job
 from freezelint.probes.program import Program
 from freezelint.probes.recorder import Recorder
-from freezelint.trace import Doubt
+from freezelint.records.job import Job
+from freezelint.records.trace import Doubt
 from freezelint.worker.channel import Channel
-from freezelint.worker.disk import Disk
-from freezelint.worker.doubts import Doubts
+from freezelint.worker.models.doubts import Doubts
 from freezelint.worker.options import Options
-from freezelint.worker.training import Training
+from freezelint.worker.sandbox.disk import Disk
+from freezelint.worker.training.starts import Training
 
 Replacement = Callable[..., Any]
 """Called with the original callee, then its arguments."""

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from freezelint.job import MODEL_LIBRARIES
 from freezelint.names.words import may_name_a_part, slips_in
-from freezelint.trace import Use
+from freezelint.records.job import MODEL_LIBRARIES
+from freezelint.records.trace import Use
 from freezelint.worker.stage import Stage
 
 _TORCH_PARTS = ("nn", "ao")

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from pages import examples
 
-from freezelint.catalogue import read_text
-from freezelint.findings import RULES
+from freezelint.files.catalogue import read_text
 from freezelint.probes import taps
 from freezelint.probes.recorder import Recorder
+from freezelint.records.findings import RULES
 from freezelint.run import gate, main
 
 CASES = Path(__file__).parent.parent / "cases"

@@ -1,0 +1,1 @@
+"""Plans the rehearsals of a check: the jobs, the search for further runs, configs and hints."""

@@ -1,0 +1,270 @@
+"""`freezelint check`: scan, rehearse, judge."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+from freezelint.engine.hints import apply_hints
+from freezelint.engine.plan import Planner
+from freezelint.engine.search import Explorer
+from freezelint.engine.workers.rehearser import Rehearser, Workers
+from freezelint.errors import UsageError
+from freezelint.fields.placing import check_calls
+from freezelint.files.source import (
+    CONFIG_SUFFIXES,
+    MAX_SOURCE_BYTES,
+    PYTHON_SUFFIXES,
+    FaultError,
+    edited_files,
+    has_suffix,
+    is_too_large,
+)
+from freezelint.files.store import Store
+from freezelint.lock import locks_over
+from freezelint.names.suggest import suggestion
+from freezelint.project.choice import is_enabled, is_ignored
+from freezelint.project.files import list_files
+from freezelint.project.graph import Graph
+from freezelint.project.settings import Settings, load_settings
+from freezelint.project.vendored import vendored_folders
+from freezelint.records.findings import Diagnostic, Findings, listed
+from freezelint.records.job import Job, Reads
+from freezelint.records.trace import Doubt, Trace
+from freezelint.rules import unreadable_file
+from freezelint.rules.judge import judge
+from freezelint.scan.cached import Scans
+from freezelint.scan.triggers import lists_names
+from freezelint.verdicts.evidence import Evidence
+
+BEST_EFFORT = "this system offers no confinement: side effects were prevented on a best-effort basis only"
+_TOO_LARGE = "did not read {files}: larger than the limit of {limit} MB; add data files to `exclude`"
+_NOT_READ = (
+    "no rehearsal took a pattern from {path}; if a script does under other options, "
+    "check that script with them, as in `freezelint check train.py -- --config {path}`"
+)
+
+
+@dataclass
+class Request:
+    """The command line. None leaves a setting as the project has it."""
+
+    paths: list[str] = field(default_factory=lambda: ["."])
+    arguments: list[str] | None = None
+    python: str | None = None
+    build: bool = True
+    cache: bool = True
+    offline: bool | None = None
+    strict: bool | None = None
+    timeout: float | None = None
+    select: list[str] | None = None
+    ignore: list[str] | None = None
+
+
+class Check:
+    def __init__(
+        self, request: Request, workers: Workers, progress: Callable[[list[Job]], None] = lambda jobs: None
+    ) -> None:
+        self._request, self._workers, self._progress = request, workers, progress
+        self.paths = [_existing(path) for path in request.paths]
+        self.settings = _settings(request, self.paths)
+        self._is_enabled, self._is_ignored = partial(is_enabled, self.settings), partial(is_ignored, self.settings)
+        self._found: list[Diagnostic] = []
+        """About hints, configs and the lock."""
+        self._remarks: list[str] = []
+        self._faults: list[str] = []
+        self._store = Store(request.cache)
+        if edited_files():
+            self._store.kinds = ("hub",)
+        self.scans = Scans(self._store)
+        files = [path for path in self.paths if not os.path.isdir(path)]
+        self._named = [path for path in files if not has_suffix(path, CONFIG_SUFFIXES)]
+        if request.arguments is not None and (len(self.paths) != 1 or not self._named):
+            raise UsageError("arguments after `--` need exactly one script before them")
+        found = [
+            path
+            for folder in self.paths
+            if os.path.isdir(folder)
+            for path in list_files(folder, (*PYTHON_SUFFIXES, *CONFIG_SUFFIXES), self.settings)
+        ]
+        self._named_configs = [path for path in files if has_suffix(path, CONFIG_SUFFIXES)]
+        self._configs = [*self._named_configs, *(path for path in found if has_suffix(path, CONFIG_SUFFIXES))]
+        found = [path for path in found if has_suffix(path, PYTHON_SUFFIXES)]
+        self.evidence = Evidence(
+            self.settings.root, list(dict.fromkeys([*self._named, *found])), self.scans.of, self.scans.source
+        )
+        self.evidence.project_files = cache(
+            partial(list_files, self.settings.root, (*PYTHON_SUFFIXES, *CONFIG_SUFFIXES), self.settings)
+        )
+        self.locks = [
+            lock for lock in locks_over(self.settings.root, self.evidence.targets) if self._is_enabled("FZ209", lock)
+        ]
+        self.inputs = {*self.paths, *self.evidence.targets, *self._configs}
+        """The project's files and folders that the outcome depends on, beside what the rehearsals read."""
+        self.reads: list[Reads] = []
+
+    def run(self) -> Findings:
+        if self._request.build:
+            with self.planning() as planner:
+                self._rehearse(planner)
+            self._faults += planner.rehearser.faults
+            if self.evidence.runs and not planner.rehearser.is_confined():
+                self._remarks.append(BEST_EFFORT)
+        else:
+            self.evidence.not_run = "--no-build runs no code"
+            self.scans.load_all(self.evidence.targets)
+            with self._surviving():
+                self._check_configs(None)
+            if self.locks:
+                with self.planning() as planner:
+                    self._compare_with_locks(planner)
+        for path in self._named:
+            self.scans.require_readable(path)
+        for path in self.evidence.targets:
+            self.scans.of(path)
+        refused = {each.location.path for each in self._found if each.code == "FZ001"}
+        unreadable = [
+            unreadable_file.diagnose(path, error)
+            for path, error in self.scans.unreadable.items()
+            # A config's refusal is among those found already.
+            if path in self.evidence.targets and path not in refused
+        ]
+        for path in self.evidence.targets:
+            if has_suffix(path, ".ipynb"):
+                unreadable += unreadable_file.diagnose_cells(self.scans.source(path))
+        self._faults += [error.details for error in self.scans.unreadable.values() if isinstance(error, FaultError)]
+        findings = None
+        with self._surviving():
+            findings = self._judge(self.evidence, unreadable)
+        findings = findings or self._judge(self.evidence, unreadable)
+        findings.remarks, findings.faults = self._remarks, self._faults
+        if self._request.build:
+            self._add_from_scripts(findings)
+        return findings
+
+    def _add_from_scripts(self, findings: Findings) -> None:
+        """In a project's own settings file, a list of names means only what the scripts that read it make of it."""
+        unjudged = set(self._named_configs) - {each.location.path for each in findings.rows}
+        unjudged -= {each.location.path for each in findings.diagnostics if each.code == "FZ001"}
+        wanted = sorted(path for path in unjudged if lists_names(self.scans.source(path).text))
+        if not wanted:
+            return
+        project = Check(replace(self._request, paths=[self.settings.root]), self._workers, self._progress)
+        whole = project.run()
+        self.inputs |= project.inputs
+        self.reads += project.reads
+        findings.rows += [row for row in whole.rows if row.location.path in wanted]
+        findings.diagnostics += [
+            each for each in whole.diagnostics if each.location.path in wanted and each not in findings.diagnostics
+        ]
+        findings.faults += whole.faults
+        for path in wanted:
+            if not any(row.location.path == path for row in findings.rows):
+                findings.remarks.append(_NOT_READ.format(path=os.path.relpath(path)))
+
+    def _judge(self, evidence: Evidence, others: list[Diagnostic]) -> Findings:
+        return judge(evidence, others + self._found, self._is_enabled, self._is_ignored)
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """A fault of freezelint's own is reported, and costs only this step and the runs that trip it."""
+        try:
+            yield
+        except (UsageError, OSError):
+            raise
+        except Exception:
+            import traceback
+
+            self._faults.append(traceback.format_exc())
+            for run in self.evidence.runs:
+                try:
+                    self._judge(replace(self.evidence, targets=[], runs=[run]), [])
+                except Exception:
+                    run.trace = Trace(ended=Doubt("an internal error in freezelint kept it from being judged"))
+
+    def covers(self, code: str, path: str) -> bool:
+        """Whether this check would have reported the code in this file."""
+        is_checked = any(path == given or path.startswith(os.path.join(given, "")) for given in self.paths)
+        is_whole = self._request.build and self._request.arguments is None
+        return is_whole and is_checked and self._is_enabled(code, path)
+
+    @contextmanager
+    def planning(self) -> Iterator[Planner]:
+        """Starts no worker until a rehearsal needs one."""
+        settings = self.settings
+        files = (
+            self.evidence.targets
+            if settings.root in self.paths
+            else list_files(settings.root, PYTHON_SUFFIXES, settings)
+        )
+        graph = Graph(settings.root, {*files, *self.evidence.targets}, self._store)
+        rehearser = Rehearser(
+            settings, self._request.python, self._store, self.scans, graph, self._workers, self._progress
+        )
+        self.evidence.vendored = {
+            folder: library
+            for folder, library in vendored_folders(settings.root, graph.files).items()
+            if not any(os.path.join(path, "").startswith(folder + os.sep) for path in self.paths)
+        }
+        self.inputs.update(graph.files)
+        self.reads = rehearser.reads
+        yield Planner(settings, graph, self.scans, rehearser, self.evidence, self._named, self._request.arguments)
+        graph.save()
+
+    def _rehearse(self, planner: Planner) -> None:
+        planner.rehearse()
+        if self.locks:
+            self._compare_with_locks(planner)
+        with self._surviving():
+            Explorer(planner).explore()
+        planner.note_cut_off()
+        with self._surviving():
+            self._check_configs(planner)
+        with self._surviving():
+            self._found += apply_hints(planner)
+
+    def _compare_with_locks(self, planner: Planner) -> None:
+        from freezelint.lock.verify import Verification
+
+        verification = Verification(self.locks, planner, self.paths)
+        self._found += verification.check(self._request.build)
+        self._remarks += verification.remarks
+
+    def _check_configs(self, planner: Planner | None) -> None:
+        if planner:
+            self._found += check_calls(planner, self._store)
+        too_large = [
+            os.path.relpath(path) for path in self._configs if path not in self._named_configs and is_too_large(path)
+        ]
+        if too_large:
+            self._remarks.append(_TOO_LARGE.format(files=listed(too_large), limit=MAX_SOURCE_BYTES // 2**20))
+        if self._configs:
+            from freezelint.engine.configs import check_configs
+
+            is_all = self.settings.root in self.paths
+            files = self._configs if is_all else list_files(self.settings.root, CONFIG_SUFFIXES, self.settings)
+            self._found += check_configs(self._configs, self._named_configs, files, self._store, self.evidence, planner)
+
+
+def _existing(path: str) -> str:
+    if not os.path.exists(path):
+        folder = os.path.dirname(path)
+        beside = (
+            [os.path.join(folder, name) for name in os.listdir(folder or ".")] if os.path.isdir(folder or ".") else []
+        )
+        raise UsageError(f"no such file or folder: {path}{suggestion(path, beside)}")
+    return os.path.realpath(path)
+
+
+def _settings(request: Request, paths: list[str]) -> Settings:
+    settings = load_settings(
+        os.path.commonpath([path if os.path.isdir(path) else os.path.dirname(path) for path in paths])
+    )
+    for name in ("offline", "strict", "timeout"):
+        if getattr(request, name) is not None:
+            setattr(settings, name, getattr(request, name))
+    if request.select is not None:
+        settings.select, settings.ignore = request.select, []
+    settings.ignore += request.ignore or []
+    return settings

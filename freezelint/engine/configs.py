@@ -1,0 +1,246 @@
+"""Checks what config files hold: builds the model that each names, and has its patterns meet it."""
+
+import os
+from dataclasses import replace
+
+from freezelint.configs.subjects import Entry, Subject
+from freezelint.configs.survey import Survey, survey
+from freezelint.engine.hints import model_hints
+from freezelint.engine.launched import launched_models
+from freezelint.engine.plan import UNCONFINED, Planned, Planner
+from freezelint.fields.placing import check_fillings
+from freezelint.files.catalogue import Argument, Consumer, consumers
+from freezelint.files.source import UnreadableError
+from freezelint.files.store import Store
+from freezelint.locations import Location
+from freezelint.names.peft_views import AdapterViews
+from freezelint.project.mentions import Mentions
+from freezelint.records import codec
+from freezelint.records.findings import Diagnostic
+from freezelint.records.job import Job
+from freezelint.records.sites import CallSite, Written
+from freezelint.records.trace import Built, Doubt, Stall, Trace, Use
+from freezelint.records.tree import ModuleRow, TensorRow, Tree
+from freezelint.rules import unreadable_file
+from freezelint.rules.verdicts import dead_patterns
+from freezelint.verdicts.evidence import Evidence, Run
+from freezelint.verdicts.match import trials_of
+
+_NO_BUILD = Doubt("--no-build runs no code", "build")
+
+
+def check_configs(
+    wanted: list[str], named: list[str], files: list[str], store: Store, evidence: Evidence, planner: Planner | None
+) -> list[Diagnostic]:
+    """Adds runs to the evidence for the patterns in `wanted`, which any of `files` may include."""
+    found = survey(evidence.root, list(dict.fromkeys([*files, *wanted])), named, store)
+    concerned = set(wanted)
+    evidence.targets += named
+    # The sites come first, since a hint is known by the sites that it covers.
+    subjects = _add_sites(found, concerned, evidence)
+    _ConfigCheck(evidence, planner, named).check(subjects)
+    refused = [
+        unreadable_file.diagnose(
+            each.location.path, UnreadableError(each.reason, each.location.span.line, each.location.span.column)
+        )
+        for each in found.refusals
+        if each.location.path in concerned
+    ]
+    return refused + (check_fillings(planner, found.fillings, concerned, named) if planner else [])
+
+
+def _add_sites(survey: Survey, wanted: set[str], evidence: Evidence) -> list[Subject]:
+    """The subjects that concern these files. Their keys become sites, and their files targets."""
+    settled = {
+        pattern.origin for run in evidence.runs for use in run.trace.uses if not use.doubt for pattern in use.patterns
+    }
+    subjects = []
+    for subject in survey.subjects:
+        is_whole = subject.path in wanted or (subject.model_at is not None and subject.model_at.path in wanted)
+        # A script that applies the patterns itself knows better how they are matched.
+        entries = [
+            entry
+            for entry in subject.entries
+            if (is_whole or entry.location.path in wanted)
+            and not (entry.patterns and settled.issuperset(pattern.origin for pattern in entry.patterns))
+        ]
+        for entry in entries:
+            sites, site = evidence.scan(entry.location.path).sites, _site(subject, entry)
+            sites += [site] if all(other.key != site.key for other in sites) else []
+            evidence.targets += {entry.location.path} - {*evidence.targets}
+        subjects += [replace(subject, entries=entries)] if entries else []
+    return subjects
+
+
+def _site(subject: Subject, entry: Entry) -> CallSite:
+    span, path = entry.location.span, entry.location.path
+    own = [pattern for pattern in entry.patterns if pattern.origin and pattern.origin.path == path]
+    written = [Written(pattern.text, pattern.origin.span) for pattern in own if pattern.origin]
+    return CallSite(
+        span, [], written or [Written(entry.argument, span)], subject.consumer, span, {entry.argument: span}
+    )
+
+
+class _ConfigCheck:
+    def __init__(self, evidence: Evidence, planner: Planner | None, named: list[str]) -> None:
+        """Without a planner, nothing is built."""
+        self._evidence, self._planner, self._named = evidence, planner, named
+        self._built: dict[str, Built] = {}
+        self._hints = model_hints(planner.settings, evidence) if planner else []
+        self._mentions = Mentions(planner.graph.files if planner else [])
+
+    def check(self, subjects: list[Subject]) -> None:
+        first = _each_once([subject for subject in subjects if not subject.is_fallback])
+        trials = [trial for run in self._run(first) for trial in trials_of(self._evidence, run)]
+        if dead_patterns(trials):
+            live = {trial.location for trial in trials if trial.hits}
+            missed = {trial.location for trial in trials} - live
+            self._run([subject for subject in subjects if subject not in first and missed & _origins(subject)])
+
+    def _run(self, subjects: list[Subject]) -> list[Run]:
+        needing = [subject for subject in subjects if _needs_model(subject)]
+        self._build([job for job in map(self._own_job, needing) if isinstance(job, Job)])
+        self._build([job for job in map(self._hinted_job, needing) if job])
+        runs = [self._meet(subject, built) for subject in subjects for built in self._models(subject)]
+        self._evidence.runs += runs
+        return runs
+
+    def _own_job(self, subject: Subject) -> Job | Doubt:
+        planner, recipe = self._planner, subject.recipe
+        if planner is None or recipe is None:
+            return _NO_BUILD if planner is None else subject.doubt or _NO_BUILD
+        if recipe.hub:
+            # A model that cannot be reached needs no worker.
+            folders = (os.path.join(top, recipe.hub) for top in (planner.settings.root, os.path.dirname(subject.path)))
+            if folder := next(filter(os.path.isdir, folders), None):
+                recipe = replace(recipe, hub=os.path.normpath(folder))
+            elif isinstance(answer := planner.rehearser.hub.config(recipe.hub, "config.json"), Doubt):
+                return answer
+        return replace(planner.job(subject.path), recipe=recipe)
+
+    def _hinted_job(self, subject: Subject) -> Job | None:
+        own = self._own_model(subject)
+        if self._planner is None or (own.tree and not own.doubt):
+            return None
+        for hint in self._hints:
+            sites = [_site(subject, entry) for entry in subject.entries if entry.location.path == hint.path]
+            if any(map(hint.covers, sites)) or (hint.path == subject.path and hint.lines is None):
+                job = self._planner.job(subject.path)
+                if subject.recipe and subject.recipe.hub and ":" not in hint.model:
+                    return replace(job, recipe=replace(subject.recipe, hub=hint.model))
+                return replace(job, hint=hint.model)
+        return None
+
+    def _build(self, jobs: list[Job]) -> None:
+        new = {_key(job): job for job in reversed(jobs) if _key(job) not in self._built}
+        if self._planner and new:
+            # A model from the hub runs none of the project's code, so it needs no confinement.
+            allowed = {
+                key: Planned(job, is_named=True)
+                for key, job in new.items()
+                if (job.recipe and job.recipe.hub) or job.script in self._named or self._planner.may_run_anything()
+            }
+            for key, run in zip(allowed, self._planner.run_aside(list(allowed.values())), strict=True):
+                failure = run.trace.ended or Doubt("its model could not be built")
+                self._built[key] = run.trace.built or Built(None, failure)
+
+    def _own_model(self, subject: Subject) -> Built:
+        job = self._own_job(subject)
+        if isinstance(job, Doubt):
+            return Built(None, job)
+        built = self._built.get(_key(job)) or Built(None, Doubt(UNCONFINED, "build"))
+        tree = built.tree and replace(built.tree, built_at=subject.model_at)
+        return Built(tree, built.doubt or subject.doubt)
+
+    def _models(self, subject: Subject) -> list[Built]:
+        if not _needs_model(subject):
+            return [Built(None, None)]
+        if (job := self._hinted_job(subject)) and (hinted := self._built.get(_key(job))) and hinted.tree:
+            return [hinted]
+        consumer = consumers()[subject.consumer]
+        if self._planner and not consumer.hub and not consumer.target:
+            return launched_models(self._planner, subject) or [self._own_model(subject)]
+        return [self._own_model(subject)]
+
+    def _meet(self, subject: Subject, built: Built) -> Run:
+        consumer, trace = consumers()[subject.consumer], Trace()
+        arguments = {entry.argument: consumer.argument(entry.argument) for entry in subject.entries}
+        fields = {entry.argument: _field(entry, arguments[entry.argument], built.tree) for entry in subject.entries}
+        goes_to_peft = any("{adapter}" in argument.noun for argument in consumer.arguments)
+        views = AdapterViews(built.tree, fields, subject.task) if built.tree and goes_to_peft else None
+        for entry in subject.entries:
+            argument, path, key = arguments[entry.argument], entry.location.path, _site(subject, entry).key
+            tree = _tree_of_choices(entry, argument) if argument.choices else built.tree
+            doubt = entry.doubt or (_doubt_of_choices(entry, consumer) if argument.choices else built.doubt)
+            if tree is None or not entry.patterns:
+                assert doubt
+                trace.stalls.append(Stall(path, key, doubt, entry.patterns, entry.argument))
+                continue
+            trace.trees += [tree] if all(other is not tree for other in trace.trees) else []
+            index = next(index for index, other in enumerate(trace.trees) if other is tree)
+            use = Use(path, key, fields[entry.argument][0] or argument.dialect, entry.patterns, index, argument.names)
+            use.argument, use.doubt, use.met_at = entry.argument, doubt, subject.model_at
+            use.options = self._options(subject, entry, argument, is_special=not fields[entry.argument][0])
+            if views and views.has(entry.argument):
+                views.complete(use, "LoRA")
+            trace.uses.append(use)
+        return Run(subject.path, trace, subject.label, subject.is_default)
+
+    def _options(self, subject: Subject, entry: Entry, argument: Argument, is_special: bool) -> dict[str, object]:
+        options: dict[str, object] = {"special": is_special, "idle": entry.idle}
+        if entry.is_bare and argument.string_dialect == "characters" and entry.patterns:
+            options.update(bare_string=entry.patterns[0].text, iterates_string=True)
+        if spare := argument.spare_among([pattern.text for pattern in entry.patterns]):
+            options["spare"] = spare
+        consumer = consumers()[subject.consumer]
+        is_assumed = consumer.requires and not argument.choices and not self._mentions.imports(consumer.requires)
+        if is_assumed and self._mentions.has(entry.key) and (consumer.hub or not self._mentions.imports("freezelint")):
+            options.update(own_key=entry.key, is_whole_model=not consumer.hub)
+        return options
+
+
+def _key(job: Job) -> str:
+    folder = os.path.dirname(job.script) if job.hint or (job.recipe and job.recipe.target) else ""
+    return codec.dumps([job.recipe, job.hint, folder])
+
+
+def _needs_model(subject: Subject) -> bool:
+    return not all(consumers()[subject.consumer].argument(entry.argument).choices for entry in subject.entries)
+
+
+def _origins(subject: Subject) -> set[Location]:
+    return {pattern.origin or entry.location for entry in subject.entries for pattern in entry.patterns}
+
+
+def _each_once(subjects: list[Subject]) -> list[Subject]:
+    """Another option of a group is built only for patterns that no whole config applies to a model."""
+    seen = {origin for subject in subjects if subject.is_default and subject.recipe for origin in _origins(subject)}
+    kept = []
+    for subject in subjects:
+        if subject.is_default or not seen.issuperset(_origins(subject)) or not _origins(subject):
+            kept.append(subject)
+            seen |= _origins(subject) if subject.recipe else set()
+    return kept
+
+
+def _field(entry: Entry, argument: Argument, tree: Tree | None) -> tuple[str, list[str]]:
+    """The dialect, which is empty for a word such as `all`, and the patterns."""
+    texts = [pattern.text for pattern in entry.patterns]
+    if len(texts) == 1 and texts[0].lower() in argument.special and (entry.is_bare or argument.split):
+        return "", texts
+    if tree and tree.is_multimodal and argument.multimodal_dialect:
+        return argument.multimodal_dialect, texts
+    is_own = entry.is_bare and argument.string_dialect not in (None, "characters")
+    return (argument.string_dialect or "") if is_own else argument.dialect, texts
+
+
+def _doubt_of_choices(entry: Entry, consumer: Consumer) -> Doubt | None:
+    if entry.owner.partition(".")[0] in (consumer.requires, ""):
+        return None
+    return Doubt(f"{entry.owner} is not part of {consumer.requires}, and may take other names", "pattern")
+
+
+def _tree_of_choices(entry: Entry, argument: Argument) -> Tree:
+    modules = [ModuleRow(choice, "Linear", "linear", index) for index, choice in enumerate(argument.choices)]
+    tensors = [TensorRow(f"{choice}.weight", "parameter", index, 1, 2) for index, choice in enumerate(argument.choices)]
+    return Tree(entry.owner.rpartition(".")[2] or "the model", [ModuleRow("", "Attention", "", -1), *modules], tensors)

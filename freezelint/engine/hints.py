@@ -1,0 +1,232 @@
+"""Applies model hints to the sites that are still open, and reports the hints that no longer apply."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from freezelint.engine.plan import Planned, Planner, picks_model
+from freezelint.files.source import has_suffix
+from freezelint.locations import Location, Span
+from freezelint.project.settings import Settings
+from freezelint.records.findings import Diagnostic, quoted
+from freezelint.records.sites import Site
+from freezelint.records.trace import Doubt, Trace, joined_labels, site_id
+from freezelint.rules.verdicts import give_verdicts
+from freezelint.verdicts.evidence import Evidence, Run
+from freezelint.verdicts.match import trials_of
+
+_MOST_RUNS = 4
+"""For each hint."""
+
+
+@dataclass
+class _Hint:
+    model: str
+    written_at: Location
+    path: str
+    lines: range | None
+    """None covers the file."""
+    is_for_patterns: bool = False
+    """No site is there, but the patterns of one are."""
+
+    def holds(self, origin: Location) -> bool:
+        return origin.path == self.path and (self.lines is None or origin.span.line in self.lines)
+
+    def covers(self, site: Site) -> bool:
+        spans = [site.span, *(written.span for written in site.written), *getattr(site, "sources", ())]
+        return self.lines is None or any(
+            span.line < self.lines.stop and span.end_line >= self.lines.start for span in spans
+        )
+
+
+def in_settings(settings: Settings, evidence: Evidence, key: str) -> Location:
+    assert settings.path
+    lines = evidence.source(settings.path).lines
+    line = next((number for number, text in enumerate(lines, 1) if key in text), 1)
+    column = lines[line - 1].find(key) + 1 or 1
+    return Location(settings.path, Span(line, column, line, column + len(key)))
+
+
+def model_hints(settings: Settings, evidence: Evidence) -> list[_Hint]:
+    hints = []
+    for key, models in settings.models.items():
+        name, cell, line = re.fullmatch(r"(.*?)(?::cell (\d+))?(?::(\d+))?", key, re.DOTALL).groups()  # type: ignore[union-attr]
+        path = settings.absolute(name)
+        start = dict(evidence.source(path).cells).get(int(cell), 0) - 1 if cell else 0
+        lines = range(start + int(line), start + int(line) + 1) if line else None
+        hints += [_Hint(model, in_settings(settings, evidence, key), path, lines) for model in models]
+    for path in dict.fromkeys([*evidence.targets, *(path for run in evidence.runs for path in run.trace.files)]):
+        for found in evidence.scan(path).hints:
+            hint = _Hint(found.model, Location(path, found.span), path, range(found.first_line, found.last_line + 1))
+            # Away from any site, as at the top or beside the line that loads the model, it speaks for the file.
+            hints.append(hint if any(map(hint.covers, evidence.scan(path).sites)) else replace(hint, lines=None))
+    return sorted(hints, key=lambda hint: hint.lines is None)
+
+
+def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
+    evidence, settings = planner.evidence, planner.settings
+    yield from _stale_scripts(planner)
+    hints = model_hints(settings, evidence)
+    claimed = evidence.settled() - _in_doubt(evidence) - _still_waiting(evidence) if hints else set()
+    reached = evidence.reached()
+    models: dict[str, list[str]] = defaultdict(list)
+    plan: list[tuple[_Hint, list[str]]] = []
+    for number, hint in enumerate(hints):
+        if number and hint.lines is None and hints[number - 1].lines is not None:
+            # The hints of a line take the place of those of its file.
+            claimed.update(models)
+        sites = [site for site in evidence.scan(hint.path).sites if hint.covers(site)]
+        if not sites and (fed := _sites_fed_by(evidence, hint)):
+            plan.append((replace(hint, is_for_patterns=True), fed))
+        elif not sites:
+            problem = "no site is there" if os.path.isfile(hint.path) else "there is no such file"
+            yield Diagnostic(
+                "FZ003",
+                hint.written_at,
+                f"the model hint {quoted(hint.model)} no longer applies: {problem}",
+                ["move it or remove it"],
+            )
+        wanted = [
+            key
+            for site in sites
+            if (key := site_id(hint.path, site.key)) not in claimed
+            and (hint.path in evidence.targets or key in reached)
+        ]
+        for key in wanted:
+            models[key].append(hint.model)
+        plan += [(hint, wanted)] if wanted else []
+    for hint, wanted in plan:
+        rivals = list(dict.fromkeys(model for key in wanted for model in models[key] or [hint.model]))
+        if failure := _rehearse(planner, hint, wanted, rivals):
+            yield Diagnostic("FZ003", hint.written_at, f"the model hint {quoted(hint.model)} gives no model: {failure}")
+
+
+def _in_doubt(evidence: Evidence) -> set[str]:
+    """The sites that missed something, but only in models whose names are not certain."""
+    trials = [trial for run in evidence.runs for trial in trials_of(evidence, run)]
+    decided = {(trial.location, trial.text) for trial in trials if trial.hits or not trial.meeting.use.doubt}
+    # A certain model may still be the wrong one, where freezelint chose the options.
+    chosen = {(trial.location, trial.text) for trial in trials if not trial.meeting.run.is_default}
+    decided -= chosen & {
+        (row.location, row.pattern) for row in give_verdicts(evidence, trials)[0] if row.verdict == "unverified"
+    }
+    uses = [trial.meeting.use for trial in trials if not trial.is_inner and (trial.location, trial.text) not in decided]
+    paths = [use for run in evidence.runs for use in run.trace.paths]
+    walked = {site_id(use.path, use.site) for use in paths if use.failed_step is None or not use.doubt}
+    return {site_id(use.path, use.site) for use in uses} | ({site_id(use.path, use.site) for use in paths} - walked)
+
+
+def _still_waiting(evidence: Evidence) -> set[str]:
+    """The sites with written patterns that met no model, though a run with other patterns or none got through."""
+    met = {pattern.origin for run in evidence.runs for use in run.trace.uses for pattern in use.patterns}
+    return {
+        site_id(stall.path, stall.site)
+        for run in evidence.runs
+        for stall in run.trace.stalls
+        if any(pattern.origin and pattern.origin not in met for pattern in stall.patterns)
+    }
+
+
+def _meetings(run: Run) -> list[Any]:
+    return [*run.trace.stalls, *run.trace.uses, *run.trace.paths]
+
+
+def _origins(meeting: Any) -> set[Location]:
+    return {pattern.origin for pattern in getattr(meeting, "patterns", ()) if pattern.origin}
+
+
+def _sites_fed_by(evidence: Evidence, hint: _Hint) -> list[str]:
+    """A hint in a settings file, or beside a list, speaks for the sites that its patterns get to."""
+    fed = (each for run in evidence.runs for each in _meetings(run) if any(map(hint.holds, _origins(each))))
+    return list(dict.fromkeys(site_id(each.path, each.site) for each in fed))
+
+
+def _runs_to_repeat(planner: Planner, hint: _Hint, wanted: list[str]) -> list[tuple[Run, set[str]]]:
+    """Those that got furthest, each with the sites that one before it has got to."""
+
+    def met_in(run: Run) -> list[Any]:
+        met = (each for each in _meetings(run) if site_id(each.path, each.site) in wanted)
+        return [each for each in met if not hint.is_for_patterns or any(map(hint.holds, _origins(each)))]
+
+    def covered_by(run: Run) -> set[Any]:
+        return {part for each in met_in(run) for part in (site_id(each.path, each.site), *_origins(each))}
+
+    runs = sorted(
+        (run for run, job in planner.jobs.items() if not job.hint and (hint.path in run.trace.files or met_in(run))),
+        key=lambda run: (
+            not any(each.doubt for each in met_in(run)),
+            picks_model(planner.jobs[run]),
+            -len(covered_by(run)),
+        ),
+    )
+    chosen: list[tuple[Run, set[str]]] = []
+    covered: set[Any] = set()
+    for run in runs:
+        # Other options may bring other patterns, or lead to other sites.
+        if not chosen or (len(chosen) < _MOST_RUNS and not covered_by(run) <= covered):
+            chosen.append((run, covered.intersection(wanted)))
+            covered |= covered_by(run)
+    return chosen
+
+
+def _rehearse(planner: Planner, hint: _Hint, wanted: list[str], models: list[str]) -> str | None:
+    """Repeats runs with the hint. Returns why the hint is no good, if it is not."""
+    alone = replace(planner.job(hint.path), alone=[] if has_suffix(hint.path, ".ipynb") else [""])
+    bases = [(planner.jobs[run], run.label, met) for run, met in _runs_to_repeat(planner, hint, wanted)]
+    bases = bases or [(alone, "", set())]
+    plan = [
+        Planned(
+            replace(job, hint=hint.model, hinted=wanted),
+            joined_labels(label, f"the hint {hint.model}"),
+            is_named=True,
+        )
+        for job, label, _ in bases
+    ]
+    failures = []
+    for run, (job, label, met_before) in zip(planner.run(plan), bases, strict=True):
+        run.trace = replace(only_sites(run.trace, wanted), stalls=run.trace.stalls, dormant=run.trace.dormant)
+        run.hints = models
+        origin = label or os.path.basename(job.script)
+        doubt = Doubt(f"its patterns are those of {origin}, which may not be for the hinted model", "arguments")
+        uses = []
+        for use in run.trace.uses:
+            if hint.is_for_patterns:
+                use = replace(use, patterns=[each for each in use.patterns if each.origin and hint.holds(each.origin)])
+            elif picks_model(job) or site_id(use.path, use.site) in met_before:
+                use = replace(use, doubt=use.doubt or doubt)
+            uses.append(use)
+        run.trace.uses = uses
+        failures.append(run.trace.hint_failed)
+    return failures[0].reason if failures and failures[0] and failures[0].needs != "hub" else None
+
+
+def only_sites(trace: Trace, sites: list[str]) -> Trace:
+    """A hint, or a branch that was forced, speaks for its own sites alone."""
+    return Trace(
+        trees=trace.trees,
+        uses=[use for use in trace.uses if site_id(use.path, use.site) in sites],
+        paths=[use for use in trace.paths if site_id(use.path, use.site) in sites],
+        dismissed=[key for key in trace.dismissed if key in sites],
+        decays=trace.decays,
+        unheard_of=trace.unheard_of,
+        hint_failed=trace.hint_failed,
+    )
+
+
+def _stale_scripts(planner: Planner) -> Iterator[Diagnostic]:
+    settings, evidence = planner.settings, planner.evidence
+    for name in settings.scripts:
+        script = settings.absolute(name)
+        refusals = [
+            run.trace.refused
+            for run in evidence.runs
+            if run.script == script and run.is_default and planner.arguments is None
+        ]
+        problem = "there is no such file" if not os.path.isfile(script) else next(filter(None, refusals), None)
+        if problem:
+            yield Diagnostic(
+                "FZ003", in_settings(settings, evidence, name), f"the arguments for {name} no longer apply: {problem}"
+            )

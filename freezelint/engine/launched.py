@@ -1,0 +1,65 @@
+"""Finds the models that a launcher's config, which names none itself, is used with."""
+
+import os
+import re
+from dataclasses import replace
+
+from freezelint.configs.subjects import Subject
+from freezelint.engine.plan import Planned, Planner
+from freezelint.names.suggest import is_slip
+from freezelint.project.documented import Documents
+from freezelint.project.mentions import Mentions
+from freezelint.records.trace import Built, Doubt
+from freezelint.records.tree import Tree
+
+_MOST_GUESSES = 4
+"""Scripts that are tried when no command line names the config. A miss in them is unverified, or a slip."""
+_LAUNCHED = re.compile(r"Accelerator\(|Trainer\(")
+_TAKES_OPTIONS = re.compile(r"Parser\b|argparse|hydra|click|typer|\bfire\b|absl|sys\.argv|environ|getenv|yaml")
+
+
+def launched_models(planner: Planner, subject: Subject) -> list[Built]:
+    mentions = Mentions(planner.graph.files)
+    users = [path for path, text in mentions.texts.items() if _LAUNCHED.search(text)]
+    scripts = sorted({script for path in users for script in planner.graph.scripts_reaching(path)})
+    linked = _documented(planner, subject.path, scripts)
+    plan = linked or [Planned(planner.job(script)) for script in scripts[:_MOST_GUESSES]]
+    is_fixed = len(scripts) == 1 and not any(
+        _TAKES_OPTIONS.search(mentions.texts.get(path, "")) for path in planner.graph.closure(scripts[0])
+    )
+    found = []
+    for planned in plan:
+        known = [run for run, job in planner.jobs.items() if job == planned.job]
+        runs = known or planner.run_aside([planned])
+        for model in (model for run in runs for start in run.trace.state.starts[:1] for model in start.models):
+            doubt = Doubt(model.doubt) if model.doubt else None
+            if not linked and not is_fixed and not _holds_slip(subject, model.tree):
+                script = os.path.relpath(planned.job.script, planner.settings.root)
+                doubt = Doubt(f"the config names no model, and may be meant for another than the default of {script}")
+            found.append(Built(model.tree, doubt))
+    return found
+
+
+def _documented(planner: Planner, config: str, scripts: list[str]) -> list[Planned]:
+    """The project's own command lines that hand this config to the launcher."""
+    documents, plan = Documents(planner.settings), []
+    for script in scripts:
+        for command in documents.commands(script, planner.settings.root):
+            lines = planner.evidence.source(command.path).lines[: command.line]
+            start = next((end for end in range(len(lines) - 1, 0, -1) if not lines[end - 1].rstrip().endswith("\\")), 0)
+            if os.path.basename(config) in "".join(lines[start:]):
+                plan.append(Planned(replace(planner.job(script), arguments=command.arguments)))
+    return plan
+
+
+def _holds_slip(subject: Subject, tree: Tree) -> bool:
+    """`QWen2DecoderLayer` is a slip, while `Qwen3DecoderLayer` is another model's."""
+    classes = set(tree.names("classes"))
+    texts = [pattern.text for entry in subject.entries for pattern in entry.patterns if pattern.text not in classes]
+    return bool(texts) and all(
+        any(is_slip(text, name) and _family(text) == _family(name) for name in classes) for text in texts
+    )
+
+
+def _family(name: str) -> tuple[list[str], str]:
+    return re.findall(r"\d+", name), name[:1].lower()

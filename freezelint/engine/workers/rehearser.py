@@ -1,0 +1,137 @@
+"""Gives the trace of each job: from the cache while it is fresh, else from a worker."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from freezelint.engine.workers.freshness import Freshness, changed_since
+from freezelint.engine.workers.hub import Hub
+from freezelint.engine.workers.interpreter import find_interpreter
+from freezelint.files.source import CONFIG_SUFFIXES, has_suffix
+from freezelint.files.store import Store, digest
+from freezelint.project.graph import Graph
+from freezelint.project.settings import Settings
+from freezelint.records import codec
+from freezelint.records.job import Job, Reads, Result, is_full_confinement
+from freezelint.records.trace import Trace
+from freezelint.scan.cached import Scans
+
+if TYPE_CHECKING:
+    from freezelint.engine.workers.pool import Pool, Task
+
+_FOR_HUB_MODELS = [["transformers", "AutoModel"], ["transformers.modeling_utils", ""]]
+_CLOCK_SLACK_NS = 10**7  # File times come from a coarser clock than `time_ns`.
+
+
+class Workers:
+    """Keeps preloaded workers between checks, one for each interpreter."""
+
+    def __init__(self) -> None:
+        self._pools: dict[str, Pool] = {}
+
+    def pool(self, python: str) -> "Pool":
+        from freezelint.engine.workers.pool import Pool
+
+        if python not in self._pools:
+            self._pools[python] = Pool(python)
+        return self._pools[python]
+
+    def close(self) -> None:
+        while self._pools:
+            self._pools.popitem()[1].close()
+
+
+class Rehearser:
+    def __init__(
+        self,
+        settings: Settings,
+        python: str | None,
+        store: Store,
+        scans: Scans,
+        graph: Graph,
+        workers: Workers,
+        progress: Callable[[list[Job]], None],
+    ) -> None:
+        self._settings, self._chosen, self._store, self._scans = settings, python, store, scans
+        self._graph, self._workers, self._progress = graph, workers, progress
+        self.hub = Hub(store, settings.offline)
+        self._freshness = Freshness()
+        self._python: str | None = None
+        self._began = time.time_ns() - _CLOCK_SLACK_NS
+        self._confinement: list[str] | None = None
+        self.faults: list[str] = []
+        self.reads: list[Reads] = []
+        """What each trace depends on."""
+
+    @property
+    def python(self) -> str:
+        self._python = self._python or find_interpreter(self._chosen, self._settings)
+        return self._python
+
+    def warm_up(self, script: str) -> None:
+        """Starts loading the script's libraries while the linter is still busy scanning."""
+        self._workers.pool(self.python).warm_up(self._graph.library_imports(script))
+
+    def is_confined(self) -> bool:
+        if self._confinement is None:
+            self._confinement = self._workers.pool(self.python).confinement()
+        return is_full_confinement(self._confinement)
+
+    def cached(self, job: Job) -> Trace | None:
+        key = self._key(job)
+        inputs = self._store.load("inputs", key, secret=key)
+        entry = inputs and self._store.load("traces", key, secret=key + self._freshness.fingerprint(inputs))
+        if entry is None or entry["fingerprint"] != self._fingerprint(entry["result"], entry["asked"]):
+            return None
+        return self._accept(entry["result"])
+
+    def rehearse(self, jobs: list[Job]) -> list[Trace]:
+        from freezelint.engine.workers.pool import Task
+
+        tasks = [Task(job, self._preloads(job)) for job in jobs]
+        traces = {}
+        for task, result in self._workers.pool(self.python).run(
+            tasks, self._settings.timeout, self._answer, self._progress
+        ):
+            if result.fault:
+                self.faults.append(result.fault)
+            elif result.complete and not changed_since(result.reads, self._began):
+                self._save(task, result)
+            traces[task] = self._accept(result)
+        self._progress([])
+        return [traces[task] for task in tasks]
+
+    def _save(self, task: "Task", result: Result) -> None:
+        """Encrypts the trace under the job's arguments and the values of the variables and files that it read."""
+        key, reads = self._key(task.job), result.reads
+        # A path that leads to no file may be any text that the script took for one, such as a database's URL.
+        inputs = Reads(contents=list(filter(os.path.isfile, reads.contents)), environment=reads.environment)
+        entry = {"result": result, "asked": task.asked, "fingerprint": self._fingerprint(result, task.asked)}
+        self._store.save("inputs", key, inputs, secret=key)
+        self._store.save("traces", key, entry, secret=key + self._freshness.fingerprint(inputs))
+
+    def _preloads(self, job: Job) -> list[list[str]]:
+        if has_suffix(job.script, CONFIG_SUFFIXES):
+            return [["torch", ""], *_FOR_HUB_MODELS] if job.recipe and job.recipe.hub else [["torch", ""]]
+        return self._graph.library_imports(job.script)
+
+    def _accept(self, result: Result) -> Trace:
+        if result.complete:
+            self._confinement = result.trace.confinement
+        self.reads.append(result.reads)
+        return result.trace
+
+    def _key(self, job: Job) -> str:
+        return self.python + codec.dumps(job)
+
+    def _fingerprint(self, result: Result, asked: list[list[Any]]) -> str:
+        """The hub is asked again, so a fault that has passed or a login since makes the trace stale."""
+        answers = codec.dumps([self.hub.config(*question) for question in asked])
+        return self._freshness.fingerprint(result.reads) + digest(answers)
+
+    def _answer(self, task: "Task", question: str, arguments: list[Any]) -> object:
+        if question == "scan":
+            return self._scans.of(arguments[0])
+        task.asked.append(arguments)
+        return self.hub.config(*arguments)

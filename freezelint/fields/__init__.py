@@ -1,0 +1,1 @@
+"""The fields of config classes (FZ301 to FZ304)."""

@@ -1,0 +1,192 @@
+"""Rehearses the code and the tables that fill config classes, and places what the worker found wrong in them."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from freezelint.engine.plan import UNCONFINED, Planned, Planner
+from freezelint.fields import messages as config_fields
+from freezelint.fields.calls_in_source import files_filling_configs
+from freezelint.files.catalogue import consumers
+from freezelint.files.source import UnreadableError
+from freezelint.files.store import Store
+from freezelint.locations import Location
+from freezelint.project.mentions import Mentions
+from freezelint.project.settings import ancestors
+from freezelint.records.findings import Diagnostic
+from freezelint.records.job import TARGET_KEYS
+from freezelint.records.sites import CallSite
+from freezelint.records.trace import BadField, Doubt, site_id
+from freezelint.verdicts.evidence import Run
+
+if TYPE_CHECKING:
+    from freezelint.fields.tables_in_configs import Filling
+
+"""For each file that fills a config: any one of them shows what it is filled with."""
+_WHOLE_TABLE = re.compile(r"(\w+_)?(cfg|conf|config|args|hparams|opts?|settings)")
+
+
+def check_calls(planner: Planner, store: Store) -> list[Diagnostic]:
+    evidence, graph = planner.evidence, planner.graph
+    _rehearse_registry_configs(planner)
+    concerned = {*evidence.targets, *(path for script in planner.named for path in graph.closure(script))}
+    filling = {
+        path: calls
+        for path, calls in files_filling_configs(planner.settings.root, graph.files, store).items()
+        if path in concerned and path not in planner.scans.unreadable and not evidence.copy_holding(path)
+    }
+    scripts = {
+        script for script in planner.named if graph.runs_code(script) and not graph.closure(script).isdisjoint(filling)
+    }
+    for path in (path for path in evidence.targets if path in filling):
+        if graph.is_script(path) or filling[path].needs_a_run:
+            scripts.update([path] if graph.is_script(path) else graph.scripts_reaching(path))
+    scripts -= {job.script for job in planner.jobs.values() if not job.alone}
+    planner.run([planned for script in sorted(scripts) for planned in planner.own_runs(script)])
+    loaded = {path for run in evidence.runs for path in run.trace.files}
+    unloaded = [path for path in evidence.targets if path in filling and path not in loaded and path.endswith(".py")]
+    imports = planner.run_aside(
+        [Planned(replace(planner.job(path), alone=[""]), is_named=path in planner.named) for path in unloaded]
+    )
+    mentions = Mentions(graph.files)
+    found = [
+        diagnostic
+        for run in (*evidence.runs, *imports)
+        for bad in run.trace.bad_fields
+        if (diagnostic := _in_code(planner, run, bad, mentions))
+    ]
+    return _each_once(found)
+
+
+def _rehearse_registry_configs(planner: Planner) -> None:
+    """mmengine's configs are Python files that no script imports."""
+    evidence, reached = planner.evidence, planner.evidence.reached()
+    waiting = [
+        path
+        for path in evidence.targets
+        if path.endswith(".py") and planner.graph.outline(path).has_trigger
+        for site in evidence.scan(path).sites
+        if isinstance(site, CallSite) and consumers()[site.consumer].meets == "registry"
+        if not site.scope and site_id(path, site.key) not in reached
+    ]
+    planner.run([planned for path in dict.fromkeys(waiting) for planned in planner.own_runs(path)])
+
+
+def _in_code(planner: Planner, run: Run, bad: BadField, mentions: Mentions) -> Diagnostic | None:
+    if bad.problem == "unjudged" or (bad.is_legal and mentions.reads(bad.path[-1])):
+        return None
+    place = bad.written_at or _in_config_files(planner, bad)
+    # A value that is written nowhere, or a key that invented options led to, is not the author's.
+    if place is None and (bad.problem == "type" or not run.is_default) and (bad.problem != "missing" or bad.files):
+        return None
+    place = place or bad.call_at
+    return config_fields.diagnose(bad, place, planner.evidence.text(place)) if place else None
+
+
+def _in_config_files(planner: Planner, bad: BadField) -> Location | None:
+    from freezelint.configs.reading import read_config
+
+    keys = bad.path[:-1] if bad.problem == "missing" else bad.path
+    for path in reversed(bad.files) if keys else ():
+        with suppress(UnreadableError):
+            for _, node in read_config(planner.evidence.source(path)).select(".".join(["**", *keys])):
+                if bad.problem != "type":
+                    return node.key_location or node.location
+                if bad.outcome.startswith((f"is {node.plain()!r},", f"is {planner.evidence.text(node.location)!r},")):
+                    return node.location
+    return None
+
+
+def check_fillings(
+    planner: Planner, fillings: "list[Filling]", concerned: set[str], named: list[str]
+) -> list[Diagnostic]:
+    by_folder: dict[tuple[str, str], list[Filling]] = defaultdict(list)
+    # Tables that import from the same folders share a rehearsal.
+    with_code = {folder for path in planner.graph.files for folder in ancestors(os.path.dirname(path))}
+    mentions, found = Mentions(planner.graph.files), []
+    for filling in filter(None, (_with_callee(each, mentions, planner.settings.root) for each in fillings)):
+        if not concerned.isdisjoint([filling.path, *(place.path for place in filling.keys.values())]):
+            above = (folder for folder in ancestors(os.path.dirname(filling.path)) if folder in with_code)
+            folder = next(above, "")
+            by_folder[folder, _script_beside_target(filling, folder, mentions)].append(filling)
+    unjudged: dict[str, dict[Location, BadField]] = defaultdict(dict)
+    for (_, script), group in by_folder.items():
+        job = replace(planner.job(script or group[0].path), constructions=[filling.construction for filling in group])
+        planner.evidence.targets += {filling.path for filling in group} & concerned - {*planner.evidence.targets}
+        runs = planner.run_aside([Planned(job, is_named=any(filling.path in named for filling in group))])
+        outcomes = list(_outcomes(group, runs))
+        handed_over = {id(filling) for filling, bad in outcomes if _wants_the_table(filling, bad, mentions)}
+        for filling, bad in (outcome for outcome in outcomes if id(outcome[0]) not in handed_over):
+            if bad.problem == "unjudged":
+                unjudged[bad.outcome].setdefault(filling.keys.get(".".join(bad.path), filling.location), bad)
+            elif place := _in_table(filling, bad, mentions):
+                found.append(config_fields.diagnose(bad, place, planner.evidence.text(place)))
+    notes = [config_fields.unjudged(tables[min(tables)], sorted(tables)) for tables in unjudged.values()]
+    return _each_once(found) + notes
+
+
+def _script_beside_target(filling: "Filling", folder: str, mentions: Mentions) -> str:
+    """Hydra imports a `_target_` from the folder of the script, which need not lie above the configs."""
+    module = os.path.join(*filling.construction.callee.split(".")[:-1] or [""])
+
+    def is_in(home: str) -> bool:
+        return any(os.path.isfile(os.path.join(home, module) + end) for end in (".py", f"{os.sep}__init__.py"))
+
+    if not module or any(map(is_in, ancestors(folder))):
+        return ""
+    beside = {os.path.dirname(app): app for app in mentions.hydra_scripts if is_in(os.path.dirname(app))}
+    return next(iter(beside.values())) if len(beside) == 1 else ""
+
+
+def _with_callee(filling: "Filling", mentions: Mentions, root: str) -> "Filling | None":
+    if not filling.stored_as:
+        return filling
+    path, cls = mentions.stored_schemas.get(filling.stored_as, ("", ""))
+    if not path or not re.search(r"torch|lightning|transformers|\blr\b|learning_rate|epochs", mentions.texts[path]):
+        return None
+    module = os.path.splitext(os.path.relpath(path, root))[0].replace(os.sep, ".").removesuffix(".__init__")
+    return replace(filling, construction=replace(filling.construction, callee=f"{module}.{cls}"))
+
+
+def _outcomes(group: "list[Filling]", runs: list[Run]) -> "Iterator[tuple[Filling, BadField]]":
+    ended = runs[0].trace.ended if runs else Doubt(UNCONFINED)
+    if ended:
+        yield from ((each, BadField("unjudged", each.construction.callee, [], ended.reason)) for each in group)
+    for bad in (bad for run in runs for bad in run.trace.bad_fields):
+        if bad.construction is not None:
+            yield group[bad.construction], bad
+
+
+def _wants_the_table(filling: "Filling", bad: BadField, mentions: Mentions) -> bool:
+    """`get_class(cfg._target_)(cfg)` hands a class its table whole, and not key by key."""
+    lacks_config = bad.problem == "missing" and bool(_WHOLE_TABLE.fullmatch(bad.path[-1]))
+    return lacks_config and filling.construction.is_target and any(map(mentions.reads, TARGET_KEYS))
+
+
+def _in_table(filling: "Filling", bad: BadField, mentions: Mentions) -> Location | None:
+    name, key = bad.path[-1], ".".join(bad.path)
+    if bad.problem == "target":
+        return filling.location
+    if bad.problem == "missing":
+        is_left_to_code = name in ("params", "optimizer") or mentions.may_supply(filling.name, name)
+        # With `instantiate(..., _recursive_=False)`, code builds the inner tables too.
+        is_built_by_hydra = filling.is_nested and not mentions.has("_recursive_")
+        if filling.construction.is_target and (name == "params" or (is_left_to_code and not is_built_by_hydra)):
+            return None
+        return filling.keys.get(".".join(bad.path[:-1]), filling.location)
+    if bad.problem == "unknown" and (mentions.removes(name) or (bad.is_legal and mentions.reads(name))):
+        return None
+    places = filling.values if bad.problem == "type" else filling.keys
+    # A migration may have moved it.
+    return places.get(key) or next((place for other, place in places.items() if other.endswith("." + name)), None)
+
+
+def _each_once(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+    first: dict[tuple[str, Location, str], Diagnostic] = {}
+    for each in diagnostics:
+        first.setdefault((each.code, each.location, each.message.partition(" (used at")[0]), each)
+    return list(first.values())

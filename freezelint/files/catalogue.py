@@ -1,0 +1,160 @@
+"""Reads the catalogue: rule pages, library descriptions and role spellings."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache, wraps
+from typing import Any, TypeVar
+
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_PACKAGED = os.path.join(PACKAGE_FOLDER, "_catalogue")
+FOLDER = _PACKAGED if os.path.isdir(_PACKAGED) else os.path.join(os.path.dirname(PACKAGE_FOLDER), "rules")
+SECTIONS = ("calls", "keywords", "attributes", "configs")
+PROJECT = "project"
+"""The library under which a project's own declarations go."""
+_T = TypeVar("_T")
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    return tomllib.loads(text)
+
+
+def read_text(*parts: str) -> str:
+    with open(os.path.join(FOLDER, *parts), encoding="utf-8") as file:
+        return file.read()
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An argument, attribute or key that holds patterns. docs/libraries.md explains each field."""
+
+    name: str
+    dialect: str
+    names: str
+    """The view of the model that the patterns are matched against."""
+    noun: str = "pattern"
+    position: int | None = None
+    string_dialect: str | None = None
+    lone_regex: bool = False
+    """Whether in a list or not, a lone entry is a regex unless it is a plain name."""
+    split: str = ""
+    special: list[str] = field(default_factory=list)
+    keywords: list[str] = field(default_factory=list)
+    usual: list[str] = field(default_factory=list)
+    nested: bool = False
+    option: str = ""
+    """A keyword of the same call that the dialect needs, such as `prefix`."""
+    freezes: bool = False
+    lenient: str = ""
+    on_one_miss: str = ""
+    on_all_miss: str = ""
+    keys: list[str] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)
+    multimodal_dialect: str | None = None
+    idle_unless: list[str] = field(default_factory=list)
+    idle_if: list[str] = field(default_factory=list)
+    unverified_if: list[str] = field(default_factory=list)
+
+    def spare_among(self, texts: list[str]) -> dict[str, str]:
+        """Why it is harmless if one of these patterns misses."""
+        usual = (text for text in texts if text.strip(".") in self.usual)
+        return dict.fromkeys(usual, "it is a usual entry of such lists, for a part that only some models have")
+
+
+@dataclass(frozen=True)
+class Consumer:
+    """A function, keyword, attribute or kind of config file that takes patterns."""
+
+    key: str
+    section: str
+    arguments: list[Argument]
+    callees: list[str] = field(default_factory=list)
+    model: list[str] = field(default_factory=list)
+    meets: str = "now"
+    """When the patterns meet their model: now, later, as an adapter, through one of its names or a registry."""
+    requires: str | None = None
+    stock: str | None = None
+    code: str = "FZ101"
+    files: list[str] = field(default_factory=list)
+    when: list[str] = field(default_factory=list)
+    hub: list[str] = field(default_factory=list)
+    target: str = ""
+    classes: list[str] = field(default_factory=list)
+    class_if: dict[str, str] = field(default_factory=dict)
+    class_keys: list[str] = field(default_factory=list)
+    unverified_if: list[str] = field(default_factory=list)
+    harmless: list[str] = field(default_factory=list)
+    schema: str = ""
+    only_slips: bool = False
+    under: str = ""
+    upgrade: str = ""
+
+    def argument(self, name: str) -> Argument:
+        return next(argument for argument in self.arguments if argument.name == name)
+
+
+_declared = "{}"
+
+
+def declare(description: str) -> None:
+    """Adds a project's own functions and config keys, given as JSON in the shape of a library's description."""
+    global _declared
+    _declared = description
+
+
+def declared() -> str:
+    return _declared
+
+
+def per_catalogue(compute: Callable[[], _T]) -> Callable[[], _T]:
+    """Caches what is derived from the consumers, which change with the project."""
+    kept = lru_cache(maxsize=4)(lambda description: compute())
+    return wraps(compute)(lambda: kept(_declared))
+
+
+@cache
+def libraries() -> dict[str, dict[str, Any]]:
+    files = sorted(name for name in os.listdir(os.path.join(FOLDER, "libraries")) if name.endswith(".toml"))
+    return {name.removesuffix(".toml"): parse_toml(read_text("libraries", name)) for name in files}
+
+
+@per_catalogue
+def consumers() -> dict[str, Consumer]:
+    """A project's own come first, so that they win over a library's."""
+    entries = {
+        f"{library}.{name}": (section, entry)
+        for library, description in {PROJECT: json.loads(_declared), **libraries()}.items()
+        for section in SECTIONS
+        for name, entry in description.get(section, {}).items()
+    }
+
+    def argument(name: str, fields: dict[str, Any]) -> Argument:
+        own = {key: value for key, value in fields.items() if key != "like"}
+        if "like" not in fields:
+            return Argument(name, **own)
+        consumer, _, other = fields["like"].rpartition(".")
+        inherited = argument(other, entries[consumer][1]["arguments"][other])
+        # A position belongs to one name.
+        return replace(inherited, **{"name": name, "position": inherited.position if name == other else None, **own})
+
+    return {
+        key: Consumer(
+            key, section, **{**entry, "arguments": [argument(*each) for each in entry.get("arguments", {}).items()]}
+        )
+        for key, (section, entry) in entries.items()
+    }
+
+
+def consumers_in(*sections: str) -> list[Consumer]:
+    return [consumer for consumer in consumers().values() if consumer.section in sections]
+
+
+@cache
+def role_spellings() -> dict[str, dict[str, list[str]]]:
+    return parse_toml(read_text("roles.toml"))

@@ -1,0 +1,108 @@
+"""What the linter asks of a worker, and what comes back beside the trace."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from freezelint.files import catalogue
+from freezelint.records.codec import stored
+from freezelint.records.trace import Trace, Variant
+
+RESULT_FILE = "result.json"
+LOG_FILE = "output.log"
+EVERY_VARIABLE = "*"
+MODEL_LIBRARIES = (
+    *("torch", "torchvision", "timm", "transformers", "peft", "diffusers", "accelerate"),
+    *("lightning", "pytorch_lightning"),
+)
+TARGET_KEYS = ("_target_", "_component_")
+"""The keys by which a table of a config names what it builds."""
+UNKNOWN_VALUE = "\0"
+"""Starts the text of a config's value that only a run can give."""
+
+
+def is_full_confinement(layers: list[str]) -> bool:
+    """Whether these layers of the system keep native code from both files and services."""
+    return "seccomp" in layers and ("Landlock" in layers or "read-only mounts" in layers)
+
+
+@stored
+@dataclass
+class Recipe:
+    """The model that a config file names: on the hub, or as a table with a `_target_`."""
+
+    hub: str = ""
+    classes: list[str] = field(default_factory=list)
+    """The first of these transformers classes that fits the config builds it."""
+    trusts_remote_code: bool = False
+    target: dict[str, Any] | None = None
+
+
+@stored
+@dataclass
+class Construction:
+    """A table of a config file, and the class or function that it fills."""
+
+    BUILT = UNKNOWN_VALUE + "an object"
+
+    callee: str
+    fields: dict[str, Any]
+    is_whole: bool
+    """No other file adds to it."""
+    is_target: bool = False
+    is_mixed: bool = False
+    """It holds keys from another file, which may be meant for another callee."""
+    upgrade: str = ""
+    """A function that migrates the table first."""
+
+
+@stored
+@dataclass
+class Job:
+    script: str
+    root: str
+    cwd: str
+    arguments: list[str] = field(default_factory=list)
+    variant: Variant = field(default_factory=Variant)
+    alone: list[str] = field(default_factory=list)
+    """Instead of running the file as a script, import it and build this class or call this function."""
+    hint: str = ""
+    """A hub id or `module:factory`, for the sites (`path site`) in `hinted` whose model is unknown."""
+    hinted: list[str] = field(default_factory=list)
+    edited: dict[str, str] = field(default_factory=dict)
+    """Contents, as Latin-1 text, that take the place of these files while a fix is tried."""
+    installable: dict[str, str] = field(default_factory=dict)
+    """Packages in subfolders of the project, with their folders. They serve where none is installed."""
+    memory_limit: int = 4096
+    """In megabytes, on top of the loaded libraries."""
+    recipe: Recipe | None = None
+    constructions: list[Construction] = field(default_factory=list)
+    declared: str = field(default_factory=catalogue.declared)
+    """The project's own functions and config keys."""
+
+
+@stored
+@dataclass
+class Reads:
+    """Everything outside the job that a rehearsal depended on."""
+
+    contents: list[str] = field(default_factory=list)
+    presence: list[str] = field(default_factory=list)
+    sizes: list[str] = field(default_factory=list)
+    times: list[str] = field(default_factory=list)
+    access_times: list[str] = field(default_factory=list)
+    listings: list[str] = field(default_factory=list)
+    import_folders: list[str] = field(default_factory=list)
+    libraries: list[str] = field(default_factory=list)
+    environment: list[str] = field(default_factory=list)
+
+
+@stored
+@dataclass
+class Result:
+    trace: Trace
+    reads: Reads = field(default_factory=Reads)
+    complete: bool = True
+    """False when time, memory or a crash ended the run, so that another try may differ."""
+    needs_fresh_worker: bool = False
+    fault: str | None = None
+    """A traceback from inside freezelint."""

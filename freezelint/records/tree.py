@@ -1,0 +1,119 @@
+"""A model reduced to its names."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from freezelint.locations import Location
+from freezelint.records.codec import stored
+
+
+class ModuleRow(NamedTuple):
+    name: str
+    cls: str
+    kind: str
+    """norm, embedding, linear, conv or empty."""
+    identity: int
+    """Equal for two names of one module."""
+
+
+class TensorRow(NamedTuple):
+    name: str
+    kind: str
+    """parameter, buffer, or transient for a buffer that the state dict leaves out."""
+    identity: int
+    """Equal for two names of one tensor."""
+    size: int
+    dimensions: int
+
+
+@stored
+@dataclass
+class Tree:
+    model: str
+    modules: list[ModuleRow]
+    """In the order of `named_modules(remove_duplicate=False)`."""
+    tensors: list[TensorRow]
+    built_at: Location | None = None
+    built_from: str = ""
+    shipped: list[str] = field(default_factory=list)
+    """Patterns that the model's own library supplies, such as timm's `no_weight_decay()`."""
+    fused: dict[str, str] = field(default_factory=dict)
+    """For each module that experts once had, such as `w1`, the parameter that PEFT points it at."""
+    is_multimodal: bool = False
+    unbuilt: list[str] = field(default_factory=list)
+    """Parts that the model is given under these names, and that a rehearsal could not build."""
+
+    def __post_init__(self) -> None:
+        self.modules = [ModuleRow(*row) for row in self.modules]
+        self.tensors = [TensorRow(*row) for row in self.tensors]
+
+    @cached_property
+    def module(self) -> dict[str, ModuleRow]:
+        return {row.name: row for row in self.modules}
+
+    @cached_property
+    def tensor(self) -> dict[str, TensorRow]:
+        return {row.name: row for row in self.tensors}
+
+    @cached_property
+    def parameters(self) -> list[TensorRow]:
+        """With aliases."""
+        return [row for row in self.tensors if row.kind == "parameter"]
+
+    def names(self, view: str) -> list[str]:
+        """The names that torch would list. A view that ends in `+` keeps the aliases of shared parts."""
+        rows: list[ModuleRow] | list[TensorRow]
+        match view.removesuffix("+"):
+            case "modules":
+                rows = self.modules
+            case "children":
+                rows = [row for row in self.modules if row.name and "." not in row.name]
+            case "parameters":
+                rows = self.parameters
+            case "buffers":
+                rows = [row for row in self.tensors if row.kind != "parameter"]
+            case "state":
+                return [row.name for row in self.tensors if row.kind != "transient"]
+            case "classes":
+                return [row.cls for row in self.modules]
+            case "linear":
+                rows = [row for row in self.modules if row.kind == "linear"]
+            case "all":
+                return self.names("modules+") + [row.name for row in self.tensors]
+            case _:
+                raise ValueError(f"unknown view of names: {view}")
+        if view.endswith("+"):
+            return [row.name for row in rows]
+        first: dict[int, str] = {}
+        for row in rows:
+            first.setdefault(row.identity, row.name)
+        return list(first.values())
+
+    def first_name(self, alias: str) -> str:
+        """The name under which torch lists a shared module or tensor."""
+        rows = self.tensors if alias in self.tensor else self.modules
+        identity = (self.tensor.get(alias) or self.module[alias]).identity
+        return next(row.name for row in rows if row.identity == identity)
+
+    def parameters_under(self, names: list[str]) -> list[TensorRow]:
+        """The parameters that have one of these names, or lie in a module that has."""
+        wanted = set(names)
+        return [row for row in self.parameters if not wanted.isdisjoint(lineage(row.name))]
+
+
+def parent_of(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def leaf_of(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def lineage(name: str) -> list[str]:
+    """The name, its ancestors and the root."""
+    names = [name]
+    while name:
+        name = parent_of(name)
+        names.append(name)
+    return names

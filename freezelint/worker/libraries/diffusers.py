@@ -1,0 +1,101 @@
+"""diffusers: models and pipelines are built from their configs."""
+
+import functools
+import importlib
+import json
+import sys
+from dataclasses import replace
+from typing import Any
+
+from freezelint.probes.imports import after_import
+from freezelint.worker.libraries.hub import config_file
+from freezelint.worker.models.doubts import BUILT_FROM, doubt_model
+from freezelint.worker.stage import Stage
+from freezelint.worker.tolerance.standin import StandIn, UnknownError, data, doubt_of
+
+
+class _Pipeline:
+    """Builds each model of a pipeline when the script first asks for it."""
+
+    def __init__(self, stage: Stage, name: Any, options: dict[str, Any]) -> None:
+        with open(config_file(stage, name, "model_index.json", options), encoding="utf-8") as file:
+            self._parts = json.load(file)
+        self._name = name
+        vars(self).update({key: value for key, value in options.items() if key in self._parts})
+
+    def __getattr__(self, part: str) -> Any:
+        if part.startswith("_"):
+            raise AttributeError(part)
+        value: Any = data("it depends on running a pipeline")
+        match self._parts.get(part):
+            case ["diffusers" | "transformers" as library, str(name)]:
+                cls = getattr(importlib.import_module(library), name)
+                if hasattr(cls, "named_modules"):
+                    value = cls.from_pretrained(self._name, subfolder=part)
+        setattr(self, part, value)
+        return value
+
+    def to(self, *args: Any, **kwargs: Any) -> "_Pipeline":
+        return self
+
+    def __call__(self, *args: Any, **kwargs: Any) -> StandIn:
+        return data("it depends on running a pipeline")
+
+
+def install(stage: Stage) -> None:
+    after_import("diffusers.models.modeling_utils", functools.partial(_patch_models, stage))
+
+    def pipeline(function: Any, pretrained_model_name_or_path: Any, **options: Any) -> _Pipeline:
+        return _Pipeline(stage, pretrained_model_name_or_path, options)
+
+    def any_model(function: Any, pretrained_model_or_path: Any, **options: Any) -> Any:
+        with open(config_file(stage, pretrained_model_or_path, "config.json", options), encoding="utf-8") as file:
+            cls = getattr(sys.modules["diffusers"], json.load(file)["_class_name"])
+        return cls.from_pretrained(pretrained_model_or_path, **options)
+
+    def from_config(function: Any, config: Any = None, *args: Any, **options: Any) -> Any:
+        if doubt := doubt_of(config):
+            return _from_defaults(function.__self__, UnknownError(doubt))
+        return function(config, *args, **options)
+
+    stage.replace_calls("diffusers.configuration_utils.ConfigMixin.from_config", from_config)
+    stage.replace_calls("diffusers.pipelines.*.from_pretrained", pipeline)
+    stage.replace_calls("diffusers.models.auto_model.AutoModel.from_pretrained", any_model)
+    stage.replace_calls(
+        "diffusers.schedulers.*.from_pretrained diffusers.utils.check_min_version"
+        " *.enable_xformers_memory_efficient_attention",
+        lambda *args, **kwargs: StandIn(stage.skipped("the noise scheduler"), False),
+    )
+
+
+def _from_defaults(cls: Any, error: UnknownError) -> Any:
+    if error.doubt.needs == "hub" or not hasattr(cls, "named_modules"):
+        raise error
+    try:
+        model = cls()
+    except Exception:
+        raise error from None
+    doubt_model(model, replace(error.doubt, assumes_depth=True))
+    vars(model)[BUILT_FROM] = f"the defaults of {cls.__name__} (diffusers {sys.modules['diffusers'].__version__})"
+    return model.eval()
+
+
+def _patch_models(stage: Stage, module: Any) -> None:
+    base = module.ModelMixin
+
+    def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, **options: Any) -> Any:
+        name = pretrained_model_name_or_path
+        try:
+            with open(config_file(stage, name, cls.config_name, options), encoding="utf-8") as file:
+                config = json.load(file)
+        except UnknownError as error:
+            return _from_defaults(cls, error)
+        fields = cls._get_init_keys(cls)
+        model = cls.from_config(config, **{key: value for key, value in options.items() if key in fields})
+        vars(model)[BUILT_FROM] = f"{name} (diffusers {sys.modules['diffusers'].__version__})"
+        return model.eval()
+
+    base.from_pretrained = classmethod(from_pretrained)
+    if legacy := getattr(module, "LegacyModelMixin", None):
+        legacy.from_pretrained = classmethod(from_pretrained)
+    base.save_pretrained = lambda self, save_directory, *args, **kwargs: self.save_config(save_directory)

@@ -1,0 +1,77 @@
+"""Module trees that are not torch's, such as Hidet's: they get no weights, and have no `requires_grad` to set."""
+
+import functools
+import sys
+from contextlib import suppress
+from typing import Any
+
+from freezelint.probes.imports import after_import
+from freezelint.probes.snapshot import describe, is_foreign, own_tensors, size_of, walk
+from freezelint.records.state import Assignment
+from freezelint.worker.stage import Stage
+from freezelint.worker.tolerance.standin import data, doubt_of
+from freezelint.worker.training.loads import Loads
+
+
+def install(stage: Stage) -> None:
+    watched: set[type] = set()
+    loads = Loads(stage)
+
+    def watch_classes(model: Any) -> None:
+        for name, module in walk(model) if is_foreign(model) else ():
+            for part in (module, *(tensor for _, _, tensor in own_tensors(name, module))):
+                if type(part) not in watched and not hasattr(part, "requires_grad"):
+                    watched.add(type(part))
+                    _watch_flag(stage, type(part))
+
+    def load(function: Any, keys: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(keys, dict) and not any(map(doubt_of, keys)):
+            stage.recorder.observe(loads.note, function.__self__, keys, True)
+
+    stage.on_built.append(watch_classes)
+    after_import("hidet", _without_weights)
+    stage.replace_calls("hidet.*Module.load_state_dict", load)
+    stage.replace_calls(
+        "hidet.*Module.cuda hidet.*Module.to hidet.*Module.hip", lambda function, *_, **__: function.__self__
+    )
+    stage.replace_calls(
+        "hidet.*.flow_graph_for hidet.*.trace_from hidet.*.optimize hidet.*.download",
+        lambda *args, **kwargs: data("it depends on compiling the model"),
+    )
+
+
+def _watch_flag(stage: Stage, cls: Any) -> None:
+    assign = cls.__setattr__
+
+    def set_attribute(self: Any, name: str, value: Any) -> None:
+        if name == "requires_grad" and (place := stage.program.here()):
+            assignments = stage.recorder.witness.trace.state.assignments
+            if all(found.place != place for found in assignments):
+                owner = f"{cls.__module__.partition('.')[0]}'s {describe(self)}"
+                assignments.append(
+                    Assignment("foreign", place, owner, name, 0 if is_foreign(self) else size_of(self)[0])
+                )
+        assign(self, name, value)
+
+    # A built-in type cannot be patched, and refuses the attribute itself.
+    with suppress(TypeError):
+        cls.__setattr__ = set_attribute
+
+
+def _without_weights(hidet: Any) -> None:
+    """Filling a tensor compiles a kernel, so every constructor gives an empty one, which has no storage."""
+    from hidet.graph import tensor
+    from hidet.runtime.device import Device
+    from hidet.runtime.storage import Storage
+
+    Storage.new = staticmethod(lambda device, num_bytes: Storage(Device("cpu"), 0, num_bytes, lambda storage: None))
+    empty = tensor.empty
+
+    def unfilled(shape: Any, *args: Any, dtype: Any = "float32", **kwargs: Any) -> Any:
+        return empty(shape, dtype)
+
+    originals = {id(getattr(tensor, name)) for name in ("empty", "zeros", "ones", "full", "randn")}
+    for module in [module for name, module in sys.modules.items() if name.partition(".")[0] == "hidet"]:
+        for name, value in list(vars(module).items()):
+            if id(value) in originals:
+                setattr(module, name, functools.wraps(value)(functools.partial(unfilled)))

@@ -1,0 +1,160 @@
+"""Hydra and OmegaConf: the config is composed for real, and the main function is called without a run folder."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from freezelint.probes.imports import after_import
+from freezelint.records.trace import Doubt
+from freezelint.worker.libraries.hub import shown
+from freezelint.worker.options import Option
+from freezelint.worker.stage import Stage, as_given
+from freezelint.worker.tolerance.failures import describe
+from freezelint.worker.tolerance.standin import StandIn, doubt_of
+
+_MOST_REPAIRS = 8
+
+
+def install(stage: Stage) -> None:
+    after_import("hydra._internal.hydra", functools.partial(_patch_main, stage))
+    after_import("hydra._internal.instantiate._instantiate2", functools.partial(_patch_instantiate, stage))
+
+    after_import("omegaconf.resolvers.oc", _patch_variables)
+
+    def load(function: Any, file_: Any) -> Any:
+        if doubt_of(file_):
+            return file_
+        config = function(file_)
+        settle_config(
+            stage, config, shown(stage, str(getattr(file_, "name", file_) if hasattr(file_, "read") else file_))
+        )
+        return config
+
+    stage.replace_calls("hydra.*.instantiate", as_given)
+    stage.replace_calls("omegaconf.omegaconf.OmegaConf.load", load)
+
+
+def _patch_variables(module: Any) -> None:
+    read = module.env
+
+    @functools.wraps(read)
+    def env(key: str, *default: Any) -> Any:
+        try:
+            return read(key, *default)
+        except KeyError:
+            return str(StandIn(Doubt(f"it depends on the variable {key}"), False))
+
+    module.env = env
+
+
+def _leaves(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, entry in value.items() if isinstance(value, dict) else ():
+        if isinstance(entry, dict):
+            yield from _leaves(entry, f"{prefix}{key}.")
+        elif not (isinstance(entry, str) and "${" in entry):
+            yield f"{prefix}{key}", entry
+
+
+def settle_config(stage: Stage, config: Any, file: str = "") -> None:
+    from omegaconf import OmegaConf
+
+    for name, value in _leaves(OmegaConf.to_container(config, resolve=False)):
+        spelling = f"{name}: {{}}" if file else f"{name}={{}}"
+        settled = stage.options.settle(
+            Option(name, value, spelling, is_required=value == "???" and not file, file=file)
+        )
+        if settled is not value:
+            # A config holds only plain values, so a stand-in goes in as its marker.
+            OmegaConf.update(config, name, str(settled) if type(settled) is StandIn else settled, merge=False)
+
+
+def _patch_main(stage: Stage, module: Any) -> None:
+    def run(self: Any, config_name: Any, task_function: Any, overrides: list[str], *args: Any, **kwargs: Any) -> None:
+        from hydra.core.hydra_config import HydraConfig
+        from omegaconf import open_dict
+
+        config = _compose(stage, self, module.RunMode.RUN, config_name, list(overrides))
+        config.hydra.runtime.output_dir = stage.channel.folder
+        HydraConfig.instance().set_config(config)
+        task_config = config.copy()
+        with open_dict(task_config):
+            del task_config["hydra"]
+        settle_config(stage, task_config)
+        task_function(task_config)
+
+    module.Hydra.run = module.Hydra.multirun = run
+    module.Hydra.get_mode = lambda *args, **kwargs: module.RunMode.RUN
+
+
+def _compose(stage: Stage, hydra: Any, mode: Any, name: Any, overrides: list[str]) -> Any:
+    """Fills in groups that must be chosen, and stands in for plugins that are not installed."""
+    from hydra.core.config_store import ConfigStore
+
+    overrides += [f"{group}={choice}" for group, choice in stage.options.overrides_under("group:").items()]
+    for _ in range(_MOST_REPAIRS):
+        try:
+            config = hydra.compose_config(
+                config_name=name, overrides=overrides, run_mode=mode, with_log_configuration=False
+            )
+        except Exception as error:
+            chosen = re.search(r"You must specify '([\w/@.]+)'", str(error))
+            if chosen and (choices := _choices(hydra, chosen[1])):
+                overrides.append(f"{chosen[1]}={choices[0]}")
+                stage.recorder.witness.trace.assumed.append(overrides[-1])
+            elif plugin := re.search(r"Could not find '(hydra/\w+)/([\w-]+)'", str(error)):
+                # An empty table takes whatever settings the project has for the plugin.
+                ConfigStore.instance().store(plugin[2], {}, group=plugin[1])
+            elif (
+                (gone := re.search(r"Could not find '([\w/]+)/[^/']+'", str(error)))
+                and (choices := _choices(hydra, gone[1]))
+                and not any(given.startswith(f"{gone[1]}=") for given in overrides)
+            ):
+                # Its users must choose another, so none of the choices is the script's own.
+                overrides.append(f"{gone[1]}={choices[0]}")
+                stage.recorder.witness.trace.assumed.append(overrides[-1])
+            else:
+                stage.finish(Doubt(f"Hydra cannot compose the config: {describe(error)}", "arguments"))
+        else:
+            for group, choice in config.hydra.runtime.choices.items():
+                if not group.startswith("hydra/"):
+                    choices = _choices(hydra, group)
+                    stage.options.settle(Option(f"group:{group}", choice, f"{group}={{}}", choices))
+            return config
+    return stage.finish(Doubt("Hydra cannot compose the config", "arguments"))
+
+
+def _choices(hydra: Any, group: str) -> list[str]:
+    """Those in subfolders too, as in `experiment=vision/small`, if the group's own folder has none."""
+    from hydra.core.object_type import ObjectType
+
+    group, listed = group.partition("@")[0], hydra.config_loader.get_group_options
+    folders = listed(group, results_filter=ObjectType.GROUP)
+    return listed(group) or [f"{name}/{choice}" for name in folders for choice in _choices(hydra, f"{group}/{name}")]
+
+
+def _patch_instantiate(stage: Stage, module: Any) -> None:
+    resolve, call = module._resolve_target, module._call_target
+
+    def resolve_target(target: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return resolve(target, *args, **kwargs)
+        except Exception as error:
+            return StandIn(
+                Doubt(f"the target {target} cannot be imported: {describe(error.__cause__ or error)}"),
+                True,
+                str(target),
+            )
+
+    def call_target(_target_: Any, _partial_: bool, args: Any, kwargs: Any, *rest: Any) -> Any:
+        if _partial_ and type(_target_) is not StandIn:
+            return call(_target_, _partial_, args, kwargs, *rest)
+        positional, keywords = module._extract_pos_args(args, kwargs)
+        unknown = {
+            key: StandIn(doubt, False)
+            for key, value in keywords.items()
+            if type(value) is str and (doubt := doubt_of(value))
+        }
+        return stage.invoke(_target_, tuple(positional), {**keywords, **unknown})
+
+    module._resolve_target, module._call_target = resolve_target, call_target

@@ -1,0 +1,104 @@
+"""PEFT: adapters are injected for real; saved ones are rebuilt from their configs."""
+
+import functools
+import importlib
+import os
+import re
+from typing import Any
+
+from freezelint.probes.imports import after_import
+from freezelint.probes.snapshot import is_model, walk
+from freezelint.records.trace import Doubt
+from freezelint.records.tree import leaf_of
+from freezelint.worker.libraries.hub import config_file
+from freezelint.worker.models.doubts import doubt_model
+from freezelint.worker.stage import Stage
+from freezelint.worker.tolerance.standin import UnknownError, doubt_of
+
+_MEETINGS = """peft.*.get_peft_model peft.*.inject_adapter_in_model peft.peft_model.PeftModel* peft.*.add_adapter
+    *.PeftAdapterMixin.add_adapter peft.tuners.*Model"""
+
+
+def install(stage: Stage) -> None:
+    after_import("peft.config", functools.partial(_patch_configs, stage))
+    after_import("peft.peft_model", functools.partial(_patch_models, stage))
+
+    def meet(function: Any, *args: Any, **kwargs: Any) -> Any:
+        given = (*args, *kwargs.values())
+        if doubt := next(filter(None, map(doubt_of, given[:2])), None):
+            raise UnknownError(doubt)
+        for config in given:
+            # These read the weights or a dataset, and give the same names as the default.
+            if isinstance(getattr(config, "init_lora_weights", None), str):
+                config.init_lora_weights = True
+        is_empty = (getattr(config, "target_modules", None) in ([], set()) for config in given)
+        if function.__name__ == "get_peft_model" and any(is_empty) and _seeks_quantized_layers(stage):
+            return _with_some_adapters(given[0], stage.skipped("the quantized layers that are sought for the adapters"))
+        return function(*args, **kwargs)
+
+    def _load(function: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return meet(function, model, *args, **kwargs)
+        except UnknownError as error:
+            if not is_model(model):
+                raise
+            return _with_some_adapters(model, error.doubt)
+
+    stage.replace_calls("peft.peft_model.PeftModel.from_pretrained", _load)
+    stage.replace_calls("peft.*.prepare_model_for_kbit_training", _prepare_for_kbit)
+    stage.replace_calls(
+        "peft.*.set_peft_model_state_dict peft.*.replace_lora_weights_loftq peft.*.push_to_hub",
+        lambda *args, **kwargs: None,
+    )
+    stage.replace_calls(_MEETINGS, meet)
+
+
+def with_lora_everywhere(model: Any) -> Any:
+    peft = importlib.import_module("peft")
+    layers = [name for name, part in walk(model) if type(part).__name__ in ("Linear", "Conv1D")]
+    # A list of every layer is slow to match, but a numbered layer cannot be named by its last part alone.
+    targets = {name if leaf_of(name).isdigit() else leaf_of(name) for name in layers} - {"lm_head"}
+    return peft.get_peft_model(model, peft.LoraConfig(target_modules=sorted(targets)))
+
+
+def _with_some_adapters(model: Any, doubt: Doubt) -> Any:
+    """Where the adapters are is not known, but the model's own names and PEFT's prefixes are."""
+    doubt_model(adapted := with_lora_everywhere(model), doubt)
+    return adapted
+
+
+def _seeks_quantized_layers(stage: Stage) -> bool:
+    return any(re.search(r"Linear(4bit|8bitLt)", file.source.text) for file in stage.program.files.values())
+
+
+def _prepare_for_kbit(function: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+    return model if doubt_of(model) else model.requires_grad_(False)
+
+
+def _patch_configs(stage: Stage, module: Any) -> None:
+    base = module.PeftConfigMixin
+    read, read_type = base.from_pretrained.__func__, base._get_peft_type.__func__
+
+    def folder_of(name: Any, options: dict[str, Any]) -> str:
+        return os.path.dirname(config_file(stage, name, "adapter_config.json", options))
+
+    def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, subfolder: Any = None, **options: Any) -> Any:
+        return read(cls, folder_of(pretrained_model_name_or_path, {**options, "subfolder": subfolder}))
+
+    base.from_pretrained = classmethod(from_pretrained)
+    base._get_peft_type = classmethod(lambda cls, model_id, **options: read_type(cls, folder_of(model_id, options)))
+
+
+def _patch_models(stage: Stage, module: Any) -> None:
+    model = module.PeftModel
+    module.load_peft_weights = lambda *args, **kwargs: {}
+    module.set_peft_model_state_dict = lambda *args, **kwargs: module.torch.nn.modules.module._IncompatibleKeys([], [])
+
+    @functools.wraps(model.save_pretrained)
+    def save_pretrained(self: Any, save_directory: Any, *args: Any, **kwargs: Any) -> None:
+        for name, config in self.peft_config.items():
+            was_inferring, config.inference_mode = config.inference_mode, True
+            config.save_pretrained(os.path.join(save_directory, "" if name == "default" else name))
+            config.inference_mode = was_inferring
+
+    model.save_pretrained = save_pretrained

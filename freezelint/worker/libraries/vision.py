@@ -1,0 +1,64 @@
+"""torchvision and timm: pretrained models are built without their weights."""
+
+import functools
+import sys
+from typing import Any
+
+from freezelint.probes.imports import after_import
+from freezelint.probes.snapshot import is_model
+from freezelint.worker.libraries.hub import config_file
+from freezelint.worker.models.doubts import BUILT_FROM
+from freezelint.worker.stage import Stage
+
+_OLDER_OPTIONS = ("default_cfg", "pretrained_custom_load")
+_NEWER_OPTIONS = ("pretrained_cfg", "pretrained_cfg_overlay", "cache_dir")
+
+
+def install(stage: Stage) -> None:
+    after_import("timm.models._builder", _skip_loading)
+    after_import("timm.models._factory", functools.partial(_patch_factory, stage))
+    after_import("timm.models._pretrained", _allow_old_lookups)
+    after_import("timm.models._hub", functools.partial(_patch_hub, stage))
+    stage.replace_calls("timm.models.*.build_model_with_cfg", _build_as_once)
+    stage.replace_calls("timm.models.*.load_pretrained timm.models.*.load_checkpoint", lambda *args, **kwargs: None)
+
+
+def _build_as_once(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """An older timm took these for itself; today's would hand them on to the model's class."""
+    return function(*args, **{key: value for key, value in kwargs.items() if key not in _OLDER_OPTIONS})
+
+
+def _allow_old_lookups(module: Any) -> None:
+    """Model files copied from an older timm read this class as the dict that it once was."""
+    module.PretrainedCfg.__getitem__ = lambda self, key: getattr(self, key) or ""
+    module.PretrainedCfg.get = lambda self, key, default=None: getattr(self, key, default)
+
+
+def _skip_loading(module: Any) -> None:
+    module.load_pretrained = module.load_custom_pretrained = lambda *args, **kwargs: None
+
+
+def _patch_factory(stage: Stage, module: Any) -> None:
+    module.load_checkpoint = lambda *args, **kwargs: None
+    find_builder = module.model_entrypoint
+
+    def model_entrypoint(name: str, *args: Any, **kwargs: Any) -> Any:
+        def build(**options: Any) -> Any:
+            # A builder that was registered for an older timm hands these on to a class that does not take them.
+            options = {key: value for key, value in options.items() if value is not None or key not in _NEWER_OPTIONS}
+            model = stage.invoke(find_builder(name, *args, **kwargs), (), options)
+            if is_model(model):
+                vars(model).setdefault(BUILT_FROM, f"{name} (timm {sys.modules['timm'].__version__})")
+            return model
+
+        return build
+
+    module.model_entrypoint = model_entrypoint
+
+
+def _patch_hub(stage: Stage, module: Any) -> None:
+    def download_from_hf(model_id: str, filename: str, **kwargs: Any) -> str:
+        name, revision = module.hf_split(model_id)
+        return config_file(stage, name, filename, {"revision": revision})
+
+    module.download_from_hf = download_from_hf

@@ -1,0 +1,1 @@
+"""Builds models without their weights, and keeps track of which are certain."""

@@ -1,0 +1,106 @@
+"""Builds a class, or calls a function, that no script reaches, from the defaults in its signature."""
+
+import ast
+import inspect
+import re
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from freezelint.probes.program import File
+from freezelint.probes.snapshot import is_model
+from freezelint.records.sites import PathSite
+from freezelint.records.trace import Doubt
+from freezelint.worker.libraries.lightning import run_fit_hooks
+from freezelint.worker.models.doubts import doubt_model
+from freezelint.worker.models.hinted_paths import walk_path
+from freezelint.worker.stage import Stage
+
+_CHANGES_PARTS = re.compile(r"peft|^setattr$|^self\.(.*\.)?(add_module|add_adapter|register_(module|parameter))$")
+
+
+def rehearse_alone(stage: Stage, module: ModuleType, scope: list[str]) -> None:
+    target: Any = getattr(module, scope[0], None) if scope[0] else None
+    if not inspect.isclass(target):
+        _call(stage, target)
+        return
+    instance = _call(stage, target)
+    if is_model(instance):
+        if reason := _why_unfinished(stage, target, instance, scope):
+            doubt_model(instance, Doubt(f"no script builds {scope[0]}, and {reason}"))
+        if hasattr(instance, "configure_optimizers"):
+            run_fit_hooks(stage, instance)
+    if scope[1:] and scope[1] not in ("__init__", "configure_optimizers", "setup", "forward"):
+        _call(stage, getattr(instance, scope[1], None))
+    if is_model(instance):
+        if scope[1:] == ["forward"]:
+            _walk_paths_of_forward(stage, instance, scope)
+        _doubt_optional_parts(stage, instance, scope[0])
+
+
+def _walk_paths_of_forward(stage: Stage, model: Any, scope: list[str]) -> None:
+    """There is no input to call it with, but its paths from `self` need none."""
+    script, paths = stage.job.script, stage.recorder.witness.trace.paths
+    known = len(paths)
+    for number, (path, site) in enumerate(stage.recorder.enrolled):
+        if path == script and isinstance(site, PathSite) and site.scope == scope:
+            first = re.match(r"self\.(\w+)", site.written[0].text)
+            if first and hasattr(model, first[1]):
+                walk_path(stage.recorder, number, site, stage.program.files[script], model)
+    for use in (use for use in paths[known:] if use.failed_step is not None):
+        use.doubt = use.doubt or Doubt(f"no run calls {scope[0]}.forward, which may change the model first")
+
+
+def _call(stage: Stage, function: Any) -> Any:
+    if not inspect.isclass(function) and not inspect.isroutine(function):
+        return None
+    return stage.invoke(function, (), stage.options.for_parameters(function, {}))
+
+
+def _why_unfinished(stage: Stage, cls: type, model: Any, scope: list[str]) -> str | None:
+    """A model that something else completes has other names by the time its methods run."""
+    if cls.__subclasses__() or inspect.isabstract(cls) or next(model.parameters(), None) is None:
+        return "it is a base for other classes"
+    skipped = ("__init__", "setup", "configure_model", "forward", *scope[1:2])
+    for method in (
+        found for found in _methods(stage.program.files[stage.job.script], scope[0]) if found.name not in skipped
+    ):
+        replaced = (getattr(model, name, None) for name in _parts_built(method))
+        calls = (ast.unparse(node.func) for node in ast.walk(method) if isinstance(node, ast.Call))
+        if any(part is None or is_model(part) for part in replaced) or any(map(_CHANGES_PARTS.search, calls)):
+            return f"its method {method.name} may change it first"
+    return None
+
+
+def _doubt_optional_parts(stage: Stage, model: Any, name: str) -> None:
+    """A pattern for a part that other arguments would build is not dead."""
+    built = parts_of_class(stage.program.files[stage.job.script], name)
+    trace = stage.recorder.witness.trace
+    for part in sorted(part for part in built if getattr(model, part, None) is None):
+        doubt = Doubt(f"no script builds {name}, and its defaults leave out {part}")
+        for use in trace.uses:
+            words = {word for pattern in use.patterns for word in re.findall(r"[A-Za-z]\w+", pattern.text)}
+            if any(word in part for word in words):
+                use.doubt = use.doubt or doubt
+        for path in trace.paths:
+            if path.failed_step is not None:
+                path.doubt = path.doubt or (doubt if path.missing == part or path.owner == "NoneType" else None)
+
+
+def parts_of_class(file: File, name: str) -> set[str]:
+    return {part for method in _methods(file, name) for part in _parts_built(method)}
+
+
+def _methods(file: File, name: str) -> list[ast.FunctionDef]:
+    classes = (node for node in file.nodes if isinstance(node, ast.ClassDef) and node.name == name)
+    return [node for definition in classes for node in definition.body if isinstance(node, ast.FunctionDef)]
+
+
+def _parts_built(method: ast.FunctionDef) -> Iterator[str]:
+    """The attributes of `self` that get the result of a call."""
+    for node in ast.walk(method):
+        match node:
+            case ast.Assign(
+                targets=[ast.Attribute(value=ast.Name(id="self"), attr=name), *_], value=ast.Call() | ast.IfExp()
+            ):
+                yield name

@@ -1,0 +1,67 @@
+"""Takes the steps of a path that no run got to on a model that was built without it."""
+
+import ast
+from contextlib import suppress
+from typing import Any
+
+from freezelint.probes.program import File, called_name
+from freezelint.probes.recorder import Recorder
+from freezelint.records.sites import PathSite
+from freezelint.worker.leads.written import assumed_key
+
+_WRAPPERS = ("module", "_orig_mod")
+
+
+def walk_path(recorder: Recorder, number: int, site: PathSite, file: File, model: Any) -> None:
+    root: Any = ast.parse(site.written[0].text, mode="eval").body
+    steps: list[Any] = []
+    while isinstance(root, ast.Attribute | ast.Subscript):
+        steps.insert(0, root)
+        root = root.value
+    if len(steps) != len(site.steps):
+        return
+    if isinstance(root, ast.Call):
+        if (model := _part_given_by(root, model)) is None:
+            return
+        start = 0
+    else:
+        start = _first_step(root, steps, file, model)
+    value = model
+    if start == len(steps):
+        recorder.after_step(number, start - 1, model)
+    with suppress(AttributeError, LookupError, TypeError):
+        for index, step in list(enumerate(steps))[start:]:
+            if getattr(step, "attr", "") in _WRAPPERS and not hasattr(value, step.attr):
+                recorder.before_item(number, index, value)
+            elif isinstance(step, ast.Attribute):
+                value = getattr(recorder.before_attribute(number, index, value, step.attr), step.attr)
+            else:
+                value = recorder.before_item(number, index, value)[
+                    recorder.item(number, index, assumed_key(step.slice))
+                ]
+            recorder.after_step(number, index, value)
+
+
+def _part_given_by(call: ast.Call, model: Any) -> Any:
+    """For `model.get_input_embeddings()`. What any other call gives is not known."""
+    if (
+        called_name(call).startswith("get_")
+        and isinstance(call.func, ast.Attribute)
+        and not (call.args or call.keywords)
+    ):
+        with suppress(Exception):
+            return getattr(model, call.func.attr)()
+    return None
+
+
+def _is_assigned(file: File, attribute: str) -> bool:
+    stored = (node for node in file.nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
+    return any(node.attr == attribute for node in stored)
+
+
+def _first_step(root: ast.expr, steps: list[Any], file: File, model: Any) -> int:
+    """The model stands for the root of the path, or for the attribute in which the root keeps it."""
+    names = [getattr(step, "attr", "") for step in steps[:2]]
+    start = next((index for index, name in enumerate(names) if hasattr(model, name)), None)
+    is_kept = ast.unparse(root) == "self" and (len(steps) > 1 or _is_assigned(file, names[0]))
+    return int(is_kept) if start is None else start

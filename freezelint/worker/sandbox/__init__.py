@@ -1,0 +1,1 @@
+"""Keeps a rehearsal from changing or reaching anything outside its scratch folder."""

@@ -1,0 +1,121 @@
+"""Reads the branches that a rehearsal did not take: what lies behind them, and whether they wait for a later step."""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+from freezelint.locations import Location
+from freezelint.probes.program import File, called_name, peek
+from freezelint.records.trace import Doubt
+from freezelint.worker.leads.conditions import identifier_of
+
+_COUNTER = re.compile(r"((current|cur|curr|global|i)_)?(epoch|step|iter|iteration)(_?(i|id|idx|index|num|no))?")
+_FILE_TESTS = ("exists", "isfile", "isdir", "is_file", "is_dir")
+_SETTINGS = re.compile(r"args|cfg|config|hparams|opts?\b")
+_TELLS_APART = re.compile(r"""["']|isinstance|hasattr|type|model|net|arch|backbone|encoder""", re.IGNORECASE)
+_MAY_CHANGE_NAMES = re.compile(
+    r"\bnn\.|peft|adapter|lora|add_module|setattr|\bdel |(model|net)[\w.\[\]]*(?<!requires_grad) = |"
+    r"grow|expand|prune|convert|replace|fuse|quantiz|inject|add_(?!param_group|scalar)|(^|= )[\w.]*\b[A-Z]\w*\(",
+    re.MULTILINE,
+)
+_BUILDS_OPTIMIZER = re.compile(r"^.*(optim|sched).* = .*$", re.MULTILINE)
+
+
+def missed_code(file: File, branch: ast.If | ast.IfExp, wanted: bool) -> list[Any]:
+    arm, other = (branch.body, branch.orelse) if wanted else (branch.orelse, branch.body)
+    if not isinstance(arm, list) or not isinstance(other, list):
+        return [arm]
+    if other and isinstance(other[-1], ast.Return | ast.Continue | ast.Break):
+        blocks = (getattr(file.parent[branch], part, []) for part in ("body", "orelse"))
+        block = next((found for found in blocks if branch in found), [branch])
+        return arm + block[block.index(branch) + 1 :]
+    return arm
+
+
+def later_arms(branch: ast.If | ast.IfExp) -> Iterator[ast.If]:
+    """The `elif` arms that follow."""
+    while isinstance(branch, ast.If) and len(branch.orelse) == 1 and isinstance(branch.orelse[0], ast.If):
+        branch = branch.orelse[0]
+        yield branch
+
+
+def arms_of_choice(file: File, branch: ast.If) -> list[ast.If]:
+    """The whole chain that starts here, if it builds something and has no arm for other values."""
+    arms = [branch, *later_arms(branch)]
+    is_first = getattr(file.parent[branch], "orelse", None) != [branch]
+    rejects = any(isinstance(statement, ast.Raise | ast.Assert) for statement in arms[-1].orelse)
+    builds = any(isinstance(statement, ast.Assign | ast.Return | ast.ImportFrom) for statement in branch.body)
+    return arms if is_first and builds and (rejects or (len(arms) > 1 and not arms[-1].orelse)) else []
+
+
+def refuses_the_rest(branch: ast.If | ast.IfExp) -> bool:
+    """Its `else` only raises, so any caller that works gives a value for another arm."""
+    return isinstance(branch, ast.If) and [type(statement) for statement in branch.orelse] == [ast.Raise]
+
+
+def function_around(file: File, node: ast.AST) -> str:
+    return next((outer.name for outer in file.ancestors(node) if isinstance(outer, ast.FunctionDef)), "<module>")
+
+
+def operands(test: ast.expr, frame: FrameType) -> dict[str, str]:
+    """The text that the variables of a condition hold, by which the options behind them are told apart."""
+    variables = {node.id: peek(node, frame) for node in ast.walk(test) if isinstance(node, ast.Name)}
+    return {name: value for name, value in variables.items() if type(value) is str}
+
+
+def condition_of(path: str, branch: ast.If | ast.IfExp) -> str:
+    text = " ".join(ast.unparse(branch.test).split())[:80]
+    return f"`{text}` at {Location.of_line(path, branch.lineno)}"
+
+
+def waits_for_later_step(branch: ast.If | ast.IfExp) -> bool:
+    compared = (part for node in ast.walk(branch.test) if isinstance(node, ast.Compare) for part in ast.walk(node))
+    return any(
+        isinstance(part, ast.Name | ast.Attribute)
+        and _COUNTER.fullmatch(identifier_of(part) or "")
+        and not _SETTINGS.search(ast.unparse(part))
+        for part in compared
+    )
+
+
+def asks_for_a_file(branch: ast.If) -> bool:
+    return any(isinstance(node, ast.Call) and called_name(node) in _FILE_TESTS for node in ast.walk(branch.test))
+
+
+def ends_search_for_file(file: File, statement: ast.stmt) -> bool:
+    """The last statement of a function that returns a file if it finds one."""
+    function = file.parent[statement]
+    if not isinstance(function, ast.FunctionDef) or function.body[-1] is not statement:
+        return False
+    tests = (node for node in ast.walk(function) if isinstance(node, ast.If) and asks_for_a_file(node))
+    when_found = (node for branch in tests if not isinstance(branch.test, ast.UnaryOp) for node in ast.walk(branch))
+    return any(isinstance(node, ast.Return) and node.value for node in when_found)
+
+
+def may_tell_models_apart(branch: ast.If) -> bool:
+    """Then the code behind it may be meant for another model than the one that a hint names."""
+    return not asks_for_a_file(branch) and bool(_TELLS_APART.search(ast.unparse(branch.test)))
+
+
+def doubt_about_forcing(file: File, branch: ast.If, files: Iterable[File]) -> Doubt | None:
+    """A later step has the names of the first, unless the steps in between may change them."""
+    condition = condition_of(file.source.path, branch)
+    if not waits_for_later_step(branch):
+        return Doubt(f"it matches nothing here, and no option leads into the branch {condition}")
+    for other in files:
+        for found in other.branches.values():
+            if found is not branch and waits_for_later_step(found) and _may_change_names(ast.unparse(found)):
+                return Doubt(
+                    f"only a later step gets here, and {condition_of(other.source.path, found)} may come first"
+                )
+    loops = [outer for outer in file.ancestors(branch) if isinstance(outer, ast.For | ast.While)]
+    around = (statement for loop in loops for statement in loop.body if statement is not branch)
+    if any(_may_change_names(ast.unparse(statement)) for statement in around):
+        return Doubt("only a later step of training gets here, and the steps before it may change the model")
+    return None
+
+
+def _may_change_names(code: str) -> bool:
+    return bool(_MAY_CHANGE_NAMES.search(_BUILDS_OPTIMIZER.sub("", code)))

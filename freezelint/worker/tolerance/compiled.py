@@ -1,0 +1,38 @@
+"""Instruments the project's files, once for all the rehearsals that a worker forks."""
+
+import functools
+from types import CodeType
+
+from freezelint.files.source import read_source
+from freezelint.probes import facts
+from freezelint.probes.program import File, parse
+from freezelint.probes.taps import insert_taps, plan_taps
+from freezelint.records import codec
+from freezelint.records.forcing import CONSTANT
+from freezelint.records.sites import FileScan
+from freezelint.worker.leads.constants import override_constants
+from freezelint.worker.stage import Stage
+from freezelint.worker.tolerance.rewriting import make_tolerant
+
+
+def compile_file(stage: Stage, path: str) -> CodeType:
+    """Raises UnreadableError."""
+    file = File(read_source(path))
+    scan: FileScan = stage.channel.ask("scan", path)
+    constants = {
+        name: value for name, value in stage.options.overrides_under(CONSTANT).items() if name in file.source.text
+    }
+    first_number = len(stage.recorder.enrolled) if scan.sites or scan.sources else 0
+    key = codec.dumps([path, file.source.text, scan, first_number, constants])
+    code: CodeType | None = facts.load(key)
+    tree = None if code else parse(file.source)
+    stage.program.files[path] = file
+    taps = plan_taps(scan, functools.partial(stage.recorder.enrol, path))
+    if code is None:
+        assert tree
+        insert_taps(tree, file, taps)
+        override_constants(tree, constants)
+        make_tolerant(tree)
+        code = compile(tree, path, "exec", dont_inherit=True)
+        facts.keep(key, code)
+    return code

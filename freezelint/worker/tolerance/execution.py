@@ -1,0 +1,288 @@
+"""The object that tolerant code calls: it decides branches, loops and failures, and notes what rests on a guess."""
+
+import ast
+import itertools
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from types import FrameType
+from typing import Any
+
+from freezelint.locations import Location
+from freezelint.probes.program import File, called_name, peek
+from freezelint.probes.snapshot import is_model
+from freezelint.records.forcing import forcing_key, is_forced
+from freezelint.records.trace import Doubt
+from freezelint.worker.leads.glances import Glances
+from freezelint.worker.models.doubts import doubt_model, under_construction
+from freezelint.worker.sandbox.secrets_read import without_secrets_read
+from freezelint.worker.stage import Stage
+from freezelint.worker.tolerance.branches import (
+    doubt_about_forcing,
+    ends_search_for_file,
+    later_arms,
+    may_tell_models_apart,
+    operands,
+    refuses_the_rest,
+)
+from freezelint.worker.tolerance.calls import Calls
+from freezelint.worker.tolerance.effects import containers_at_stake, models_at_stake
+from freezelint.worker.tolerance.failures import Failures
+from freezelint.worker.tolerance.imports import Imports
+from freezelint.worker.tolerance.loops import LoopWatch
+from freezelint.worker.tolerance.rewriting import own_statements
+from freezelint.worker.tolerance.standin import UNKNOWN_KEYWORDS, StandIn, UnknownError, doubt_of, guesses
+
+Place = tuple[int, int]
+_LAUNCHER_VARIABLES = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
+
+
+class Director:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._guessed = stage.doubts.guessed
+        self._failures = Failures(stage)
+        self.calls = Calls(stage, self._failures)
+        self.callee = self.calls.callee
+        self.glances = Glances(stage)
+        imports = Imports(stage)
+        self.import_module, self.import_from = imports.module, imports.name_from
+        self.import_used, self.import_lost = imports.names_used, imports.names_lost
+        self._loop_runs = itertools.count()
+        self._forced = dict(stage.job.variant.overrides) if is_forced(stage.job.variant) else {}
+        self._held: Any = None
+        self._held_doubt: Doubt | None = None
+        self._failed: StandIn | None = None
+        self._blurring = Doubt("")
+        self._choices: dict[Place, Doubt | None] = {}
+        self.decisions = stage.program.decisions
+        self.attempts: set[tuple[str, Place]] = set()
+        self.entered: dict[tuple[str, Place], bool] = {}
+        """Whether each loop had a turn."""
+
+    def must_raise(self, place: Place) -> bool:
+        error, frame = sys.exc_info()[1], sys._getframe(1)
+        assert error is not None
+        file = self._file(frame)
+        if isinstance(error, SystemExit) and ends_search_for_file(file, file.statements[place]):
+            at = Location.of_line(file.source.path, place[0])
+            raise UnknownError(Doubt(f"it depends on a file that {at} does not find"))
+        if isinstance(error, SystemExit) and _is_guard(file, file.statements[place]):
+            self._failures.passed_guard(file, file.statements[place], frame)
+            return False
+        if self._failures.must_raise(error, place[0]):
+            return True
+        self._failed = self._failures.skip(error, file, file.statements[place], frame)
+        return False
+
+    def stand_in(self) -> StandIn | None:
+        return self._failed
+
+    def variable(self, environment: Any, name: str) -> Any:
+        """`os.environ[name]`, where a launcher or a cluster would have set it."""
+        try:
+            return environment[name]
+        except KeyError as error:
+            if self._stage.program.handles(error):
+                raise
+            return _LAUNCHER_VARIABLES.get(name) or StandIn(Doubt(f"it depends on the variable {name}"), False)
+
+    def keywords(self, value: Any) -> Any:
+        if type(value) is dict and (unknown := next((key for key in value if type(key) is StandIn), None)) is not None:
+            value = unknown
+        return {UNKNOWN_KEYWORDS: value} if type(value) is StandIn else value
+
+    def collected(self, mark: int, table: dict[Any, Any]) -> dict[Any, Any]:
+        """A dict that a guess left empty may have any entries."""
+        if not table and guesses.count != mark:
+            self._stage.doubts.blur_contents(table, guesses.last)
+        return table
+
+    def mark(self) -> int:
+        return guesses.count
+
+    def hold(self, mark: int, value: Any) -> None:
+        self._held, self._held_doubt = value, guesses.last if guesses.count != mark else None
+
+    def branch(self, place: Place) -> bool:
+        frame = sys._getframe(1)
+        taken, doubt = _truth(self._held, self._held_doubt)
+        if self._forced and (key := forcing_key(frame.f_code.co_filename, place)) in self._forced:
+            taken, doubt = self._forced.pop(key), None
+            self._doubt_forcing(self._file(frame), place)
+        elif doubt and doubt.needs == "caller" and refuses_the_rest(self._file(frame).branches[place]):
+            taken = True
+        self._note(frame, place, doubt)
+        # Noted first: a project may have replaced `__import__`, and then the code below comes back here.
+        ways = self.decisions.setdefault((frame.f_code.co_filename, place), set())
+        is_first = not ways
+        ways.add(taken)
+        if is_first:
+            branch = self._file(frame).branches[place]
+            held = operands(branch.test, frame)
+            self._stage.operands.update({arm.test: held for arm in (branch, *later_arms(branch))})
+            self._stage.recorder.observe(self.glances.at_branch, self._file(frame), branch, taken, frame)
+        return taken
+
+    def _doubt_forcing(self, file: File, place: Place) -> None:
+        branch, doubts = file.statements[place], self._stage.doubts
+        assert isinstance(branch, ast.If)
+        if self._stage.job.hint and not may_tell_models_apart(branch):
+            return
+        doubts.everything = doubts.everything or doubt_about_forcing(file, branch, self._stage.program.files.values())
+
+    def attempt(self, place: Place) -> None:
+        """Starts a `try`, and fails it where a variant is to enter its first handler."""
+        frame = sys._getframe(1)
+        path = frame.f_code.co_filename
+        self.attempts.add((path, place))
+        if self._forced.pop(forcing_key(path, place), None):
+            statement: Any = self._file(frame).statements[place]
+            at = Location.of_line(path, statement.handlers[0].lineno)
+            self._stage.doubts.everything = Doubt(f"it matches nothing here, and no error leads to the handler at {at}")
+            caught = peek(statement.handlers[0].type, frame) if statement.handlers[0].type else Exception
+            kind = caught[0] if isinstance(caught, tuple) else caught
+            error = kind.__new__(kind) if isinstance(kind, type) and issubclass(kind, Exception) else None
+            if error:
+                raise error
+
+    def subject(self, place: Place) -> Any:
+        self._note(sys._getframe(1), place, doubt_of(self._held) or self._held_doubt)
+        return self._held
+
+    def choice(self, place: Place, mark: int, test: Any) -> bool:
+        taken, self._choices[place] = _truth(test, guesses.last if guesses.count != mark else None)
+        self.decisions.setdefault((sys._getframe(1).f_code.co_filename, place), set()).add(taken)
+        return taken
+
+    def chosen(self, place: Place, value: Any) -> Any:
+        doubt = self._choices.get(place)
+        return self._stage.doubts.blur(value, doubt) if doubt else value
+
+    def was_guessed(self, place: Place) -> bool:
+        frame = sys._getframe(1)
+        doubt = self._guessed.get(frame, {}).get(place) if self._guessed else None
+        if doubt is None:
+            return False
+        statement = self._file(frame).statements[place]
+        self._blurring = doubt
+        self._stage.training.skipped(ast.unparse(statement), doubt)
+        for model, whole in models_at_stake([statement], frame):
+            doubt_model(model, doubt, whole)
+        for container in containers_at_stake([statement], frame):
+            self._stage.doubts.blur_contents(container, doubt)
+        for inner in own_statements([statement]):
+            for target in inner.targets if isinstance(inner, ast.Assign) else ():
+                if isinstance(target, ast.Attribute) and target.attr not in ("requires_grad", "data"):
+                    self._blur_attribute(peek(target.value, frame), target.attr)
+        return True
+
+    def _blur_attribute(self, owner: Any, name: str) -> None:
+        with suppress(Exception):
+            value = getattr(owner, name)
+            if (blurred := self.blur(value)) is not value and (value is not None or not is_model(owner)):
+                setattr(owner, name, blurred)
+
+    def blur(self, value: Any) -> Any:
+        return self._stage.doubts.blur(value, self._blurring)
+
+    def returned(self, value: Any) -> Any:
+        frame = sys._getframe(1)
+        for place, doubt in self._guessed.get(frame, {}).items() if self._guessed else ():
+            if any(isinstance(inner, ast.Return) for inner in own_statements([self._file(frame).statements[place]])):
+                return self._stage.doubts.blur(value, doubt)
+        return value
+
+    def loop(self, place: Place) -> Iterator[Any]:
+        frame = sys._getframe(1)
+        self._note(frame, place, None)
+        return self._items(self._held, frame, place)
+
+    def _items(self, iterable: Any, frame: FrameType, place: Place) -> Iterator[Any]:
+        watch = LoopWatch(self._stage, self._file(frame), place)
+        open_before = len(guesses.open_loops)
+        loops, run = self._stage.training.history.loops, next(self._loop_runs)
+        loops.append(run)
+        self.entered.setdefault((frame.f_code.co_filename, place), False)
+        try:
+            for item in iterable:
+                self.entered[frame.f_code.co_filename, place] = True
+                if len(guesses.open_loops) > open_before:
+                    self._guess_at_loop(frame, place, guesses.open_loops[-1][1])
+                yield item
+                if not watch.goes_on():
+                    if watch.cut:
+                        self._note(frame, place, watch.cut)
+                    return
+        except Exception as error:
+            if self._failures.must_raise(error, place[0]):
+                raise
+            yield from self._failures.skip(error, self._file(frame), self._file(frame).statements[place], frame)
+        finally:
+            loops.remove(run)
+
+    def _guess_at_loop(self, frame: FrameType, place: Place, doubt: Doubt) -> None:
+        if under_construction() is not None:
+            self._note(frame, place, doubt)
+        elif "requires_grad" in (code := ast.unparse(self._file(frame).statements[place])) and "backward" not in code:
+            self._stage.training.skipped(code, doubt)
+
+    def turns(self, place: Place) -> Iterator[None]:
+        frame = sys._getframe(1)
+        self._note(frame, place, None)
+        return self._items(itertools.repeat(None), frame, place)
+
+    def loop_ends(self, place: Place) -> bool:
+        """A `while` that a stand-in decides gets one turn."""
+        frame = sys._getframe(1)
+        taken, doubt = _truth(self._held, self._held_doubt)
+        if doubt is None:
+            return not taken
+        had_turn = place in self._guessed.get(frame, {})
+        self._note(frame, place, doubt)
+        if (model := under_construction()) is not None:
+            doubt_model(model, doubt, whole=False)
+        return had_turn
+
+    def context(self, place: Place) -> Any:
+        return self._entered(self._held, sys._getframe(1), place)
+
+    @contextmanager
+    def _entered(self, manager: Any, frame: FrameType, place: Place) -> Iterator[Any]:
+        with ExitStack() as stack:
+            try:
+                value = stack.enter_context(manager)
+            except Exception as error:
+                if self._failures.must_raise(error, place[0]):
+                    raise
+                value = StandIn(self._failures.doubt_for(error), False)
+            yield value
+            with suppress(Exception):
+                stack.close()
+
+    def _file(self, frame: FrameType) -> File:
+        return self._stage.program.files[frame.f_code.co_filename]
+
+    def _note(self, frame: FrameType, place: Place, doubt: Doubt | None) -> None:
+        if doubt:
+            self._guessed.setdefault(frame, {})[place] = doubt
+        elif frame in self._guessed:
+            self._guessed[frame].pop(place, None)
+
+
+def _truth(value: Any, doubt: Doubt | None) -> tuple[bool, Doubt | None]:
+    try:
+        return bool(value), doubt or (doubt_of(value) if type(value) is StandIn else None)
+    except Exception as error:
+        return False, Doubt(f"a condition could not be decided: {without_secrets_read(str(error))}")
+
+
+def _is_guard(file: File, statement: ast.stmt) -> bool:
+    """An exit behind a condition, such as a check for data or a GPU, rather than the end of the script."""
+    call = getattr(statement, "value", None) or getattr(statement, "exc", None)
+    if not isinstance(call, ast.Call) or called_name(call) not in ("exit", "quit", "SystemExit", "error"):
+        return False
+    guard = file.parent[statement]
+    return isinstance(guard, ast.ExceptHandler) or (
+        isinstance(guard, ast.If) and "__name__" not in ast.unparse(guard.test)
+    )

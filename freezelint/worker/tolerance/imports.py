@@ -1,0 +1,211 @@
+"""The project's import statements: data and tracking libraries stay unloaded, and outdated names are looked up."""
+
+import ast
+import builtins
+import importlib
+import os
+import re
+import sys
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from types import FrameType, SimpleNamespace
+from typing import Any
+
+from freezelint.probes.imports import would_import_from
+from freezelint.records.job import MODEL_LIBRARIES
+from freezelint.records.trace import Doubt
+from freezelint.worker.sandbox.clients import is_native_client, left_out
+from freezelint.worker.stage import Stage
+from freezelint.worker.tolerance.failures import describe
+from freezelint.worker.tolerance.standin import StandIn
+
+_INERT = re.compile(
+    r"(wandb|mlflow|comet_ml|neptune|clearml|aim|swanlab|trackio|dvclive|tensorboard|tensorboardX|torch\.utils\.tensorboard"
+    r"|visdom|matplotlib|seaborn|plotly|IPython|ipywidgets|google\.colab|gradio|streamlit|datasets|evaluate|sklearn|pandas"
+    r"|cv2|skimage|nltk|spacy|librosa|soundfile|albumentations|webdataset|pycocotools|h5py|lmdb|seqeval|rouge_score"
+    r"|sacrebleu|jiwer|faiss|torchinfo|torchsummary|thop|ptflops|pdb|ipdb|codecarbon|kaggle|gdown|boto3|openai"
+    r"|unsloth|unsloth_zoo)(\.|$)"
+)
+_NOT_PREDICTIVE = re.compile(
+    r"CUDA|NCCL|TOKENIZERS|OMP_|MKL_|WANDB|_HOME|CACHE|DIR$|VERBOSITY|PYTORCH_|TF_|MASTER_|RANK|WORLD_SIZE|HF_HUB|HF_ENDPOINT|TOKEN|PATH$|PYTHON|KMP_|PROXY",
+    re.IGNORECASE,
+)
+_MOVED_MODULES = (
+    (r"pytorch_lightning", "lightning.pytorch"),
+    (r"lightning(\.pytorch)?", "pytorch_lightning"),
+    (r"pytorch_transformers|pytorch_pretrained_bert", "transformers"),
+    (r"(pytorch_transformers|pytorch_pretrained_bert)\.\w+", "transformers"),
+    (r"ruamel[._]yaml", "yaml"),
+    (r"timm\.models\.layers", "timm.layers"),
+    (r"transformers\.((?:modeling|configuration)_(\w+))", r"transformers.models.\2.\1"),
+    (r"torchvision\.models\.utils", "torch.hub"),
+)
+_MOVED_NAMES = {
+    "AdamW": "torch.optim.AdamW",
+    "BertAdam": "torch.optim.AdamW",
+    "FusedAdam": "torch.optim.AdamW",
+    "BertLayerNorm": "torch.nn.LayerNorm",
+    "FusedLayerNorm": "torch.nn.LayerNorm",
+    "prepare_model_for_int8_training": "peft.prepare_model_for_kbit_training",
+    "container_abcs": "collections.abc",
+    "inf": "math.inf",
+}
+_GONE = re.compile(r"AdamW|BertAdam|AutoModel\w+|Warmup\w+Schedule|\w+_ARCHIVE_(MAP|LIST)")
+_OTHER_HOMES = {
+    "transformers": ("transformers", "transformers.pytorch_utils", "transformers.utils", "transformers.activations"),
+    "timm": ("timm.layers", "timm.models", "timm.optim", "timm.utils"),
+    "peft": ("peft", "peft.utils"),
+    "diffusers": ("diffusers", "diffusers.models"),
+}
+
+
+class Imports:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._environment = dict(os.environ)
+        self._checked: set[str] = set()
+        self._preloaded = {name for name in MODEL_LIBRARIES if name in sys.modules}
+
+    def module(self, name: str, bind_leaf: bool) -> Any:
+        root = name.partition(".")[0]
+        if self._is_inert(name) and (bind_leaf or self._is_inert(root)):
+            return self._inert(name if bind_leaf else root)
+        try:
+            top = self._import(root if self._is_inert(name) else name, sys._getframe(1), (), 0)
+            return sys.modules[name] if bind_leaf else top
+        except Exception as error:
+            if self._stage.program.handles(error):
+                raise
+            found = _moved_module(name) if bind_leaf else _moved_root(name)
+            return found or self._missing(name if bind_leaf else root, error)
+
+    def name_from(self, module: str, name: str, level: int) -> Any:
+        if not level and self._is_inert(f"{module}.{name}"):
+            return self._inert(f"{module}.{name}")
+        try:
+            found = self._import(module, sys._getframe(1), (name,), level)
+            if hasattr(found, name):
+                return getattr(found, name)
+            if (submodule := sys.modules.get(f"{found.__name__}.{name}")) is None:
+                raise ImportError(f"cannot import name {name!r} from {found.__name__!r}")
+            return submodule
+        except Exception as error:
+            if self._stage.program.handles(error):
+                raise
+            moved = None if level else _moved_name(module, name)
+            return self._missing(f"{module}.{name}", error) if moved is None else moved
+
+    def names_used(self, module: str) -> None:
+        """`from module import *`, for the names that the project's files read. Some may be gone from this version."""
+        frame = sys._getframe(1)
+        try:
+            library = self._import(module, frame, (), 0)
+        except ImportError as error:
+            if self._stage.program.handles(error) or (library := _moved_module(module)) is None:
+                raise
+        offered = set(getattr(library, "__all__", None) or dir(library))
+        files = self._stage.program.files.values()
+        for name in sorted({node.id for file in files for node in file.nodes if isinstance(node, ast.Name)}):
+            if name in offered or (_GONE.fullmatch(name) and name not in frame.f_globals):
+                frame.f_globals[name] = self.name_from(library.__name__, name, 0)
+
+    def names_lost(self, module: str) -> None:
+        """After `from module import *`, the names that the file reads and that nothing else gives it."""
+        frame = sys._getframe(1)
+        nodes = self._stage.program.files[frame.f_code.co_filename].nodes
+        read = {node.id for node in nodes if isinstance(node, ast.Name)}
+        bound = {node.id for node in nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)}
+        bound.update(getattr(node, field, None) or "" for node in nodes for field in ("name", "asname"))
+        bound.update(node.arg for node in nodes if isinstance(node, ast.arg))
+        for name in sorted(read - bound - frame.f_globals.keys() - vars(builtins).keys()):
+            frame.f_globals[name] = self.name_from(module, name, 0)
+
+    def _import(self, name: str, frame: FrameType, names: tuple[str, ...], level: int) -> Any:
+        root = name.partition(".")[0]
+        if not level and root in self._preloaded and root not in self._checked:
+            self._checked.add(root)
+            if self._preloading_misleads(root):
+                self._stage.finish(None, needs_fresh_worker=True)
+        try:
+            return builtins.__import__(name, frame.f_globals, None, names, level)
+        except ModuleNotFoundError as error:
+            if level or not self._uncover_namesake(error.name or ""):
+                raise
+            return builtins.__import__(name, frame.f_globals, None, names, level)
+
+    def _uncover_namesake(self, missing: str) -> bool:
+        """A folder `peft/` with no `__init__.py` serves only where no package of that name is installed."""
+        root, _, part = missing.partition(".")
+        places = getattr(sys.modules.get(root), "__path__", None) if part else None
+        for folder in (os.path.realpath(os.path.join(entry, root)) for entry in sys.path if type(places) is list):
+            is_there = any(os.path.exists(os.path.join(folder, part + suffix)) for suffix in ("", ".py"))
+            if is_there and self._stage.disk.is_project_code(folder) and places and folder not in places:
+                places.append(folder)
+                return True
+        return False
+
+    def _preloading_misleads(self, root: str) -> bool:
+        """The script brings its own copy of a library, or has set a variable that the library reads as it loads."""
+        origin = would_import_from(root)
+        if origin and origin != sys.modules[root].__file__:
+            return root != "torch"
+        changed = {name for name, value in os.environ.items() if self._environment.get(name) != value}
+        return root != "torch" and any(
+            not _NOT_PREDICTIVE.search(name) for name in changed & self._stage.disk.preloaded_variables
+        )
+
+    def _is_inert(self, name: str) -> bool:
+        root = name.partition(".")[0]
+        if not _INERT.match(name) and not is_native_client(name):
+            return False
+        # Projects have packages of their own called `datasets` and `evaluate`.
+        spec = PathFinder.find_spec(root)
+        places = [spec.origin] if spec and spec.origin else list((spec and spec.submodule_search_locations) or ())
+        return not any(
+            self._stage.disk.is_project_code(os.path.realpath(place)) and _holds_code(place) for place in places
+        )
+
+    def _inert(self, name: str) -> StandIn:
+        return self._stage.inert.setdefault(name, left_out(name))
+
+    def _missing(self, name: str, error: Exception) -> StandIn:
+        place = self._stage.program.here()
+        self._stage.recorder.witness.trace.lacks_import = True
+        if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+            return StandIn(
+                Doubt(f"{place} imports {error.name}, which is not installed", "package", error.name), True, name
+            )
+        return StandIn(Doubt(f"the import at {place} raised {describe(error)}"), True, name)
+
+
+def _holds_code(place: str) -> bool:
+    return os.path.isfile(place) or any(name.endswith(".py") for name in os.listdir(place))
+
+
+def _moved_module(name: str) -> Any:
+    for old, new in _MOVED_MODULES:
+        if re.match(rf"(?:{old})(\.|$)", name):
+            with suppress(Exception):
+                return importlib.import_module(re.sub(old, new, name, count=1))
+    return None
+
+
+def _moved_root(name: str) -> Any:
+    """What `import a.b` binds. Where only `a.b` has a successor, that is an empty `a` which holds it."""
+    root, _, leaf = name.partition(".")
+    if found := _moved_module(root) or sys.modules.get(root):
+        return found
+    return SimpleNamespace(**{leaf: moved}) if (moved := _moved_module(name)) else None
+
+
+def _moved_name(module: str, name: str) -> Any:
+    root = module.partition(".")[0]
+    if (moved := _moved_module(module)) and hasattr(moved, name):
+        return getattr(moved, name)
+    homes = [(home, name) for home in _OTHER_HOMES.get(root, ())]
+    if (new := _MOVED_NAMES.get(name)) and (root in (*MODEL_LIBRARIES, "apex") or moved):
+        homes.insert(0, new.rpartition(".")[::2])
+    for home, attribute in homes:
+        with suppress(Exception):
+            return getattr(__import__(home, fromlist=[attribute]), attribute)
+    return None

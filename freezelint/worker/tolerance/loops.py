@@ -1,0 +1,93 @@
+"""Cuts loops short: training loops after one turn, loops that only make data after a few."""
+
+import ast
+import re
+import time
+from typing import Any
+
+from freezelint.locations import Location
+from freezelint.probes.program import File
+from freezelint.records.forcing import LATER_STEPS
+from freezelint.records.trace import Doubt
+from freezelint.worker.models.doubts import under_construction
+from freezelint.worker.stage import Stage
+from freezelint.worker.tolerance.standin import guesses
+
+MOST_ARMS = 64
+"""Past this many, a sweep goes on only while its arms bring new patterns."""
+_IDLE_ARMS = 3
+_MOST_STEPS = 500
+_LATER_SECONDS = 10
+_DATA_TURNS = 2000
+_DATA_SECONDS = 1.0
+_TOUCHES_MODELS = re.compile(
+    r"requires_grad|named_|parameters|modules?\b|layers?\b|nn\.|freez|optim|lora|\.train\(|\.eval\(|arg|config|cfg",
+    re.IGNORECASE,
+)
+
+
+class LoopWatch:
+    """Watches one run of a loop and says when the rest of it can teach nothing."""
+
+    def __init__(self, stage: Stage, file: File, place: tuple[int, int]) -> None:
+        self._stage, self._file, self._place = stage, file, place
+        self._started = time.monotonic()
+        self._turns = self._arms = self._idle_arms = self._guessed_turns = 0
+        self._guesses = guesses.count
+        self._may_cut: bool | None = None
+        self._before = self._counters()
+        self.cut: Doubt | None = None
+
+    def _counters(self) -> tuple[int, int, int]:
+        return self._stage.steps, self._stage.recorder.witness.progress, self._stage.models_built
+
+    def goes_on(self) -> bool:
+        """Call after each turn."""
+        self._turns += 1
+        now = self._counters()
+        stepped, learned, built = (new > old for new, old in zip(now, self._before, strict=True))
+        self._before = now
+        if stepped:
+            # A turn that met new patterns or built a model is an arm of a sweep; any other is a training step.
+            self._arms += 1
+            self._stage.training_loops.add((self._file.source.path, self._place))
+            self._idle_arms = 0 if learned else self._idle_arms + 1
+            wants_more = LATER_STEPS in self._stage.job.variant.overrides and self._stage.steps < _MOST_STEPS
+            wants_more = wants_more and time.monotonic() - self._started < _LATER_SECONDS
+            may_learn = (wants_more and self._is_outermost()) or (built and self._idle_arms < _IDLE_ARMS)
+            return learned or (may_learn and self._arms < MOST_ARMS)
+        if self._spins(learned):
+            self.cut = guesses.last
+            return False
+        if learned or built or (self._turns < _DATA_TURNS and time.monotonic() - self._started < _DATA_SECONDS):
+            return True
+        if self._may_cut is None:
+            self._may_cut = self._only_makes_data()
+        if self._may_cut:
+            place = Location.of_line(self._file.source.path, self._place[0])
+            self.cut = Doubt(f"it depends on the long loop at {place}, which a rehearsal cuts short")
+        return not self._may_cut
+
+    def _spins(self, learned: bool) -> bool:
+        """`while True: chunk = source.read()` never ends on a stand-in."""
+        has_guessed, self._guesses = guesses.count != self._guesses, guesses.count
+        is_open_ended = isinstance(self._file.statements[self._place], ast.While)
+        self._guessed_turns = self._guessed_turns + 1 if is_open_ended and has_guessed and not learned else 0
+        return self._guessed_turns >= MOST_ARMS
+
+    def _is_outermost(self) -> bool:
+        """Epochs are worth going through, and the batches of an epoch are not."""
+        return (
+            len(self._stage.training.history.loops) <= 1
+            or "epoch" in ast.unparse(getattr(self._file.statements[self._place], "target", ast.Pass())).lower()
+        )
+
+    def _only_makes_data(self) -> bool:
+        loop: Any = self._file.statements[self._place]
+        if self._stage.has_trained:
+            return True
+        never_ends = isinstance(getattr(loop, "test", None), ast.Constant) and not any(
+            isinstance(node, ast.Break | ast.Return | ast.Yield) for node in ast.walk(loop)
+        )
+        text = re.sub(r"\b(args|config|cfg)\.", "", ast.unparse(loop))
+        return not never_ends and not _TOUCHES_MODELS.search(text) and under_construction() is None

@@ -1,0 +1,1 @@
+"""Follows a rehearsal up to each start of training."""

@@ -1,0 +1,226 @@
+"""Follows a rehearsal up to each start of training, and records the state there."""
+
+import ast
+import re
+from typing import Any, NamedTuple
+
+from freezelint.locations import Location
+from freezelint.probes.history import History
+from freezelint.probes.passes import Passes
+from freezelint.probes.snapshot import innermost, is_model, walk
+from freezelint.probes.starts import Observer, outermost
+from freezelint.probes.witness import Witness
+from freezelint.records.state import STEP, Model, Optimizer, Start, Statistics
+from freezelint.records.trace import Doubt, Stall
+from freezelint.worker.models.doubts import Doubts
+from freezelint.worker.models.sizes import GUESSED, REGISTERED, guessed_parameters
+from freezelint.worker.tolerance.gaps import Gaps
+from freezelint.worker.tolerance.static_effects import leads_to_a_step, mentions, steady_modules, step_sets_modes
+from freezelint.worker.training.assignments import Assignments
+from freezelint.worker.training.exhaustion import WatchedParameters
+
+_MOST_STARTS = 16
+"""Past this many, a start is recorded only if no earlier one had the same tensors, flags and optimizers."""
+_MAY_TRAIN = re.compile(r"(^|_)(train|fit|learn|run|finetune|tune|grad$)")
+_STEPS = re.compile(r"\.step\(")
+_UPDATES_BY_HAND = re.compile(r"(\._?grad(\.data)?\s{0,9}=(?!=|\s*None)|-=|\.(add|sub)_\()[^\n]{0,200}\.grad\b")
+_AVERAGES_WEIGHTS = re.compile(
+    r"lerp|\.mul_\([^\n]{0,80}\.add_|(\b|_)ema(\b|_)|E(ma|MA)|Averaged|update_momentum"
+    r"|(\.data\s?=|copy_\()[^\n]{0,200}\*|zip\([^\n]{0,80}parameters\(\),[^\n]{0,80}parameters\("
+)
+
+
+class _Resting(NamedTuple):
+    """A norm layer that was in eval mode when training began."""
+
+    model: Model
+    name: str
+    module: Any
+    changes: int
+    loops: set[int]
+    """The loops around the step that do not repeat its `eval()`."""
+
+
+class Training:
+    def __init__(self, witness: Witness, doubts: Doubts) -> None:
+        self._program, self._state, self._doubts = witness.program, witness.trace.state, doubts
+        self._stalls = witness.trace.stalls
+        self.history = History(witness.program, self._state, witness.identities)
+        self.observer = Observer(witness.identities, self.history)
+        self.assignments = Assignments(witness.program, self._state, self.observer, doubts)
+        # Tensors are known by their `id`, which must not pass to another.
+        self._alive: list[Any] = []
+        self.history.on_tensor = self._alive.append
+        self.history.watch_iterator = lambda found: WatchedParameters(found, self._program, self._state, doubts)
+        self._gaps = Gaps(self._program)
+        self._passes = self._latest_passes = Passes(self._program, self.observer)
+        self._latest: list[Any] = []
+        self._resting: list[_Resting] = []
+        self.built: list[Any] = []
+        self.optimizers: list[tuple[Any, Location | None]] = []
+        self._seen: tuple[Any, ...] = ()
+        self._setups: set[tuple[Any, ...]] = set()
+
+    @property
+    def model(self) -> Any:
+        """The largest of those that were last trained, or None."""
+        return max(map(innermost, self._latest), key=lambda model: sum(1 for _ in model.parameters()), default=None)
+
+    def called(self, model: Any) -> None:
+        if STEP in self.history.loops and not self._passes.is_of_a_framework:
+            self._passes = Passes(self._program, self.observer, is_of_a_framework=True)
+        self._passes.note(model)
+        self.assignments.called[id(model)] = model
+        self.history.phase += bool(self.history.loops)
+
+    def skipped(self, code: str, doubt: Doubt) -> None:
+        """Some code did not run as it really would."""
+        self._gaps.skipped(code, doubt)
+
+    def unknown_call(self, name: str, given: list[Any], doubt: Doubt) -> None:
+        self._gaps.unknown_call(name, given, doubt)
+        self.history.phase += bool(_MAY_TRAIN.search(name))
+
+    def begins(self, models: list[Any], has_begun: bool = True) -> None:
+        """`models` are those that a framework trains; otherwise the ones that were just called count."""
+        phase, self.history.phase = self.history.phase, self.history.phase + 1
+        passes, self._passes = self._passes, Passes(self._program, self.observer)
+        if has_begun and not models and self._is_analysis():
+            return
+        if models and not passes.is_of_a_framework:
+            passes = Passes(self._program, self.observer)
+        if latest := outermost(filter(is_model, models)) if models else passes.models():
+            self._latest, self._latest_passes = latest, passes
+        elif models:
+            return
+        seen = (
+            sum(len(change.flipped) for change in self._state.changes),
+            len(self.optimizers),
+            len(self.observer.added),
+            *map(id, self._latest),
+        )
+        if seen != self._seen and self._latest:
+            self._seen = seen
+            flags = ((id(tensor), tensor.requires_grad) for model in self._latest for tensor in model.parameters())
+            setup = (len(self.optimizers), len(self.observer.added), *flags)
+            if len(self._state.starts) < _MOST_STARTS or setup not in self._setups:
+                self._setups.add(setup)
+                self._record(has_begun, bool(models) and has_begun, phase)
+
+    def _is_analysis(self) -> bool:
+        trains_elsewhere = self._state.starts or any(mentions(self._program, _STEPS))
+        return bool(trains_elsewhere) and not leads_to_a_step(self._program)
+
+    def _record(self, has_begun: bool, by_framework: bool, phase: int) -> None:
+        states = [self._model(model, by_framework) for model in self._latest]
+        optimizers = [self._optimizer(optimizer, place, states) for optimizer, place in self._current_optimizers()]
+        loop = self.history.loops[-1] if self.history.loops and not by_framework else None
+        start = Start(self._program.here(), states, optimizers, has_begun, loop, by_framework=by_framework, phase=phase)
+        flags = self._gaps.flags or self._doubts.everything or self._gaps.in_forward(self._latest)
+        start.doubt, start.mode_doubt, start.optimizer_doubt = (
+            found.reason if found else None for found in (flags, self._gaps.modes, self._optimizer_doubt())
+        )
+        if any(state.updating for state in states) or self._resting:
+            start.averages_weights = any(mentions(self._program, _AVERAGES_WEIGHTS))
+        self._state.starts.append(start)
+
+    def _optimizer_doubt(self) -> Doubt | None:
+        for path, line in mentions(self._program, _UPDATES_BY_HAND):
+            return Doubt(f"{Location.of_line(path, line)} applies gradients by hand")
+        return self._gaps.optimizers or next((stall.doubt for stall in self._stalls if self._may_group(stall)), None)
+
+    def _may_group(self, stall: Stall) -> bool:
+        """Whether a test against patterns that are not known may have chosen an optimizer's parameters."""
+        file = self._program.files.get(stall.path)
+        statement = file.statement_at(int(stall.site.partition(":")[0])) if file and not stall.argument else None
+        if file is None or statement is None:
+            return False
+        loop = next((node for node in file.ancestors(statement) if isinstance(node, ast.For)), statement)
+        return "named_parameters" in ast.unparse(loop)
+
+    def _current_optimizers(self) -> list[tuple[Any, Location | None]]:
+        """Without those whose variable has since been given another for the same model."""
+        described = [(self._variable(place), set(map(id, _tensors(found)))) for found, place in self.optimizers]
+        return [
+            self.optimizers[index]
+            for index, (variable, held) in enumerate(described)
+            if not any(
+                variable and variable == other and not held.isdisjoint(also) for other, also in described[index + 1 :]
+            )
+        ]
+
+    def _variable(self, place: Location | None) -> str:
+        if place is None or len(self.optimizers) < 2:
+            return ""
+        file = self._program.files[place.path]
+        statement = file.statement_at(place.span.line)
+        if not isinstance(statement, ast.Assign) or not isinstance(statement.targets[0], ast.Name):
+            return ""
+        function = next((node for node in file.ancestors(statement) if isinstance(node, ast.FunctionDef)), None)
+        name = statement.targets[0].id
+        # A factory's variable is no sign: each call hands out an optimizer of its own.
+        is_handed_out = function and re.search(rf"(return|append).*\b{name}\b", ast.unparse(function))
+        return "" if is_handed_out else f"{place.path} {function.lineno if function else 0} {name}"
+
+    def _optimizer(self, optimizer: Any, place: Location | None, models: list[Model]) -> Optimizer:
+        state = self.observer.optimizer(optimizer, place, models)
+        for key in vars(optimizer).get(GUESSED, ()):
+            field = {"lr": "learning_rate", "weight_decay": "weight_decay"}.get(key)
+            for group in state.groups:
+                if field and getattr(group, field) == optimizer.defaults.get(key):
+                    setattr(group, field, None)
+        for tensor in _tensors(optimizer) if state.trains_other_tensors else ():
+            is_known = any(str(self.observer.identities.of(tensor)) in model.parameters for model in models)
+            if tensor.requires_grad and not is_known and REGISTERED in vars(tensor):
+                state.other_sizes.append(tensor.numel())
+        return state
+
+    def _model(self, model: Any, by_framework: bool) -> Model:
+        self._alive.append(list(model.parameters()))
+        state = self.observer.model(model)
+        core = innermost(model)
+        state.tree.built_at, state.tree.built_from = self._doubts.provenance(core)
+        state.doubt = doubt.reason if (doubt := self._doubts.of_model(model)) else None
+        self._latest_passes.describe(model, state, by_framework)
+        norms = {name: module for name, module in walk(model) if vars(module).get("track_running_stats")}
+        if norms and step_sets_modes(model, self._program, by_framework):
+            state.updating = []
+        elif norms:
+            exempt = {id(module) for module in steady_modules(model, self._program, self.assignments.called)}
+            norms = {name: module for name, module in norms.items() if id(module) not in exempt}
+            state.updating = [found for found in state.updating if found.name in norms]
+            for name in norms.keys() - {found.name for found in state.updating}:
+                changes = self.history.modes.get(id(norms[name]))
+                if changes and not changes[-1].training:
+                    loops = set(self.history.loops) - set(changes[-1].loops)
+                    self._resting.append(_Resting(state, name, norms[name], len(changes), loops))
+        for tensor in guessed_parameters(model):
+            state.parameters[str(self.observer.identities.of(tensor))].is_guessed_size = True
+        return state
+
+    def _note_later_drift(self) -> None:
+        """Loops get one turn, so a `train()` at the end of an epoch shows only in the history of the modes."""
+        for model, name, module, count, loops in sorted(self._resting, key=lambda resting: resting.name):
+            changes = self.history.modes[id(module)]
+            later = [change for change in changes[count:] if not loops.isdisjoint(change.loops)]
+            if later and later[-1].training and vars(module).get("momentum") != 0:
+                model.updating.append(Statistics(name, later[-1].place, changes[count - 1].place))
+
+    def conclude(self) -> None:
+        self.assignments.conclude()
+        self._note_later_drift()
+        if not self._state.starts:
+            touched = {identity for change in self._state.changes for identity in change.tensors}
+            for optimizer, _ in self.optimizers:
+                touched.update(map(self.observer.identities.of, _tensors(optimizer)))
+            candidates = outermost(model for reference in reversed(self.built) if (model := reference()) is not None)
+            models = [
+                model
+                for model in candidates
+                if not touched.isdisjoint(map(self.observer.identities.of, model.parameters()))
+            ]
+            self.begins(models or candidates[:1], has_begun=False)
+
+
+def _tensors(optimizer: Any) -> list[Any]:
+    return [tensor for group in getattr(optimizer, "param_groups", ()) for tensor in group["params"]]

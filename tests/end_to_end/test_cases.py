@@ -1,0 +1,28 @@
+"""Realistic mistakes and their corrected twins, with the outcome that training them showed."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+CASES = Path(__file__).parent.parent / "cases"
+TRUTH = {path.parent.name: json.loads(path.read_text()) for path in sorted(CASES.glob("*/truth.json"))}
+FOUND = [case for case, truth in TRUTH.items() if truth["mode"] == "check"]
+
+
+def check(project, case, script):
+    shutil.copytree(CASES / case, project.root, dirs_exist_ok=True)
+    return project.check(script)
+
+
+@pytest.mark.parametrize("case", FOUND)
+def test_bad_is_reported(project, case):
+    report = check(project, case, "bad.py")
+    assert {(TRUTH[case]["code"], line) for line in TRUTH[case]["lines"]} & set(report.problems), report
+
+
+@pytest.mark.parametrize("case", TRUTH)
+def test_good_is_silent(project, case):
+    report = check(project, case, "good.py")
+    assert not report.problems, report["diagnostics"]

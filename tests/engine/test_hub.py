@@ -1,0 +1,184 @@
+"""Config files come from the Hugging Face cache or a hub, here a server on the loopback interface."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from scripts import CHECKED, FREEZE, UNVERIFIED
+
+from freezelint.engine.workers.hub import Hub
+from freezelint.files.store import Store
+
+CONFIG = json.dumps({"model_type": "bert", "num_hidden_layers": 1})
+PATH = "/team/bert/resolve/main/config.json"
+SCRIPT = ('from transformers import BertModel\nmodel = BertModel.from_pretrained("team/bert")\n', FREEZE)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append((self.path, self.headers["Authorization"]))
+        status, text = self.server.answers.get(self.path, (404, ""))
+        self.send_response(status)
+        if status == 307:
+            self.send_header("Location", text)
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextmanager
+def serving():
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.answers = [], {PATH: (200, CONFIG)}
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def hub(project, tmp_path, monkeypatch):
+    unset = """HF_TOKEN HF_TOKEN_PATH HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_HUB_OFFLINE TRANSFORMERS_OFFLINE
+        HF_HUB_DISABLE_IMPLICIT_TOKEN"""
+    for name in unset.split():
+        monkeypatch.delenv(name, raising=False)
+    with serving() as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield server
+
+
+def config(*question, offline=False):
+    """What one check would be told."""
+    return Hub(Store(), offline).config(*(question or ("team/bert", "config.json")))
+
+
+def test_only_the_config_is_fetched_and_only_once(project, hub, tmp_path):
+    assert project.check_script(*SCRIPT).verdicts == CHECKED
+    assert project.check("train.py").verdicts == CHECKED
+    assert hub.requests == [(PATH, None)]
+    assert not (tmp_path / "hf").exists()
+
+
+def test_the_hugging_face_cache_is_read_and_never_written(project, hub, tmp_path):
+    project.write("../hf/hub/models--team--bert/refs/main", "c0ffee")
+    project.write("../hf/hub/models--team--bert/snapshots/c0ffee/config.json", CONFIG)
+    before = {path: path.stat().st_mtime_ns for path in (tmp_path / "hf").rglob("*")}
+    assert project.check_script(*SCRIPT).verdicts == CHECKED
+    assert hub.requests == []
+    assert {path: path.stat().st_mtime_ns for path in (tmp_path / "hf").rglob("*")} == before
+
+
+def test_offline_asks_nobody_and_uses_what_was_fetched_before(project, hub):
+    report = project.check_script(*SCRIPT, offline=True)
+    assert (report.verdicts, hub.requests) == (UNVERIFIED, [])
+    assert "offline" in report.site("haed")["reason"]
+    config()
+    assert project.check("train.py", offline=True).verdicts == CHECKED
+
+
+def test_a_missing_folder_of_the_trainer_is_not_to_be_downloaded(hub):
+    assert config("team/bert", "config.json", offline=True).needs == "hub"
+    doubt = config("outputs/checkpoint-500", "config.json", offline=True)
+    assert doubt.needs == "model"
+    assert "there is no folder outputs/checkpoint-500" in doubt.reason
+
+
+def test_the_hubs_own_offline_switch(hub, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert "offline" in config().reason
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_gated_model_is_unverified_until_a_login(project, hub, monkeypatch, status):
+    hub.answers[PATH] = (status, "")
+    report = project.check_script(*SCRIPT)
+    assert report.verdicts == UNVERIFIED
+    assert "gated" in report.site("haed")["reason"]
+    hub.answers[PATH] = (200, CONFIG)
+    monkeypatch.setenv("HF_TOKEN", "made-up")
+    assert project.check("train.py").verdicts == CHECKED
+
+
+@pytest.mark.parametrize(("answer", "reason"), [((500, ""), "HTTP 500"), ((200, "<html>Log in</html>"), "not JSON")])
+def test_a_passing_fault_is_not_cached(project, hub, answer, reason):
+    hub.answers[PATH] = answer
+    assert reason in project.check_script(*SCRIPT).site("haed")["reason"]
+    hub.answers[PATH] = (200, CONFIG)
+    assert project.check("train.py").verdicts == CHECKED
+
+
+def test_a_refused_connection_is_not_cached(hub, monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False) as late:
+        late.requests, late.answers = [], hub.answers
+        late.server_bind()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{late.server_port}")
+        assert "no network" in config().reason
+        late.server_activate()
+        threading.Thread(target=late.handle_request, daemon=True).start()
+        assert config() == CONFIG
+
+
+def test_the_token_follows_a_redirect_only_within_the_endpoint(project, hub):
+    project.write("../hf/token", "made-up\n")
+    with serving() as elsewhere:
+        hub.answers = {PATH: (307, "/moved"), "/moved": (307, elsewhere.url + PATH)}
+        assert config() == CONFIG
+    assert hub.requests == [(PATH, "Bearer made-up"), ("/moved", "Bearer made-up")]
+    assert elsewhere.requests == [(PATH, None)]
+
+
+def test_a_revision_with_slashes_is_one_part_of_the_address(hub):
+    hub.answers["/team/bert/resolve/refs%2Fpr%2F1/config.json"] = (200, "{}")
+    assert config("team/bert", "config.json", "refs/pr/1") == "{}"
+
+
+@pytest.mark.parametrize(
+    "question", [("team/bert", "model.safetensors"), ("team/bert", "modeling.py"), ("../runs/bert", "config.json")]
+)
+def test_nothing_but_a_config_of_a_hub_id_is_asked_for(hub, question):
+    assert config(*question).reason
+    assert hub.requests == []
+
+
+EARLY_LOADER = """
+    import json, os, torch
+    from torch import nn
+
+    def cached_path(address, cache_dir=None):
+        raise OSError(address)
+
+    class Bert(nn.Module):
+        def __init__(self, config):
+            super().__init__()
+            self.layer = nn.ModuleList(nn.Linear(2, 2) for _ in range(config["num_hidden_layers"]))
+
+    try:
+        place = cached_path("https://models.invalid/bert/tiny{ending}", cache_dir=None)
+    except OSError:
+        model = None
+    else:
+        with open(os.path.join(place, "bert_config.json") if os.path.isdir(place) else place) as file:
+            model = Bert(json.load(file))
+        model.load_state_dict(torch.load(cached_path("https://models.invalid/bert/tiny-pytorch_model.bin")))
+    for name, parameter in model.named_parameters():
+        if name.startswith(("layer.0.", "layer.1.")):
+            parameter.requires_grad = False
+"""
+
+
+@pytest.mark.parametrize("ending", [".tar.gz", "-config.json"])
+def test_a_copy_of_an_early_loader_gets_the_hubs_config(project, hub, ending):
+    path = "/tiny/resolve/main/config.json"
+    hub.answers[path] = (200, CONFIG)
+    report = project.check_script(EARLY_LOADER.format(ending=ending))
+    assert report.verdicts == {"layer.0.": "matched", "layer.1.": "dead"}
+    assert hub.requests == [(path, None)]
