@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from freezelint import __version__
 from freezelint.credentials import without_credentials
 from freezelint.project.settings import codes, positive
-from freezelint.records.findings import RULES
+from freezelint.rules.registry import RULES
 from freezelint.show import DIALECTS
 
 _EXAMPLES = {

@@ -16,11 +16,13 @@ from freezelint.files import catalogue
 from freezelint.files.source import CONFIG_SUFFIXES, has_suffix, pretending
 from freezelint.files.store import Store
 from freezelint.names.suggest import suggestion
-from freezelint.records.findings import RULES, Findings, counted, quoted
+from freezelint.records.findings import Findings, counted, quoted
 from freezelint.report import json_format, terminal
+from freezelint.report.causes import with_one_note_for_each_cause
 from freezelint.report.pages import rule_summary
 from freezelint.report.places import Places, printable, relative
 from freezelint.report.progress import Progress
+from freezelint.rules.registry import RULES
 from freezelint.scan.cached import Scans
 
 if TYPE_CHECKING:
@@ -80,7 +82,7 @@ def _check_once(options: Namespace, checking: Check, again: Callable[[], Check])
         return int(count > 0 or findings.fails(checking.settings.strict))
     if advice := _withheld(findings, options.unsafe_fixes, options.fix).removeprefix("; "):
         findings.remarks.append(advice)
-    _write(findings, places, options.output_format)
+    _write(with_one_note_for_each_cause(findings), places, options.output_format)
     return _report_faults(findings.faults) or int(findings.fails(checking.settings.strict))
 
 
@@ -196,10 +198,10 @@ def lock(options: Namespace) -> int:
 
 def rule(options: Namespace) -> int:
     if options.code is None:
-        for code, (name, severity) in RULES.items():
-            print(f"{code}  {name:<23}{severity:<9}{rule_summary(code)}")
+        for each in RULES.values():
+            print(f"{each.code}  {each.name:<23}{each.severity:<9}{rule_summary(each.code)}")
         return 0
-    by_name = {name: code for code, (name, _) in RULES.items()}
+    by_name = {each.name: each.code for each in RULES.values()}
     code = by_name.get(options.code.lower(), options.code.upper())
     if code not in RULES:
         raise UsageError(f"no such rule: {quoted(options.code)}{suggestion(options.code, [*RULES, *by_name])}")

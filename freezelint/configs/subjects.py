@@ -8,12 +8,14 @@ from fnmatch import fnmatchcase
 
 from freezelint.configs.documents import Document
 from freezelint.configs.nodes import Node, Path, Unknown
-from freezelint.files.catalogue import Argument, Consumer, consumers_in
+from freezelint.files.catalogue import consumers_in
 from freezelint.files.source import read_source
 from freezelint.locations import Location, Span
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.codec import stored
+from freezelint.records.consumers import Argument, Consumer
 from freezelint.records.job import TARGET_KEYS, Recipe
-from freezelint.records.trace import Doubt, Pattern
+from freezelint.records.trace import Pattern
 
 _SCHEMA_NAME = re.compile(r"schema|(^|/)base_")
 
@@ -104,9 +106,11 @@ def _entry(root: Node, path: Path, node: Node, argument: Argument) -> Entry | No
     entry = Entry(argument.name, path[-1], node.key_location or node.location, patterns, is_bare)
     entry.owner = next(filter(None, (owner.text(key) for key in TARGET_KEYS)), "") if owner else ""
     if unknown:
-        entry.doubt = Doubt(f"the value {unknown.value.text} at {unknown.location} is known only in a run", "pattern")
+        entry.doubt = Doubt(
+            f"the value {unknown.value.text} at {unknown.location} is known only in a run", Cause.PATTERN
+        )
     elif found := next(filter(root.holds, argument.unverified_if), None):
-        entry.doubt = Doubt(f"with {_spelt(found)}, the names differ from those of the plain model", "pattern")
+        entry.doubt = Doubt(f"with {_spelt(found)}, the names differ from those of the plain model", Cause.PATTERN)
     if found := next(filter(root.holds, argument.idle_if), None):
         entry.idle = f"{_spelt(found)} is set"
     elif found := next((each for each in argument.idle_unless if not root.holds(each)), None):

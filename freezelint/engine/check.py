@@ -8,10 +8,11 @@ from functools import cache, partial
 
 from freezelint.engine.hints import apply_hints
 from freezelint.engine.plan import Planner
-from freezelint.engine.search import Explorer
+from freezelint.engine.search import Search
 from freezelint.engine.workers.rehearser import Rehearser, Workers
 from freezelint.errors import UsageError
 from freezelint.fields.placing import check_calls
+from freezelint.files.notebook import broken_cells
 from freezelint.files.source import (
     CONFIG_SUFFIXES,
     MAX_SOURCE_BYTES,
@@ -27,16 +28,20 @@ from freezelint.names.suggest import suggestion
 from freezelint.project.choice import is_enabled, is_ignored
 from freezelint.project.files import list_files
 from freezelint.project.graph import Graph
+from freezelint.project.part_index import PartIndex
 from freezelint.project.settings import Settings, load_settings
 from freezelint.project.vendored import vendored_folders
+from freezelint.records.certainty import Doubt
 from freezelint.records.findings import Diagnostic, Findings, listed
 from freezelint.records.job import Job, Reads
-from freezelint.records.trace import Doubt, Trace
+from freezelint.records.trace import Trace
 from freezelint.rules import unreadable_file
+from freezelint.rules.base import Context, Mode
 from freezelint.rules.judge import judge
 from freezelint.scan.cached import Scans
-from freezelint.scan.triggers import lists_names
+from freezelint.scan.triggers import has_site_trigger, lists_names
 from freezelint.verdicts.evidence import Evidence
+from freezelint.verdicts.observe import Verdicts
 
 BEST_EFFORT = "this system offers no confinement: side effects were prevented on a best-effort basis only"
 _TOO_LARGE = "did not read {files}: larger than the limit of {limit} MB; add data files to `exclude`"
@@ -91,12 +96,12 @@ class Check:
         self._named_configs = [path for path in files if has_suffix(path, CONFIG_SUFFIXES)]
         self._configs = [*self._named_configs, *(path for path in found if has_suffix(path, CONFIG_SUFFIXES))]
         found = [path for path in found if has_suffix(path, PYTHON_SUFFIXES)]
-        self.evidence = Evidence(
-            self.settings.root, list(dict.fromkeys([*self._named, *found])), self.scans.of, self.scans.source
-        )
-        self.evidence.project_files = cache(
+        self._project_files = cache(
             partial(list_files, self.settings.root, (*PYTHON_SUFFIXES, *CONFIG_SUFFIXES), self.settings)
         )
+        targets, parts = list(dict.fromkeys([*self._named, *found])), PartIndex(self._project_files, self.scans.source)
+        self.evidence = Evidence(self.settings.root, targets, self.scans.of, parts, argument_sets=self.settings.scripts)
+        self._verdicts = Verdicts(self.evidence)
         self.locks = [
             lock for lock in locks_over(self.settings.root, self.evidence.targets) if self._is_enabled("FZ209", lock)
         ]
@@ -132,7 +137,9 @@ class Check:
         ]
         for path in self.evidence.targets:
             if has_suffix(path, ".ipynb"):
-                unreadable += unreadable_file.diagnose_cells(self.scans.source(path))
+                cells = broken_cells(self.scans.source(path))
+                errors = [error for text, error in cells if has_site_trigger(text.encode(errors="replace"))]
+                unreadable += [unreadable_file.diagnose(path, error, "cell") for error in errors]
         self._faults += [error.details for error in self.scans.unreadable.values() if isinstance(error, FaultError)]
         findings = None
         with self._surviving():
@@ -164,7 +171,14 @@ class Check:
                 findings.remarks.append(_NOT_READ.format(path=os.path.relpath(path)))
 
     def _judge(self, evidence: Evidence, others: list[Diagnostic]) -> Findings:
-        return judge(evidence, others + self._found, self._is_enabled, self._is_ignored)
+        verdicts = self._verdicts if evidence is self.evidence else Verdicts(evidence)
+        return judge(
+            Context(evidence, verdicts, self.scans.source),
+            Mode.CHECK,
+            others + self._found,
+            self._is_enabled,
+            self._is_ignored,
+        )
 
     @contextmanager
     def _surviving(self) -> Iterator[None]:
@@ -177,11 +191,12 @@ class Check:
             import traceback
 
             self._faults.append(traceback.format_exc())
-            for run in self.evidence.runs:
+            for index, run in enumerate(self.evidence.runs):
                 try:
                     self._judge(replace(self.evidence, targets=[], runs=[run]), [])
                 except Exception:
-                    run.trace = Trace(ended=Doubt("an internal error in freezelint kept it from being judged"))
+                    lost = Trace(ended=Doubt("an internal error in freezelint kept it from being judged"))
+                    self.evidence.runs[index] = replace(run, trace=lost)
 
     def covers(self, code: str, path: str) -> bool:
         """Whether this check would have reported the code in this file."""
@@ -209,7 +224,17 @@ class Check:
         }
         self.inputs.update(graph.files)
         self.reads = rehearser.reads
-        yield Planner(settings, graph, self.scans, rehearser, self.evidence, self._named, self._request.arguments)
+        yield Planner(
+            settings,
+            graph,
+            self.scans,
+            rehearser,
+            self.evidence,
+            self._verdicts,
+            self._project_files,
+            self._named,
+            self._request.arguments,
+        )
         graph.save()
 
     def _rehearse(self, planner: Planner) -> None:
@@ -217,7 +242,7 @@ class Check:
         if self.locks:
             self._compare_with_locks(planner)
         with self._surviving():
-            Explorer(planner).explore()
+            Search(planner).run()
         planner.note_cut_off()
         with self._surviving():
             self._check_configs(planner)

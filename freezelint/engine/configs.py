@@ -9,24 +9,25 @@ from freezelint.engine.hints import model_hints
 from freezelint.engine.launched import launched_models
 from freezelint.engine.plan import UNCONFINED, Planned, Planner
 from freezelint.fields.placing import check_fillings
-from freezelint.files.catalogue import Argument, Consumer, consumers
+from freezelint.files.catalogue import consumers
 from freezelint.files.source import UnreadableError
 from freezelint.files.store import Store
 from freezelint.locations import Location
 from freezelint.names.peft_views import AdapterViews
 from freezelint.project.mentions import Mentions
 from freezelint.records import codec
+from freezelint.records.certainty import Basis, Cause, Doubt
+from freezelint.records.consumers import Argument, Consumer
 from freezelint.records.findings import Diagnostic
 from freezelint.records.job import Job
 from freezelint.records.sites import CallSite, Written
-from freezelint.records.trace import Built, Doubt, Stall, Trace, Use
+from freezelint.records.trace import Built, Stall, Trace, Use
 from freezelint.records.tree import ModuleRow, TensorRow, Tree
 from freezelint.rules import unreadable_file
-from freezelint.rules.verdicts import dead_patterns
 from freezelint.verdicts.evidence import Evidence, Run
-from freezelint.verdicts.match import trials_of
+from freezelint.verdicts.observe import Verdicts
 
-_NO_BUILD = Doubt("--no-build runs no code", "build")
+_NO_BUILD = Doubt("--no-build runs no code", Cause.NO_BUILD)
 
 
 def check_configs(
@@ -77,7 +78,12 @@ def _site(subject: Subject, entry: Entry) -> CallSite:
     own = [pattern for pattern in entry.patterns if pattern.origin and pattern.origin.path == path]
     written = [Written(pattern.text, pattern.origin.span) for pattern in own if pattern.origin]
     return CallSite(
-        span, [], written or [Written(entry.argument, span)], subject.consumer, span, {entry.argument: span}
+        span,
+        [],
+        written or [Written(entry.argument, span)],
+        consumers()[subject.consumer],
+        span,
+        {entry.argument: span},
     )
 
 
@@ -86,15 +92,17 @@ class _ConfigCheck:
         """Without a planner, nothing is built."""
         self._evidence, self._planner, self._named = evidence, planner, named
         self._built: dict[str, Built] = {}
-        self._hints = model_hints(planner.settings, evidence) if planner else []
+        self._hints = model_hints(planner) if planner else []
         self._mentions = Mentions(planner.graph.files if planner else [])
 
     def check(self, subjects: list[Subject]) -> None:
         first = _each_once([subject for subject in subjects if not subject.is_fallback])
-        trials = [trial for run in self._run(first) for trial in trials_of(self._evidence, run)]
-        if dead_patterns(trials):
-            live = {trial.location for trial in trials if trial.hits}
-            missed = {trial.location for trial in trials} - live
+        runs = self._run(first)
+        verdicts = Verdicts(replace(self._evidence, runs=runs)).of_patterns_met()
+        # Another option of a group may build the part.
+        missed = {each.location for each in verdicts if not any(match.count or match.doubt for match in each.matches)}
+        missed -= {each.location for each in verdicts if each.decision.verdict == "spare"}
+        if missed:
             self._run([subject for subject in subjects if subject not in first and missed & _origins(subject)])
 
     def _run(self, subjects: list[Subject]) -> list[Run]:
@@ -148,14 +156,19 @@ class _ConfigCheck:
         job = self._own_job(subject)
         if isinstance(job, Doubt):
             return Built(None, job)
-        built = self._built.get(_key(job)) or Built(None, Doubt(UNCONFINED, "build"))
+        built = self._built.get(_key(job)) or Built(None, Doubt(UNCONFINED, Cause.NO_BUILD))
         tree = built.tree and replace(built.tree, built_at=subject.model_at)
         return Built(tree, built.doubt or subject.doubt)
+
+    def _hinted_model(self, subject: Subject) -> Built | None:
+        job = self._hinted_job(subject) if _needs_model(subject) else None
+        built = self._built.get(_key(job)) if job else None
+        return built if built and built.tree else None
 
     def _models(self, subject: Subject) -> list[Built]:
         if not _needs_model(subject):
             return [Built(None, None)]
-        if (job := self._hinted_job(subject)) and (hinted := self._built.get(_key(job))) and hinted.tree:
+        if hinted := self._hinted_model(subject):
             return [hinted]
         consumer = consumers()[subject.consumer]
         if self._planner and not consumer.hub and not consumer.target:
@@ -180,23 +193,24 @@ class _ConfigCheck:
             index = next(index for index, other in enumerate(trace.trees) if other is tree)
             use = Use(path, key, fields[entry.argument][0] or argument.dialect, entry.patterns, index, argument.names)
             use.argument, use.doubt, use.met_at = entry.argument, doubt, subject.model_at
-            use.options = self._options(subject, entry, argument, is_special=not fields[entry.argument][0])
+            use.is_special = not fields[entry.argument][0]
+            self._complete(use, subject, entry, argument)
             if views and views.has(entry.argument):
                 views.complete(use, "LoRA")
             trace.uses.append(use)
-        return Run(subject.path, trace, subject.label, subject.is_default)
+        basis = Basis.REQUESTED if subject.is_default else Basis.EXPLORED
+        if self._hinted_model(subject) is built:
+            basis = min(basis, Basis.HINTED)
+        return Run(subject.path, trace.freeze(), basis, subject.label)
 
-    def _options(self, subject: Subject, entry: Entry, argument: Argument, is_special: bool) -> dict[str, object]:
-        options: dict[str, object] = {"special": is_special, "idle": entry.idle}
+    def _complete(self, use: Use, subject: Subject, entry: Entry, argument: Argument) -> None:
+        use.idle = entry.idle or ""
         if entry.is_bare and argument.string_dialect == "characters" and entry.patterns:
-            options.update(bare_string=entry.patterns[0].text, iterates_string=True)
-        if spare := argument.spare_among([pattern.text for pattern in entry.patterns]):
-            options["spare"] = spare
+            use.bare_string, use.iterates_string = entry.patterns[0].text, True
         consumer = consumers()[subject.consumer]
         is_assumed = consumer.requires and not argument.choices and not self._mentions.imports(consumer.requires)
         if is_assumed and self._mentions.has(entry.key) and (consumer.hub or not self._mentions.imports("freezelint")):
-            options.update(own_key=entry.key, is_whole_model=not consumer.hub)
-        return options
+            use.own_key, use.is_whole_model = entry.key, not consumer.hub
 
 
 def _key(job: Job) -> str:
@@ -237,7 +251,7 @@ def _field(entry: Entry, argument: Argument, tree: Tree | None) -> tuple[str, li
 def _doubt_of_choices(entry: Entry, consumer: Consumer) -> Doubt | None:
     if entry.owner.partition(".")[0] in (consumer.requires, ""):
         return None
-    return Doubt(f"{entry.owner} is not part of {consumer.requires}, and may take other names", "pattern")
+    return Doubt(f"{entry.owner} is not part of {consumer.requires}, and may take other names", Cause.PATTERN)
 
 
 def _tree_of_choices(entry: Entry, argument: Argument) -> Tree:

@@ -5,18 +5,18 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from freezelint.engine.plan import Planned, Planner, picks_model
+from freezelint.engine.plan import Planned, Planner, only_sites, picks_model
 from freezelint.files.source import has_suffix
 from freezelint.locations import Location, Span
-from freezelint.project.settings import Settings
+from freezelint.records.certainty import Basis, Cause, Doubt
 from freezelint.records.findings import Diagnostic, quoted
 from freezelint.records.sites import Site
-from freezelint.records.trace import Doubt, Trace, joined_labels, site_id
-from freezelint.rules.verdicts import give_verdicts
+from freezelint.records.trace import Trace, joined_labels, site_id
+from freezelint.rules.unused_ignore import RULE
 from freezelint.verdicts.evidence import Evidence, Run
-from freezelint.verdicts.match import trials_of
 
 _MOST_RUNS = 4
 """For each hint."""
@@ -42,22 +42,23 @@ class _Hint:
         )
 
 
-def in_settings(settings: Settings, evidence: Evidence, key: str) -> Location:
+def in_settings(planner: Planner, key: str) -> Location:
+    settings = planner.settings
     assert settings.path
-    lines = evidence.source(settings.path).lines
+    lines = planner.scans.source(settings.path).lines
     line = next((number for number, text in enumerate(lines, 1) if key in text), 1)
     column = lines[line - 1].find(key) + 1 or 1
     return Location(settings.path, Span(line, column, line, column + len(key)))
 
 
-def model_hints(settings: Settings, evidence: Evidence) -> list[_Hint]:
-    hints = []
+def model_hints(planner: Planner) -> list[_Hint]:
+    settings, evidence, hints = planner.settings, planner.evidence, []
     for key, models in settings.models.items():
         name, cell, line = re.fullmatch(r"(.*?)(?::cell (\d+))?(?::(\d+))?", key, re.DOTALL).groups()  # type: ignore[union-attr]
         path = settings.absolute(name)
-        start = dict(evidence.source(path).cells).get(int(cell), 0) - 1 if cell else 0
+        start = dict(planner.scans.source(path).cells).get(int(cell), 0) - 1 if cell else 0
         lines = range(start + int(line), start + int(line) + 1) if line else None
-        hints += [_Hint(model, in_settings(settings, evidence, key), path, lines) for model in models]
+        hints += [_Hint(model, in_settings(planner, key), path, lines) for model in models]
     for path in dict.fromkeys([*evidence.targets, *(path for run in evidence.runs for path in run.trace.files)]):
         for found in evidence.scan(path).hints:
             hint = _Hint(found.model, Location(path, found.span), path, range(found.first_line, found.last_line + 1))
@@ -67,10 +68,10 @@ def model_hints(settings: Settings, evidence: Evidence) -> list[_Hint]:
 
 
 def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
-    evidence, settings = planner.evidence, planner.settings
+    evidence = planner.evidence
     yield from _stale_scripts(planner)
-    hints = model_hints(settings, evidence)
-    claimed = evidence.settled() - _in_doubt(evidence) - _still_waiting(evidence) if hints else set()
+    hints = model_hints(planner)
+    claimed = planner.verdicts.settled() - _still_waiting(evidence) if hints else set()
     reached = evidence.reached()
     models: dict[str, list[str]] = defaultdict(list)
     plan: list[tuple[_Hint, list[str]]] = []
@@ -83,8 +84,7 @@ def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
             plan.append((replace(hint, is_for_patterns=True), fed))
         elif not sites:
             problem = "no site is there" if os.path.isfile(hint.path) else "there is no such file"
-            yield Diagnostic(
-                "FZ003",
+            yield RULE.report(
                 hint.written_at,
                 f"the model hint {quoted(hint.model)} no longer applies: {problem}",
                 ["move it or remove it"],
@@ -101,22 +101,7 @@ def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
     for hint, wanted in plan:
         rivals = list(dict.fromkeys(model for key in wanted for model in models[key] or [hint.model]))
         if failure := _rehearse(planner, hint, wanted, rivals):
-            yield Diagnostic("FZ003", hint.written_at, f"the model hint {quoted(hint.model)} gives no model: {failure}")
-
-
-def _in_doubt(evidence: Evidence) -> set[str]:
-    """The sites that missed something, but only in models whose names are not certain."""
-    trials = [trial for run in evidence.runs for trial in trials_of(evidence, run)]
-    decided = {(trial.location, trial.text) for trial in trials if trial.hits or not trial.meeting.use.doubt}
-    # A certain model may still be the wrong one, where freezelint chose the options.
-    chosen = {(trial.location, trial.text) for trial in trials if not trial.meeting.run.is_default}
-    decided -= chosen & {
-        (row.location, row.pattern) for row in give_verdicts(evidence, trials)[0] if row.verdict == "unverified"
-    }
-    uses = [trial.meeting.use for trial in trials if not trial.is_inner and (trial.location, trial.text) not in decided]
-    paths = [use for run in evidence.runs for use in run.trace.paths]
-    walked = {site_id(use.path, use.site) for use in paths if use.failed_step is None or not use.doubt}
-    return {site_id(use.path, use.site) for use in uses} | ({site_id(use.path, use.site) for use in paths} - walked)
+            yield RULE.report(hint.written_at, f"the model hint {quoted(hint.model)} gives no model: {failure}", [])
 
 
 def _still_waiting(evidence: Evidence) -> set[str]:
@@ -130,17 +115,17 @@ def _still_waiting(evidence: Evidence) -> set[str]:
     }
 
 
-def _meetings(run: Run) -> list[Any]:
+def _sites_reached(run: Run) -> list[Any]:
     return [*run.trace.stalls, *run.trace.uses, *run.trace.paths]
 
 
-def _origins(meeting: Any) -> set[Location]:
-    return {pattern.origin for pattern in getattr(meeting, "patterns", ()) if pattern.origin}
+def _origins(reached: Any) -> set[Location]:
+    return {pattern.origin for pattern in getattr(reached, "patterns", ()) if pattern.origin}
 
 
 def _sites_fed_by(evidence: Evidence, hint: _Hint) -> list[str]:
     """A hint in a settings file, or beside a list, speaks for the sites that its patterns get to."""
-    fed = (each for run in evidence.runs for each in _meetings(run) if any(map(hint.holds, _origins(each))))
+    fed = (each for run in evidence.runs for each in _sites_reached(run) if any(map(hint.holds, _origins(each))))
     return list(dict.fromkeys(site_id(each.path, each.site) for each in fed))
 
 
@@ -148,7 +133,7 @@ def _runs_to_repeat(planner: Planner, hint: _Hint, wanted: list[str]) -> list[tu
     """Those that got furthest, each with the sites that one before it has got to."""
 
     def met_in(run: Run) -> list[Any]:
-        met = (each for each in _meetings(run) if site_id(each.path, each.site) in wanted)
+        met = (each for each in _sites_reached(run) if site_id(each.path, each.site) in wanted)
         return [each for each in met if not hint.is_for_patterns or any(map(hint.holds, _origins(each)))]
 
     def covered_by(run: Run) -> set[Any]:
@@ -176,44 +161,27 @@ def _rehearse(planner: Planner, hint: _Hint, wanted: list[str], models: list[str
     """Repeats runs with the hint. Returns why the hint is no good, if it is not."""
     alone = replace(planner.job(hint.path), alone=[] if has_suffix(hint.path, ".ipynb") else [""])
     bases = [(planner.jobs[run], run.label, met) for run, met in _runs_to_repeat(planner, hint, wanted)]
-    bases = bases or [(alone, "", set())]
-    plan = [
-        Planned(
-            replace(job, hint=hint.model, hinted=wanted),
-            joined_labels(label, f"the hint {hint.model}"),
-            is_named=True,
-        )
-        for job, label, _ in bases
-    ]
-    failures = []
-    for run, (job, label, met_before) in zip(planner.run(plan), bases, strict=True):
-        run.trace = replace(only_sites(run.trace, wanted), stalls=run.trace.stalls, dormant=run.trace.dormant)
-        run.hints = models
-        origin = label or os.path.basename(job.script)
-        doubt = Doubt(f"its patterns are those of {origin}, which may not be for the hinted model", "arguments")
-        uses = []
-        for use in run.trace.uses:
-            if hint.is_for_patterns:
-                use = replace(use, patterns=[each for each in use.patterns if each.origin and hint.holds(each.origin)])
-            elif picks_model(job) or site_id(use.path, use.site) in met_before:
-                use = replace(use, doubt=use.doubt or doubt)
-            uses.append(use)
-        run.trace.uses = uses
-        failures.append(run.trace.hint_failed)
-    return failures[0].reason if failures and failures[0] and failures[0].needs != "hub" else None
+    plan = []
+    for job, label, met_before in bases or [(alone, "", set())]:
+        borrowing = set(wanted) if picks_model(job) else met_before
+        narrowed = partial(_under_hint, hint, wanted, borrowing, label or os.path.basename(job.script))
+        hinted, label = replace(job, hint=hint.model, hinted=wanted), joined_labels(label, f"the hint {hint.model}")
+        plan.append(Planned(hinted, label, Basis.HINTED, is_named=True, hints=tuple(models), narrowed=narrowed))
+    failure = planner.run(plan)[0].trace.hint_failed
+    return failure.reason if failure and failure.cause is not Cause.HUB else None
 
 
-def only_sites(trace: Trace, sites: list[str]) -> Trace:
-    """A hint, or a branch that was forced, speaks for its own sites alone."""
-    return Trace(
-        trees=trace.trees,
-        uses=[use for use in trace.uses if site_id(use.path, use.site) in sites],
-        paths=[use for use in trace.paths if site_id(use.path, use.site) in sites],
-        dismissed=[key for key in trace.dismissed if key in sites],
-        decays=trace.decays,
-        unheard_of=trace.unheard_of,
-        hint_failed=trace.hint_failed,
-    )
+def _under_hint(hint: _Hint, wanted: list[str], borrowing: set[str], origin: str, trace: Trace) -> Trace:
+    """At the `borrowing` sites, the run's patterns may be meant for another model than the hinted one."""
+    doubt = Doubt(f"its patterns are those of {origin}, which may not be for the hinted model", Cause.ARGUMENTS)
+    own, uses = only_sites(trace, wanted), []
+    for use in own.uses:
+        if hint.is_for_patterns:
+            use = replace(use, patterns=[each for each in use.patterns if each.origin and hint.holds(each.origin)])
+        elif site_id(use.path, use.site) in borrowing:
+            use = replace(use, doubt=use.doubt or doubt)
+        uses.append(use)
+    return replace(own, uses=uses, stalls=trace.stalls, dormant=trace.dormant)
 
 
 def _stale_scripts(planner: Planner) -> Iterator[Diagnostic]:
@@ -223,10 +191,8 @@ def _stale_scripts(planner: Planner) -> Iterator[Diagnostic]:
         refusals = [
             run.trace.refused
             for run in evidence.runs
-            if run.script == script and run.is_default and planner.arguments is None
+            if run.script == script and run.is_requested and planner.arguments is None
         ]
         problem = "there is no such file" if not os.path.isfile(script) else next(filter(None, refusals), None)
         if problem:
-            yield Diagnostic(
-                "FZ003", in_settings(settings, evidence, name), f"the arguments for {name} no longer apply: {problem}"
-            )
+            yield RULE.report(in_settings(planner, name), f"the arguments for {name} no longer apply: {problem}", [])

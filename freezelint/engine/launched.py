@@ -9,7 +9,8 @@ from freezelint.engine.plan import Planned, Planner
 from freezelint.names.suggest import is_slip
 from freezelint.project.documented import Documents
 from freezelint.project.mentions import Mentions
-from freezelint.records.trace import Built, Doubt
+from freezelint.records.certainty import Doubt
+from freezelint.records.trace import Built
 from freezelint.records.tree import Tree
 
 _MOST_GUESSES = 4
@@ -45,7 +46,7 @@ def _documented(planner: Planner, config: str, scripts: list[str]) -> list[Plann
     documents, plan = Documents(planner.settings), []
     for script in scripts:
         for command in documents.commands(script, planner.settings.root):
-            lines = planner.evidence.source(command.path).lines[: command.line]
+            lines = planner.scans.source(command.path).lines[: command.line]
             start = next((end for end in range(len(lines) - 1, 0, -1) if not lines[end - 1].rstrip().endswith("\\")), 0)
             if os.path.basename(config) in "".join(lines[start:]):
                 plan.append(Planned(replace(planner.job(script), arguments=command.arguments)))

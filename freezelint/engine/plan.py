@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,16 +10,18 @@ from functools import cached_property
 from freezelint.credentials import note_arguments, note_secret
 from freezelint.engine.workers.rehearser import Rehearser
 from freezelint.errors import UsageError
-from freezelint.files.source import CONFIG_SUFFIXES, edited_files, has_suffix
+from freezelint.files.source import edited_files, has_suffix
 from freezelint.project.graph import Graph
 from freezelint.project.installable import installable_packages
 from freezelint.project.settings import Settings
+from freezelint.records.certainty import Basis, Cause
 from freezelint.records.forcing import CONSTANT
 from freezelint.records.job import Job
-from freezelint.records.trace import joined_labels
+from freezelint.records.trace import Trace, joined_labels, site_id
 from freezelint.scan.cached import Scans
 from freezelint.scan.triggers import lists_names
 from freezelint.verdicts.evidence import Evidence, Run
+from freezelint.verdicts.observe import Verdicts
 
 _FEW_SCRIPTS = 8
 TRAINS = re.compile(r"(train|main|tun(e|ing)|run)[^/\\]*$")
@@ -38,11 +41,14 @@ UNCONFINED = (
 class Planned:
     job: Job
     label: str = ""
-    is_default: bool = True
+    basis: Basis = Basis.REQUESTED
     is_named: bool = False
     """The user asked for exactly this run, so it goes ahead without confinement."""
     name: str = ""
     """Of its set of arguments in the settings."""
+    hints: tuple[str, ...] = ()
+    narrowed: Callable[[Trace], Trace] | None = None
+    """Gives the part of its trace that the run speaks for."""
 
 
 @dataclass
@@ -52,6 +58,8 @@ class Planner:
     scans: Scans
     rehearser: Rehearser
     evidence: Evidence
+    verdicts: Verdicts
+    project_files: Callable[[], list[str]]
     named: list[str]
     """Files that the command line names."""
     arguments: list[str] | None
@@ -67,7 +75,9 @@ class Planner:
         """A script that fails early must not pass for having checked nothing."""
         for script in self.named:
             traces = [run.trace for run in self.evidence.runs if run.script == script and not self.jobs[run].alone]
-            has_ended = all(trace.ended and (trace.ended.needs != "arguments" or trace.refused) for trace in traces)
+            has_ended = all(
+                trace.ended and (trace.ended.cause is not Cause.ARGUMENTS or trace.refused) for trace in traces
+            )
             if traces and (has_ended or not any(trace.uses or trace.paths or trace.stalls for trace in traces)):
                 for path in filter(self._has_sites, sorted(self.graph.closure(script))):
                     self.evidence.cut_off.append(path)
@@ -195,20 +205,43 @@ class Planner:
         runs = []
         for planned, trace, may in zip(plan, traces, allowed, strict=True):
             if may:
-                trace = trace or next(fresh)
-                for index in trace.secret_arguments:
-                    note_secret([*planned.job.arguments, *planned.job.variant.arguments][index])
-                assumed = [choice for choice in trace.assumed if f" {choice} " not in f" {planned.label} "]
-                label = joined_labels(planned.label, *assumed)
-                job, is_default = planned.job, planned.is_default and not trace.assumed
-                changes = len(job.variant.overrides) + bool(job.alone)
-                is_improvised = picks_model(job) or _edits_code(job) or changes + bool(changes and trace.assumed) > 2
-                runs.append(Run(job.script, trace, label, is_default, bool(job.alone), bool(changes), is_improvised))
-                runs[-1].config = _picked_config(job)
-                runs[-1].extended = job.variant.arguments if job.variant.overrides else []
-                self.jobs[runs[-1]] = job
+                runs.append(_as_run(planned, trace or next(fresh)))
+                self.jobs[runs[-1]] = planned.job
         self.evidence.runs += runs
         return runs
+
+
+def _as_run(planned: Planned, trace: Trace) -> Run:
+    job = planned.job
+    for index in trace.secret_arguments:
+        note_secret([*job.arguments, *job.variant.arguments][index])
+    label = joined_labels(planned.label, *(each for each in trace.assumed if f" {each} " not in f" {planned.label} "))
+    # A required choice that the rehearsal made itself is an option that freezelint chose.
+    basis = min(planned.basis, Basis.EXPLORED) if trace.assumed else planned.basis
+    changes = len(job.variant.overrides) + bool(job.alone)
+    is_improvised = picks_model(job) or _edits_code(job) or changes + bool(changes and trace.assumed) > 2
+    trace = planned.narrowed(trace.freeze()) if planned.narrowed else trace
+    return Run(
+        job.script,
+        trace.freeze(),
+        basis,
+        label,
+        is_alone=bool(job.alone),
+        is_improvised=is_improvised,
+        hints=planned.hints,
+    )
+
+
+def only_sites(trace: Trace, sites: list[str]) -> Trace:
+    """A hint, or a branch that was forced, speaks for its own sites alone."""
+    return Trace(
+        trees=trace.trees,
+        uses=[use for use in trace.uses if site_id(use.path, use.site) in sites],
+        paths=[use for use in trace.paths if site_id(use.path, use.site) in sites],
+        dismissed=[key for key in trace.dismissed if key in sites],
+        decays=trace.decays,
+        hint_failed=trace.hint_failed,
+    )
 
 
 def _edits_code(job: Job) -> bool:
@@ -216,11 +249,6 @@ def _edits_code(job: Job) -> bool:
     return any(
         name.startswith(CONSTANT) and not name.removeprefix(CONSTANT).isupper() for name in job.variant.overrides
     )
-
-
-def _picked_config(job: Job) -> str:
-    texts = (value for value in job.variant.overrides.values() if type(value) is str)
-    return next((os.path.join(job.root, text) for text in texts if has_suffix(text, (".py", *CONFIG_SUFFIXES))), "")
 
 
 def picks_model(job: Job) -> bool:

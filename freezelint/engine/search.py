@@ -2,24 +2,23 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from freezelint.engine import alone
 from freezelint.engine.budget import Budget, Rank, has_certain_model
-from freezelint.engine.hints import only_sites
-from freezelint.engine.plan import TRAINS, Planned, Planner
+from freezelint.engine.plan import TRAINS, Planned, Planner, only_sites
 from freezelint.files.source import has_suffix
 from freezelint.locations import Location
 from freezelint.project.documented import Documents
 from freezelint.project.named_models import named_models
 from freezelint.records import codec
+from freezelint.records.certainty import Basis, Cause
 from freezelint.records.forcing import NAMED_MODEL, is_forced
 from freezelint.records.job import Job
-from freezelint.records.trace import Lead, PathUse, Variant, joined_labels, site_id
-from freezelint.rules.misspelling import undefined_word
-from freezelint.rules.verdicts import dead_patterns
+from freezelint.records.trace import Lead, Trace, Variant, joined_labels, site_id
 from freezelint.verdicts.evidence import Run
-from freezelint.verdicts.match import Trial, trials_of
+from freezelint.verdicts.match import PathMatch
+from freezelint.verdicts.observe import AnyMatch
 
 _FIRST_COMMANDS = 3
 """Of those that a project documents. Each that settles a site earns two more."""
@@ -28,7 +27,7 @@ _RESERVE_BATCH = 4
 _MOST_BATCHES_IN_VAIN = 2
 
 
-class Explorer:
+class Search:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         self._evidence = planner.evidence
@@ -42,12 +41,11 @@ class Explorer:
         self._bounds_of_scripts: dict[str, str] = {}
         self._budget = Budget(planner.settings.max_variants)
         self._expanded: dict[Run, list[Lead]] = {}
-        self._tried_patterns: dict[Run, list[Trial]] = {}
-        self._dead: dict[Run, set[object]] = {}
+        self._settled = planner.verdicts.settled
         self._gainful: dict[str, set[tuple[str, ...]]] = defaultdict(set)
         """For each script, the documented command lines that settled a site."""
 
-    def explore(self) -> None:
+    def run(self) -> None:
         self._try_variants()
         self._planner.run(self._defaults())
         self._try_variants()
@@ -60,9 +58,7 @@ class Explorer:
         self._planner.run(alone.holders(self._planner, self._evidence.reached() - (forced - self._settled())))
         self._planner.run(alone.callers(self._planner))
         self._try_variants()
-        self._name_the_bound()
-        self._use_passed_by()
-        alone.doubt_unfinished(self._planner)
+        self._evidence.bounds = self._beyond_bound
 
     def _try_reserve(self) -> None:
         """A few scripts at a time, for as long as they settle sites or may have the model that a dead pattern means."""
@@ -70,7 +66,7 @@ class Explorer:
         waiting = planner.reserve.copy()
         while waiting and (in_vain < _MOST_BATCHES_IN_VAIN or self._wanting_other_models()):
             settled = self._settled()
-            doubted = {path for run in self._wanting_other_models() for path in self._files_with_misses(run)}
+            doubted = {miss.used_at.path for misses in self._wanting_other_models().values() for miss in misses}
             reached = (path for path, found in self._evidence.reaching.items() if not {*found}.isdisjoint(waiting))
             wanted = [
                 path
@@ -84,16 +80,12 @@ class Explorer:
             planner.run([planned for script in batch for planned in planner.own_runs(script)])
             in_vain = 0 if self._settled() - settled else in_vain + 1
 
-    def _files_with_misses(self, run: Run) -> set[str]:
-        missed = (trial.meeting.use for trial in self._trials(run) if not trial.hits)
-        return {use.path for use in missed} | {use.path for use in run.trace.paths if use.failed_step is not None}
-
     def _defaults(self) -> list[Planned]:
         """Arguments that were given for the sake of one site must not cost the others their verdicts."""
         settings, reached = self._planner.settings, self._evidence.reached()
-        given = {job.script: run for run, job in self._planner.jobs.items() if run.is_default and job.arguments}
+        given = {job.script: run for run, job in self._planner.jobs.items() if run.is_requested and job.arguments}
         return [
-            Planned(self._planner.job(script), "the default options", is_default=False)
+            Planned(self._planner.job(script), "the default options", Basis.EXPLORED)
             for script, run in given.items()
             if self._planner.arguments is None
             and script in map(settings.absolute, settings.scripts)
@@ -118,41 +110,12 @@ class Explorer:
         others = [script for script in scripts if script not in ran and script not in planner.scans.unreadable]
         return [planned for script in others if planner.arguments is None for planned in planner.own_runs(script)]
 
-    def _name_the_bound(self) -> None:
-        for run in self._evidence.runs if self._beyond_bound else ():
-            detours = {
-                key: replace(doubt, reason=doubt.reason + self._beyond_bound.get(key, ""))
-                for key, doubt in run.trace.detours.items()
-            }
-            run.trace = replace(run.trace, detours=detours)
-
-    def _use_passed_by(self) -> None:
-        settled, runs = self._evidence.settled(), self._evidence.runs
-        tried = {None, *(pattern.origin for run in runs for use in run.trace.uses for pattern in use.patterns)}
-        for run in runs:
-            uses, paths = [*run.trace.uses], [*run.trace.paths]
-            for use in run.trace.passed_by:
-                is_open = site_id(use.path, use.site) not in settled
-                if isinstance(use, PathUse):
-                    paths += [use] * is_open
-                elif patterns := [each for each in use.patterns if is_open or each.origin not in tried]:
-                    uses.append(replace(use, patterns=patterns))
-            run.trace = replace(run.trace, uses=uses, paths=paths)
-
     def _try_variants(self) -> None:
         settled = self._settled()
         while (plan := self._next_variants(settled)) and (runs := self._planner.run(plan)):
             for run in runs:
-                if run.trace.ended and run.trace.ended.needs == "time":
+                if run.trace.ended and run.trace.ended.cause is Cause.TIME:
                     self._budget.timed_out(run.script, self._changes[_key(self._planner.jobs[run])])
-                if (sites := self._forced_towards.get(_key(self._planner.jobs[run]))) is not None:
-                    # No real run goes this way, so it says nothing about other sites or the state of training.
-                    leads = [
-                        replace(lead, towards=[*filter(sites.__contains__, lead.towards)]) for lead in run.trace.leads
-                    ]
-                    run.trace = replace(only_sites(run.trace, sites), leads=[lead for lead in leads if lead.towards])
-                    # The arm for a list may have been entered with a string.
-                    run.trace.uses = [use for use in run.trace.uses if "bare_string" not in use.options]
             known, settled = settled, self._settled()
             gained = settled - known
             for run in (run for run in runs if not gained.isdisjoint(run.trace.reached())):
@@ -172,28 +135,36 @@ class Explorer:
             may_avert_error = lead.changes_model and run in wanting
             if not sites - planned_for and not may_avert_error:
                 continue
-            change, aims = (
-                _change(base.variant, lead.variant),
-                sites | (self._dead_in(run) if may_avert_error else set()),
-            )
+            change = _change(base.variant, lead.variant)
+            aims = sites | {(miss.location, miss.text) for miss in wanting[run]} if may_avert_error else sites
             is_past = self._are_scripts_done and not base.alone and not may_avert_error
             if is_past or self._budget.is_left_to_others(job.script, change, aims):
                 continue
             if (key := _key(job)) in self._tried or not self._budget.is_worth_trying(job.script, rank, change, sites):
                 continue
             if bound := self._budget.bound_reached(job.script, rank, may_avert_error):
-                self._beyond_bound.update(dict.fromkeys(lead.towards, f", and {bound}"))
+                self._beyond_bound.update(dict.fromkeys(lead.towards, bound))
                 continue
             self._tried[key], self._changes[key] = sites, change
             self._budget.note_aims(job.script, change, aims)
             self._budget.spend(job.script, rank, change, sites)
             planned_for |= sites
-            if is_forced(lead.variant):
-                self._forced_towards[key] = lead.towards
-            keeps_label = run.is_default or (job.alone and not base.variant.label)
-            label = joined_labels(run.label if keeps_label else "", lead.variant.label)
-            plan.append(Planned(job, label, is_default=False))
+            plan.append(self._planned(run, job, lead))
         return plan
+
+    def _planned(self, origin: Run, job: Job, lead: Lead) -> Planned:
+        base = self._planner.jobs[origin]
+        keeps_label = origin.is_requested or (job.alone and not base.variant.label)
+        label = joined_labels(origin.label if keeps_label else "", lead.variant.label)
+        if is_forced(lead.variant):
+            self._forced_towards[_key(job)] = lead.towards
+
+        def narrowed(trace: Trace) -> Trace:
+            if is_forced(lead.variant):
+                trace = _of_forced_run(trace, lead.towards)
+            return alone.with_doubts(self._planner, job.script, job.alone[0], trace) if job.alone else trace
+
+        return Planned(job, label, Basis.EXPLORED, narrowed=narrowed)
 
     def _ranked_leads(self, settled: set[str]) -> list[tuple[Rank, Run, Lead]]:
         runs, reached = self._evidence.runs, self._evidence.reached()
@@ -209,22 +180,6 @@ class Explorer:
                 ranked.append((rank, run, lead))
         return sorted(ranked, key=lambda entry: (entry[0], not TRAINS.search(entry[1].script), entry[2].distance))
 
-    def _settled(self) -> set[str]:
-        """A site stays open while one of its patterns misses in a model that is in doubt, and no run is sure."""
-        trials = [trial for run in self._evidence.runs for trial in self._trials(run) if not trial.is_inner]
-        trials = [trial for trial in trials if trial.pattern.origin or trial.pattern.given]
-        known = {(trial.location, trial.text) for trial in trials if trial.hits or not trial.meeting.use.doubt}
-        unsure = (trial.meeting.use for trial in trials if (trial.location, trial.text) not in known)
-        paths = [use for run in self._evidence.runs for use in run.trace.paths]
-        open_paths = {site_id(use.path, use.site) for use in paths if use.doubt}
-        open_paths -= {site_id(use.path, use.site) for use in paths if not use.doubt}
-        return self._evidence.settled() - {site_id(use.path, use.site) for use in unsure} - open_paths
-
-    def _trials(self, run: Run) -> list[Trial]:
-        if run not in self._tried_patterns:
-            self._tried_patterns[run] = trials_of(self._evidence, run)
-        return self._tried_patterns[run]
-
     def _leads(self, run: Run, settled: set[str]) -> list[Lead]:
         if run not in self._expanded:
             self._expanded[run] = [
@@ -234,7 +189,7 @@ class Explorer:
             ]
         leads = self._expanded[run]
         job = self._planner.jobs[run]
-        if job.alone and not run.trace.trees and any(stall.doubt.needs == "caller" for stall in run.trace.stalls):
+        if job.alone and not run.trace.trees and any(stall.doubt.cause is Cause.CALLER for stall in run.trace.stalls):
             return []  # No option makes up for the model that a caller would hand it.
         if job.arguments or job.alone or job.variant != Variant():
             return leads
@@ -280,27 +235,30 @@ class Explorer:
 
     @cached_property
     def _texts(self) -> dict[str, str]:
-        sources = map(self._evidence.source, self._evidence.project_files())
+        sources = map(self._planner.scans.source, self._planner.project_files())
         return {**self._documents.texts, **{source.path: source.text for source in sources}}
 
-    def _wanting_other_models(self) -> set[Run]:
-        """A pattern or path that is dead in a run may be meant for another model, until one has it."""
-        runs = self._evidence.runs
-        live: set[object] = {(trial.location, trial.text) for run in runs for trial in self._trials(run) if trial.hits}
-        live.update(site_id(use.path, use.site) for run in runs for use in run.trace.paths if use.failed_step is None)
-        return {run for run in runs if self._dead_in(run) - live}
+    def _wanting_other_models(self) -> dict[Run, list[AnyMatch]]:
+        """A pattern or path that misses in a run's certain model may be meant for another model, until one has it."""
+        wanting: dict[Run, list[AnyMatch]] = defaultdict(list)
+        for verdict in self._planner.verdicts.of_patterns_met(with_passed_by=False):
+            if verdict.decision.verdict == "spare" or any(match.count for match in verdict.matches):
+                continue
+            for miss in verdict.matches:
+                # No other model would save a job that follows a path which leads nowhere.
+                is_final = isinstance(miss, PathMatch) and miss.run.is_requested
+                if not miss.doubt and not is_final:
+                    wanting[miss.run].append(miss)
+        return dict(wanting)
 
-    def _dead_in(self, run: Run) -> set[object]:
-        """Leaves out what no model can have, since no code knows its spelling."""
-        if run not in self._dead:
-            is_hopeless = partial(undefined_word, self._evidence, run)
-            trials = [trial for trial in self._trials(run) if trial.hits or not is_hopeless(trial.text)]
-            missed = (use for use in run.trace.paths if use.failed_step is not None and not use.handled)
-            paths = {
-                site_id(use.path, use.site) for use in missed if not run.is_default and not is_hopeless(use.missing)
-            }
-            self._dead[run] = {*dead_patterns(trials), *paths}
-        return self._dead[run]
+
+def _of_forced_run(trace: Trace, sites: list[str]) -> Trace:
+    """No real run goes this way, so it says nothing about other sites or the state of training."""
+    leads = [replace(lead, towards=[site for site in lead.towards if site in sites]) for lead in trace.leads]
+    own = only_sites(trace, sites)
+    # The arm for a list may have been entered with a string.
+    uses = [use for use in own.uses if not use.bare_string]
+    return replace(own, uses=uses, leads=[lead for lead in leads if lead.towards])
 
 
 def _change(old: Variant, new: Variant) -> str:

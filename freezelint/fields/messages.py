@@ -22,6 +22,7 @@ def diagnose(bad: BadField, place: Location, written: str) -> Diagnostic:
     if bad.suggestions:
         notes.append(f"did you mean {listed([quoted(each) for each in bad.suggestions]).replace(' and ', ' or ')}?")
     diagnostic = Diagnostic(code, place, message, notes, bad.suggestions, "warning" if bad.library else "error")
+    diagnostic.subject = bad.path[-1]
     diagnostic.related = [call] if call else []
     if bad.is_slip and written.strip("\"'") == bad.path[-1]:
         diagnostic.edits = [Edit(place, written.replace(bad.path[-1], bad.suggestions[0]))]
@@ -37,4 +38,4 @@ def unjudged(bad: BadField, places: list[Location]) -> Diagnostic:
         if bad.library
         else "to accept it, add `# freezelint: ignore[FZ002]`, or FZ002 to `per-file-ignores`"
     )
-    return Diagnostic("FZ002", places[0], message, [remedy], related=places[1:])
+    return Diagnostic("FZ002", places[0], message, [remedy], severity="note", related=places[1:])

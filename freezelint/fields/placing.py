@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING
 from freezelint.engine.plan import UNCONFINED, Planned, Planner
 from freezelint.fields import messages as config_fields
 from freezelint.fields.calls_in_source import files_filling_configs
-from freezelint.files.catalogue import consumers
 from freezelint.files.source import UnreadableError
 from freezelint.files.store import Store
 from freezelint.locations import Location
 from freezelint.project.mentions import Mentions
 from freezelint.project.settings import ancestors
+from freezelint.records.certainty import Doubt
 from freezelint.records.findings import Diagnostic
 from freezelint.records.job import TARGET_KEYS
 from freezelint.records.sites import CallSite
-from freezelint.records.trace import BadField, Doubt, site_id
+from freezelint.records.trace import BadField, site_id
 from freezelint.verdicts.evidence import Run
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def _rehearse_registry_configs(planner: Planner) -> None:
         for path in evidence.targets
         if path.endswith(".py") and planner.graph.outline(path).has_trigger
         for site in evidence.scan(path).sites
-        if isinstance(site, CallSite) and consumers()[site.consumer].meets == "registry"
+        if isinstance(site, CallSite) and site.consumer.meets == "registry"
         if not site.scope and site_id(path, site.key) not in reached
     ]
     planner.run([planned for path in dict.fromkeys(waiting) for planned in planner.own_runs(path)])
@@ -81,10 +81,10 @@ def _in_code(planner: Planner, run: Run, bad: BadField, mentions: Mentions) -> D
         return None
     place = bad.written_at or _in_config_files(planner, bad)
     # A value that is written nowhere, or a key that invented options led to, is not the author's.
-    if place is None and (bad.problem == "type" or not run.is_default) and (bad.problem != "missing" or bad.files):
+    if place is None and (bad.problem == "type" or not run.is_requested) and (bad.problem != "missing" or bad.files):
         return None
     place = place or bad.call_at
-    return config_fields.diagnose(bad, place, planner.evidence.text(place)) if place else None
+    return config_fields.diagnose(bad, place, planner.scans.text(place)) if place else None
 
 
 def _in_config_files(planner: Planner, bad: BadField) -> Location | None:
@@ -93,10 +93,10 @@ def _in_config_files(planner: Planner, bad: BadField) -> Location | None:
     keys = bad.path[:-1] if bad.problem == "missing" else bad.path
     for path in reversed(bad.files) if keys else ():
         with suppress(UnreadableError):
-            for _, node in read_config(planner.evidence.source(path)).select(".".join(["**", *keys])):
+            for _, node in read_config(planner.scans.source(path)).select(".".join(["**", *keys])):
                 if bad.problem != "type":
                     return node.key_location or node.location
-                if bad.outcome.startswith((f"is {node.plain()!r},", f"is {planner.evidence.text(node.location)!r},")):
+                if bad.outcome.startswith((f"is {node.plain()!r},", f"is {planner.scans.text(node.location)!r},")):
                     return node.location
     return None
 
@@ -124,7 +124,7 @@ def check_fillings(
             if bad.problem == "unjudged":
                 unjudged[bad.outcome].setdefault(filling.keys.get(".".join(bad.path), filling.location), bad)
             elif place := _in_table(filling, bad, mentions):
-                found.append(config_fields.diagnose(bad, place, planner.evidence.text(place)))
+                found.append(config_fields.diagnose(bad, place, planner.scans.text(place)))
     notes = [config_fields.unjudged(tables[min(tables)], sorted(tables)) for tables in unjudged.values()]
     return _each_once(found) + notes
 

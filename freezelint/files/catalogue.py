@@ -4,9 +4,11 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, lru_cache, wraps
 from typing import Any, TypeVar
+
+from freezelint.records.consumers import Argument, Consumer
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _PACKAGED = os.path.join(PACKAGE_FOLDER, "_catalogue")
@@ -28,75 +30,6 @@ def parse_toml(text: str) -> dict[str, Any]:
 def read_text(*parts: str) -> str:
     with open(os.path.join(FOLDER, *parts), encoding="utf-8") as file:
         return file.read()
-
-
-@dataclass(frozen=True)
-class Argument:
-    """An argument, attribute or key that holds patterns. docs/libraries.md explains each field."""
-
-    name: str
-    dialect: str
-    names: str
-    """The view of the model that the patterns are matched against."""
-    noun: str = "pattern"
-    position: int | None = None
-    string_dialect: str | None = None
-    lone_regex: bool = False
-    """Whether in a list or not, a lone entry is a regex unless it is a plain name."""
-    split: str = ""
-    special: list[str] = field(default_factory=list)
-    keywords: list[str] = field(default_factory=list)
-    usual: list[str] = field(default_factory=list)
-    nested: bool = False
-    option: str = ""
-    """A keyword of the same call that the dialect needs, such as `prefix`."""
-    freezes: bool = False
-    lenient: str = ""
-    on_one_miss: str = ""
-    on_all_miss: str = ""
-    keys: list[str] = field(default_factory=list)
-    choices: list[str] = field(default_factory=list)
-    multimodal_dialect: str | None = None
-    idle_unless: list[str] = field(default_factory=list)
-    idle_if: list[str] = field(default_factory=list)
-    unverified_if: list[str] = field(default_factory=list)
-
-    def spare_among(self, texts: list[str]) -> dict[str, str]:
-        """Why it is harmless if one of these patterns misses."""
-        usual = (text for text in texts if text.strip(".") in self.usual)
-        return dict.fromkeys(usual, "it is a usual entry of such lists, for a part that only some models have")
-
-
-@dataclass(frozen=True)
-class Consumer:
-    """A function, keyword, attribute or kind of config file that takes patterns."""
-
-    key: str
-    section: str
-    arguments: list[Argument]
-    callees: list[str] = field(default_factory=list)
-    model: list[str] = field(default_factory=list)
-    meets: str = "now"
-    """When the patterns meet their model: now, later, as an adapter, through one of its names or a registry."""
-    requires: str | None = None
-    stock: str | None = None
-    code: str = "FZ101"
-    files: list[str] = field(default_factory=list)
-    when: list[str] = field(default_factory=list)
-    hub: list[str] = field(default_factory=list)
-    target: str = ""
-    classes: list[str] = field(default_factory=list)
-    class_if: dict[str, str] = field(default_factory=dict)
-    class_keys: list[str] = field(default_factory=list)
-    unverified_if: list[str] = field(default_factory=list)
-    harmless: list[str] = field(default_factory=list)
-    schema: str = ""
-    only_slips: bool = False
-    under: str = ""
-    upgrade: str = ""
-
-    def argument(self, name: str) -> Argument:
-        return next(argument for argument in self.arguments if argument.name == name)
 
 
 _declared = "{}"
@@ -158,3 +91,8 @@ def consumers_in(*sections: str) -> list[Consumer]:
 @cache
 def role_spellings() -> dict[str, dict[str, list[str]]]:
     return parse_toml(read_text("roles.toml"))
+
+
+@cache
+def wrapper_names() -> frozenset[str]:
+    return frozenset(libraries()["torch"]["wrappers"])

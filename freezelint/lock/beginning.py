@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from freezelint.lock.parts import lock_model
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.state import Model, Start, State
-from freezelint.records.trace import Doubt, Trace
+from freezelint.records.trace import Trace
 
 
 @dataclass
@@ -43,4 +44,4 @@ def _doubt(trace: Trace, models: list[tuple[Start, Model]]) -> str | None:
 
 def _is_exit(ended: Doubt) -> bool:
     """As in `sys.exit(main())`."""
-    return ended.needs == "arguments"
+    return ended.cause is Cause.ARGUMENTS

@@ -25,7 +25,7 @@ def differences(script: str, arguments: list[str], start: Start) -> list[Diagnos
     place = start.place or Location.of_line(script, 1)
     if any(leaf_of(row.name) == "_flat_param" for model in start.models for row in model.rows):
         message = "the job was not compared with the lock: FSDP has flattened its parameters, which hides their names"
-        return [Diagnostic("FZ002", place, message, ["to settle it, pass use_orig_params=True"])]
+        return [Diagnostic("FZ002", place, message, ["to settle it, pass use_orig_params=True"], severity="note")]
     exact = [entry for entry in own if entry.has_same_arguments(wanted)]
     entry, found = min(
         ((entry, compare(entry.models, start.models, live=start)) for entry in exact or own),

@@ -67,7 +67,7 @@ def _relock(attempt: Attempt) -> str:
 
 def _unverified(lock: str, entry: Entry, reason: str, notes: list[str]) -> Diagnostic:
     message = f"the lock's entry for `{entry.command}` is unverified: {reason}"
-    return Diagnostic("FZ002", Location.of_line(lock, entry.line), message, notes)
+    return Diagnostic("FZ002", Location.of_line(lock, entry.line), message, notes, severity="note")
 
 
 def _judge(attempt: Attempt, beginning: Beginning) -> Iterator[Diagnostic]:

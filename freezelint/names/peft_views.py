@@ -1,12 +1,11 @@
 """The names that each field of a PEFT config is matched against, which depend on its other fields."""
 
 from functools import cached_property
-from typing import Any
 
 from freezelint.files.catalogue import libraries
 from freezelint.names.dialects import BadPatternError, matcher, peft_layer_index
-from freezelint.names.roles import roles_of
-from freezelint.records.trace import Doubt, Use
+from freezelint.records.certainty import Doubt
+from freezelint.records.trace import Use
 from freezelint.records.tree import Tree
 
 Fields = dict[str, tuple[str, list[str]]]
@@ -32,22 +31,13 @@ class AdapterViews:
             if self._fields.get("target_modules", ("",))[0] and not self._targets and not self._remapped:
                 doubt = doubt or Doubt("no target matches, so there is nothing to match this against")
             use.doubt = use.doubt or doubt
-        options: dict[str, Any] = {"adapter": adapter, "layers_pattern": self._texts("layers_pattern")}
+        use.adapter, use.options["layers_pattern"] = adapter, self._texts("layers_pattern")
         if use.argument == "target_modules":
-            options["remapped"] = self._remapped
+            use.remapped = self._remapped
         elif use.argument == "exclude_modules":
-            options["targets"] = self._targets
+            use.targets = self._targets
         elif use.argument == "modules_to_save":
-            self._excuse_heads(use)
-        use.options.update(options)
-
-    def _excuse_heads(self, use: Use) -> None:
-        """For some tasks PEFT saves the head of its own accord, so another name for it does no harm."""
-        added = libraries()["peft"]["heads"].get(self._task, [])
-        if saved := _matching("dot-suffix", added, self._tree.names("modules")):
-            reason = f'PEFT trains and saves the head "{saved[-1]}" by itself for {self._task}'
-            heads = [each.text for each in use.patterns if each.text in added or "head" in roles_of(each.text)]
-            use.options["spare"] = {**use.options.get("spare", {}), **dict.fromkeys(heads, reason)}
+            use.saved_heads = libraries()["peft"]["heads"].get(self._task, [])
 
     def _texts(self, name: str) -> list[str]:
         return self._fields.get(name, ("", []))[1]

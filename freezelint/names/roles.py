@@ -38,6 +38,8 @@ def tensors_in_role(tree: Tree, role: str, pattern: str) -> list[TensorRow] | No
     owners = _modules_in_role(tree, role)
     if not owners and role in _ATTENTION_ROLES and any(_ATTENTION.search(row.name + row.cls) for row in tree.modules):
         return None
+    if not owners and role.startswith("feed-forward"):
+        return None  # Nearly every model has such layers, if under a spelling that is not known or as fused experts.
     rows = tree.parameters_under(owners)
     leaf = _core_and_leaf(pattern)[1]
     return [row for row in rows if leaf_of(row.name) == leaf] if leaf else rows
@@ -61,6 +63,8 @@ def _modules_in_role(tree: Tree, role: str) -> list[str]:
         heads = [row.name for row in named if not re.search(r"\d", row.name)]
         last = [row.name for row in tree.modules if row.kind == "linear"][-1:]
         return heads or [name for name in last if name.count(".") <= 1 and "pooler" not in name]
+    if role.startswith("feed-forward"):
+        return [row.name for row in named if row.kind == "linear"]
     inside = [row.name for row in named if row.kind in ("linear", "conv") and _in_attention(tree, row.name)]
     packed = [row.name for row in tree.parameters if leaf_of(row.name) == "in_proj_weight"]
     return inside if role == "attention-output" else inside + packed

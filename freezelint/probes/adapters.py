@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from freezelint.files.catalogue import consumers, libraries
+from freezelint.files.catalogue import libraries
 from freezelint.names.peft_views import AdapterViews
 from freezelint.probes.calls import Listed
 from freezelint.probes.selections import strings_in
 from freezelint.probes.witness import Witness
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import CallSite
-from freezelint.records.trace import Doubt
 from freezelint.records.tree import Tree
 
-_UNUSED = Doubt("this config never met a model in the rehearsal")
+_UNUSED = Doubt("this config never met a model", Cause.BORROWED)
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Adapters:
         config = self._find(owner)
         if config is None and not hasattr(type(owner), "peft_type"):
             return self._witness.dismiss(path, site)
-        listed = Listed(self._witness, path, site, consumers()[site.consumer].argument(site.assigned or ""), value)
+        listed = Listed(self._witness, path, site, site.consumer.argument(site.assigned or ""), value)
         if config is None:
             return self.created(path, site, owner, type(owner).__name__, [listed])
         if replaced := config.fields.get(listed.argument.name):
@@ -98,12 +98,12 @@ class Adapters:
         is_real = not witness.certainty.of_value(value)
         names = witness.trace.trees[tree]
         # A library that takes the model itself finds the fused experts of any architecture.
-        knows_experts = any(consumers()[listed.site.consumer].model for listed in config.fields.values())
+        knows_experts = any(listed.site.consumer.model for listed in config.fields.values())
         names.fused = (
             libraries()["peft"]["fused"] if knows_experts and _has_experts(names) else fused_names(model, names)
         )
         fields = {
-            name: ("" if listed.options.get("special") else listed.dialect, [each.text for each in listed.patterns])
+            name: ("" if listed.is_special else listed.dialect, [each.text for each in listed.patterns])
             for name, listed in config.fields.items()
         }
         defaults = None if "target_modules" in fields or not is_real else _default_targets(value, model)

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from freezelint.files.catalogue import Argument, Consumer, consumers
 from freezelint.probes.selections import strings_in
 from freezelint.probes.snapshot import is_model, take_tree
 from freezelint.probes.views import complete
 from freezelint.probes.witness import Witness
+from freezelint.records.certainty import Cause, Doubt
+from freezelint.records.consumers import Argument, Consumer
 from freezelint.records.sites import CallSite
-from freezelint.records.trace import Doubt, Pattern, Use
+from freezelint.records.trace import DialectOptions, Pattern, Use
 
 
 class Listed:
@@ -19,14 +20,15 @@ class Listed:
     def __init__(self, witness: Witness, path: str, site: CallSite, argument: Argument, value: Any) -> None:
         self.path, self.site, self.argument = path, site, argument
         self.dialect = argument.dialect
-        self.options: dict[str, Any] = {}
+        self.options = DialectOptions()
+        self.bare_string = ""
         if argument.split and isinstance(value, str):
             value = [piece.strip() for piece in value.split(argument.split)]
         if argument.nested and isinstance(value, dict) and all(isinstance(entry, dict) for entry in value.values()):
             value = [key for table in value.values() for key in table]
         entries = strings_in(value)
         if isinstance(value, str) and argument.string_dialect == "characters":
-            self.options["bare_string"] = value
+            self.bare_string = value
         elif isinstance(value, str):
             self.dialect = argument.string_dialect or argument.dialect
         entries = [value] if entries is None else entries
@@ -36,13 +38,10 @@ class Listed:
             str(entry) for entry in entries if isinstance(entry, str | int) and not witness.certainty.of_value(entry)
         ]
         texts = [text for text in texts if text not in argument.keywords]
-        if isinstance(value, str) and value.lower() in argument.special:
-            self.options["special"] = True
+        self.is_special = isinstance(value, str) and value.lower() in argument.special
         self.is_empty = not entries
         spans = [site.arguments.get(argument.name, site.span)]
         self.patterns: list[Pattern] = witness.origins.locate(list(dict.fromkeys(texts)), path, spans, (), self.dialect)
-        if spare := argument.spare_among(texts):
-            self.options["spare"] = spare
 
     def use(self, witness: Witness, tree: int, doubt: Doubt | None, offered: str | list[str] | None = None) -> Use:
         witness.reach(self.path, self.site)
@@ -50,8 +49,16 @@ class Listed:
             witness.stall(self.path, self.site, self.doubt, argument=self.argument.name)
         offered = self.argument.names if offered is None else offered
         use = Use(
-            self.path, self.site.key, self.dialect, self.patterns, tree, offered, self.argument.name, dict(self.options)
+            self.path,
+            self.site.key,
+            self.dialect,
+            self.patterns,
+            tree,
+            offered,
+            self.argument.name,
+            self.options.copy(),
         )
+        use.is_special, use.bare_string = self.is_special, self.bare_string
         use.doubt = doubt or witness.certainty.of_route()
         known = (found for found in witness.trace.uses if (found.path, found.site) == (use.path, use.site))
         witness.progress += all(found.patterns != use.patterns for found in known)
@@ -63,12 +70,12 @@ def listed_arguments(
     witness: Witness, path: str, site: CallSite, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> list[Listed]:
     found = []
-    for argument in consumers()[site.consumer].arguments:
+    for argument in site.consumer.arguments:
         value = given_as(args, kwargs, argument.name, argument.position)
         if value is not None:
             found.append(Listed(witness, path, site, argument, value))
-            if isinstance(option := kwargs.get(argument.option), str):
-                found[-1].options[argument.option] = option
+            if argument.option and isinstance(option := kwargs.get(argument.option), str):
+                found[-1].options["prefix"] = option
     return found
 
 
@@ -80,7 +87,7 @@ def record_call(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> None:
-    consumer = consumers()[site.consumer]
+    consumer = site.consumer
     certainty = witness.certainty
     model = _model(consumer, callee, args, kwargs, certainty.of_value(callee) is not None)
     if not certainty.of_value(callee) and not _is_the_described_function(consumer, callee):
@@ -96,20 +103,16 @@ def record_call(
     for listed in listed_arguments(witness, path, site, args, kwargs):
         if is_model(model) and not listed.is_empty:
             use = listed.use(witness, witness.tree_of(model), certainty.of_model(model), view)
-            complete(use, model, witness.trace.trees[use.tree], listed.argument.lenient, kwargs)
-            if consumer.requires and certainty.of_value(callee):
-                use.options["assumed"] = True
-            if kwargs.get("recursive", args[2:3] != (False,)) is False:
-                use.options["recursive"] = False
-            if "bare_string" in use.options and _iterates_strings(callee):
-                use.options["iterates_string"] = True
-            raises = consumer.requires or "raises" in listed.argument.on_all_miss
-            if raises and witness.program.handles(AttributeError() if consumer.code == "FZ103" else ValueError()):
-                use.options["handled"] = True
+            complete(use, model, witness.trace.trees[use.tree], kwargs)
+            use.is_dialect_assumed = bool(consumer.requires and certainty.of_value(callee))
+            use.recursive = kwargs.get("recursive", args[2:3] != (False,)) is not False
+            use.iterates_string = bool(use.bare_string) and _iterates_strings(callee)
+            if consumer.requires or listed.argument.raises:
+                use.is_handled = witness.program.handles(AttributeError() if consumer.code == "FZ103" else ValueError())
         elif is_model(model) and not listed.argument.freezes:
             witness.dismiss(path, site)
         elif is_model(model):
-            witness.stall(path, site, Doubt("its list of patterns is empty under these options", "arguments"))
+            witness.stall(path, site, Doubt("its list of patterns is empty under these options", Cause.ARGUMENTS))
         elif doubt := certainty.of_value(model):
             witness.stall(path, site, doubt, listed.patterns, listed.argument.name)
         else:

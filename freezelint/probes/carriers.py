@@ -1,20 +1,16 @@
 """Follows patterns that are written in one place and meet their model in another, such as a sharding plan."""
 
-import re
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from freezelint.files.catalogue import consumers
-from freezelint.names.words import absent_words, holds_slip
 from freezelint.probes.calls import Listed
 from freezelint.probes.snapshot import innermost, is_model, walk
 from freezelint.probes.witness import Witness
+from freezelint.records.certainty import Doubt
 from freezelint.records.sites import CallSite
-from freezelint.records.trace import Doubt, Use
 
-_UNMET = Doubt("it never met a model in the rehearsal")
+_UNMET = Doubt("it never met a model")
 _MOST_DEPTH = 4
 
 
@@ -35,11 +31,11 @@ class Carriers:
 
     def carry(self, path: str, site: CallSite, value: Any, holder: Any) -> None:
         """`holder` is the model itself, a class, or anything that may be handed to a call later."""
-        witness, consumer = self._witness, consumers()[site.consumer]
+        witness, consumer = self._witness, site.consumer
         listed = Listed(witness, path, site, consumer.argument(site.assigned or consumer.arguments[0].name), value)
         # The rest come from the library: a stock model's own entries are not the user's.
         listed.patterns = [pattern for pattern in listed.patterns if pattern.origin or pattern.given]
-        if listed.options.get("special") or not (listed.patterns or listed.doubt):
+        if listed.is_special or not (listed.patterns or listed.doubt):
             return witness.dismiss(path, site)
         is_of_class = site.form == "class" or isinstance(holder, type)
         carried = _Carried(listed, [value] if is_of_class else [value, holder], is_of_class)
@@ -85,7 +81,7 @@ class Carriers:
 
     def conclude(self, models: list[Any]) -> None:
         """What no call brought to a model is meant for the script's own."""
-        doubt = Doubt("it never met a model in the rehearsal, and the script has several") if models[1:] else None
+        doubt = Doubt("it never met a model, and the script has several") if models[1:] else None
         for carried in self._carried if models else ():
             if not carried.is_settled and not carried.is_of_class:
                 model = innermost(max(models, key=lambda each: sum(1 for _ in walk(each))))
@@ -95,7 +91,7 @@ class Carriers:
         """What is left in one of mmengine's config files is meant for the model that `build` makes of the file."""
         for carried in self._carried:
             listed = carried.listed
-            if not carried.is_settled and consumers()[listed.site.consumer].meets == "registry":
+            if not carried.is_settled and listed.site.consumer.meets == "registry":
                 model = build(listed.path)
                 if is_model(model):
                     self._meet(carried, model)
@@ -109,27 +105,7 @@ class Carriers:
             witness = self._witness
             use = carried.listed.use(witness, witness.tree_of(model), witness.certainty.of_model(model) or doubt)
             use.met_at = witness.program.here()
-            if carried.is_of_class or carried.listed.site.form == "return":
-                use.options["spare"] = self._for_other_builds(use, carried.listed, model)
-
-    def _for_other_builds(self, use: Use, listed: Listed, model: Any) -> dict[str, str]:
-        """A class's list also serves its relatives and other options, whose parts its code names too."""
-        tree = self._witness.trace.trees[use.tree]
-        modules = {sys.modules.get(base.__module__) for base in type(model).__mro__}
-        files = self._witness.program.files
-        code = "\n".join(
-            files[path].source.text for each in modules if (path := getattr(each, "__file__", "")) in files
-        )
-        spare = {}
-        for text in (pattern.text for pattern in use.patterns):
-            absent = absent_words(text, tree)
-            if absent and all(
-                re.search(rf"(self\.|class |import .*|^\s+){word}\b[^\"']", code, re.MULTILINE) for word in absent
-            ):
-                spare[text] = "the class's code has such a part, which this build leaves out"
-            elif listed.argument.lenient == "inherited" and absent and not holds_slip(text, tree):
-                spare[text] = "such lists are copied between models, and it is near no name of this one"
-        return spare
+            use.is_of_class = carried.is_of_class or carried.listed.site.form == "return"
 
 
 def _nested(values: Any, depth: int) -> Iterator[Any]:

@@ -54,9 +54,8 @@ class Origins:
         given = any(_holds(argument, text) for argument in self._program.arguments)
         if given and score < 100:
             return Pattern(text, None, given=True)
-        return Pattern(
-            text, origin if score >= _LINKED or (score > 0 and not text.isdigit() and search.is_short_list) else None
-        )
+        is_linked = score >= _LINKED or (score > 0 and not text.isdigit() and search.is_short_list)
+        return Pattern(text, origin if is_linked else None, is_template=origin in search.templates)
 
     def of(self, path: str) -> Literals:
         if path not in self._literals:
@@ -100,6 +99,7 @@ class _Search:
         self._callers = [(place.path, origins.statement_lines(place)) for place in stack[1:]]
         self._paths = list(dict.fromkeys([path, *(place.path for place in stack)]))
         self._hops = self._hops_to_site()
+        self.templates: set[Location] = set()
 
     def _hops_to_site(self) -> dict[str, int]:
         """How many assignments, calls or loops lie between each name and the site."""
@@ -127,6 +127,8 @@ class _Search:
             inner_score, inner = self.best(literal.hole)
             if inner_score >= _LINKED:
                 return inner_score, inner
+        if literal.hole:
+            self.templates.add(Location(path, literal.span))
         return score, Location(path, literal.span)
 
     def _score(self, path: str, literal: Literal) -> float:

@@ -8,8 +8,8 @@ import torch
 from freezelint.probes.program import Program
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.probes.starts import Observer, outermost, updates_statistics
+from freezelint.probes.static_effects import parts_without_gradients
 from freezelint.records.state import Model, Statistics
-from freezelint.worker.tolerance.static_effects import parts_without_gradients
 
 
 class Passes:

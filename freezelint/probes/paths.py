@@ -2,6 +2,7 @@
 
 import ast
 import re
+import weakref
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
@@ -10,8 +11,9 @@ from torch import nn
 
 from freezelint.probes.snapshot import describe, is_model, own_tensors, walk
 from freezelint.probes.witness import Witness
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import PathSite
-from freezelint.records.trace import Doubt, PathUse
+from freezelint.records.trace import PathUse
 from freezelint.records.tree import leaf_of
 
 _MOST_LISTED = 200
@@ -22,6 +24,8 @@ class Paths:
         self._witness = witness
         self._owners: dict[tuple[int, int], Any] = {}
         self._models: dict[int, str] = {}
+        self._first_models: dict[int, tuple[int, weakref.ref[Any]]] = {}
+        """With the step that is taken from each."""
         self._assumed_depths: dict[int, Doubt] = {}
         self._doubts: dict[int, Doubt | None] = {}
         """About the model that the latest step was taken from."""
@@ -34,17 +38,19 @@ class Paths:
         self._present.discard(number)
         if index == 0:
             self._models.pop(number, None)
+            self._first_models.pop(number, None)
             self._assumed_depths.pop(number, None)
         if is_model(owner):
             doubt = self._doubts[number] = self._witness.certainty.of_model(owner, whole=False)
             if doubt and doubt.assumes_depth:
                 self._assumed_depths[number] = doubt
             self._models.setdefault(number, describe(owner))
+            self._first_models.setdefault(number, (index, weakref.ref(owner)))
 
     def attribute(self, number: int, path: str, site: PathSite, index: int, name: Any) -> None:
         """Writes down a miss before the step is taken; `after` strikes it out if the step succeeds."""
         owner = self._owners.pop((number, index), None)
-        if index == 0 and (doubt := self._witness.certainty.of_value(owner)) and doubt.is_activation:
+        if index == 0 and (doubt := self._witness.certainty.of_value(owner)) and doubt.cause is Cause.FORWARD_PASS:
             self._witness.dismiss(path, site)
             self._models[number] = ""
         elif doubt := self._witness.certainty.of_value(owner) or self._witness.certainty.of_value(name):
@@ -52,7 +58,9 @@ class Paths:
         elif is_model(owner) and isinstance(name, str) and not _plainly_has(owner, name):
             use = self._miss(number, path, site, index, owner, name, AttributeError(name))
             use.available = [*_own_names(owner)][:_MOST_LISTED]
-            use.elsewhere = [found for found, _ in walk(owner) if leaf_of(found) == name][:3]
+            use.first_model_step, first = self._first_models[number]
+            model = owner if first() is None else first()
+            use.elsewhere = sorted((found for found, _ in walk(model) if leaf_of(found) == name), key=len)[:3]
             self._pending[number] = use
         elif is_model(owner) and isinstance(name, str):
             self._present.add(number)
@@ -99,7 +107,7 @@ class Paths:
             self._witness.trace.paths.remove(survived)
         if index < len(site.steps) - 1 or self._models.get(number) == "":
             return None
-        if doubt and number in self._present and not doubt.is_activation:
+        if doubt and number in self._present and doubt.cause is not Cause.FORWARD_PASS:
             # Every step is spelt right, whatever the part would have been.
             return self._record(site, PathUse(path, site.key, self._models[number], 0, doubt=doubt))
         if doubt:

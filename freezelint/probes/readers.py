@@ -10,7 +10,7 @@ from typing import Any
 from freezelint.files.source import UnreadableError, read_source
 from freezelint.locations import Location
 from freezelint.probes.program import File, Program, called_name
-from freezelint.worker.tolerance.static_effects import DYNAMIC_LOOKUP, forward_sources, methods, source_of
+from freezelint.probes.static_effects import DYNAMIC_LOOKUP, forward_sources, methods, source_of
 
 _UPKEEP = frozenset(
     """parameters named_parameters requires_grad_ requires_grad train eval to cuda apply in_features out_features

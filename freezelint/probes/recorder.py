@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from freezelint.files.catalogue import consumers
 from freezelint.probes.adapters import Adapters, watch_injection
 from freezelint.probes.calls import given_as, listed_arguments, record_call
 from freezelint.probes.carriers import Carriers
@@ -111,7 +110,7 @@ class Recorder:
 
     def _call(self, number: int, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         path, site = self.enrolled[number]
-        consumer = consumers()[site.consumer]
+        consumer = site.consumer
         makes_config = consumer.meets == "adapter" and not consumer.model
         if consumer.meets == "adapter" and consumer.model:
             self.observe(self._adapted, path, site, args, kwargs)
@@ -151,7 +150,7 @@ class Recorder:
 
     def assigned_to(self, number: int, owner: Any) -> Any:
         (path, site), value = self.enrolled[number], self._assigned.pop(number, None)
-        if consumers()[site.consumer].meets == "adapter":
+        if site.consumer.meets == "adapter":
             self.observe(self.adapters.assigned, path, site, owner, value)
         else:
             self.observe(self.carriers.carry, path, site, value, owner)
@@ -159,7 +158,7 @@ class Recorder:
 
     def _adapted(self, path: str, site: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """A call that takes the model beside the fields of a LoRA config."""
-        keyword, position = consumers()[site.consumer].model
+        keyword, position = site.consumer.model
         model = self.witness.certainty.hinted(path, site, given_as(args, kwargs, keyword, int(position)))
         config = object()
         listed = listed_arguments(self.witness, path, site, args, kwargs)

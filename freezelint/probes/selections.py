@@ -9,8 +9,9 @@ from typing import Any
 from freezelint.locations import Span
 from freezelint.probes.snapshot import is_model
 from freezelint.probes.witness import Witness
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import NameSource, NameTest
-from freezelint.records.trace import Doubt, Use
+from freezelint.records.trace import Use
 
 VIEWS = {
     "named_parameters": "parameters",
@@ -117,7 +118,7 @@ class Selections:
         if opened is None:
             opened = self._open[number, offer, group] = self._begin(path, site, offer, dialect, flags)
             if group[:1] == (None,) and opened.use:
-                opened.use.options["bare_string"] = group[1]
+                opened.use.bare_string = group[1]
         self._latest[number] = (offer, value, opened, self._turn)
         if not texts and strings_in(value) == []:
             self._empty(path, site)
@@ -190,7 +191,7 @@ class Selections:
 
     def _empty(self, path: str, site: NameTest) -> None:
         if site.purpose == "freeze":
-            self._witness.stall(path, site, Doubt("its list of patterns is empty under these options", "arguments"))
+            self._witness.stall(path, site, Doubt("its list of patterns is empty under these options", Cause.ARGUMENTS))
         else:
             self._witness.dismiss(path, site)
 

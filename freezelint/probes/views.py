@@ -9,17 +9,17 @@ import torch
 from freezelint.names.alternatives import alternatives
 from freezelint.names.dialects import DIALECTS, BadPatternError, shared_indexes
 from freezelint.names.selector import Selector
-from freezelint.names.suggest import nearest
 from freezelint.names.tags import PREFIX
 from freezelint.probes.tags import tags_of
-from freezelint.records.trace import Doubt, Pattern, Use
-from freezelint.records.tree import Tree, leaf_of, parent_of
+from freezelint.records.certainty import Doubt
+from freezelint.records.trace import Pattern, Use
+from freezelint.records.tree import Tree, parent_of
 
 
-def complete(use: Use, model: Any, tree: Tree, lenient: str, keywords: dict[str, Any]) -> None:
+def complete(use: Use, model: Any, tree: Tree, keywords: dict[str, Any]) -> None:
     texts = [pattern.text for pattern in use.patterns]
     if use.offered == "tagged":
-        _as_the_library_does(use, model, tree, lenient, keywords)
+        _as_the_library_does(use, model, tree, keywords)
     elif use.offered == "attributes":
         others = [text for text in texts if text not in tree.module and text not in tree.tensor and _has(model, text)]
         use.offered = tree.names("all") + others if others else "all"
@@ -28,27 +28,23 @@ def complete(use: Use, model: Any, tree: Tree, lenient: str, keywords: dict[str,
         use.doubt = use.doubt or doubt
     if use.dialect == "same-layer-index":
         use.options["indexes"] = shared_indexes(texts, tree.names("all"), use.options) or []
-    if lenient == "creates":
-        new = (text for text in texts if parent_of(text) in tree.module and not _near_a_sibling(text, tree))
-        use.options["spare"] = dict.fromkeys(new, "the call adds it as a new part")
 
 
-def _as_the_library_does(use: Use, model: Any, tree: Tree, lenient: str, keywords: dict[str, Any]) -> None:
+def _as_the_library_does(use: Use, model: Any, tree: Tree, keywords: dict[str, Any]) -> None:
     """freezelint's own functions take tags and any dialect, and want every inner alternative to match."""
     dialect, prefix, kind = (keywords.get(name) for name in ("dialect", "prefix", "kind"))
     use.dialect = dialect if type(dialect) is str and dialect in DIALECTS else use.dialect
     use.offered = f"{kind}+" if type(kind) is str and kind in ("modules", "parameters", "buffers") else "all"
     tags = tags_of(model)
     owners = {tag: list(map(parent_of, names)) for tag, names in tags.items()}
-    use.options.update(tags=owners if kind == "modules" else tags, prefix=prefix if type(prefix) is str else "")
+    use.options["tags"] = owners if kind == "modules" else tags
+    use.options["prefix"] = prefix if type(prefix) is str else ""
     selector = Selector(tree, tags, use.dialect, use.options)
     for pattern in list(use.patterns):
         with suppress(BadPatternError):
             outer = {part.text for part in alternatives(use.dialect, pattern.text)}
             for miss in selector.select([pattern.text]).misses:
-                if miss.is_absent_role and lenient == "roles":
-                    use.options.setdefault("spare", {})[pattern.text] = f"{tree.model} has no such tensor"
-                elif miss.text not in outer and not miss.text.startswith(PREFIX):
+                if miss.text not in outer and not miss.text.startswith(PREFIX):
                     use.patterns.append(Pattern(miss.text, pattern.origin, pattern.given))
 
 
@@ -58,12 +54,6 @@ def _has(model: Any, path: str) -> bool:
     except AttributeError:
         return False
     return True
-
-
-def _near_a_sibling(path: str, tree: Tree) -> bool:
-    siblings = [leaf_of(name) for name in tree.names("all") if name and parent_of(name) == parent_of(path)]
-    leaf = leaf_of(path)
-    return any(near not in leaf or len(leaf) - len(near) < 2 for near in nearest(leaf, siblings)) and not leaf.isdigit()
 
 
 def graph_nodes(model: Any) -> tuple[list[str], Doubt | None]:

@@ -7,8 +7,9 @@ from freezelint.locations import Location
 from freezelint.probes.origins import Origins
 from freezelint.probes.program import Program
 from freezelint.probes.snapshot import Identities, innermost, take_tree
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import Site
-from freezelint.records.trace import Doubt, Pattern, Stall, Trace, site_id
+from freezelint.records.trace import Pattern, Stall, Trace, site_id
 
 
 class Certainty:
@@ -75,7 +76,7 @@ class Witness:
         self, path: str, site: Site, doubt: Doubt, patterns: list[Pattern] | None = None, argument: str = ""
     ) -> None:
         self.reach(path, site)
-        if doubt.is_activation and site_id(path, site.key) in self.trace.dismissed:
+        if doubt.cause is Cause.FORWARD_PASS and site_id(path, site.key) in self.trace.dismissed:
             return
         key = f"{site_id(path, site.key)} {argument}"
         if key not in self._stalls:

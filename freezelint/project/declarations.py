@@ -12,6 +12,7 @@ _ARGUMENT = {
     **dict.fromkeys(("dialect", "names", "like", "string_dialect", "split", "noun", "on_one_miss", "on_all_miss"), str),
     **dict.fromkeys(("special", "keywords", "usual"), list),
     "freezes": bool,
+    "raises": bool,
 }
 _ENTRIES: dict[str, dict[str, type]] = {
     "calls": {"callees": list, "model": list, "arguments": dict},

@@ -14,7 +14,8 @@ from freezelint.files.catalogue import parse_toml
 from freezelint.files.source import UnreadableError, read_bytes, read_source
 from freezelint.names.suggest import suggestion
 from freezelint.project.declarations import declarations
-from freezelint.records.findings import RULES, quoted
+from freezelint.records.findings import quoted
+from freezelint.rules.registry import RULES
 
 _ROOT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "freezelint.lock")
 
@@ -101,7 +102,7 @@ def codes(value: Any) -> list[str]:
     ]
     for code in found:
         if not any(known.startswith(code) for known in RULES) and code != "ALL":
-            by_name = [known for known, (name, _) in RULES.items() if name == code.lower()]
+            by_name = [known for known, rule in RULES.items() if rule.name == code.lower()]
             raise ValueError(f"names no rule: {quoted(code)}{suggestion(code, list(RULES), by_name)}")
     return ["FZ" if code == "ALL" else code for code in found]
 

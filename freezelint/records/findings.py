@@ -1,41 +1,13 @@
 """The outcome of a check: a verdict for each pattern, and diagnostics."""
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from freezelint.locations import Location
+from freezelint.records.certainty import Basis
 
 VERDICTS = ("matched", "dead", "spare", "unverified")
-RULES = {
-    "FZ001": ("unreadable-file", "error"),
-    "FZ002": ("unverified-site", "note"),
-    "FZ003": ("unused-ignore", "warning"),
-    "FZ101": ("dead-pattern", "error"),
-    "FZ102": ("spare-pattern", "note"),
-    "FZ103": ("missing-path", "error"),
-    "FZ104": ("overmatch", "warning"),
-    "FZ105": ("constant-test", "error"),
-    "FZ106": ("match-without-effect", "warning"),
-    "FZ107": ("checkpoint-keys-miss", "error"),
-    "FZ201": ("no-op-freeze", "error"),
-    "FZ202": ("nothing-trainable", "error"),
-    "FZ203": ("freeze-undone", "warning"),
-    "FZ204": ("tied-weights-conflict", "warning"),
-    "FZ205": ("frozen-norm-drifts", "warning"),
-    "FZ206": ("optimizer-mismatch", "error"),
-    "FZ207": ("head-not-replaced", "error"),
-    "FZ208": ("freeze-after-wrap", "error"),
-    "FZ209": ("lock-mismatch", "error"),
-    "FZ301": ("unknown-field", "error"),
-    "FZ302": ("missing-field", "error"),
-    "FZ303": ("wrong-field-type", "error"),
-    "FZ304": ("field-not-in-version", "error"),
-    "FZ401": ("frozen-tensor-changed", "error"),
-    "FZ402": ("freeze-broken", "error"),
-    "FZ403": ("never-trained", "warning"),
-    "FZ404": ("ranks-disagree", "error"),
-}
-"""Each code's name and usual severity."""
 
 
 @dataclass
@@ -49,8 +21,8 @@ class Row:
     model: str | None = None
     reason: str | None = None
     used_at: list[Location] = field(default_factory=list)
-    meant: str | None = None
-    """For an unverified one, the real name that it looks like a slip of."""
+    basis: Basis | None = None
+    """None if it met no model."""
 
 
 @dataclass(frozen=True)
@@ -68,15 +40,19 @@ class Diagnostic:
     message: str
     notes: list[str] = field(default_factory=list)
     suggestions: list[str] = field(default_factory=list)
-    severity: str = ""
+    severity: str = "error"
     related: list[Location] = field(default_factory=list)
     """Other lines at which a comment may suppress it."""
     edits: list[Edit] = field(default_factory=list)
     is_fix_safe: bool = False
     """The edits do not change what trains."""
-
-    def __post_init__(self) -> None:
-        self.severity = self.severity or RULES[self.code][1]
+    subject: str = ""
+    """The pattern or field that it is about. With its code and place, this identifies it in a baseline."""
+    cause: Hashable = None
+    """Notes with the same cause are shown as one."""
+    accepted_with: "Diagnostic | None" = None
+    """The note that a site is unverified. Whoever accepts that accepts this too."""
+    other_places: list[Location] = field(default_factory=list)
 
 
 @dataclass
@@ -94,6 +70,11 @@ class Findings:
     def summary(self) -> dict[str, int]:
         counts = Counter(row.verdict for row in self.rows)
         return {verdict: counts[verdict] for verdict in VERDICTS}
+
+    @property
+    def borrowed(self) -> int:
+        """How many of the matches rest on a borrowed model."""
+        return sum(row.verdict == "matched" and row.basis is Basis.BORROWED for row in self.rows)
 
     def fails(self, strict: bool) -> bool:
         failing = ("error", "warning") if strict else ("error",)

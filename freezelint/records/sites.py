@@ -5,6 +5,7 @@ from typing import Any
 
 from freezelint.locations import Span
 from freezelint.records.codec import stored
+from freezelint.records.consumers import Consumer
 
 
 @stored
@@ -14,6 +15,8 @@ class Written:
 
     text: str
     span: Span
+    is_literal: bool = True
+    """False for an expression that stands for patterns which only a run can give."""
 
 
 @stored
@@ -60,6 +63,10 @@ class NameTest(Site):
     """A sibling test selects one-dimensional tensors or norm classes, whatever their names."""
     needs_caller: bool = False
     """Only a caller of the top-level function around it can give it patterns."""
+    recursive: bool = True
+    """False if only the modules' own parameters are changed, as with `parameters(recurse=False)`."""
+    fallbacks: list[str] = field(default_factory=list)
+    """The keys by which the code also looks up the table that the patterns come from, as in `rates["default"]`."""
 
 
 @stored
@@ -69,6 +76,8 @@ class PathSite(Site):
 
     steps: list[Span]
     """Each prefix of the path, shortest first."""
+    group: Span | None = None
+    """The list, tuple or call in which it stands beside other paths."""
 
 
 @stored
@@ -76,8 +85,7 @@ class PathSite(Site):
 class CallSite(Site):
     """A library call that takes patterns, or an assignment to such a field of a config."""
 
-    consumer: str
-    """The key of its entry in `rules/libraries`."""
+    consumer: Consumer
     callee: Span
     arguments: dict[str, Span]
     """By keyword, or by position as a decimal string."""

@@ -1,10 +1,11 @@
 """What the probes saw during one run of a script: plain data that the rules judge."""
 
 import re
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import FrozenInstanceError, dataclass, field
+from typing import Any, TypedDict
 
 from freezelint.locations import Location
+from freezelint.records.certainty import Doubt
 from freezelint.records.codec import stored
 from freezelint.records.state import State
 from freezelint.records.tree import Tree
@@ -12,37 +13,42 @@ from freezelint.records.tree import Tree
 _COMMAND_WORDS = re.compile(r"-|[\w./@+-]+(=|$| -)")
 
 
-@stored
-@dataclass(frozen=True)
-class Doubt:
-    """Why something is not certain, and which kind of hint would settle it."""
+class Recorded:
+    """Probes fill these in as the script runs. `Trace.freeze` ends that."""
 
-    reason: str
-    needs: str = "model"
-    """model, models (more than the hints give), caller, arguments, setting, package, hub, pattern, vendored, build,
-    time or memory."""
-    detail: str = ""
-    """The option, package or hub id concerned, or the hinted models, one to a line."""
-    assumes_depth: bool = False
-    """The model was built from its class's defaults, so even a match proves nothing about a numbered layer."""
-    is_activation: bool = False
-    """The value came out of a forward pass."""
+    def __setattr__(self, name: str, value: object) -> None:
+        if "_is_frozen" in self.__dict__:
+            raise FrozenInstanceError(f"cannot assign to {name} of a trace that has been recorded")
+        self.__dict__[name] = value
+
+
+class DialectOptions(TypedDict, total=False):
+    """What a dialect needs beside the pattern."""
+
+    flags: int
+    prefix: str
+    indexes: list[str]
+    layers_pattern: list[str]
+    tags: dict[str, list[str]]
 
 
 @stored
 @dataclass
-class Pattern:
+class Pattern(Recorded):
     text: str
     origin: Location | None
     """Where it is written. None for one that is computed, or given on the command line."""
     given: bool = False
+    """It comes from the job's arguments or environment."""
+    is_template: bool = False
+    """It is what the run made of an f-string or the like."""
     is_late: bool = False
     """A real run met it after its first step."""
 
 
 @stored
 @dataclass
-class Use:
+class Use(Recorded):
     """A list of patterns meeting the names of one model at a site."""
 
     path: str
@@ -53,8 +59,7 @@ class Use:
     offered: str | list[str]
     """The names on offer: a view of the tree (`Tree.names`) or the names themselves."""
     argument: str = ""
-    options: dict[str, Any] = field(default_factory=dict)
-    """What the dialect needs beside the pattern, such as regex flags."""
+    options: DialectOptions = field(default_factory=DialectOptions)
     subjects: list[str | list[str]] | None = None
     """The derived names that were tested, when the source does not show how they are derived."""
     doubt: Doubt | None = None
@@ -62,11 +67,37 @@ class Use:
     """Where a config met the model."""
     is_assumed: bool = False
     """The model is that of a hint, and no run brought it to the site."""
+    is_special: bool = False
+    """The pattern is a word such as `all-linear`."""
+    bare_string: str = ""
+    """A string that was given where a list is expected."""
+    iterates_string: bool = False
+    is_handled: bool = False
+    """The script catches the error that a miss raises."""
+    recursive: bool = True
+    is_dialect_assumed: bool = False
+    """The function could not be imported, and is known only by its name."""
+    is_of_class: bool = False
+    """The list belongs to a class, and serves all of its builds."""
+    idle: str = ""
+    """Why the patterns have no effect under the config's other keys."""
+    own_key: str = ""
+    """A library's key that the project reads with code of its own."""
+    is_whole_model: bool = False
+    """With `own_key`: the config builds the very model that is trained."""
+    adapter: str = ""
+    """For a field of a PEFT config, the kind of adapter."""
+    targets: list[str] = field(default_factory=list)
+    """For `exclude_modules`, the modules that are targeted."""
+    remapped: dict[str, list[str]] = field(default_factory=dict)
+    """For `target_modules`, old names that PEFT points at fused parameters."""
+    saved_heads: list[str] = field(default_factory=list)
+    """For `modules_to_save`, the names of heads that PEFT adds by itself for the task."""
 
 
 @stored
 @dataclass
-class PathUse:
+class PathUse(Recorded):
     path: str
     site: str
     model: str
@@ -77,7 +108,9 @@ class PathUse:
     owner: str = ""
     available: list[str] = field(default_factory=list)
     elsewhere: list[str] = field(default_factory=list)
-    """Deeper paths that end in the missing attribute."""
+    """Paths that end in the missing attribute, from the first model on the way."""
+    first_model_step: int = 0
+    """The step that is taken from that model."""
     handled: bool = False
     doubt: Doubt | None = None
     is_assumed: bool = False
@@ -86,7 +119,7 @@ class PathUse:
 
 @stored
 @dataclass
-class Stall:
+class Stall(Recorded):
     """A site that was reached with no model to check it against."""
 
     path: str
@@ -159,7 +192,7 @@ class BadField:
 
 @stored
 @dataclass
-class Trace:
+class Trace(Recorded):
     trees: list[Tree] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
     paths: list[PathUse] = field(default_factory=list)
@@ -175,8 +208,6 @@ class Trace:
     """The weight decay of every optimizer group."""
     unwrapped: bool = False
     """The code can wrap a model for several GPUs, and this run did not."""
-    unheard_of: list[str] = field(default_factory=list)
-    """Words of patterns and paths that are near a real name, and that no source of a model library holds."""
     leads: list[Lead] = field(default_factory=list)
     detours: dict[str, Doubt] = field(default_factory=dict)
     """Why the run did not get to a site (`path site`), where that is known."""
@@ -198,6 +229,12 @@ class Trace:
     confinement: list[str] = field(default_factory=list)
     built: Built | None = None
     bad_fields: list[BadField] = field(default_factory=list)
+
+    def freeze(self) -> "Trace":
+        for record in (self, *self.uses, *self.paths, *self.stalls, *self.passed_by):
+            for each in (record, *getattr(record, "patterns", ())):
+                vars(each)["_is_frozen"] = True
+        return self
 
     def reached(self) -> set[str]:
         """The sites (`path site`) that the run got to, with a model or without."""

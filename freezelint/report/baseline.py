@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -89,21 +90,25 @@ def _match(
     found: list[tuple[Diagnostic, Accepted]], accepted: list[Accepted]
 ) -> tuple[list[Diagnostic], list[Accepted]]:
     """Each entry accepts one finding. Returns the findings accepted, and the entries left over."""
-    waiting: dict[Identity, list[str]] = {}
+    waiting: dict[tuple[str, str, str], list[Accepted]] = defaultdict(list)
     for entry in accepted:
-        waiting.setdefault(entry.identity, []).append(entry.line)
-    hidden, on_other_lines = [], []
-    for diagnostic, (identity, line) in found:
-        if line in waiting.get(identity, ()):
-            waiting[identity].remove(line)
-            hidden.append(diagnostic)
-        else:
-            on_other_lines.append((diagnostic, identity))
-    for diagnostic, identity in on_other_lines:
-        if waiting.get(identity):
-            waiting[identity].pop()
-            hidden.append(diagnostic)
-    return hidden, [Accepted(identity, line) for identity, lines in waiting.items() for line in lines]
+        waiting[entry.identity.path, entry.identity.code, entry.identity.marked].append(entry)
+    hidden: dict[int, Diagnostic] = {}
+    for on_same_line in (True, False):
+        for diagnostic, new in found:
+            entries = waiting[new.identity.path, new.identity.code, new.identity.marked]
+            fitting = [old for old in entries if _accepts(old, new) and (old.line == new.line or not on_same_line)]
+            if fitting and id(diagnostic) not in hidden:
+                entries.remove(min(fitting, key=lambda old: old.identity != new.identity))
+                hidden[id(diagnostic)] = diagnostic
+    covered = [each for each, _ in found if id(each.accepted_with) in hidden and id(each) not in hidden]
+    return [*hidden.values(), *covered], [entry for entries in waiting.values() for entry in entries]
+
+
+def _accepts(old: Accepted, new: Accepted) -> bool:
+    """An accepted error may have become a warning, but not the reverse."""
+    subjects = {old.identity.subject, new.identity.subject} - {""}
+    return len(subjects) < 2 and old.identity.severity in (new.identity.severity, "error")
 
 
 def _read(path: str) -> list[Accepted]:

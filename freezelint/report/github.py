@@ -1,8 +1,9 @@
 """The `github` format: workflow commands, which GitHub Actions shows as annotations."""
 
-from freezelint.records.findings import RULES, Diagnostic, Findings
+from freezelint.records.findings import Diagnostic, Findings
 from freezelint.report.hosted import has_columns, message_lines, path_in_checkout, span_in_file
 from freezelint.report.places import Places, printable
+from freezelint.rules.registry import RULES
 
 _COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
 _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
@@ -21,7 +22,7 @@ def render(findings: Findings, places: Places) -> str:
 def _annotation(diagnostic: Diagnostic, places: Places) -> str:
     span, path = span_in_file(diagnostic.location), path_in_checkout(diagnostic.location.path)
     properties = {
-        "title": f"{diagnostic.code} {RULES[diagnostic.code][0]}",
+        "title": f"{diagnostic.code} {RULES[diagnostic.code].name}",
         "file": path,
         "line": span.line,
         "endLine": span.end_line,

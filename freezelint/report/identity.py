@@ -5,9 +5,10 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from freezelint.credentials import without_credentials
 from freezelint.files.store import digest
 from freezelint.locations import Location
-from freezelint.records.findings import Diagnostic
+from freezelint.records.findings import Diagnostic, quoted
 from freezelint.report.places import Places
 
 _MOST_CHARACTERS = 200
@@ -20,7 +21,7 @@ class Identity(NamedTuple):
     code: str
     severity: str
     subject: str
-    """The first name that the message quotes."""
+    """The pattern or field that it is about, if any."""
     marked: str
     """The source text that it points at."""
 
@@ -46,9 +47,10 @@ def line_of(diagnostic: Diagnostic, places: Places) -> str:
 
 
 def identify(diagnostic: Diagnostic, places: Places, path: str) -> Identity:
-    subject = re.search(r'"([^"\x02]*)"', diagnostic.message)
+    # Version 1 of the baseline holds it as it is quoted in a message, up to the first quotation mark.
+    subject = without_credentials(quoted(diagnostic.subject).split('"')[1])
     marked = marked_text(diagnostic.location, places)
-    return Identity(path, diagnostic.code, diagnostic.severity, subject[1] if subject else "", marked)
+    return Identity(path, diagnostic.code, diagnostic.severity, subject, marked)
 
 
 def fingerprints(diagnostics: list[Diagnostic], places: Places, paths: list[str]) -> list[str]:

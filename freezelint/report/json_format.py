@@ -21,6 +21,7 @@ def render(findings: Findings, places: Places) -> str:
             "message": places.text(found.message),
             "notes": [places.text(note) for note in found.notes],
             "suggestions": found.suggestions,
+            "other_places": [position(location) for location in found.other_places],
         }
         for found in findings.diagnostics
     ]
@@ -29,6 +30,7 @@ def render(findings: Findings, places: Places) -> str:
             **position(row.location),
             "pattern": row.pattern,
             "verdict": row.verdict,
+            "basis": row.basis and row.basis.name.lower(),
             "matches": row.matches,
             "model": row.model,
             "reason": row.reason and places.text(row.reason),
@@ -37,10 +39,5 @@ def render(findings: Findings, places: Places) -> str:
         for row in findings.rows
     ]
     remarks = [places.text(remark) for remark in findings.remarks]
-    return (
-        json.dumps(
-            {"version": 1, "diagnostics": diagnostics, "sites": sites, "summary": findings.summary, "remarks": remarks},
-            indent=2,
-        )
-        + "\n"
-    )
+    report = {"version": 1, "diagnostics": diagnostics, "sites": sites, "summary": findings.summary}
+    return json.dumps({**report, "borrowed": findings.borrowed, "remarks": remarks}, indent=2) + "\n"

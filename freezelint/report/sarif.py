@@ -8,11 +8,12 @@ from urllib.parse import quote
 
 from freezelint import __version__
 from freezelint.files import catalogue
-from freezelint.records.findings import RULES, Diagnostic, Findings
+from freezelint.records.findings import Diagnostic, Findings
 from freezelint.report.hosted import has_columns, message_lines, path_in_checkout, span_in_file
 from freezelint.report.identity import fingerprints
 from freezelint.report.pages import rule_summary
 from freezelint.report.places import Places, printable
+from freezelint.rules.registry import RULES
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 
@@ -59,13 +60,12 @@ def _location(diagnostic: Diagnostic, path: str) -> dict[str, Any]:
 
 
 def _rule(code: str) -> dict[str, Any]:
-    name, severity = RULES[code]
     page, summary = catalogue.read_text(f"{code}.md"), rule_summary(code)
     return {
         "id": code,
-        "name": name,
+        "name": RULES[code].name,
         "shortDescription": {"text": summary},
         "fullDescription": {"text": summary},
         "help": {"text": page, "markdown": page},
-        "defaultConfiguration": {"level": severity},
+        "defaultConfiguration": {"level": RULES[code].severity},
     }

@@ -86,10 +86,13 @@ def width_of(text: str) -> int:
 
 def summary(findings: Findings, paint: Paint) -> str:
     styles = {"matched": "good", "dead": "error", "spare": "note", "unverified": "warning"}
-    verdicts = ", ".join(
+    counts = [
         paint(styles[verdict], f"{count} {verdict}") if count else f"0 {verdict}"
         for verdict, count in findings.summary.items()
-    )
+    ]
+    if findings.borrowed:
+        counts[0] += f" ({findings.borrowed} on a borrowed model)"
+    verdicts = ", ".join(counts)
     severities = Counter(diagnostic.severity for diagnostic in findings.diagnostics)
     problems = ", ".join(
         paint(severity, counted(severities[severity], severity))

@@ -5,10 +5,16 @@ from collections.abc import Iterator
 
 from freezelint.records.findings import Diagnostic, counted, listed, quoted
 from freezelint.records.state import Load, State
+from freezelint.rules.base import Context, Rule
 from freezelint.verdicts.moments import unless_doubted
 
 
-def check(state: State, condition: str) -> Iterator[Diagnostic]:
+def check(context: Context) -> Iterator[Diagnostic]:
+    for run in context.evidence.runs:
+        yield from _in_run(run.trace.state, run.condition)
+
+
+def _in_run(state: State, condition: str) -> Iterator[Diagnostic]:
     for load in state.loads:
         total = len(load.expected) + load.loaded
         would_load = max(_best_prefix(load.keys, load.expected)[1], _best_prefix(load.expected, load.keys)[1])
@@ -18,7 +24,7 @@ def check(state: State, condition: str) -> Iterator[Diagnostic]:
         message = f"load_state_dict loads {share} of the {counted(total, 'tensor')} of {load.model}{condition}"
         hidden = "strict=False hides it, so training starts from the weights that the model already has"
         notes = [f"it raises KeyError for {quoted(load.expected[0])}" if load.raises else hidden, _cause(load)]
-        yield unless_doubted(Diagnostic("FZ107", load.place, message, notes), load.doubt)
+        yield unless_doubted(RULE.report(load.place, message, notes), load.doubt)
 
 
 def _best_prefix(longer: list[str], shorter: list[str]) -> tuple[str, int]:
@@ -46,3 +52,6 @@ def _cause(load: Load) -> str:
     if inner := next((key for key in load.keys if "state_dict" in key or key in ("model", "module", "net")), None):
         return f"this is the whole checkpoint: pass its [{quoted(inner)}] entry"
     return f"the keys are {listed(load.keys, 2)}; the model has {listed(load.expected, 2)}"
+
+
+RULE = Rule("FZ107", "checkpoint-keys-miss", "error", check)

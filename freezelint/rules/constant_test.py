@@ -4,25 +4,25 @@ from collections.abc import Iterator
 
 from freezelint.names.dialects import is_character_set
 from freezelint.records.findings import Diagnostic, Edit, counted, quoted
+from freezelint.rules.base import Context, Rule
 from freezelint.verdicts.evidence import Evidence
-from freezelint.verdicts.match import Trial
 from freezelint.verdicts.moments import unless_doubted
 
 
-def check(evidence: Evidence, trials: list[Trial]) -> Iterator[Diagnostic]:
-    yield from _exhausted(evidence)
-    for trial in trials:
-        meeting, text = trial.meeting, trial.meeting.use.options.get("bare_string", "")
-        if not is_character_set(text) and (meeting.reads_characters or meeting.use.options.get("iterates_string")):
-            hits = {name for char in text for name in meeting.try_hits(char)}
+def check(context: Context) -> Iterator[Diagnostic]:
+    yield from _exhausted(context.evidence)
+    for match in context.patterns:
+        pairing, text = match.pairing, match.use.bare_string
+        if not is_character_set(text) and (pairing.reads_characters or pairing.use.iterates_string):
+            hits = {name for char in text for name in pairing.try_hits(char)}
             message = f"{quoted(text)} is a string where a list of patterns is expected, so each character is a pattern"
             notes = [
-                f"together they select {len(hits):,} of {counted(len(meeting.names), meeting.unit)}",
+                f"together they select {len(hits):,} of {counted(len(pairing.names), pairing.unit)}",
                 f"write [{quoted(text)}]",
             ]
-            written = evidence.text(trial.location)
-            edits = [Edit(trial.location, f"[{written}]")] if trial.pattern.origin and written[1:-1] == text else []
-            yield Diagnostic("FZ105", trial.location, message, notes, related=[meeting.location], edits=edits)
+            written = context.text(match.location)
+            edits = [Edit(match.location, f"[{written}]")] if match.pattern.origin and written[1:-1] == text else []
+            yield RULE.report(match.location, message, notes, related=[pairing.location], edits=edits, subject=text)
 
 
 def _exhausted(evidence: Evidence) -> Iterator[Diagnostic]:
@@ -36,5 +36,8 @@ def _exhausted(evidence: Evidence) -> Iterator[Diagnostic]:
                     f"{run.condition}: {found.used_up_at} has used it up"
                 )
                 notes = ["keep the parameters in a list"]
-                diagnostic = Diagnostic("FZ105", found.place, message, notes, related=[found.made_at])
+                diagnostic = RULE.report(found.place, message, notes, related=[found.made_at])
                 yield unless_doubted(diagnostic, found.doubt)
+
+
+RULE = Rule("FZ105", "constant-test", "error", check)

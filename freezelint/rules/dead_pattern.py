@@ -1,46 +1,52 @@
 """FZ101: a pattern that matches nothing in a model whose names are certain."""
 
 import os
+from collections.abc import Iterator
+from dataclasses import replace
 
-from freezelint.files.catalogue import consumers
 from freezelint.files.source import CONFIG_SUFFIXES, has_suffix
 from freezelint.records.findings import Diagnostic, Edit, listed, quoted
 from freezelint.records.sites import CallSite, NameTest
 from freezelint.records.tree import Tree
-from freezelint.verdicts.evidence import Evidence
+from freezelint.rules.base import Context, Rule
 from freezelint.verdicts.explain import explain
-from freezelint.verdicts.match import Meeting, Trial
+from freezelint.verdicts.match import Match, Pairing
 
 _MOST_SHOWN = 6
 
 
-def diagnose(evidence: Evidence, trial: Trial) -> Diagnostic:
-    meeting = trial.meeting
-    cause = explain(trial, evidence.text(trial.location))
-    message = f"{meeting.noun} {quoted(trial.text)} matches nothing in {meeting.tree.model}{meeting.run.condition}"
-    place, used = trial.location, meeting.location
+def check(context: Context) -> Iterator[Diagnostic]:
+    for verdict in context.verdicts:
+        miss = verdict.decision.deciding.match
+        if verdict.decision.verdict == "dead" and isinstance(miss, Match):
+            yield replace(diagnose(context, miss), severity=verdict.decision.severity or "error")
+
+
+def diagnose(context: Context, match: Match) -> Diagnostic:
+    pairing = match.pairing
+    cause = explain(match, context.text(match.location))
+    message = f"{pairing.noun} {quoted(match.text)} matches nothing in {pairing.tree.model}{pairing.run.condition}"
+    place, used = match.location, pairing.location
     is_beside = used.span.line <= place.span.line <= used.span.end_line or has_suffix(used.path, CONFIG_SUFFIXES)
     if place.path != used.path or not is_beside:
         message += f" (used at {used})"
-    decays = meeting.run.trace.decays
-    is_without_decay = meeting.purpose == "decay" and bool(decays) and not any(decays)
-    idle = "the weight decay is 0" if is_without_decay else meeting.use.options.get("idle")
     notes = [
-        _consequence(trial),
-        f"{idle}, so this has no effect yet" if idle else "",
-        provenance(meeting.tree).replace(f" from {evidence.root}{os.sep}", " from "),
+        _consequence(match),
+        f"{match.why_idle}, so this has no effect yet" if match.why_idle else "",
+        provenance(pairing.tree).replace(f" from {context.evidence.root}{os.sep}", " from "),
     ]
-    notes.append("the pattern was given in the script's arguments" if trial.pattern.given else "")
-    notes.append(cause.note if cause else _sample(meeting))
+    notes.append("the pattern was given in the script's arguments or environment" if match.pattern.given else "")
+    notes.append(cause.note if cause else _sample(pairing))
     return Diagnostic(
-        consumers()[meeting.site.consumer].code if isinstance(meeting.site, CallSite) else "FZ101",
+        pairing.site.consumer.code if isinstance(pairing.site, CallSite) else "FZ101",
         place,
         message,
         [note for note in notes if note],
         cause.suggestions if cause else [],
-        "warning" if idle else "error",
-        [used, *filter(None, [meeting.use.met_at])],
-        [Edit(place, cause.suggestions[0], trial.text)] if cause and cause.is_certain and trial.pattern.origin else [],
+        RULE.severity,
+        [used, *filter(None, [pairing.use.met_at])],
+        [Edit(place, cause.suggestions[0], match.text)] if cause and cause.is_certain and match.pattern.origin else [],
+        subject=match.text,
     )
 
 
@@ -49,19 +55,22 @@ def provenance(tree: Tree) -> str:
     return f"model built at {tree.built_at}{source}" if tree.built_at else f"model built{source}" if source else ""
 
 
-def _consequence(trial: Trial) -> str:
-    meeting = trial.meeting
-    live = next((sibling for sibling in meeting.siblings if sibling.hits), None)
-    if meeting.argument:
-        one, every = meeting.argument.on_one_miss, meeting.argument.on_all_miss
+def _consequence(match: Match) -> str:
+    pairing = match.pairing
+    live = next((sibling for sibling in pairing.siblings if sibling.hits), None)
+    if pairing.argument:
+        one, every = pairing.argument.on_one_miss, pairing.argument.on_all_miss
         return (one or every if live else every or one).replace("{sibling}", quoted(live.text) if live else "")
-    assert isinstance(meeting.site, NameTest)
+    assert isinstance(pairing.site, NameTest)
     return {
         "freeze": "nothing is frozen or kept trainable by it, so the run trains other parameters than intended",
         "decay": "the parameters that it was meant for get the wrong weight decay",
-    }.get(meeting.purpose, "the test gives the same answer for every name, and the script goes on silently")
+    }.get(pairing.purpose, "the test gives the same answer for every name, and the script goes on silently")
 
 
-def _sample(meeting: Meeting) -> str:
-    tops = list(dict.fromkeys(".".join(name.split(".")[:2]) for name in meeting.names if name))
+def _sample(pairing: Pairing) -> str:
+    tops = list(dict.fromkeys(".".join(name.split(".")[:2]) for name in pairing.names if name))
     return f"the names here start with {listed(tops, _MOST_SHOWN)}" if tops else "there are no names at all here"
+
+
+RULE = Rule("FZ101", "dead-pattern", "error", check)

@@ -7,6 +7,7 @@ from freezelint.locations import Location
 from freezelint.records.findings import Diagnostic
 from freezelint.records.state import Change, Model, Wrapper
 from freezelint.records.tree import TensorRow, lineage
+from freezelint.rules.base import Mode, Rule, at_each_start
 from freezelint.verdicts.moments import Moment, summed, unless_doubted
 
 _UNDER_DDP = {
@@ -27,7 +28,7 @@ def check(moment: Moment) -> Iterator[Diagnostic]:
                 at = f" at {wrapper.place}" if wrapper.place else ""
                 message = f"{summed(model, rows)} {how} after {wrapper.kind} wrapped the model{at}{moment.condition}"
                 notes = [_UNDER_DDP[how] if wrapper.kind == "DDP" else _FLATTENED]
-                diagnostic = Diagnostic("FZ208", place, message, notes, related=list(filter(None, [wrapper.place])))
+                diagnostic = RULE.report(place, message, notes, related=list(filter(None, [wrapper.place])))
                 # An unknown option of DDP shows as a doubt about the model; FSDP's names are always in doubt.
                 yield unless_doubted(diagnostic, start.doubt, model.doubt if wrapper.kind == "DDP" else None)
 
@@ -53,3 +54,6 @@ def _changed(moment: Moment, model: Model, wrapper: Wrapper) -> dict[tuple[str, 
         elif parameter.trainable and row.identity not in was_trainable and parameter.added_at and wrapper.kind == "DDP":
             changed["added", parameter.added_at].append(row)
     return changed
+
+
+RULE = Rule("FZ208", "freeze-after-wrap", "error", at_each_start(check), Mode.CHECK | Mode.GUARD)

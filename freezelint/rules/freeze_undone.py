@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from freezelint.records.findings import Diagnostic, counted, listed
 from freezelint.records.state import Change, Model
 from freezelint.records.tree import TensorRow, leaf_of, lineage
+from freezelint.rules.base import Mode, Rule, at_each_start
 from freezelint.verdicts.moments import Moment, apart, parts, size_of, summed, unless_doubted
 
 _SCHEDULE_OR_OVERRIDE = re.compile(r"epoch|step|iter|stage|phase|full|unfr[eo]|train_all", re.IGNORECASE)
@@ -86,7 +87,7 @@ def _diagnose(moment: Moment, model: Model, named: Change, blanket: Change, rows
         note = "the earlier line has no effect: list the part in modules_to_save, or unfreeze it afterwards"
     else:
         note = "the earlier line has no effect: make the change to the part after the one to the whole"
-    return Diagnostic("FZ203", here, message, [note], related=[*named.stack, *blanket.stack])
+    return RULE.report(here, message, [note], related=[*named.stack, *blanket.stack])
 
 
 def _adapters_in_frozen_part(moment: Moment, model: Model) -> Iterator[Diagnostic]:
@@ -118,4 +119,7 @@ def _adapters_in_frozen_part(moment: Moment, model: Model) -> Iterator[Diagnosti
             f"frozen at {moment.place_of(change)}, and will train{moment.condition}"
         )
         notes = ["narrow target_modules with a regex, or use exclude_modules"]
-        yield Diagnostic("FZ203", model.of(rows[0]).added_at or change.place, message, notes, related=change.stack)
+        yield RULE.report(model.of(rows[0]).added_at or change.place, message, notes, related=change.stack)
+
+
+RULE = Rule("FZ203", "freeze-undone", "warning", at_each_start(check), Mode.CHECK | Mode.RUN | Mode.GUARD)

@@ -9,6 +9,7 @@ from freezelint.names.folding import fold
 from freezelint.records.findings import Diagnostic, counted, listed
 from freezelint.records.state import Change, Model, Statistics
 from freezelint.records.tree import TensorRow, lineage, parent_of
+from freezelint.rules.base import Mode, Rule, at_each_start
 from freezelint.rules.nothing_trainable import frozen_model
 from freezelint.verdicts.moments import Moment, unless_doubted
 
@@ -81,4 +82,7 @@ def _diagnose(
         "call eval() on the frozen part after each train(), or use freezelint.freeze, which keeps it there",
     ]
     related = [*filter(None, [first.set_at, first.was_in_eval_at]), *(change.stack if change else ())]
-    return Diagnostic("FZ205", place, message, notes, related=related)
+    return RULE.report(place, message, notes, related=related)
+
+
+RULE = Rule("FZ205", "frozen-norm-drifts", "warning", at_each_start(check), Mode.CHECK | Mode.GUARD)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from freezelint.records.findings import Diagnostic, counted
 from freezelint.records.state import Model
+from freezelint.rules.base import Mode, Rule, at_each_start
 from freezelint.verdicts.moments import Moment, size_of, unless_doubted
 
 
@@ -39,5 +40,8 @@ def check(moment: Moment) -> Iterator[Diagnostic]:
     elif last and last.via == "get_peft_model" and "Peft" not in model.tree.model:
         notes.append("merging an adapter leaves the model frozen: call requires_grad_(True) on it")
     related = list(filter(None, [start.place, *(last.stack if last else ())]))
-    diagnostic = Diagnostic("FZ202", place, message, notes, related=related)
+    diagnostic = RULE.report(place, message, notes, related=related)
     yield unless_doubted(diagnostic, start.doubt, model.doubt, start.optimizer_doubt)
+
+
+RULE = Rule("FZ202", "nothing-trainable", "error", at_each_start(check), Mode.CHECK | Mode.GUARD)

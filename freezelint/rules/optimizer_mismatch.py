@@ -9,6 +9,7 @@ from freezelint.names.folding import amount
 from freezelint.records.findings import Diagnostic
 from freezelint.records.state import Change, Model, Optimizer
 from freezelint.records.tree import TensorRow
+from freezelint.rules.base import Mode, Rule, at_each_start
 from freezelint.verdicts.moments import Moment, size_of, summed, unless_doubted
 
 _NEVER_OPTIMIZED = re.compile(
@@ -57,7 +58,7 @@ def _holds_a_twin(moment: Moment, model: Model) -> list[Diagnostic]:
         f"of the {model.tree.model}{built} that is trained{moment.condition}"
     )
     notes = ["it was made for another model or an earlier copy, so no step changes this one"]
-    return [Diagnostic("FZ206", place, message, notes, related=list(filter(None, [model.tree.built_at])))]
+    return [RULE.report(place, message, notes, related=list(filter(None, [model.tree.built_at])))]
 
 
 def _is_explicit(model: Model, row: TensorRow, change: Change | None) -> bool:
@@ -98,14 +99,14 @@ def _left_out(moment: Moment, model: Model) -> Iterator[Diagnostic]:
             f"the optimizer{f' made at {made_at}' if made_at else ''} does not hold them, so they never change",
             "create the optimizer after this line and give it these parameters, or call add_param_group",
         ]
-        yield Diagnostic("FZ206", place, message, notes, related=list(filter(None, [made_at])))
+        yield RULE.report(place, message, notes, related=list(filter(None, [made_at])))
     if forgotten and holders and (at := made_at or start.place):
         message = f"the optimizer leaves out {summed(model, forgotten)}, which nothing freezes{moment.condition}"
         notes = [
             "they do not change, yet their gradients cost time and memory",
             "add them to the optimizer, or freeze them",
         ]
-        yield Diagnostic("FZ206", at, message, notes, severity="warning")
+        yield RULE.report(at, message, notes, severity="warning")
 
 
 def _is_toggled(moment: Moment, model: Model, row: TensorRow) -> bool:
@@ -141,4 +142,7 @@ def _gone(moment: Moment) -> Iterator[Diagnostic]:
                     f"which this line takes out of the model{moment.condition}"
                 )
                 notes = ["create the optimizer after this line"]
-                yield Diagnostic("FZ206", removal.place, message, notes, related=list(filter(None, [found.place])))
+                yield RULE.report(removal.place, message, notes, related=list(filter(None, [found.place])))
+
+
+RULE = Rule("FZ206", "optimizer-mismatch", "error", at_each_start(check), Mode.CHECK | Mode.GUARD)

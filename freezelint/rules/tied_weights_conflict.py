@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from freezelint.records.findings import Diagnostic
 from freezelint.records.state import Change, Model
 from freezelint.records.tree import lineage
+from freezelint.rules.base import Rule, at_each_start
 from freezelint.verdicts.moments import Moment, apart, size_of, unless_doubted
 
 
@@ -47,7 +48,7 @@ def check(moment: Moment) -> Iterator[Diagnostic]:
                         "untie them (tie_word_embeddings=False), or give both the same instruction",
                     ]
                     yield unless_doubted(
-                        Diagnostic("FZ204", here, message, notes, related=[*other.stack, *last.stack]),
+                        RULE.report(here, message, notes, related=[*other.stack, *last.stack]),
                         moment.start.doubt,
                     )
                     break
@@ -59,3 +60,6 @@ def _names_through(model: Model, names: list[str], route: int, change: Change) -
     # A loop that picks a few of a model's parameters by name sees a tied tensor under its first name only.
     is_picked = len(reached) > 1 and 2 * len(set(change.tensors)) < len(model.tree.parameters_under(list(modules)))
     return reached[:1] if is_picked else reached
+
+
+RULE = Rule("FZ204", "tied-weights-conflict", "warning", at_each_start(check))

@@ -11,16 +11,21 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from freezelint.credentials import note_arguments, without_credentials
+from freezelint.files.source import PYTHON_SUFFIXES
 from freezelint.files.store import Store
 from freezelint.lock import find_lock
 from freezelint.probes.imports import after_import, instrument_imports
 from freezelint.probes.program import File, Program, parse
 from freezelint.probes.taps import RECORDER, insert_taps, plan_taps
 from freezelint.project.choice import is_enabled, is_ignored
+from freezelint.project.files import list_files
+from freezelint.project.part_index import PartIndex
 from freezelint.project.settings import load_settings
+from freezelint.records.certainty import Doubt
 from freezelint.records.findings import Diagnostic, Findings
-from freezelint.records.trace import Doubt, Trace
+from freezelint.records.trace import Trace
 from freezelint.report.places import printable
+from freezelint.rules.base import Context, Mode
 from freezelint.rules.judge import judge
 from freezelint.run.children import follow_children
 from freezelint.run.gate import Gate
@@ -30,12 +35,11 @@ from freezelint.run.peers import Peers
 from freezelint.run.script import hide_own_frames
 from freezelint.scan.cached import Scans
 from freezelint.verdicts.evidence import Evidence, Run
+from freezelint.verdicts.observe import Verdicts
 
 if TYPE_CHECKING:
     from freezelint.run.live import Live
 
-_BY_THE_GUARD = ("FZ202", "FZ205", "FZ206", "FZ208")
-"""The guard checks these against what the next steps really do."""
 _MOST_IGNORED_STOPS = 3
 
 
@@ -54,6 +58,8 @@ class Session:
 
             read_lock(lock)
         self._scans = Scans(Store())
+        files = functools.cache(lambda: list_files(self._settings.root, PYTHON_SUFFIXES, self._settings))
+        self._parts = PartIndex(lambda: list(dict.fromkeys([*self.program.files, *files()])), self._scans.source)
         self.program, self.gate = Program(options.arguments), Gate()
         self.trace = Trace(ended=Doubt("this run did not get here"))
         self.peers = Peers(self._abandon)
@@ -139,19 +145,16 @@ class Session:
     def _judge(self) -> None:
         settings, script = self._settings, self.options.script
         self.trace.files = list(self.program.files)
-        evidence = Evidence(settings.root, [script], self._scans.of, self._scans.source, [Run(script, self.trace)])
+        evidence = Evidence(
+            settings.root, [script], self._scans.of, self._parts, [Run(script, self.trace, is_real=True)]
+        )
         findings = judge(
-            evidence,
+            Context(evidence, Verdicts(evidence), self._scans.source),
+            Mode.RUN,
             self._guarded,
-            lambda code, path: code != "FZ003" and is_enabled(settings, code, path),
+            functools.partial(is_enabled, settings),
             functools.partial(is_ignored, settings),
         )
-        live = set(map(id, self._guarded))
-        findings.diagnostics = [
-            _for_a_run(each) for each in findings.diagnostics if each.code not in _BY_THE_GUARD or id(each) in live
-        ]
-        for row in findings.rows:
-            row.reason = row.reason and _reworded(row.reason)
         self._findings = findings
         self._has_error = self._must_stop or any(each.severity == "error" for each in findings.diagnostics)
         entries = self._output.as_data(findings)["diagnostics"]
@@ -255,14 +258,3 @@ class Session:
             if self.options.report:
                 write_report(self.options.report, report, is_last)
             return report
-
-
-def _reworded(text: str) -> str:
-    return text.replace("in the rehearsal", "in this run")
-
-
-def _for_a_run(diagnostic: Diagnostic) -> Diagnostic:
-    if diagnostic.code != "FZ002" or "unverified: " not in diagnostic.message:
-        return diagnostic
-    notes = ["to settle it, run the job with options that lead here, or run `freezelint check`"]
-    return replace(diagnostic, message=_reworded(diagnostic.message), notes=notes)

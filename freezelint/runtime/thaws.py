@@ -93,7 +93,7 @@ def _violations(thaw: _Thaw) -> list[Violation]:
             "restore only the flags that were set before, or evaluate under torch.no_grad(), which needs no freeze",
         ]
         related = [*filter(None, [thaw.frozen_at]), *(Location.of_line(*line) for line in thaw.setting.lines)]
-        found.append(Violation("FZ203", place, message, notes, related=related, names=names, step=thaw.step))
+        found.append(Violation("FZ203", place, message, notes, [], "warning", related, names=names, step=thaw.step))
     return found
 
 

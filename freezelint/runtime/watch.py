@@ -278,5 +278,5 @@ class Watch:
                 "or in a reentrant checkpoint whose inputs need no gradient",
                 "if it is not meant to train, freeze it",
             ]
-            found.append(Violation("FZ403", place, message, notes, names=names, step=self.step))
+            found.append(Violation("FZ403", place, message, notes, severity="warning", names=names, step=self.step))
         return found

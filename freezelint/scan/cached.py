@@ -10,6 +10,7 @@ from freezelint.files.source import (
     read_source,
 )
 from freezelint.files.store import Store, digest
+from freezelint.locations import Location
 from freezelint.records.sites import FileScan
 from freezelint.scan import check_syntax, scan_source
 from freezelint.scan.parallel import in_parallel
@@ -32,6 +33,9 @@ class Scans:
             except UnreadableError:
                 self._sources[path] = Source(path, "")
         return self._sources[path]
+
+    def text(self, location: Location) -> str:
+        return self.source(location.path).segment(location.span)
 
     def is_ready(self, path: str) -> bool:
         """Whether `of` would answer without parsing."""

@@ -6,7 +6,8 @@ from fnmatch import translate
 
 import libcst as cst
 
-from freezelint.files.catalogue import Consumer, consumers_in, per_catalogue
+from freezelint.files.catalogue import consumers_in, per_catalogue
+from freezelint.records.consumers import Consumer
 from freezelint.records.sites import CallSite, Written
 from freezelint.scan.flow import NameFlow
 from freezelint.scan.syntax import Node, Syntax, argument_of, constant, last_name, targets_of
@@ -41,9 +42,9 @@ def _calls(syntax: Syntax, flow: NameFlow) -> Iterator[CallSite]:
         ]
         unpacked = [argument for argument in call.args if argument.star == "**" and consumer.meets == "adapter"]
         if written or (unpacked and not arguments):
-            written = written or [Written(syntax.text(unpacked[0]), syntax.span(unpacked[0]))]
+            written = written or [Written(syntax.text(unpacked[0]), syntax.span(unpacked[0]), is_literal=False)]
             spans = {name: syntax.span(value) for name, value in arguments.items()}
-            yield CallSite(syntax.span(call), syntax.scope(call), written, consumer.key, syntax.span(call.func), spans)
+            yield CallSite(syntax.span(call), syntax.scope(call), written, consumer, syntax.span(call.func), spans)
 
 
 def _assignments(syntax: Syntax) -> Iterator[CallSite]:
@@ -59,7 +60,7 @@ def _assignments(syntax: Syntax) -> Iterator[CallSite]:
             written = syntax.written(assign.value)
             owner = syntax.span(target.value)
             yield CallSite(
-                value, syntax.scope(assign), written, fields[field].key, owner, {field: value}, field, "assignment"
+                value, syntax.scope(assign), written, fields[field], owner, {field: value}, field, "assignment"
             )
 
 
@@ -78,7 +79,7 @@ def _value_site(
     if not is_word and not is_handed_on and not is_stock and (written := syntax.written(value)):
         span = syntax.span(value)
         yield CallSite(
-            span, syntax.scope(value), written, consumer.key, syntax.span(owner or value), {name: span}, name, form
+            span, syntax.scope(value), written, consumer, syntax.span(owner or value), {name: span}, name, form
         )
 
 

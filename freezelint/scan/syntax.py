@@ -182,7 +182,7 @@ class Syntax(cst.CSTVisitor):
         return elements[position].value if is_plain and -len(elements) <= position < len(elements) else None
 
     def _as_written(self, node: Node) -> list[Written]:
-        return [Written(" ".join(self.text(node).split()), self.span(node))]
+        return [Written(" ".join(self.text(node).split()), self.span(node), is_literal=False)]
 
     def _import_aliases(self) -> dict[str, str]:
         aliases = {}

@@ -1,5 +1,6 @@
 """Whether the lack of a finding means that the mistake is gone, or only that the check could not tell."""
 
+from freezelint.records.certainty import Cause
 from freezelint.records.findings import Findings
 from freezelint.verdicts.evidence import Evidence, Run
 
@@ -25,7 +26,7 @@ def is_fully_checked(evidence: Evidence, findings: Findings, code: str, path: st
 def _is_in_doubt(run: Run) -> bool:
     trace, state = run.trace, run.trace.state
     # A script often rejects the options that freezelint has chosen, and would do so in any check.
-    if trace.ended and (run.is_default or trace.ended.needs != "arguments"):
+    if trace.ended and (run.is_requested or trace.ended.cause is not Cause.ARGUMENTS):
         return True
     if trace.lacks_import or trace.hint_failed or any(load.doubt for load in state.loads):
         return True

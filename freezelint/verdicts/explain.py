@@ -9,7 +9,7 @@ from freezelint.names.suggest import corrections, is_slip, nearest
 from freezelint.names.tags import PREFIX
 from freezelint.records.findings import counted, listed, quoted
 from freezelint.records.tree import leaf_of, parent_of
-from freezelint.verdicts.match import Trial
+from freezelint.verdicts.match import Match
 
 _WRAPPERS = {
     "module.": "DataParallel and DDP put",
@@ -20,20 +20,22 @@ _WRAPPER_PREFIX = re.compile(r"(?:module\.|_orig_mod\.|base_model\.model\.)+")
 _MOST_NAMES = 3000
 
 
-class Cause(NamedTuple):
+class Explanation(NamedTuple):
     note: str
     suggestions: list[str]
     is_certain: bool = False
     """The one suggestion is clearly what was meant."""
 
 
-def explain(trial: Trial, written: str) -> Cause | None:
+def explain(match: Match, written: str) -> Explanation | None:
     """`written` is the source text of the literal."""
-    if trial.invalid:
-        return Cause(f"it is not a valid pattern: {trial.invalid}", [])
-    if trial.meeting.reads_characters:
-        return Cause(f"a bare string is read one character at a time here: write [{quoted(trial.pattern.text)}]", [])
-    causes: list[Callable[[Trial], Cause | None]] = [
+    if match.invalid:
+        return Explanation(f"it is not a valid pattern: {match.invalid}", [])
+    if match.pairing.reads_characters:
+        return Explanation(
+            f"a bare string is read one character at a time here: write [{quoted(match.pattern.text)}]", []
+        )
+    causes: list[Callable[[Match], Explanation | None]] = [
         _tag,
         _index,
         _wrapper,
@@ -42,74 +44,82 @@ def explain(trial: Trial, written: str) -> Cause | None:
         _regex_in_list,
         _other_kind,
         _fragment,
-        _typo,
         _role,
+        _slip,
+        _other_depth,
+        _typo,
     ]
-    return _lost_comma(trial, written) or next(filter(None, (cause(trial) for cause in causes)), None)
+    return _lost_comma(match, written) or next(filter(None, (cause(match) for cause in causes)), None)
 
 
-def _rewritten(trial: Trial, text: str) -> str:
+def _rewritten(match: Match, text: str) -> str:
     """The whole pattern with this alternative's text replaced."""
-    return text if trial.alternative.pattern == trial.text else trial.alternative.pattern.replace(trial.text, text, 1)
+    return text if match.alternative.pattern == match.text else match.alternative.pattern.replace(match.text, text, 1)
 
 
-def _matches(trial: Trial, text: str) -> list[str]:
-    return trial.meeting.try_hits(_rewritten(trial, text))
+def _matches(match: Match, text: str) -> list[str]:
+    return match.pairing.try_hits(_rewritten(match, text))
 
 
-def _did_you_mean(trial: Trial, suggestions: list[str]) -> str:
+def _did_you_mean(match: Match, suggestions: list[str]) -> str:
     others = f" Or {' or '.join(map(quoted, suggestions[1:]))}" if suggestions[1:] else ""
-    count = counted(len(_matches(trial, suggestions[0])), trial.meeting.unit)
+    count = counted(len(_matches(match, suggestions[0])), match.pairing.unit)
     return f"did you mean {quoted(suggestions[0])}? It matches {count}{'.' if others else ''}{others}"
 
 
-def _lost_comma(trial: Trial, written: str) -> Cause | None:
+def _lost_comma(match: Match, written: str) -> Explanation | None:
     parts = [
         single or double
         for single, double in re.findall(r"'([^'\n]*)'|\"([^\"\n]*)\"", re.sub(r"#.*\n", "\n", written))
     ]
-    if len(parts) > 1 and "".join(parts) == trial.text and any(_matches(trial, part) for part in parts):
-        return Cause(
+    if len(parts) > 1 and "".join(parts) == match.text and any(_matches(match, part) for part in parts):
+        return Explanation(
             f"a comma is missing: Python joins {listed([quoted(part) for part in parts])} into one string", parts
         )
     return None
 
 
-def _tag(trial: Trial) -> Cause | None:
-    tags = trial.meeting.use.options.get("tags")
-    if tags is None or not trial.text.startswith(PREFIX):
+def _tag(match: Match) -> Explanation | None:
+    tags = match.pairing.use.options.get("tags")
+    if tags is None or not match.text.startswith(PREFIX):
         return None
     carried = [PREFIX + tag for tag, names in tags.items() if names]
-    near = [] if trial.text.removeprefix(PREFIX) in tags else nearest(trial.text, carried, 1)
-    return Cause(f"the tags in this model are {listed(carried, 12)}", near, bool(near) and is_slip(trial.text, near[0]))
+    near = [] if match.text.removeprefix(PREFIX) in tags else nearest(match.text, carried, 1)
+    return Explanation(
+        f"the tags in this model are {listed(carried, 12)}", near, bool(near) and is_slip(match.text, near[0])
+    )
 
 
-def _index(trial: Trial) -> Cause | None:
+def _index(match: Match) -> Explanation | None:
     """A layer number past the end."""
-    number = re.search(r"\d+", trial.text)
+    number = re.search(r"\d+", match.text)
     if not number:
         return None
-    before, after = trial.text[: number.start()], trial.text[number.end() :]
-    if trial.text.isdigit() or before.endswith("."):
-        present = [index for index in range(min(int(number[0]), 256)) if _matches(trial, f"{before}{index}{after}")]
-        if present:
-            return Cause(f"the indexes here run from {present[0]} to {present[-1]}", [])
+    before, after = match.text[: number.start()], match.text[number.end() :]
+    if match.text.isdigit() or before.endswith("."):
+        present = [index for index in range(min(int(number[0]), 256)) if _matches(match, f"{before}{index}{after}")]
+        if present and not any(before + number[0] + "." in name + "." for name in match.pairing.names):
+            return Explanation(f"the indexes here run from {present[0]} to {present[-1]}", [])
     return None
 
 
-def _wrapper(trial: Trial) -> Cause | None:
-    meeting = trial.meeting
-    prefix = _WRAPPER_PREFIX.match(meeting.names[-1]) if meeting.names else None
-    if prefix and meeting.try_hits(trial.alternative.pattern, [name.removeprefix(prefix[0]) for name in meeting.names]):
+def _wrapper(match: Match) -> Explanation | None:
+    pairing = match.pairing
+    prefix = _WRAPPER_PREFIX.match(pairing.names[-1]) if pairing.names else None
+    if prefix and pairing.try_hits(match.alternative.pattern, [name.removeprefix(prefix[0]) for name in pairing.names]):
         who = next(who for start, who in _WRAPPERS.items() if prefix[0].startswith(start))
-        is_regex = meeting.use.dialect.startswith("regex")
+        is_regex = pairing.use.dialect.startswith("regex")
         fixed = re.sub(
-            r"^\^?", lambda start: start[0] + (re.escape(prefix[0]) if is_regex else prefix[0]), trial.text, count=1
+            r"^\^?", lambda start: start[0] + (re.escape(prefix[0]) if is_regex else prefix[0]), match.text, count=1
         )
         note = f"{who} {quoted(prefix[0])} before every name: write {quoted(fixed)}, or select before wrapping"
-        return Cause(note, [fixed], is_certain=True) if _matches(trial, fixed) else Cause(note.partition(":")[0], [])
-    if (own := _WRAPPER_PREFIX.match(trial.text)) and _matches(trial, bare := trial.text[own.end() :]):
-        return Cause(
+        return (
+            Explanation(note, [fixed], is_certain=True)
+            if _matches(match, fixed)
+            else Explanation(note.partition(":")[0], [])
+        )
+    if (own := _WRAPPER_PREFIX.match(match.text)) and _matches(match, bare := match.text[own.end() :]):
+        return Explanation(
             f"the model is not wrapped at this line, so no name starts with {quoted(own[0])}: write {quoted(bare)}",
             [bare],
             is_certain=True,
@@ -117,76 +127,76 @@ def _wrapper(trial: Trial) -> Cause | None:
     return None
 
 
-def _tie(trial: Trial) -> Cause | None:
-    meeting = trial.meeting
-    if meeting.view not in ("parameters", "modules", "buffers"):
+def _tie(match: Match) -> Explanation | None:
+    pairing = match.pairing
+    if pairing.view not in ("parameters", "modules", "buffers"):
         return None
-    hidden = meeting.try_hits(trial.alternative.pattern, meeting.tree.names(meeting.view + "+"))
+    hidden = pairing.try_hits(match.alternative.pattern, pairing.tree.names(pairing.view + "+"))
     if not hidden:
         return None
-    first = meeting.tree.first_name(hidden[0])
-    note = f"{hidden[0]} is tied to {first}, and named_{meeting.view}() lists it only under that name"
-    return Cause(note, [first])
+    first = pairing.tree.first_name(hidden[0])
+    note = f"{hidden[0]} is tied to {first}, and named_{pairing.view}() lists it only under that name"
+    return Explanation(note, [first])
 
 
-def _separators(trial: Trial) -> Cause | None:
-    parts = [part for part in re.split(r"[,;\s]+", trial.text) if part]
-    if parts == [trial.text] or not parts:
+def _separators(match: Match) -> Explanation | None:
+    parts = [part for part in re.split(r"[,;\s]+", match.text) if part]
+    if parts == [match.text] or not parts:
         return None
-    if len(parts) == 1 and _matches(trial, parts[0]):
-        return Cause(f"it holds a stray space or comma: write {quoted(parts[0])}", parts, is_certain=True)
-    is_list = all(any(part in name for name in trial.meeting.names) for part in parts)
+    if len(parts) == 1 and _matches(match, parts[0]):
+        return Explanation(f"it holds a stray space or comma: write {quoted(parts[0])}", parts, is_certain=True)
+    is_list = all(any(part in name for name in match.pairing.names) for part in parts)
     return (
-        Cause(f"it is one string; give {listed([quoted(part) for part in parts])} as a list", parts)
+        Explanation(f"it is one string; give {listed([quoted(part) for part in parts])} as a list", parts)
         if is_list
         else None
     )
 
 
-def _regex_in_list(trial: Trial) -> Cause | None:
-    dialect = trial.meeting.use.dialect
-    if re.search(r"[*|\\$^\[]", trial.text) and dialect in ("dot-suffix", "substring", "prefix", "suffix", "equals"):
+def _regex_in_list(match: Match) -> Explanation | None:
+    dialect = match.pairing.use.dialect
+    if re.search(r"[*|\\$^\[]", match.text) and dialect in ("dot-suffix", "substring", "prefix", "suffix", "equals"):
         hint = "; PEFT reads a regex only when it is given as a bare string" if dialect == "dot-suffix" else ""
-        return Cause(f"it is compared as plain text, not as a regex or glob{hint}", [])
+        return Explanation(f"it is compared as plain text, not as a regex or glob{hint}", [])
     return None
 
 
-def _other_kind(trial: Trial) -> Cause | None:
-    meeting = trial.meeting
-    if meeting.view.removesuffix("+") not in ("parameters", "modules", "children", "buffers"):
+def _other_kind(match: Match) -> Explanation | None:
+    pairing = match.pairing
+    if pairing.view.removesuffix("+") not in ("parameters", "modules", "children", "buffers"):
         return None
     for view in ("modules", "parameters", "buffers"):
         found = (
             []
-            if view == meeting.view.removesuffix("+")
-            else meeting.try_hits(trial.alternative.pattern, meeting.tree.names(view))
+            if view == pairing.view.removesuffix("+")
+            else pairing.try_hits(match.alternative.pattern, pairing.tree.names(view))
         )
-        if found and view == "modules" and meeting.view.startswith("parameters"):
-            is_empty = not meeting.tree.parameters_under(found)
-            return Cause(f"{found[0]} is a module that holds no parameters", []) if is_empty else None
+        if found and view == "modules" and pairing.view.startswith("parameters"):
+            is_empty = not pairing.tree.parameters_under(found)
+            return Explanation(f"{found[0]} is a module that holds no parameters", []) if is_empty else None
         if found:
-            offered = "direct children" if meeting.view == "children" else meeting.view.removesuffix("+")
-            return Cause(f"{found[0]} is a {view[:-1]}, but only {offered} are on offer here", [])
+            offered = "direct children" if pairing.view == "children" else pairing.view.removesuffix("+")
+            return Explanation(f"{found[0]} is a {view[:-1]}, but only {offered} are on offer here", [])
     return None
 
 
-def _fragment(trial: Trial) -> Cause | None:
-    meeting = trial.meeting
-    core = trial.text.strip("*^$")
-    inside = [name for name in meeting.names if re.search(rf"(^|[._]){re.escape(core.strip('.'))}($|[._\d])", name)]
-    if not inside or meeting.use.dialect == "substring" or not core.strip("."):
+def _fragment(match: Match) -> Explanation | None:
+    pairing = match.pairing
+    core = match.text.strip("*^$")
+    inside = [name for name in pairing.names if re.search(rf"(^|[._]){re.escape(core.strip('.'))}($|[._\d])", name)]
+    if not inside or pairing.use.dialect == "substring" or not core.strip("."):
         return None
-    dialect = meeting.use.dialect
+    dialect = pairing.use.dialect
     start = inside[0][: inside[0].find(core.strip("."))]
     candidates = [f"*{core}*"] if "match" in dialect or dialect == "glob" else []
     candidates = (
-        [f".*{trial.text}", f".*{core}.*"]
+        [f".*{match.text}", f".*{core}.*"]
         if dialect.startswith("regex")
-        else [start + trial.text, *candidates, inside[0]]
+        else [start + match.text, *candidates, inside[0]]
     )
     if dialect == "dot-suffix":
         candidates = list(dict.fromkeys(word for name in inside for word in name.split(".") if core in word))
-    fixed = [candidate for candidate in candidates if _matches(trial, candidate)][:1]
+    fixed = [candidate for candidate in candidates if _matches(match, candidate)][:1]
     where = {
         "prefix": "the start of names",
         "regex-match": "the start of names",
@@ -194,47 +204,81 @@ def _fragment(trial: Trial) -> Cause | None:
         "dot-suffix": "whole segments at the end of names",
     }
     note = f"it is part of names such as {inside[0]}, but it is compared with {where.get(dialect, 'whole names')}"
-    return Cause(note + (f": did you mean {quoted(fixed[0])}?" if fixed else ""), fixed)
+    return Explanation(note + (f": did you mean {quoted(fixed[0])}?" if fixed else ""), fixed)
 
 
-def _typo(trial: Trial) -> Cause | None:
-    meeting = trial.meeting
+def _typo(match: Match) -> Explanation | None:
+    pairing = match.pairing
     # Layers repeat, so one name of each shape is enough to search.
-    names = list({re.sub(r"\.\d+\.", ".", name): name for name in meeting.names}.values())[:_MOST_NAMES]
+    names = list({re.sub(r"\.\d+\.", ".", name): name for name in pairing.names}.values())[:_MOST_NAMES]
     found = corrections(
-        trial.text,
+        match.text,
         names,
-        lambda text: _matches(trial, text),
-        pieces=meeting.use.dialect not in ("equals", "dot-suffix"),
+        lambda text: _matches(match, text),
+        pieces=pairing.use.dialect not in ("equals", "dot-suffix"),
     )
-    taken = {sibling.text for sibling in meeting.siblings}
-    found = [text for text in found if text not in taken] or [text for text in found if is_slip(trial.text, text)]
-    if not found or _role(trial):
+    taken = {sibling.text for sibling in pairing.siblings}
+    found = [text for text in found if text not in taken] or [text for text in found if is_slip(match.text, text)]
+    if not found:
         return None
     changed = next(
         (
             (old, new)
-            for old, new in zip(re.split(r"\W", trial.text), re.split(r"\W", found[0]), strict=False)
+            for old, new in zip(re.split(r"\W", match.text), re.split(r"\W", found[0]), strict=False)
             if old != new
         ),
         ("", ""),
     )
-    return Cause(_did_you_mean(trial, found), found, len(found) == 1 and is_slip(*changed) and found[0] not in taken)
+    return Explanation(
+        _did_you_mean(match, found), found, len(found) == 1 and is_slip(*changed) and found[0] not in taken
+    )
 
 
-def _role(trial: Trial) -> Cause | None:
-    for role in roles_of(trial.text):
-        rows = tensors_in_role(trial.meeting.tree, role, trial.text) or []
-        leaf = "." + leaf_of(trial.text) if trial.text.endswith((".weight", ".bias")) else ""
+def _slip(match: Match) -> Explanation | None:
+    found = _typo(match)
+    return found if found and found.is_certain else None
+
+
+def _other_depth(match: Match) -> Explanation | None:
+    """A library's new version puts a part one level deeper, or takes a level out."""
+    dot = r"\." if r"\." in match.text else "."
+    written = match.text.split(dot)
+    candidates = []
+    # Layers repeat, so one name of each shape is enough to search.
+    for name in {re.sub(r"\.\d+\.", ".", name): name for name in match.pairing.tree.names("all")}.values():
+        real = name.split(".")
+        for cut in range(1, len(written)):
+            before, after = written[cut - 1].lstrip("^*"), written[cut].rstrip("$*")
+            if before in real and after in real[real.index(before) + 2 :]:
+                between = real[real.index(before) + 1 : real.index(after, real.index(before) + 2)]
+                candidates.append([*written[:cut], *between, *written[cut:]])
+    candidates = sorted((each for each in candidates if _numbers(each) == _numbers(written)), key=len)
+    levels = [index for index, word in enumerate(written) if word.isidentifier()]
+    candidates += [written[:index] + written[index + 1 :] for index in reversed(levels) if len(levels) > 1]
+    taken = {sibling.text for sibling in match.pairing.siblings}
+    for text in dict.fromkeys(dot.join(each) for each in candidates):
+        if text not in taken and _matches(match, text):
+            return Explanation(_did_you_mean(match, [text]), [text])
+    return None
+
+
+def _numbers(segments: list[str]) -> list[str]:
+    return [each for each in segments if each.isdigit()]
+
+
+def _role(match: Match) -> Explanation | None:
+    for role in roles_of(match.text):
+        rows = tensors_in_role(match.pairing.tree, role, match.text) or []
+        leaf = "." + leaf_of(match.text) if match.text.endswith((".weight", ".bias")) else ""
         owners = list(dict.fromkeys(_spelling(parent_of(row.name)) + leaf for row in rows))
-        generic = [role + leaf] if set(_matches(trial, role + leaf)) == {row.name for row in rows} else []
+        generic = [role + leaf] if set(_matches(match, role + leaf)) == {row.name for row in rows} else []
         fixed = sorted(
-            (text for text in [*generic, *owners] if _matches(trial, text)),
-            key=lambda text: -len(_matches(trial, text)),
+            (text for text in [*generic, *owners] if _matches(match, text)),
+            key=lambda text: -len(_matches(match, text)),
         )
         if fixed:
-            needed = fixed[:1] if len(_matches(trial, fixed[0])) >= len(rows) else fixed[:3]
-            return Cause(
+            needed = fixed[:1] if len(_matches(match, fixed[0])) >= len(rows) else fixed[:3]
+            return Explanation(
                 f"this model spells its {role.replace('-', ' ')} layers {listed([quoted(text) for text in needed])}",
                 needed,
             )

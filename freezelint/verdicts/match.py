@@ -8,16 +8,18 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from freezelint.files.catalogue import Argument, consumers
 from freezelint.locations import Location
 from freezelint.names.alternatives import Alternative, alternatives, inner_alternatives
 from freezelint.names.dialects import BadPatternError, derive
 from freezelint.names.limit import MatchTimeoutError, matching
-from freezelint.names.words import holds_slip, may_match_otherwise
-from freezelint.records.sites import CallSite, NameTest, Site
-from freezelint.records.trace import Doubt, Pattern, Use
+from freezelint.names.roles import roles_of
+from freezelint.names.words import has_slip, holds_slip, may_match_otherwise, words_in
+from freezelint.records.certainty import Basis, Cause, Doubt
+from freezelint.records.consumers import Argument
+from freezelint.records.sites import CallSite, NameTest, PathSite, Site
+from freezelint.records.trace import PathUse, Pattern, Use, site_id
 from freezelint.records.tree import Tree, leaf_of
-from freezelint.verdicts.evidence import Evidence, Run
+from freezelint.verdicts.evidence import Evidence, Parts, Run
 
 _MOST_COMPUTED = 12
 _NUMBERED = re.compile(r"(?<![A-Za-z_])(?!0\b)\d")
@@ -25,14 +27,16 @@ _NUMBERED = re.compile(r"(?<![A-Za-z_])(?!0\b)\d")
 
 
 @dataclass(eq=False)
-class Meeting:
+class Pairing:
     """One use in one run, ready for matching."""
 
     run: Run
     use: Use
     site: Site
-    siblings: list["Trial"] = field(default_factory=list)
-    """The trials of the same list, loop or statement on the same model."""
+    is_passed_by: bool = False
+    """The run did not get to the site, and this is the model that was at hand."""
+    siblings: list["Match"] = field(default_factory=list)
+    """The matches of the same list, loop or statement on the same model."""
 
     @cached_property
     def tree(self) -> Tree:
@@ -49,11 +53,11 @@ class Meeting:
     @cached_property
     def names(self) -> list[str]:
         names = self.tree.names(self.use.offered) if isinstance(self.use.offered, str) else self.use.offered
-        return [name for name in names if name] if {"adapter", "tags"} & self.use.options.keys() else names
+        return [name for name in names if name] if self.use.adapter or "tags" in self.use.options else names
 
     @cached_property
     def argument(self) -> Argument | None:
-        return consumers()[self.site.consumer].argument(self.use.argument) if isinstance(self.site, CallSite) else None
+        return self.site.consumer.argument(self.use.argument) if isinstance(self.site, CallSite) else None
 
     @property
     def purpose(self) -> str:
@@ -62,7 +66,7 @@ class Meeting:
     @property
     def noun(self) -> str:
         if self.argument:
-            return self.argument.noun.replace("{adapter}", self.use.options.get("adapter", "LoRA"))
+            return self.argument.noun.replace("{adapter}", self.use.adapter or "LoRA")
         return {"freeze": "freeze pattern", "decay": "weight-decay pattern"}.get(self.purpose, "pattern")
 
     @property
@@ -77,7 +81,7 @@ class Meeting:
     @property
     def reads_characters(self) -> bool:
         """A string is iterated where a list was meant. A project's own function may wrap it in a list first."""
-        return "bare_string" in self.use.options and (isinstance(self.site, NameTest) or "adapter" in self.use.options)
+        return bool(self.use.bare_string) and (isinstance(self.site, NameTest) or bool(self.use.adapter))
 
     def hits(self, pattern: str, names: list[str] | None = None) -> list[str]:
         """Raises BadPatternError and MatchTimeoutError."""
@@ -98,7 +102,7 @@ class Meeting:
         if not found and names is None and steps is None and len(dict(subjects)) < len(self.names):
             # An earlier test kept some names from this one, and what they would have become is not known.
             found = [name for name in self.names if pattern.lower() in name.lower()] or self.hits(pattern, self.names)
-        if names is None and (remapped := self.use.options.get("remapped")):
+        if names is None and (remapped := self.use.remapped):
             found += [name for old in self.hits(pattern, list(remapped)) for name in remapped[old]]
         return list(dict.fromkeys(found))
 
@@ -110,24 +114,121 @@ class Meeting:
 
 
 @dataclass(eq=False)
-class Trial:
-    """One pattern, or one alternative of it, tried in one meeting."""
+class Match:
+    """One pattern, or one alternative of it, tried in one pairing."""
 
-    meeting: Meeting
+    pairing: Pairing
     pattern: Pattern
     alternative: Alternative
     hits: list[str] = field(default_factory=list)
     doubt: Doubt | None = None
     invalid: str | None = None
     is_inner: bool = False
+    is_unknown: bool = False
+    """Whether it matches cannot be told, though it met a model."""
 
     @property
     def text(self) -> str:
         return self.alternative.text
 
     @property
+    def run(self) -> Run:
+        return self.pairing.run
+
+    @property
+    def use(self) -> Use:
+        return self.pairing.use
+
+    @property
+    def used_at(self) -> Location:
+        return self.pairing.location
+
+    @property
+    def site(self) -> str:
+        return site_id(self.use.path, self.use.site)
+
+    @property
+    def model(self) -> str:
+        return self.pairing.tree.model
+
+    @property
+    def size_of_model(self) -> int:
+        return len(self.pairing.tree.modules)
+
+    @property
+    def count(self) -> int:
+        return len(self.hits)
+
+    @property
+    def is_passed_by(self) -> bool:
+        return self.pairing.is_passed_by
+
+    @property
+    def is_late(self) -> bool:
+        return self.pattern.is_late
+
+    @property
+    def is_handled(self) -> bool:
+        return self.use.is_handled
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self.pattern.origin or self.pattern.given)
+
+    @property
+    def basis(self) -> Basis:
+        is_borrowed = self.is_passed_by or (self.doubt is not None and self.doubt.is_borrowed)
+        return Basis.BORROWED if is_borrowed else self.run.basis
+
+    @property
+    def meets_whole_model(self) -> bool:
+        """A hinted model comes in several forms, with a head or adapters and without."""
+        return bool(self.pairing.view and self.pairing.tree.built_from) and not self.use.is_assumed
+
+    @property
+    def live_siblings(self) -> list["Match"]:
+        return [sibling for sibling in self.pairing.siblings if sibling.hits]
+
+    @property
+    def why_idle(self) -> str:
+        decays = self.run.trace.decays
+        return (
+            "the weight decay is 0" if self.pairing.purpose == "decay" and decays and not any(decays) else self.use.idle
+        )
+
+    @property
+    def is_plain_miss(self) -> bool:
+        """Someone wrote it, and the part that it names was built."""
+        unbuilt = {leaf_of(name) for name in self.pairing.tree.unbuilt}
+        return self.is_written and not self.is_unknown and unbuilt.isdisjoint(words_in(self.text))
+
+    @cached_property
+    def absent(self) -> list[str]:
+        """Its words that are no part of any name."""
+        names = " ".join({piece for name in self.pairing.tree.names("all") for piece in name.split(".")})
+        return [word for word in words_in(self.text) if word not in names]
+
+    @cached_property
+    def is_slip(self) -> bool:
+        return not roles_of(self.text) and has_slip(self.text, self.pairing.tree.names("all"))
+
+    @cached_property
+    def unbuilt_part(self) -> Doubt | None:
+        """A part that the model's constructor builds only under other options, and that the pattern would match."""
+        present = {leaf_of(row.name) for row in self.pairing.tree.modules}
+        for name, doubt in self.run.trace.dormant.items():
+            names = [name, f"{name}.weight", f"{name}.bias", f"model.{name}.weight"]
+            if name not in present and self.pairing.try_hits(self.alternative.pattern, names):
+                return doubt
+        return None
+
+    def where_buildable(self, parts: Parts) -> Location | None:
+        places = [parts.where_built(word) for word in self.absent]
+        return places[0] if places and all(places) else None
+
+    @property
     def location(self) -> Location:
-        site, use = self.meeting.site, self.meeting.use
+        site, use = self.pairing.site, self.pairing.use
         span = (
             site.pool or site.pattern
             if isinstance(site, NameTest)
@@ -136,35 +237,72 @@ class Trial:
         return self.pattern.origin or Location(use.path, span)
 
 
-def trials_of(evidence: Evidence, run: Run) -> list[Trial]:
-    groups: dict[tuple[Any, ...], list[Trial]] = defaultdict(list)
-    for number, use in enumerate(run.trace.uses):
-        if site := evidence.site(use.path, use.site):
+@dataclass(eq=False)
+class PathMatch:
+    """One attribute or index path, followed in one run. It answers the same questions as a `Match`."""
+
+    run: Run
+    use: PathUse
+    path_site: PathSite
+    is_passed_by: bool = False
+
+    is_written = is_plain_miss = meets_whole_model = True
+    size_of_model = 0
+
+    def __post_init__(self) -> None:
+        use = self.use
+        self.location = self.used_at = Location(use.path, self.path_site.span)
+        self.text, self.site, self.model = self.path_site.written[0].text, site_id(use.path, use.site), use.model
+        self.count = max(1, use.tensors) if use.failed_step is None else 0
+        self.doubt, self.is_late, self.is_handled = use.doubt, use.is_late, use.handled
+        self.absent = [use.missing]
+        self.unbuilt_part = self.run.trace.dormant.get(use.missing)
+        is_borrowed = self.is_passed_by or (use.doubt is not None and use.doubt.is_borrowed)
+        self.basis = Basis.BORROWED if is_borrowed else self.run.basis
+
+    @property
+    def is_slip(self) -> bool:
+        return self.use.missing.isidentifier() and has_slip(self.use.missing, self.use.available)
+
+    def where_buildable(self, parts: Parts) -> Location | None:
+        """A part that the model has in another place is not one that other options would build."""
+        has_moved = self.use.elsewhere and not self.use.is_assumed
+        return parts.where_built(self.use.missing) if self.use.missing.isidentifier() and not has_moved else None
+
+
+def matches_of(evidence: Evidence, run: Run) -> list[Match | PathMatch]:
+    groups: dict[tuple[Any, ...], list[Match]] = defaultdict(list)
+    paths = []
+    passed_by = set(map(id, run.trace.passed_by))
+    for number, use in enumerate([*run.trace.uses, *run.trace.paths, *run.trace.passed_by]):
+        site = evidence.site(use.path, use.site)
+        if isinstance(use, PathUse) and isinstance(site, PathSite):
+            paths.append(PathMatch(run, use, site, id(use) in passed_by))
+        elif isinstance(use, Use) and site:
             # The arms of a sweep share a site, yet each list stands alone.
-            alone = not isinstance(site, NameTest) or _is_one_of_several_lists(run, use)
-            meeting = Meeting(
-                run, use, site, groups[(number,) if alone else (use.path, getattr(site, "group", 0), use.tree)]
-            )
-            meeting.siblings += _trials(meeting)
-    return _without_second_chances([trial for group in groups.values() for trial in group])
+            is_shared = isinstance(site, NameTest) and not _is_one_of_several_lists(run, use)
+            group = (use.path, getattr(site, "group", 0), use.tree) if is_shared else (number,)
+            pairing = Pairing(run, use, site, id(use) in passed_by, groups[group])
+            pairing.siblings += _matches_in(pairing)
+    return [*_drop_misses_matched_by_sibling_test([match for group in groups.values() for match in group]), *paths]
 
 
-def _without_second_chances(trials: list[Trial]) -> list[Trial]:
+def _drop_misses_matched_by_sibling_test(matches: list[Match]) -> list[Match]:
     """In `name == key or name.startswith(key + ".")` one written pattern need only pass one of the tests."""
 
-    def key(trial: Trial) -> tuple[Any, ...]:
-        use, group = trial.meeting.use, getattr(trial.meeting.site, "group", id(trial))
-        return trial.text.strip(".*"), use.path, use.tree, group
+    def key(match: Match) -> tuple[Any, ...]:
+        use, group = match.use, getattr(match.pairing.site, "group", id(match))
+        return match.text.strip(".*"), use.path, use.tree, group
 
-    def passes_for(trial: Trial, other: Trial) -> bool:
-        is_same = other.pattern.origin == trial.pattern.origin or other.pattern.given or trial.pattern.given
-        return is_same and other.meeting.site is not trial.meeting.site
+    def passes_for(match: Match, other: Match) -> bool:
+        is_same = other.pattern.origin == match.pattern.origin or other.pattern.given or match.pattern.given
+        return is_same and other.pairing.site is not match.pairing.site
 
     live = defaultdict(list)
-    for trial in trials:
-        if trial.hits:
-            live[key(trial)].append(trial)
-    return [trial for trial in trials if trial.hits or not any(passes_for(trial, other) for other in live[key(trial)])]
+    for match in matches:
+        if match.hits:
+            live[key(match)].append(match)
+    return [each for each in matches if each.hits or not any(passes_for(each, other) for other in live[key(each)])]
 
 
 def _is_one_of_several_lists(run: Run, use: Use) -> bool:
@@ -174,83 +312,93 @@ def _is_one_of_several_lists(run: Run, use: Use) -> bool:
     )
 
 
-def _trials(meeting: Meeting) -> Iterator[Trial]:
-    use = meeting.use
-    for pattern in _own_patterns(meeting):
-        if use.options.get("special"):
-            everything = meeting.tree.names("linear") or meeting.names
-            yield Trial(meeting, pattern, Alternative(pattern.text, pattern.text), everything, use.doubt)
+def _matches_in(pairing: Pairing) -> Iterator[Match]:
+    use = pairing.use
+    for pattern in _own_patterns(pairing):
+        if use.is_special:
+            everything = pairing.tree.names("linear") or pairing.names
+            yield Match(pairing, pattern, Alternative(pattern.text, pattern.text), everything, use.doubt)
             continue
         flags = use.options.get("flags", 0)
-        trials = [
-            _tried(meeting, pattern, alternative) for alternative in alternatives(use.dialect, pattern.text, flags)
+        matches = [
+            _tried(pairing, pattern, alternative) for alternative in alternatives(use.dialect, pattern.text, flags)
         ]
-        yield from trials
-        if len(trials) == 1 and trials[0].hits:
+        yield from matches
+        if len(matches) == 1 and matches[0].hits:
             for alternative in inner_alternatives(use.dialect, pattern.text, flags):
-                inner = _tried(meeting, pattern, alternative)
+                inner = _tried(pairing, pattern, alternative)
                 inner.is_inner = True
                 yield inner
 
 
-def _own_patterns(meeting: Meeting) -> list[Pattern]:
+def _own_patterns(pairing: Pairing) -> list[Pattern]:
     """What a library ships, and lists of names that the program computed from the model, are nobody's spelling."""
     patterns = [
-        pattern for pattern in meeting.use.patterns if pattern.origin or pattern.text not in meeting.tree.shipped
+        pattern for pattern in pairing.use.patterns if pattern.origin or pattern.text not in pairing.tree.shipped
     ]
     computed = [pattern for pattern in patterns if not pattern.origin and not pattern.given]
-    is_lookup = meeting.use.dialect == "equals" and (
-        isinstance(meeting.site, NameTest) or all(pattern.text in meeting.names for pattern in computed)
+    is_lookup = pairing.use.dialect == "equals" and (
+        isinstance(pairing.site, NameTest) or all(pattern.text in pairing.names for pattern in computed)
     )
     written = [pattern for pattern in patterns if pattern.origin or pattern.given]
     if is_lookup:
         return written
     if len(computed) > _MOST_COMPUTED:
         # One miss is enough to leave the site unverified.
-        misses = (pattern for pattern in computed if not meeting.try_hits(pattern.text))
+        misses = (pattern for pattern in computed if not pairing.try_hits(pattern.text))
         return [*written, *islice(misses, 1)]
     return patterns
 
 
-def _tried(meeting: Meeting, pattern: Pattern, alternative: Alternative) -> Trial:
-    trial = Trial(meeting, pattern, alternative, doubt=meeting.use.doubt)
+def _tried(pairing: Pairing, pattern: Pattern, alternative: Alternative) -> Match:
+    match = Match(pairing, pattern, alternative, doubt=pairing.use.doubt)
     try:
-        if meeting.reads_characters:
-            trial.hits = list(dict.fromkeys(name for char in pattern.text for name in meeting.try_hits(char)))
+        if pairing.reads_characters:
+            match.hits = list(dict.fromkeys(name for char in pattern.text for name in pairing.try_hits(char)))
         else:
-            trial.hits = meeting.hits(alternative.pattern)
+            match.hits = pairing.hits(alternative.pattern)
     except BadPatternError as error:
-        trial.invalid, trial.doubt = str(error), None
+        match.invalid, match.doubt = str(error), None
     except MatchTimeoutError as error:
-        trial.doubt = Doubt(str(error), "pattern")
-    if not trial.hits and meeting.use.doubt and not meeting.reads_characters:
-        trial.hits = _unbuilt_hits(meeting, alternative.pattern)
-    if trial.doubt and trial.doubt.assumes_depth and _NUMBERED.search(trial.text):
-        trial.hits = []
+        match.doubt, match.is_unknown = Doubt(str(error), Cause.PATTERN), True
+    if not match.hits and pairing.use.doubt and not pairing.reads_characters:
+        match.hits = _unbuilt_hits(pairing, alternative.pattern)
+    if match.doubt and match.doubt.assumes_depth and _NUMBERED.search(match.text):
+        match.hits, match.is_unknown = [], True
     if not pattern.origin and not pattern.given:
-        trial.doubt = trial.doubt or Doubt("it is computed as the script runs, and is not written anywhere", "pattern")
-    if not trial.hits:
-        trial.doubt = trial.doubt or _doubt_of_assumption(meeting, trial.text)
-    return trial
+        match.doubt = match.doubt or Doubt(
+            "it is computed as the script runs, and is not written anywhere", Cause.PATTERN
+        )
+    if not match.hits and not match.doubt:
+        match.doubt = _doubt_of_assumption(pairing, match.text)
+        match.is_unknown = match.doubt is not None
+    if pattern.is_template and _is_in_uncalled_method(pairing):
+        reason = "no script calls this method, so the value in it is that of an object which nothing has used"
+        match.doubt = match.doubt or Doubt(reason, Cause.BORROWED)
+    return match
 
 
-def _unbuilt_hits(meeting: Meeting, pattern: str) -> list[str]:
+def _is_in_uncalled_method(pairing: Pairing) -> bool:
+    return pairing.run.is_alone and pairing.site.scope[1:] not in ([], ["__init__"])
+
+
+def _unbuilt_hits(pairing: Pairing, pattern: str) -> list[str]:
     """The name of a part is known even where its own parts are not."""
-    if not isinstance(meeting.site, NameTest) or meeting.site.steps is None:
+    if not isinstance(pairing.site, NameTest) or pairing.site.steps is None:
         return []
-    spelt = [name for name in meeting.tree.unbuilt if leaf_of(name) in re.findall(r"\w+", pattern)]
-    holds_tensors = meeting.view not in ("modules", "children")
-    return meeting.try_hits(pattern, [f"{name}.*" if holds_tensors else name for name in spelt]) if spelt else []
+    spelt = [name for name in pairing.tree.unbuilt if leaf_of(name) in words_in(pattern)]
+    holds_tensors = pairing.view not in ("modules", "children")
+    return pairing.try_hits(pattern, [f"{name}.*" if holds_tensors else name for name in spelt]) if spelt else []
 
 
-def _doubt_of_assumption(meeting: Meeting, pattern: str) -> Doubt | None:
+def _doubt_of_assumption(pairing: Pairing, pattern: str) -> Doubt | None:
     """Where the consumer may not be the described one, only a pattern that no other could match is dead."""
-    options, tree = meeting.use.options, meeting.tree
-    if key := options.get("own_key"):
+    use, tree = pairing.use, pairing.tree
+    if key := use.own_key:
         # The project's code also chooses the model's class, and so its head.
-        is_dead = not may_match_otherwise(pattern, tree) and (options["is_whole_model"] or holds_slip(pattern, tree))
+        is_dead = not may_match_otherwise(pattern, tree) and (use.is_whole_model or holds_slip(pattern, tree))
         reason = f"the project reads {key} with code of its own, which no rehearsal saw apply it"
-        return None if is_dead else Doubt(reason, "pattern")
-    if options.get("assumed") and may_match_otherwise(pattern, tree):
-        return Doubt("the function could not be imported, and may not match it as a glob", "pattern")
+        return None if is_dead else Doubt(reason, Cause.PATTERN)
+    if use.is_dialect_assumed and may_match_otherwise(pattern, tree):
+        return Doubt("the function could not be imported, and may not match it as a glob", Cause.PATTERN)
     return None

@@ -75,7 +75,7 @@ def unless_doubted(diagnostic: Diagnostic, *doubts: str | None) -> Diagnostic:
         return diagnostic
     message = f"unverified: it may be that {diagnostic.message} ({diagnostic.code}), but {doubt}"
     notes = ["to settle it, start the job with `freezelint run`"]
-    return Diagnostic("FZ002", diagnostic.location, message, notes, related=diagnostic.related)
+    return Diagnostic("FZ002", diagnostic.location, message, notes, severity="note", related=diagnostic.related)
 
 
 def apart(first: Change, second: Change) -> tuple[Location, Location]:

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from freezelint.credentials import is_credential, note_value
-from freezelint.records.trace import Doubt, Variant
+from freezelint.probes.static_effects import source_of
+from freezelint.records.certainty import Cause, Doubt
+from freezelint.records.trace import Variant
 from freezelint.worker.tolerance.standin import StandIn
-from freezelint.worker.tolerance.static_effects import source_of
 
 ANY_VALUE = "<any>"
 """In a variant: the option is given, with a value that is not known."""
@@ -52,8 +53,8 @@ class Option:
     def doubt(self, reason: str, value: Any = ANY_VALUE) -> Doubt:
         """One that giving this option would settle."""
         if self.file:
-            return Doubt(reason, "setting", self._in_file(f"`{self.written(value)}`"))
-        return Doubt(reason, "arguments", f"{shlex.join(self.after)} {self.written(value)}".strip())
+            return Doubt(reason, Cause.SETTING, self._in_file(f"`{self.written(value)}`"))
+        return Doubt(reason, Cause.ARGUMENTS, f"{shlex.join(self.after)} {self.written(value)}".strip())
 
 
 def training_first(commands: Iterable[str]) -> list[str]:
@@ -106,7 +107,7 @@ class Options:
             elif is_missing or (value is None and name not in given and _needs_value(function, name)):
                 reason = f"no run calls {function.__name__}, and its parameter {name} has no default"
                 may_be_model = bool(HOLDS_MODEL.fullmatch(name)) or not _is_plain(parameter)
-                keywords[name] = StandIn(Doubt(reason, "caller"), may_be_model)
+                keywords[name] = StandIn(Doubt(reason, Cause.CALLER), may_be_model)
         return keywords
 
 

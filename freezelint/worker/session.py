@@ -23,13 +23,14 @@ from freezelint.probes.recorder import Recorder
 from freezelint.probes.starts import outermost
 from freezelint.probes.witness import Witness
 from freezelint.records import codec
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.forcing import HELD_KEYS, MIXED
 from freezelint.records.job import MODEL_LIBRARIES, RESULT_FILE, Job, Result
-from freezelint.records.trace import Doubt, Trace
+from freezelint.records.trace import Trace
 from freezelint.worker import entry
-from freezelint.worker import libraries as adapters
 from freezelint.worker.channel import Channel
-from freezelint.worker.leads import scout
+from freezelint.worker.leads.scout import scout
+from freezelint.worker.libraries import every as adapters
 from freezelint.worker.log import log
 from freezelint.worker.models.alone import rehearse_alone
 from freezelint.worker.models.doubts import Doubts
@@ -46,7 +47,6 @@ from freezelint.worker.tolerance.execution import Director
 from freezelint.worker.tolerance.failures import describe
 from freezelint.worker.tolerance.rewriting import DIRECTOR
 from freezelint.worker.tolerance.standin import doubt_of, guesses, may_be_model, without_markers
-from freezelint.worker.vocabulary import unheard_of
 
 _exit = os._exit
 
@@ -90,9 +90,9 @@ class Session:
         facts.keep_in(os.path.dirname(stage.channel.folder))
         if HELD_KEYS in job.variant.overrides:
             guesses.holds_keys = True
-            stage.doubts.everything = Doubt("it depends on the keys of a checkpoint that is not there")
+            stage.doubts.everything = Doubt("it depends on the keys of a checkpoint that is not there", Cause.BORROWED)
         if MIXED in job.variant.overrides:
-            stage.doubts.everything = Doubt(job.variant.overrides[MIXED], "arguments")
+            stage.doubts.everything = Doubt(job.variant.overrides[MIXED], Cause.ARGUMENTS)
         stage.disk.begin(job.root, stage.channel.folder, [os.path.dirname(job.script), job.root])
         build_without_weights()
         self._recorder.install()
@@ -133,7 +133,6 @@ class Session:
             self._recorder.observe(hint.settle_the_rest)
         else:
             self._recorder.observe(scout, stage, self._recorder.director)
-        self._recorder.observe(lambda: self._trace.unheard_of.extend(unheard_of(stage)))
         self._trace.unwrapped = not stage.has_wrapped and any(
             "DataParallel" in file.source.text for file in stage.program.files.values()
         )
@@ -171,7 +170,7 @@ class Session:
             if frame.filename in self._stage.program.files
         ]
         at = f" at {Location.of_line(frames[-1].filename, frames[-1].lineno or 1)}" if frames else ""
-        return Doubt(f"the script exits{at}{message}", "arguments")
+        return Doubt(f"the script exits{at}{message}", Cause.ARGUMENTS)
 
     def _compile_import(self, path: str) -> CodeType | None:
         copies = (getattr(sys.modules.get(name), "__file__", None) for name in MODEL_LIBRARIES)
@@ -189,7 +188,7 @@ class Session:
     def _out_of_time(self, *_: Any) -> None:
         place = self._stage.program.here()
         log(*traceback.format_stack(limit=12))
-        self.finish(Doubt("the rehearsal timed out", "time", f" at {place}" if place else ""), complete=False)
+        self.finish(Doubt("the rehearsal timed out", Cause.TIME, f" at {place}" if place else ""), complete=False)
 
     def _keep_what_is_known(self) -> None:
         """In case the rest of the script crashes the process."""

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from freezelint.probes.program import Program
 from freezelint.probes.recorder import Recorder
+from freezelint.records.certainty import Doubt
 from freezelint.records.job import Job
-from freezelint.records.trace import Doubt
 from freezelint.worker.channel import Channel
 from freezelint.worker.models.doubts import Doubts
 from freezelint.worker.options import Options

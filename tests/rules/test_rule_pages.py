@@ -4,7 +4,7 @@ import pytest
 from pages import examples
 
 from freezelint.files.catalogue import read_text
-from freezelint.records.findings import RULES
+from freezelint.rules.registry import RULES
 
 # The examples of the others need a lock file or a real run, and are tested with those.
 FOUND_BY_CHECK = [code for code in RULES if code != "FZ209" and not code.startswith("FZ4")]
@@ -21,7 +21,7 @@ def each(*headings):
 @pytest.mark.parametrize("code", RULES)
 def test_layout(code):
     title, summary, *_ = read_text(f"{code}.md").split("\n\n")
-    assert title == f"# {code} {RULES[code][0]}"
+    assert title == f"# {code} {RULES[code].name}"
     assert summary.endswith(".") and ". " not in summary
     assert examples(code, "Bad") and examples(code, "Good")
 

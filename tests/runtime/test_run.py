@@ -14,7 +14,7 @@ from pages import examples
 from freezelint.files.catalogue import read_text
 from freezelint.probes import taps
 from freezelint.probes.recorder import Recorder
-from freezelint.records.findings import RULES
+from freezelint.rules.registry import RULES
 from freezelint.run import gate, main
 
 CASES = Path(__file__).parent.parent / "cases"
@@ -62,7 +62,7 @@ def test_rule_pages(jobs, code):
             words = ("run", "--report", "report.json", "train.py")
             outcome = jobs.on_two_ranks(*words)[0] if is_distributed else jobs.run("train.py")
             assert {found for found, _ in jobs.problems} == ({code} if heading == "Bad" else set()), outcome.stderr
-            assert outcome.status == (heading == "Bad" and RULES[code][1] == "error")
+            assert outcome.status == (heading == "Bad" and RULES[code].severity == "error")
 
 
 def test_a_dead_pattern_stops_the_job_before_its_first_step(jobs):

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 
 from freezelint.credentials import without_credentials
 from freezelint.files.store import Store, digest
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Cause, Doubt
 
 _FILE = re.compile(r"([\w.-]+/)*(config|adapter_config|model_index)\.json")
 _REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
@@ -34,7 +34,7 @@ class Hub:
         if key not in self._answers:
             found = self._find(*key)
             # A few such names are on the hub, so it is asked first. Most are folders, which no download brings.
-            if isinstance(found, Doubt) and found.needs == "hub" and _TRAINER_OUTPUT.fullmatch(repository):
+            if isinstance(found, Doubt) and found.cause is Cause.HUB and _TRAINER_OUTPUT.fullmatch(repository):
                 found = Doubt(f"there is no folder {repository}, and {found.reason}")
             self._answers[key] = found
         return self._answers[key]
@@ -50,12 +50,12 @@ class Hub:
         if "text" in kept and (self._offline or age < _FRESH_SECONDS):
             return str(kept["text"])
         if self._offline:
-            return Doubt(f"the config of {repository} is not cached, and the check is offline", "hub", repository)
+            return Doubt(f"the config of {repository} is not cached, and the check is offline", Cause.HUB, repository)
         if "status" not in kept or age > _REFUSAL_SECONDS or kept["token"] != digest(_token()):
             fetched = self._fetch(key)
             if fetched is None:
                 return kept.get("text") or Doubt(
-                    f"the config of {repository} could not be fetched: {self._fault}", "hub", repository
+                    f"the config of {repository} could not be fetched: {self._fault}", Cause.HUB, repository
                 )
             self._store.save("hub", key, kept := {**fetched, "time": time.time(), "token": digest(_token())})
         if "text" in kept:
@@ -63,7 +63,7 @@ class Hub:
         problem = f"has no {filename}" if kept["status"] == 404 else "is gated, private or missing"
         return Doubt(
             f"{repository} {problem} on the hub (HTTP {kept['status']})",
-            "model" if kept["status"] == 404 else "hub",
+            Cause.MODEL if kept["status"] == 404 else Cause.HUB,
             repository,
         )
 

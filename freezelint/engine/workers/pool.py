@@ -17,8 +17,9 @@ from freezelint.engine.workers.janitor import Janitor, kill_group
 from freezelint.engine.workers.process import Message, WorkerProcess, can_fork
 from freezelint.files.store import write_atomically
 from freezelint.records import codec
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import RESULT_FILE, Job, Result
-from freezelint.records.trace import Doubt, Trace
+from freezelint.records.trace import Trace
 
 _FAULT_STATUS = 70  # As in worker/server.py.
 _GRACE_SECONDS = 2
@@ -186,8 +187,8 @@ class Pool:
         elif task.overran and task.pid is None:
             result.trace.ended = Doubt(f"the libraries did not load within {_LOADING_SECONDS} s")
         elif task.overran:
-            at = result.trace.ended.detail if result.trace.ended else ""
-            result.trace.ended = Doubt(f"the rehearsal timed out after {timeout:g} s{at}", "time")
+            at = result.trace.ended.subject if result.trace.ended else ""
+            result.trace.ended = Doubt(f"the rehearsal timed out after {timeout:g} s{at}", Cause.TIME)
         elif not result.complete and result.trace.ended is None:
             last = output.rpartition("\n")[2][:200]
             result.trace.ended = Doubt(f"the worker crashed with {_describe(status)}" + (f": {last}" if last else ""))

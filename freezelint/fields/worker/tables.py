@@ -8,8 +8,9 @@ from typing import Any
 from freezelint.fields.worker.judging import Fields, Given
 from freezelint.fields.worker.schemas import has_unknown_base
 from freezelint.names.suggest import is_slip, nearest
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import Construction
-from freezelint.records.trace import BadField, Doubt
+from freezelint.records.trace import BadField
 from freezelint.worker.models.recipes import RESERVED_KEYS, locate
 from freezelint.worker.tolerance.failures import describe
 from freezelint.worker.tolerance.standin import UnknownError, doubt_of
@@ -44,9 +45,9 @@ def judge_table(fields: Fields, construction: Construction) -> list[BadField]:
 
 
 def _unjudged(name: str, doubt: Doubt) -> BadField:
-    if doubt.needs == "package":
-        reason = f"{doubt.detail} is neither installed nor part of the project"
-        return BadField("unjudged", name, [], reason, library=doubt.detail)
+    if doubt.cause is Cause.PACKAGE:
+        reason = f"{doubt.subject} is neither installed nor part of the project"
+        return BadField("unjudged", name, [], reason, library=doubt.subject)
     return BadField("unjudged", name, [], doubt.reason)
 
 

@@ -6,9 +6,9 @@ import sys
 from typing import Any
 
 from freezelint.probes.snapshot import walk
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.forcing import IDLE_METHODS
 from freezelint.records.sites import Site
-from freezelint.records.trace import Doubt
 from freezelint.worker.options import HOLDS_MODEL
 from freezelint.worker.stage import Stage
 
@@ -32,7 +32,7 @@ def call_idle_methods(stage: Stage) -> None:
         # It may be meant for an object that was built in another way.
         built = "model" if is_function else owner
         stage.doubts.everything = Doubt(
-            f"it matches nothing in the {built} that is built, and no run gets to it in {name}"
+            f"it matches nothing in the {built} that is built, and no run gets to it in {name}", Cause.BORROWED
         )
         if is_function:
             _call_with_model(stage, _function(owner, name))

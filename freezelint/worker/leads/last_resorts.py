@@ -6,8 +6,8 @@ from typing import Any
 
 from freezelint.locations import Location
 from freezelint.probes.facts import callees
+from freezelint.records.certainty import Doubt
 from freezelint.records.forcing import HELD_KEYS, IDLE_METHODS, LATER_STEPS, OTHER_CHECKPOINT, forcing_key, is_forced
-from freezelint.records.trace import Doubt
 from freezelint.worker.leads.idle_methods import idle_holder_of
 from freezelint.worker.leads.survey import Survey, lies_in
 from freezelint.worker.tolerance.branches import waits_for_later_step

@@ -6,8 +6,9 @@ import re
 from typing import Any
 
 from freezelint.locations import Location
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.forcing import CONSTANT, NAMED_MODEL
-from freezelint.records.trace import Doubt, site_id
+from freezelint.records.trace import site_id
 from freezelint.worker.leads.dormant import classes_with_missing_parts, missing_words, optional_parts, parts_of_arm
 from freezelint.worker.leads.holders import Holders
 from freezelint.worker.leads.selectors import selections
@@ -59,7 +60,7 @@ def follow_refusals(survey: Survey) -> None:
 def follow_other_models(survey: Survey) -> None:
     for option in list(survey.stage.options.known.values()):
         is_refused = option.name in survey.steering.refused
-        is_blocking = is_refused or option.doubt("").detail in survey.blocking
+        is_blocking = is_refused or option.doubt("").subject in survey.blocking
         is_unknown = bool(doubt_of(option.value)) or lacks_config(option)
         chooses = bool(_CHOOSES_MODEL.fullmatch(option.identifier)) or option.name.startswith("command")
         if not (is_blocking or chooses or lacks_config(option)):
@@ -78,7 +79,7 @@ def follow_named_models(survey: Survey) -> None:
     """An option that takes a hub id has no choices, but the project's scripts and notes often hold some."""
     lacks_name = any("no model name" in doubt.reason or "nor a hub id" in doubt.reason for doubt in survey.blockers)
     for option in list(survey.stage.options.known.values()):
-        is_blocking = option.doubt("").detail in survey.blocking
+        is_blocking = option.doubt("").subject in survey.blocking
         is_void = type(option.value) is str and not os.path.exists(option.value) and not _HUB_ID.fullmatch(option.value)
         is_lacking = is_blocking or (lacks_name and (option.value is None or is_void))
         if (
@@ -123,7 +124,7 @@ def note_optional_parts(survey: Survey) -> None:
         for name, node in optional_parts(file, words, survey.files.values()):
             place = Location.of_line(file.source.path, node.lineno)
             survey.trace.dormant.setdefault(
-                name, Doubt(f"{name} is built only under other options, at {place}", "arguments")
+                name, Doubt(f"{name} is built only under other options, at {place}", Cause.ARGUMENTS)
             )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, TypeGuard
 
 from freezelint.probes.program import File, called_name
+from freezelint.records.certainty import Cause
 from freezelint.records.forcing import CONSTANT
 from freezelint.records.sites import CallSite, NameTest
 from freezelint.records.trace import site_id
@@ -60,7 +61,7 @@ def _calls_with_patterns(code: list[ast.stmt], takers: dict[str, list[str]]) -> 
 def follow_other_lists(survey: Survey) -> None:
     """A site that is settled may get other patterns from another arm of the choice that gave it these."""
     origins = {pattern.origin for use in survey.trace.uses for pattern in use.patterns if pattern.origin}
-    unfed = any(not stall.patterns and stall.doubt.needs == "arguments" for stall in survey.trace.stalls)
+    unfed = any(not stall.patterns and stall.doubt.cause is Cause.ARGUMENTS for stall in survey.trace.stalls)
     for path, file in survey.files.items():
         lines = {origin.span.line for origin in origins if origin.path == path}
         lines.update(node.lineno for node in (file.nodes if unfed else ()) if _is_empty_list(node))

@@ -11,8 +11,9 @@ from torch import nn
 from freezelint.probes.program import File
 from freezelint.probes.selections import VIEWS
 from freezelint.probes.snapshot import is_model
+from freezelint.records.certainty import Doubt
 from freezelint.records.sites import NameTest
-from freezelint.records.trace import Doubt, Use, site_id
+from freezelint.records.trace import Use, site_id
 from freezelint.worker.leads.glances import Glances
 from freezelint.worker.leads.survey import Survey
 from freezelint.worker.leads.written import dialect_of, literals_of

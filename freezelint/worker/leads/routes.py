@@ -6,8 +6,8 @@ from typing import Any
 
 from freezelint.probes.literals import identifiers
 from freezelint.probes.program import File, called_name
+from freezelint.records.certainty import Doubt
 from freezelint.records.sites import NameTest
-from freezelint.records.trace import Doubt
 from freezelint.worker.leads.conditions import identifier_of
 from freezelint.worker.leads.holders import Distances, imported_by
 from freezelint.worker.leads.selectors import selections

@@ -11,8 +11,8 @@ from typing import Any
 from freezelint.files.source import has_suffix
 from freezelint.probes.literals import identifiers
 from freezelint.probes.origins import rings
+from freezelint.records.certainty import Doubt
 from freezelint.records.forcing import CONSTANT
-from freezelint.records.trace import Doubt
 from freezelint.worker.leads.conditions import Wish, identifier_of, literal_values, ways_to_make
 from freezelint.worker.leads.constants import constant_values
 from freezelint.worker.options import ANY_VALUE, Option

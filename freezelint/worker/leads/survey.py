@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.forcing import CONSTANT, MIXED, NAMED_MODEL, forcing_key
 from freezelint.records.sites import Site
-from freezelint.records.trace import Doubt, Lead, Variant, joined_labels, site_id
+from freezelint.records.trace import Lead, Variant, joined_labels, site_id
 from freezelint.worker.leads.holders import Distances, Holders
 from freezelint.worker.leads.sibling_configs import by_other_config
 from freezelint.worker.leads.steering import Changes, Steering
@@ -38,7 +39,7 @@ class Survey:
         settled = {site_id(use.path, use.site) for use in met if not use.doubt} | set(self.trace.dismissed)
         self.reached = stage.recorder.witness.reached
         self.blockers = {each.doubt for each in (*self.trace.stalls, *met) if each.doubt}
-        self.blocking = {doubt.detail for doubt in self.blockers}
+        self.blocking = {doubt.subject for doubt in self.blockers}
         enrolled = {
             site_id(path, site.key): (path, site) for path, site in stage.recorder.enrolled if isinstance(site, Site)
         }
@@ -72,9 +73,9 @@ class Survey:
         if self.stage.job.alone or not known.keys() >= set(names):
             return None
         if not names:
-            return Doubt("", "arguments", shlex.join(self.stage.program.arguments)) if variant.arguments else None
+            return Doubt("", Cause.ARGUMENTS, shlex.join(self.stage.program.arguments)) if variant.arguments else None
         hint = detour("", [(known[name], variant.overrides[name]) for name in names])
-        return hint if hint.detail else None
+        return hint if hint.subject else None
 
     def lead(
         self, changes: Changes, towards: Distances, changes_model: bool = False, imports: Imports | None = None
@@ -115,7 +116,7 @@ def detour(reason: str, changes: list[tuple[Option, Any]]) -> Doubt:
     if not changes or any(option.name.startswith(CONSTANT) or (option.file and changes[1:]) for option, _ in changes):
         return Doubt(reason)
     doubt = changes[0][0].doubt(reason, changes[0][1])
-    return replace(doubt, detail=" ".join([doubt.detail, *(option.written(value) for option, value in changes[1:])]))
+    return replace(doubt, subject=" ".join([doubt.subject, *(option.written(value) for option, value in changes[1:])]))
 
 
 def _swaps_model_in_config(option: Option) -> bool:

@@ -15,7 +15,7 @@ from torch import nn
 
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Doubt
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.failures import describe
 from freezelint.worker.tolerance.standin import StandIn, UnknownError, data, doubt_of

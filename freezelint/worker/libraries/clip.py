@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 
 from freezelint.probes.imports import after_import
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.forcing import OTHER_CHECKPOINT
-from freezelint.records.trace import Doubt
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import StandIn
 
@@ -66,7 +66,9 @@ def install(stage: Stage) -> None:
         if architecture is None:
             return load(f, *args, **kwargs)
         if other := stage.job.variant.overrides.get(OTHER_CHECKPOINT):
-            stage.doubts.everything = Doubt(f"it matches nothing with {other}, which no option asks for")
+            stage.doubts.everything = Doubt(
+                f"it matches nothing with {other}, which no option asks for", Cause.BORROWED
+            )
             return _Archive(_CHECKPOINTS[other])
         stage.other_checkpoint = "RN50.pt" if isinstance(architecture.layers, int) else "ViT-B-16.pt"
         return _Archive(architecture)

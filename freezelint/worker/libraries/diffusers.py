@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from freezelint.probes.imports import after_import
+from freezelint.records.certainty import Cause
 from freezelint.worker.libraries.hub import config_file
 from freezelint.worker.models.doubts import BUILT_FROM, doubt_model
 from freezelint.worker.stage import Stage
@@ -69,7 +70,7 @@ def install(stage: Stage) -> None:
 
 
 def _from_defaults(cls: Any, error: UnknownError) -> Any:
-    if error.doubt.needs == "hub" or not hasattr(cls, "named_modules"):
+    if error.doubt.cause is Cause.HUB or not hasattr(cls, "named_modules"):
         raise error
     try:
         model = cls()

@@ -8,7 +8,7 @@ import torch.distributed as distributed
 from torch import nn
 
 from freezelint.probes.imports import after_import
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Doubt
 from freezelint.worker.models.doubts import doubt_model
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import UnknownError, data, doubt_of

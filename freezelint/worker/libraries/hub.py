@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from freezelint.files.source import has_suffix
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import UnknownError, doubt_of
 
@@ -29,7 +29,7 @@ def _config_file(stage: Stage, name: Any, filename: str, options: dict[str, Any]
         raise UnknownError(doubt)
     if not name:
         raise UnknownError(
-            Doubt(f"{stage.program.here()} is given no model name under the default options", "arguments")
+            Doubt(f"{stage.program.here()} is given no model name under the default options", Cause.ARGUMENTS)
         )
     name = os.fspath(name)
     inner = "/".join(part for part in (options.get("subfolder"), filename) if part and isinstance(part, str))

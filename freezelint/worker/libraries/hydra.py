@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from freezelint.probes.imports import after_import
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.libraries.hub import shown
 from freezelint.worker.options import Option
 from freezelint.worker.stage import Stage, as_given
@@ -114,14 +114,14 @@ def _compose(stage: Stage, hydra: Any, mode: Any, name: Any, overrides: list[str
                 overrides.append(f"{gone[1]}={choices[0]}")
                 stage.recorder.witness.trace.assumed.append(overrides[-1])
             else:
-                stage.finish(Doubt(f"Hydra cannot compose the config: {describe(error)}", "arguments"))
+                stage.finish(Doubt(f"Hydra cannot compose the config: {describe(error)}", Cause.ARGUMENTS))
         else:
             for group, choice in config.hydra.runtime.choices.items():
                 if not group.startswith("hydra/"):
                     choices = _choices(hydra, group)
                     stage.options.settle(Option(f"group:{group}", choice, f"{group}={{}}", choices))
             return config
-    return stage.finish(Doubt("Hydra cannot compose the config", "arguments"))
+    return stage.finish(Doubt("Hydra cannot compose the config", Cause.ARGUMENTS))
 
 
 def _choices(hydra: Any, group: str) -> list[str]:

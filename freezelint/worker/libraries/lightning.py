@@ -7,8 +7,8 @@ import torch
 
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model, unwrapped
+from freezelint.records.certainty import Doubt
 from freezelint.records.state import STEP
-from freezelint.records.trace import Doubt
 from freezelint.worker.stage import Stage, as_given
 from freezelint.worker.tolerance.standin import Size, StandIn, data, doubt_of
 

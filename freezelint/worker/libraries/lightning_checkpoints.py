@@ -8,7 +8,7 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Doubt
 from freezelint.worker.models.doubts import doubt_model
 from freezelint.worker.stage import Stage, as_given
 from freezelint.worker.tolerance.standin import UnknownError, doubt_of

@@ -8,7 +8,7 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model, walk
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Doubt
 from freezelint.records.tree import leaf_of
 from freezelint.worker.libraries.hub import config_file
 from freezelint.worker.models.doubts import doubt_model

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from freezelint.files.source import CONFIG_SUFFIXES, has_suffix
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.stage import Stage, as_given
 from freezelint.worker.tolerance.standin import Size, StandIn, doubt_of, guesses
 
@@ -52,7 +52,7 @@ def install(stage: Stage) -> None:
         return (leave_out if is_slow or any(map(doubt_of, args)) else as_given)(function, *args, **kwargs)
 
     def exit_at_once(function: Any, status: int = 0) -> None:
-        stage.finish(Doubt(f"the script exits at {stage.program.here()}", "arguments"))
+        stage.finish(Doubt(f"the script exits at {stage.program.here()}", Cause.ARGUMENTS))
 
     started: set[Any] = set()
 

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Doubt
 from freezelint.worker.stage import Stage, as_given
 from freezelint.worker.tolerance.standin import StandIn, data
 

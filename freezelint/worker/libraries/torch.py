@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from freezelint.probes.snapshot import is_model
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.models.doubts import ABSENT_BASE, DOUBT, LOOP, doubt_model, under_construction
 from freezelint.worker.models.sizes import GUESSED
 from freezelint.worker.stage import FORWARD, Stage
@@ -164,7 +164,7 @@ def _skip_forward_passes(stage: Stage) -> None:
             return model(*args, **kwargs)
         stage.steps += under_construction() is None
         stage.training.called(model if is_model(model) else model.__self__)
-        return StandIn(replace(stage.skipped("the forward pass"), is_activation=True), False)
+        return StandIn(replace(stage.skipped("the forward pass"), cause=Cause.FORWARD_PASS), False)
 
     stage.replace_calls(f"{FORWARD} *.GenerationMixin.generate peft.*.generate", call)
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.models.doubts import BUILT_FROM, doubt_model
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import UnknownError
@@ -33,7 +33,7 @@ def install(stage: Stage) -> None:
             likeness = _dino_transformer(*found.groups()) if found[2] else _dino_resnet()
         except (ImportError, RuntimeError) as error:
             raise UnknownError(doubt) from error
-        doubt_model(likeness, doubt)
+        doubt_model(likeness, Doubt(doubt.reason, Cause.BORROWED))
         vars(likeness)[BUILT_FROM] = f"a likeness of {model}"
         return likeness
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from freezelint.names.families import model_type_of
 from freezelint.probes.imports import after_import
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.libraries.hub import config_file, shown
 from freezelint.worker.models.doubts import BUILT_FROM, DOUBT, doubt_config, doubt_model
 from freezelint.worker.models.sizes import GUESSED
@@ -80,7 +80,7 @@ def _read_config(stage: Stage, read: Any, name: Any, options: dict[str, Any]) ->
 
 def _default_config(cls: Any, options: dict[str, Any], error: UnknownError) -> Any:
     """The class settles the names of the parts, though not how many layers there are or which options are on."""
-    if not cls.model_type or getattr(cls, "has_no_defaults_at_init", False) or error.doubt.needs == "hub":
+    if not cls.model_type or getattr(cls, "has_no_defaults_at_init", False) or error.doubt.cause is Cause.HUB:
         raise error
     try:
         result = cls.from_dict({}, **_config_options(options))

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from freezelint.records.certainty import Doubt
 from freezelint.records.job import Recipe
-from freezelint.records.trace import Doubt
 from freezelint.worker.models.doubts import doubt_model
 from freezelint.worker.models.recipes import from_hub, locate
 from freezelint.worker.stage import Stage

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Doubt
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import StandIn, doubt_of
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from freezelint.probes.program import File
 from freezelint.probes.snapshot import is_model
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import PathSite
-from freezelint.records.trace import Doubt
 from freezelint.worker.libraries.lightning import run_fit_hooks
 from freezelint.worker.models.doubts import doubt_model
 from freezelint.worker.models.hinted_paths import walk_path
@@ -48,7 +48,9 @@ def _walk_paths_of_forward(stage: Stage, model: Any, scope: list[str]) -> None:
             if first and hasattr(model, first[1]):
                 walk_path(stage.recorder, number, site, stage.program.files[script], model)
     for use in (use for use in paths[known:] if use.failed_step is not None):
-        use.doubt = use.doubt or Doubt(f"no run calls {scope[0]}.forward, which may change the model first")
+        use.doubt = use.doubt or Doubt(
+            f"no run calls {scope[0]}.forward, which may change the model first", Cause.BORROWED
+        )
 
 
 def _call(stage: Stage, function: Any) -> Any:

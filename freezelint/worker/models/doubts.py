@@ -12,8 +12,8 @@ from freezelint.locations import Location
 from freezelint.probes.program import Program
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.probes.witness import Certainty
+from freezelint.records.certainty import Doubt
 from freezelint.records.sites import Site
-from freezelint.records.trace import Doubt
 from freezelint.worker.tolerance.standin import StandIn, UnknownError, doubt_of, guesses, may_be_model
 
 DOUBT, LOOP, BUILT_AT, BUILT_FROM = (

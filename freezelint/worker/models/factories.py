@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from freezelint.probes.snapshot import is_model
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Doubt
 from freezelint.worker.entry import import_dotted
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.failures import describe

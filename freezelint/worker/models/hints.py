@@ -9,14 +9,14 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from freezelint.files.catalogue import consumers
 from freezelint.locations import Span
 from freezelint.probes.calls import Listed
 from freezelint.probes.program import File
 from freezelint.probes.selections import VIEWS
 from freezelint.probes.snapshot import is_model, walk
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import CallSite, NameTest, PathSite, Site
-from freezelint.records.trace import Doubt, Pattern, Stall, Use, site_id
+from freezelint.records.trace import Pattern, Stall, Use, site_id
 from freezelint.worker.leads.written import dialect_of, literals_feeding, literals_of
 from freezelint.worker.libraries.peft import with_lora_everywhere
 from freezelint.worker.models.alone import parts_of_class
@@ -141,10 +141,10 @@ class Hint:
         if not patterns:
             patterns = literals_feeding(self._witness, path, site)
             doubt = Doubt(
-                "it matches nothing in the hinted model, and no run shows that it gets to this test", "pattern"
+                "it matches nothing in the hinted model, and no run shows that it gets to this test", Cause.PATTERN
             )
         elif site.steps is None or site.flags:
-            doubt = Doubt("it matches none of the hinted model's names, which the code may change first", "pattern")
+            doubt = Doubt("it matches none of the hinted model's names, which the code may change first", Cause.PATTERN)
         if patterns:
             tree = self._witness.tree_of(self.model)
             self._witness.trace.uses.append(Use(path, site.key, dialect_of(site), patterns, tree, view, doubt=doubt))
@@ -152,7 +152,7 @@ class Hint:
     def _call(self, path: str, site: CallSite, patterns: list[Pattern]) -> None:
         source = self._stage.program.files[path].source
         for name, span in site.arguments.items():
-            argument = consumers()[site.consumer].argument(name)
+            argument = site.consumer.argument(name)
             own = [
                 pattern
                 for pattern in patterns
@@ -184,7 +184,7 @@ class Hint:
             uses = [use for use in trace.uses if use.is_assumed and use.tree == whole and isinstance(use.offered, str)]
             trace.uses += [replace(use, tree=self._witness.tree_of(bare), subjects=None) for use in uses]
             reason = f"{self._stage.job.hint} does not say which head the script puts on it"
-            trace.dormant.update(dict.fromkeys(HEADS, Doubt(reason, "models", self._stage.job.hint)))
+            trace.dormant.update(dict.fromkeys(HEADS, Doubt(reason, Cause.MORE_MODELS, self._stage.job.hint)))
 
     def _try_with_adapters(self) -> None:
         """Tests for PEFT's own names are meant for the hinted model after the project has adapted it."""
@@ -230,7 +230,7 @@ class Hint:
         met = {site_id(use.path, use.site) for use in trace.uses}.union(trace.dismissed)
         waiting = set(self._stage.job.hinted) - met
         trace.stalls = [
-            Stall(path, site.key, Doubt("the hint gives a model, but no run gives this site a pattern", "pattern"))
+            Stall(path, site.key, Doubt("the hint gives a model, but no run gives this site a pattern", Cause.PATTERN))
             for path, site in self._stage.recorder.enrolled
             if isinstance(site, CallSite | NameTest) and site_id(path, site.key) in waiting
         ]
@@ -243,5 +243,5 @@ def _doubt_about_part(file: File, span: Span) -> Doubt | None:
         is_taken = isinstance(node, ast.Assign) and re.match(r"getattr\(|\w+[.\[][^(]*$", ast.unparse(node.value))
         target = node.target if isinstance(node, ast.For) else node.targets[0] if is_taken else None  # type: ignore[attr-defined]
         if target and name in re.findall(r"\w+", ast.unparse(target)):
-            return Doubt(f"no run gets here, and {name} may be only a part of the hinted model", "arguments")
+            return Doubt(f"no run gets here, and {name} may be only a part of the hinted model", Cause.ARGUMENTS)
     return None

@@ -8,8 +8,9 @@ from typing import Any
 
 from freezelint.probes.adapters import fused_names
 from freezelint.probes.snapshot import is_model
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import TARGET_KEYS, UNKNOWN_VALUE, Recipe
-from freezelint.records.trace import Built, Doubt
+from freezelint.records.trace import Built
 from freezelint.worker.libraries.hub import config_file
 from freezelint.worker.models.doubts import doubt_model
 from freezelint.worker.stage import Stage
@@ -59,7 +60,7 @@ def locate(dotted: str) -> Any:
         owner, _, name = (missing or "").rpartition(".")
         if owner and owner == getattr(found, "__name__", None):
             raise UnknownError(Doubt(f"{dotted} cannot be imported: {owner} has no {name}")) from error
-        needs = ("package", missing) if missing and "." not in missing else ()
+        needs = (Cause.PACKAGE, missing) if missing and "." not in missing else ()
         raise UnknownError(Doubt(f"{dotted} cannot be imported: {describe(error)}", *needs)) from error
     return found
 

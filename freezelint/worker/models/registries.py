@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Doubt
 from freezelint.worker.models.recipes import locate
 from freezelint.worker.tolerance.standin import UnknownError
 

@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from freezelint.probes.snapshot import walk
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Doubt
 from freezelint.worker.tolerance.standin import SIZE, Size, StandIn, doubt_of
 
 GUESSED = "_freezelint_guessed_sizes"

@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 from freezelint.files import catalogue
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Doubt
 from freezelint.worker.tolerance.standin import StandIn
 
 

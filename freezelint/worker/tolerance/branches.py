@@ -8,7 +8,7 @@ from typing import Any
 
 from freezelint.locations import Location
 from freezelint.probes.program import File, called_name, peek
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.leads.conditions import identifier_of
 
 _COUNTER = re.compile(r"((current|cur|curr|global|i)_)?(epoch|step|iter|iteration)(_?(i|id|idx|index|num|no))?")
@@ -103,7 +103,7 @@ def doubt_about_forcing(file: File, branch: ast.If, files: Iterable[File]) -> Do
     """A later step has the names of the first, unless the steps in between may change them."""
     condition = condition_of(file.source.path, branch)
     if not waits_for_later_step(branch):
-        return Doubt(f"it matches nothing here, and no option leads into the branch {condition}")
+        return Doubt(f"it matches nothing here, and no option leads into the branch {condition}", Cause.BORROWED)
     for other in files:
         for found in other.branches.values():
             if found is not branch and waits_for_later_step(found) and _may_change_names(ast.unparse(found)):

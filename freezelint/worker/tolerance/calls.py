@@ -14,8 +14,8 @@ import torch
 
 from freezelint.fields.worker.constructions import LOADER
 from freezelint.probes.snapshot import is_model
+from freezelint.records.certainty import Doubt
 from freezelint.records.forcing import IDLE_METHODS
-from freezelint.records.trace import Doubt
 from freezelint.worker.models.doubts import BUILT_AT, BUILT_FROM, doubt_config, doubt_model, mend_construction
 from freezelint.worker.models.sizes import GUESSED, layer_with_other_sizes
 from freezelint.worker.stage import FORWARD, Replacement, Stage

@@ -11,8 +11,8 @@ from typing import Any
 from freezelint.locations import Location
 from freezelint.probes.program import File, called_name, peek
 from freezelint.probes.snapshot import is_model
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.forcing import forcing_key, is_forced
-from freezelint.records.trace import Doubt
 from freezelint.worker.leads.glances import Glances
 from freezelint.worker.models.doubts import doubt_model, under_construction
 from freezelint.worker.sandbox.secrets_read import without_secrets_read
@@ -110,7 +110,7 @@ class Director:
         if self._forced and (key := forcing_key(frame.f_code.co_filename, place)) in self._forced:
             taken, doubt = self._forced.pop(key), None
             self._doubt_forcing(self._file(frame), place)
-        elif doubt and doubt.needs == "caller" and refuses_the_rest(self._file(frame).branches[place]):
+        elif doubt and doubt.cause is Cause.CALLER and refuses_the_rest(self._file(frame).branches[place]):
             taken = True
         self._note(frame, place, doubt)
         # Noted first: a project may have replaced `__import__`, and then the code below comes back here.
@@ -139,7 +139,9 @@ class Director:
         if self._forced.pop(forcing_key(path, place), None):
             statement: Any = self._file(frame).statements[place]
             at = Location.of_line(path, statement.handlers[0].lineno)
-            self._stage.doubts.everything = Doubt(f"it matches nothing here, and no error leads to the handler at {at}")
+            self._stage.doubts.everything = Doubt(
+                f"it matches nothing here, and no error leads to the handler at {at}", Cause.BORROWED
+            )
             caught = peek(statement.handlers[0].type, frame) if statement.handlers[0].type else Exception
             kind = caught[0] if isinstance(caught, tuple) else caught
             error = kind.__new__(kind) if isinstance(kind, type) and issubclass(kind, Exception) else None

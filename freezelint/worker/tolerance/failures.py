@@ -9,7 +9,7 @@ from typing import Any
 from freezelint.locations import Location
 from freezelint.probes.program import File, peek
 from freezelint.probes.snapshot import is_model
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.leads.conditions import identifier_of
 from freezelint.worker.log import log
 from freezelint.worker.models.doubts import (
@@ -49,7 +49,7 @@ class Failures:
         if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
             limit = self._stage.job.memory_limit
             self._stage.finish(
-                Doubt(f"the rehearsal ran out of its {limit} MB at {self._stage.program.here()}", "memory"),
+                Doubt(f"the rehearsal ran out of its {limit} MB at {self._stage.program.here()}", Cause.MEMORY),
                 complete=False,
             )
         if self._stage.is_strict or error is self._raising or not isinstance(error, Exception):
@@ -65,7 +65,9 @@ class Failures:
             return error.doubt
         place = self._stage.program.here()
         if isinstance(error, ModuleNotFoundError) and error.name:
-            return Doubt(f"{place} needs {error.name}, which is not installed", "package", error.name.partition(".")[0])
+            return Doubt(
+                f"{place} needs {error.name}, which is not installed", Cause.PACKAGE, error.name.partition(".")[0]
+            )
         if isinstance(error, AttributeError) and (absent := doubt_of_base(error.obj)):
             return cause or absent
         if isinstance(error, EOFError) and "reading a line" in str(error):
@@ -149,4 +151,4 @@ class Failures:
         is_guess = any(doubt_of(peek(node, frame)) for node in ast.walk(guard.test))
         if _ABOUT_THE_MODEL.search(condition) and not _ABOUT_THE_MACHINE.search(condition) and not is_guess:
             place = Location.of_line(file.source.path, statement.lineno)
-            self._stage.doubts.everything = Doubt(f"with these options the script stops at {place}", "arguments")
+            self._stage.doubts.everything = Doubt(f"with these options the script stops at {place}", Cause.ARGUMENTS)

@@ -10,9 +10,9 @@ from torch import nn
 
 from freezelint.probes.program import Program, called_name
 from freezelint.probes.snapshot import is_model, walk
-from freezelint.records.trace import Doubt
+from freezelint.probes.static_effects import sets_modes, with_callees
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.tolerance.effects import keeps_names
-from freezelint.worker.tolerance.static_effects import sets_modes, with_callees
 from freezelint.worker.training.exhaustion import WatchedParameters
 
 _CHANGES_FLAGS = re.compile(r"requires_grad|toggle_grad|freez|trainable|peft|adapter|lora", re.IGNORECASE)
@@ -63,7 +63,7 @@ class Gaps:
         if _MAKES_OPTIMIZER.search(name) or name == "initialize" or (has_parameters and not is_grad_upkeep):
             self.optimizers = self.optimizers or doubt
         # A function of a missing package may do anything to what it is given.
-        is_opaque = doubt.needs == "package" and not keeps_names(name) and not _MAKES_OPTIMIZER.search(name)
+        is_opaque = doubt.cause is Cause.PACKAGE and not keeps_names(name) and not _MAKES_OPTIMIZER.search(name)
         if has_parameters or any(map(is_model, given)):
             if is_opaque or (_CHANGES_FLAGS.search(name) and not _ONLY_READS.match(name)):
                 self.flags = self.flags or doubt

@@ -12,8 +12,8 @@ from types import FrameType, SimpleNamespace
 from typing import Any
 
 from freezelint.probes.imports import would_import_from
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import MODEL_LIBRARIES
-from freezelint.records.trace import Doubt
 from freezelint.worker.sandbox.clients import is_native_client, left_out
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.failures import describe
@@ -173,7 +173,7 @@ class Imports:
         self._stage.recorder.witness.trace.lacks_import = True
         if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
             return StandIn(
-                Doubt(f"{place} imports {error.name}, which is not installed", "package", error.name), True, name
+                Doubt(f"{place} imports {error.name}, which is not installed", Cause.PACKAGE, error.name), True, name
             )
         return StandIn(Doubt(f"the import at {place} raised {describe(error)}"), True, name)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from freezelint.locations import Location
 from freezelint.probes.program import File
+from freezelint.records.certainty import Doubt
 from freezelint.records.forcing import LATER_STEPS
-from freezelint.records.trace import Doubt
 from freezelint.worker.models.doubts import under_construction
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import guesses

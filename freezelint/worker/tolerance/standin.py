@@ -7,7 +7,7 @@ from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from freezelint.records.trace import Doubt
+from freezelint.records.certainty import Doubt
 
 SIZE = 8
 """What a stand-in is worth where a size is wanted."""

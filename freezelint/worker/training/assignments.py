@@ -13,11 +13,11 @@ from freezelint.probes.program import Program
 from freezelint.probes.readers import classes_read, may_look_up_by_name, project_reads
 from freezelint.probes.snapshot import describe, is_model, kind_of, walk
 from freezelint.probes.starts import Observer
+from freezelint.probes.static_effects import mentions
 from freezelint.records.state import Assignment, Removal, State
 from freezelint.worker.models.doubts import BUILT_AT, Doubts, under_construction
 from freezelint.worker.models.sizes import note_parameter
 from freezelint.worker.tolerance.standin import doubt_of
-from freezelint.worker.tolerance.static_effects import mentions
 
 _PLUMBING = ("torch.nn.modules.", "freezelint.")
 _SIZES = ("out_features", "out_channels")

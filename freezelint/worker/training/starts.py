@@ -9,13 +9,14 @@ from freezelint.probes.history import History
 from freezelint.probes.passes import Passes
 from freezelint.probes.snapshot import innermost, is_model, walk
 from freezelint.probes.starts import Observer, outermost
+from freezelint.probes.static_effects import leads_to_a_step, mentions, steady_modules, step_sets_modes
 from freezelint.probes.witness import Witness
+from freezelint.records.certainty import Doubt
 from freezelint.records.state import STEP, Model, Optimizer, Start, Statistics
-from freezelint.records.trace import Doubt, Stall
+from freezelint.records.trace import Stall
 from freezelint.worker.models.doubts import Doubts
 from freezelint.worker.models.sizes import GUESSED, REGISTERED, guessed_parameters
 from freezelint.worker.tolerance.gaps import Gaps
-from freezelint.worker.tolerance.static_effects import leads_to_a_step, mentions, steady_modules, step_sets_modes
 from freezelint.worker.training.assignments import Assignments
 from freezelint.worker.training.exhaustion import WatchedParameters
 

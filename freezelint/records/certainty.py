@@ -1,0 +1,60 @@
+"""Who vouches for the pairing of a pattern and a model, and why a model's names may not be certain."""
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+
+from freezelint.records.codec import stored
+
+
+class Basis(IntEnum):
+    """Where a pairing comes from, weakest first. Of several links, the weakest decides."""
+
+    BORROWED = auto()
+    """A forced branch, a function that nothing calls, or a likeness or default config in place of the real model."""
+    EXPLORED = auto()
+    """Options that freezelint chose, a command in the project's notes, or a class built from its defaults."""
+    HINTED = auto()
+    REQUESTED = auto()
+    """A job, or a real run."""
+
+
+class Cause(str, Enum):
+    """What is lacking. `verdicts/remedy.py` has the line that settles each."""
+
+    MODEL = "model"
+    MORE_MODELS = "models"
+    """The hinted models lack the part. They are the subject, one to a line."""
+    CALLER = "caller"
+    ARGUMENTS = "arguments"
+    SETTING = "setting"
+    PACKAGE = "package"
+    HUB = "hub"
+    PATTERN = "pattern"
+    """No model would help."""
+    VENDORED = "vendored"
+    NO_BUILD = "build"
+    TIME = "time"
+    MEMORY = "memory"
+    FORWARD_PASS = "forward-pass"
+    """The value came out of one, so it is no part of a model."""
+    BORROWED = "borrowed"
+    """No run brings this model here: the branch was forced, nothing calls the function, or it is a likeness."""
+
+
+@stored
+@dataclass(frozen=True)
+class Doubt:
+    reason: str
+    """For the user. No decision reads it."""
+    cause: Cause = Cause.MODEL
+    subject: str = ""
+    """The option, package or hub id concerned."""
+    assumes_depth: bool = False
+    """The model was built from its class's defaults, so even a match proves nothing about a numbered layer."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cause", Cause(self.cause))
+
+    @property
+    def is_borrowed(self) -> bool:
+        return self.assumes_depth or self.cause is Cause.BORROWED

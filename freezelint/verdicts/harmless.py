@@ -1,0 +1,188 @@
+"""Every reason for which a miss does no harm. There is no excuse outside `HARMLESS`.
+
+Each entry returns the reason in the user's words, or None. The spellings of roles are data, in `rules/roles.toml`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from freezelint.files.catalogue import wrapper_names
+from freezelint.names.roles import is_optional_part, optional_parts_under, roles_of, tensors_in_role
+from freezelint.names.suggest import nearest
+from freezelint.names.tags import INFERRED, PREFIX
+from freezelint.names.words import absent_words, holds_slip
+from freezelint.records.sites import NameTest
+from freezelint.records.tree import leaf_of, parent_of
+from freezelint.verdicts.evidence import Parts
+from freezelint.verdicts.match import Match, PathMatch
+
+_PLURALS = {"bias": "biases", "norm": "norm layers", "embedding": "embeddings", "head": "head"}
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What is known of a miss beyond its own run and model."""
+
+    parts: Parts
+    matches_elsewhere: bool
+    """In another run, or another turn of this one."""
+    place_has_matched: bool
+    """What is written there has matched, though perhaps with another value filled in."""
+
+
+def why_harmless(miss: Match | PathMatch, around: Circumstances) -> str | None:
+    if reason := error_is_handled(miss, around) or matched_in_another_turn(miss, around):
+        return reason
+    if isinstance(miss, PathMatch) or miss.invalid:
+        return None
+    # The rest reason from the model's names, so those must be certain.
+    for entry in HARMLESS_IN_ANY_MODEL if miss.doubt else HARMLESS:
+        if reason := entry(miss, around):
+            return reason
+    return None
+
+
+def error_is_handled(miss: Match | PathMatch, around: Circumstances) -> str | None:
+    return "the script handles the error" if miss.is_handled else None
+
+
+def matched_in_another_turn(miss: Match | PathMatch, around: Circumstances) -> str | None:
+    """A schedule that thaws one block after another runs out of blocks."""
+    return "it matched in another turn" if miss.is_late and around.place_has_matched else None
+
+
+def only_logs(miss: Match, around: Circumstances) -> str | None:
+    return "the test only logs or checks" if miss.pairing.purpose == "log" else None
+
+
+def only_discards_keys(miss: Match, around: Circumstances) -> str | None:
+    if miss.pairing.purpose == "discard" and not miss.is_slip:
+        return "the test only discards or renames state-dict keys"
+    return None
+
+
+def sibling_has_other_case(miss: Match, around: Circumstances) -> str | None:
+    """`"lora" in name or "Lora" in name`."""
+    for sibling in miss.live_siblings if isinstance(miss.pairing.site, NameTest) else []:
+        is_twin = sibling.text != miss.text and sibling.text.lower() == miss.text.lower()
+        if is_twin and sibling.pairing.use.dialect == miss.pairing.use.dialect:
+            return "another test has the same word in the case that this model uses"
+    return None
+
+
+def sibling_selects_same_part(miss: Match, around: Circumstances) -> str | None:
+    """`name == "neck" or name.startswith("neck.")` takes the part and what is under it, and needs only one."""
+    for sibling in miss.live_siblings if isinstance(miss.pairing.site, NameTest) else []:
+        is_pair = {miss.pairing.use.dialect, sibling.pairing.use.dialect} == {"equals", "prefix"}
+        if is_pair and miss.text != sibling.text and miss.text.rstrip(".") == sibling.text.rstrip("."):
+            return "another test selects the same part"
+    return None
+
+
+def optional_wrapper(miss: Match, around: Circumstances) -> str | None:
+    names = miss.text.removeprefix("^").replace("\\", "").strip(".").split(".")
+    return "it stands for a wrapper that this model does not have" if set(names) <= wrapper_names() else None
+
+
+def role_is_covered_or_absent(miss: Match, around: Circumstances) -> str | None:
+    """Each architecture spells its biases, norms and projections in its own way, and a list may serve several."""
+    roles = roles_of(miss.text) or optional_parts_under(miss.pairing.tree, miss.text)
+    return next(filter(None, (_why_role_is_covered(miss, role) for role in roles)), None)
+
+
+def peft_saves_the_head(miss: Match, around: Circumstances) -> str | None:
+    added = miss.pairing.use.saved_heads
+    saved = [row.name for row in miss.pairing.tree.modules if leaf_of(row.name) in added] if added else []
+    if saved and (miss.text in added or "head" in roles_of(miss.text)):
+        return f'PEFT trains and saves the head "{saved[-1]}" by itself for this task'
+    return None
+
+
+def consumer_allows_it(miss: Match, around: Circumstances) -> str | None:
+    """What the `usual` and `lenient` fields of a library's description say."""
+    argument, tree, text = miss.pairing.argument, miss.pairing.tree, miss.pattern.text
+    if argument is None:
+        return None
+    if text.strip(".") in argument.usual:
+        return "it is a usual entry of such lists, for a part that only some models have"
+    if argument.lenient == "roles" and miss.text.startswith(PREFIX) and miss.text.removeprefix(PREFIX) in INFERRED:
+        return f"{tree.model} has no such tensor"
+    if argument.lenient == "creates" and parent_of(text) in tree.module and not _is_near_a_sibling(miss):
+        return "the call adds it as a new part"
+    is_inherited = argument.lenient == "inherited" and miss.pairing.use.is_of_class
+    if is_inherited and absent_words(text, tree) and not holds_slip(text, tree):
+        return "such lists are copied between models, and it is near no name of this one"
+    return None
+
+
+def optional_group(miss: Match, around: Circumstances) -> str | None:
+    """A learning rate or an initialisation may go unused, whereas a freeze is meant to act."""
+    site = miss.pairing.site
+    if not isinstance(site, NameTest):
+        return None
+    if miss.text in site.fallbacks:
+        return "it is the table's entry for all other names"
+    is_optional = site.purpose != "freeze" and around.matches_elsewhere
+    if is_optional and (miss.unbuilt_part or miss.where_buildable(around.parts)):
+        return "it is for a part that only other options build"
+    return None
+
+
+def part_of_another_build(miss: Match, around: Circumstances) -> str | None:
+    """A class's own list serves all its builds. A real run sees one job, and cannot try the others."""
+    pairing = miss.pairing
+    if pairing.use.is_of_class:
+        absent = absent_words(miss.text, pairing.tree)
+        if absent and all(around.parts.where_built(word) or _is_class(word, around.parts) for word in absent):
+            return "the class's code has such a part, which this build leaves out"
+    if pairing.run.is_real and miss.live_siblings and (place := miss.where_buildable(around.parts)):
+        return f"the project's code builds such a part under other options, at {place}"
+    return None
+
+
+Entry = Callable[[Match, Circumstances], str | None]
+HARMLESS_IN_ANY_MODEL: tuple[Entry, ...] = (only_logs, only_discards_keys, sibling_has_other_case)
+HARMLESS: tuple[Entry, ...] = (
+    *HARMLESS_IN_ANY_MODEL,
+    consumer_allows_it,
+    peft_saves_the_head,
+    optional_wrapper,
+    sibling_selects_same_part,
+    role_is_covered_or_absent,
+    optional_group,
+    part_of_another_build,
+)
+
+
+def _is_class(word: str, parts: Parts) -> bool:
+    return word[0].isupper() and parts.where_used(word) is not None
+
+
+def _is_near_a_sibling(miss: Match) -> bool:
+    path, leaf = miss.pattern.text, leaf_of(miss.pattern.text)
+    siblings = [leaf_of(name) for name in miss.pairing.tree.names("all") if name and parent_of(name) == parent_of(path)]
+    return not leaf.isdigit() and any(near not in leaf or len(leaf) - len(near) < 2 for near in nearest(leaf, siblings))
+
+
+def _why_role_is_covered(miss: Match, role: str) -> str | None:
+    pairing, tree = miss.pairing, miss.pairing.tree
+    wanted = tensors_in_role(tree, role, miss.text)
+    if wanted is None:
+        return None
+    noun = _PLURALS.get(role) or role.replace("-", " ") + ("" if is_optional_part(role) else " projections")
+    test = pairing.site if isinstance(pairing.site, NameTest) else None
+    if not wanted:
+        # With nothing else selected, a list of attention or head names is simply on the wrong model.
+        is_sifting = test is not None and (test.negated or test.covers_vectors or test.purpose == "decay")
+        is_optional = role in ("bias", "norm") or miss.live_siblings or is_sifting
+        return f"{tree.model} has no {noun}" if is_optional else None
+    hits = [name for sibling in miss.live_siblings for name in sibling.hits]
+    selected = {row.identity for row in tree.parameters_under(hits)}
+    if test and test.covers_vectors:
+        selected |= {row.identity for row in wanted if row.dimensions <= 1}
+    if role == "norm" and pairing.purpose == "decay":
+        # Whether a norm's bias decays is the business of the "bias" entry.
+        wanted = [row for row in wanted if leaf_of(row.name) != "bias"] or wanted
+    if all(row.identity in selected for row in wanted):
+        return f"the other tests already select the {noun} of {tree.model}"
+    return None

@@ -1,0 +1,167 @@
+"""Gathers all that the runs saw of each pattern and path, and has the table decide."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from freezelint.locations import Location
+from freezelint.names.suggest import is_slip
+from freezelint.records.certainty import Basis, Doubt
+from freezelint.records.findings import Row
+from freezelint.verdicts import doubts
+from freezelint.verdicts.decide import Decision, Observation, decide
+from freezelint.verdicts.evidence import Evidence, Run
+from freezelint.verdicts.explain import explain
+from freezelint.verdicts.harmless import Circumstances, why_harmless
+from freezelint.verdicts.match import Match, PathMatch, matches_of
+from freezelint.verdicts.unmet import unmet
+
+AnyMatch = Match | PathMatch
+_Key = tuple[Location, str]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    location: Location
+    text: str
+    used_at: list[Location]
+    decision: Decision
+    matches: list[AnyMatch]
+
+    @property
+    def doubt(self) -> Doubt | None:
+        """For an unverified one."""
+        deciding = self.decision.deciding
+        return (deciding.doubt or deciding.buildable) if self.decision.verdict == "unverified" else None
+
+    @property
+    def reason(self) -> str | None:
+        deciding, elsewhere = self.decision.deciding, self.decision.elsewhere
+        if self.decision.verdict != "spare":
+            return self.doubt.reason if self.doubt else None
+        if deciding.harmless is None and elsewhere and elsewhere.match:
+            return f"it matches in {elsewhere.match.model}{elsewhere.match.run.condition}"
+        return deciding.harmless
+
+    def as_row(self) -> Row:
+        seen = self.decision.deciding
+        model = seen.match.model if seen.match else None
+        verdict = self.decision.verdict
+        return Row(self.location, self.text, verdict, seen.matches, model, self.reason, self.used_at, seen.basis)
+
+
+class Verdicts:
+    """It can be asked again after further runs, and matches each run once."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._matches: dict[Run, list[AnyMatch]] = {}
+        self._misses: dict[tuple[AnyMatch, Circumstances], Observation] = {}
+
+    def matches(self, with_passed_by: bool = True) -> list[AnyMatch]:
+        """A site that a run passed by counts only with the patterns that no run has brought to a model."""
+        for run in self._evidence.runs:
+            if run not in self._matches:
+                self._matches[run] = matches_of(self._evidence, run)
+        every = [match for run in self._evidence.runs for match in self._matches[run]]
+        met = [match for match in every if not match.is_passed_by]
+        if not with_passed_by:
+            return met
+        answered, places = self._evidence.answered(), {match.location for match in met}
+        passed_by = (match for match in every if match.is_passed_by)
+        return met + [each for each in passed_by if each.site not in answered or each.location not in places]
+
+    def of_patterns_met(self, with_passed_by: bool = True) -> list[Verdict]:
+        groups: dict[_Key, list[AnyMatch]] = defaultdict(list)
+        for match in self.matches(with_passed_by):
+            groups[match.location, match.text].append(match)
+        live_places = {place for (place, _), same in groups.items() if any(match.count for match in same)}
+        verdicts = (self._verdict(same, same[0].location in live_places) for same in groups.values())
+        return [verdict for verdict in verdicts if _deserves_a_row(verdict)]
+
+    def of_everything(self) -> list[Verdict]:
+        verdicts = self.of_patterns_met()
+        matches = self.matches()
+        known = {(match.location, match.text) for match in matches}
+        known |= {(match.location, match.pattern.text) for match in matches if isinstance(match, Match)}
+        met = {(match.used_at.path, match.use.site, getattr(match.use, "argument", "")): True for match in matches}
+        for use in (use for run in self._evidence.runs for use in run.trace.uses):
+            key = (use.path, use.site, use.argument)
+            met[key] = met.get(key, False) or bool(use.patterns)
+        for each in unmet(self._evidence, met):
+            if (each.location, each.text) not in known:
+                known.add((each.location, each.text))
+                decision = decide([Observation(None, doubt=each.doubt)])
+                verdicts.append(Verdict(each.location, each.text, [each.used_at], decision, []))
+        return verdicts
+
+    def settled(self) -> set[str]:
+        """The sites (`path site`) that runs have reached, and at which nothing that is written is unverified."""
+        unverified = (each for each in self.of_patterns_met(with_passed_by=False) if each.doubt)
+        unsettled = {match.site for each in unverified for match in each.matches if match.is_written}
+        return self._evidence.answered() - unsettled
+
+    def _verdict(self, same: list[AnyMatch], place_has_matched: bool) -> Verdict:
+        live = sorted((match for match in same if match.count), key=lambda match: -match.count)
+        around = Circumstances(self._evidence.parts, bool(live), place_has_matched)
+        # An inner loop or a helper applies a pattern to many parts of a model, and it need not match in each.
+        live_loops = {(match.run, match.site) for match in live}
+        missed = [m for m in same if not m.count and (m.meets_whole_model or (m.run, m.site) not in live_loops)]
+        missed.sort(key=lambda match: -match.size_of_model)
+        # The part that it is meant for may be one that could not be built.
+        in_doubt = {(match.run, match.site): match.use.doubt for match in missed if match.use.doubt}
+        observations = [Observation(match.basis, match.count, match.doubt, match=match) for match in live]
+        for match in missed:
+            seen = self._miss(match, around)
+            if not seen.doubt and not match.meets_whole_model and (doubt := in_doubt.get((match.run, match.site))):
+                seen = replace(seen, doubt=doubt)
+            observations.append(seen)
+        decision = decide(_of_own_job(observations))
+        first = [decision.deciding.match] if decision.deciding.match else []
+        used_at = list(dict.fromkeys(match.used_at for match in (*first, *same)))
+        return Verdict(same[0].location, same[0].text, used_at, decision, same)
+
+    def _miss(self, match: AnyMatch, around: Circumstances) -> Observation:
+        if (match, around) not in self._misses:
+            self._misses[match, around] = _observe_miss(match, around)
+        return self._misses[match, around]
+
+
+def _observe_miss(miss: AnyMatch, around: Circumstances) -> Observation:
+    doubt = doubts.doubt_about_miss(miss, around.parts) if isinstance(miss, Match) else miss.doubt
+    if not doubt and not around.matches_elsewhere:
+        doubt = doubts.doubt_of_unbuilt_part(miss)
+    is_certain_in_job = miss.basis is Basis.REQUESTED and not doubt
+    buildable = None if is_certain_in_job else doubts.doubt_if_buildable(miss, around.parts)
+    has_live_sibling = isinstance(miss, Match) and bool(miss.live_siblings)
+    return Observation(
+        miss.basis,
+        doubt=doubt,
+        harmless=why_harmless(miss, around),
+        has_live_sibling=has_live_sibling,
+        buildable=buildable,
+        is_suspect=miss.is_plain_miss and (has_live_sibling or (miss.is_slip and not buildable)),
+        has_effect=not (isinstance(miss, Match) and miss.why_idle),
+        match=miss,
+    )
+
+
+def _of_own_job(observations: list[Observation]) -> list[Observation]:
+    """A pattern on a job's command line is judged by that job, whatever other options would make of it."""
+    own = [
+        each
+        for each in observations
+        if isinstance(each.match, Match)
+        and each.match.pattern.given
+        and each.basis is Basis.REQUESTED
+        and not each.doubt
+    ]
+    return own or observations
+
+
+def _deserves_a_row(verdict: Verdict) -> bool:
+    """Inside a group, alternatives for other architectures are usual. Only a clear slip gets a verdict of its own."""
+    first = verdict.matches[0]
+    if not isinstance(first, Match) or not first.is_inner:
+        return True
+    cause = explain(first, "") if verdict.decision.verdict == "dead" else None
+    return bool(cause and cause.is_certain and is_slip(first.text, cause.suggestions[0]))

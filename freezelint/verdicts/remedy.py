@@ -1,0 +1,76 @@
+"""The one line that would settle an unverified site, for each cause of doubt."""
+
+import json
+import os
+import shlex
+
+from freezelint.locations import Location
+from freezelint.records.certainty import Cause, Doubt
+from freezelint.verdicts.evidence import Evidence, Run
+
+_REMEDIES = {
+    Cause.SETTING: "to settle it, set {subject}, or {hint}",
+    Cause.PACKAGE: "to settle it, install {subject} in the project's environment, or {hint}",
+    Cause.HUB: "to settle it, run `hf download {subject} config.json` with access to the model, or {hint}",
+    Cause.TIME: "to settle it, raise --timeout, or {hint}",
+    Cause.MEMORY: "to settle it, raise `memory-limit` in [tool.freezelint], or {hint}",
+    Cause.NO_BUILD: "to settle it, run `freezelint check` on the script without --no-build",
+    Cause.VENDORED: "to accept the whole copy, add `exclude = [{quoted}]` to [tool.freezelint]",
+    Cause.PATTERN: "to accept it, add `# freezelint: ignore[FZ002]`",
+}
+
+
+def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:
+    if any(run.is_real for run in evidence.runs):
+        return "to settle it, run the job with options that lead here, or run `freezelint check`"
+    hint = f"add `# freezelint: model=HUB_ID` or `# freezelint: model=package.module:factory` at {used}"
+    if used.path.lower().endswith(".json"):
+        hint = f'add `models.{_toml(_relative(evidence, used.path))} = "HUB_ID"` to [tool.freezelint]'
+    if doubt.cause is Cause.MORE_MODELS:
+        comments = [
+            f"`# freezelint: model={model}`" for model in (*doubt.subject.split("\n"), "package.module:factory")
+        ]
+        return f"to settle it, add a model that has the part: write {' and '.join(comments)} before {used}"
+    script = _script_for(evidence, used.path, doubt) if doubt.cause is Cause.ARGUMENTS else ""
+    if script and not script.lower().endswith(".ipynb"):
+        setting = _arguments_setting(evidence, script, doubt.subject or "ARGUMENTS")
+        return f"to settle it, {setting}, or {'pass the arguments after `--`' if doubt.subject else hint}"
+    template = _REMEDIES.get(doubt.cause, "to settle it, {hint}")
+    return template.format(subject=doubt.subject, quoted=_toml(doubt.subject), hint=hint)
+
+
+def _arguments_setting(evidence: Evidence, script: str, arguments: str) -> str:
+    """A second entry for the same script or set would not be valid TOML, so one that exists is rewritten."""
+
+    def line(key: str, name: str) -> str:
+        name = name if name.isascii() and name.replace("-", "_").isidentifier() else _toml(name)
+        return f"`scripts.{_toml(key)}.{name} = {_toml(arguments)}`"
+
+    for key, sets in evidence.argument_sets.items():
+        if sets and os.path.realpath(os.path.join(evidence.root, key)) == script:
+            extended = (name for name, words in sets.items() if arguments.startswith(shlex.join(words)))
+            name = next(extended, None) or next(iter(sets)) or "default"
+            return f"write {line(key, name)} in place of its entry in [tool.freezelint]"
+    return f"add {line(_relative(evidence, script), 'example')} to [tool.freezelint]"
+
+
+def _relative(evidence: Evidence, path: str) -> str:
+    return os.path.relpath(path, evidence.root).replace(os.sep, "/")
+
+
+def _toml(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _script_for(evidence: Evidence, path: str, doubt: Doubt) -> str:
+    """Several scripts may reach a file, and an option belongs to the one that raised the doubt."""
+
+    def fit(run: Run) -> tuple[bool, ...]:
+        trace = run.trace
+        doubts = [trace.ended, *trace.detours.values(), *(stall.doubt for stall in trace.stalls)]
+        doubts += [*(use.doubt for use in trace.uses), *(use.doubt for use in trace.paths)]
+        is_asked_for = trace.as_hint is not None and trace.as_hint.subject == doubt.subject
+        return doubt in doubts or is_asked_for, run.script in evidence.reaching[path], path in trace.files
+
+    runs = (run for run in evidence.runs if any(fit(run)[1:]))
+    return best.script if (best := max(runs, key=fit, default=None)) else path

@@ -1,0 +1,93 @@
+"""The patterns and paths that met no model, with the reason."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from freezelint.locations import Location
+from freezelint.records.certainty import Cause, Doubt
+from freezelint.records.findings import listed
+from freezelint.records.sites import CallSite, NameTest, Site
+from freezelint.records.trace import Stall, site_id
+from freezelint.verdicts.evidence import Evidence
+
+
+class Unmet(NamedTuple):
+    location: Location
+    text: str
+    used_at: Location
+    doubt: Doubt
+
+
+def unmet(evidence: Evidence, met: dict[tuple[str, str, str], bool]) -> Iterator[Unmet]:
+    """`met` has each path, site and argument that met a model, and whether it had patterns then."""
+    answered = {site_id(path, site) for path, site, _ in met}
+    stalls = [(run, stall) for run in evidence.runs for stall in run.trace.stalls]
+    with_patterns = {_key(stall) for _, stall in stalls if stall.patterns}
+    # Where a hint has given a model, the lack of one is no longer the reason.
+    for run, stall in sorted(stalls, key=lambda each: not each[0].hints):
+        site, key = evidence.site(stall.path, stall.site), _key(stall)
+        # A test whose list is empty has nothing to verify, whatever the model.
+        is_answered = site_id(*key[:2]) in answered or site_id(*key[:2]) in run.trace.dismissed
+        if site is None or (is_answered and not stall.argument and not stall.patterns):
+            continue
+        place = Location(stall.path, site.span)
+        for pattern in stall.patterns:
+            if pattern.origin or key not in met:
+                yield Unmet(pattern.origin or place, pattern.text, place, stall.doubt)
+        is_open = key not in met or (stall.argument and not met[key])
+        if is_open and key not in with_patterns and not _has_no_caller(evidence, site):
+            yield from _as_written(stall.path, site, stall.doubt, stall.argument)
+    reached = evidence.reached() | answered
+    for path in dict.fromkeys([*evidence.targets, *evidence.cut_off]):
+        for site in evidence.scan(path).sites:
+            if site_id(path, site.key) not in reached and not _has_no_caller(evidence, site):
+                yield from _as_written(path, site, _why_not_reached(evidence, path, site))
+
+
+def _key(stall: Stall) -> tuple[str, str, str]:
+    return stall.path, stall.site, stall.argument
+
+
+def _has_no_caller(evidence: Evidence, site: Site) -> bool:
+    """A helper that takes its patterns as a parameter, and that nothing uses, has none to verify."""
+    return isinstance(site, NameTest) and site.needs_caller and evidence.parts.where_used(site.scope[0]) is None
+
+
+def _as_written(path: str, site: Site, doubt: Doubt, argument: str = "") -> list[Unmet]:
+    written = site.written
+    if isinstance(site, CallSite) and argument in site.arguments:
+        written = [found for found in written if site.arguments[argument].contains(found.span)] or written
+    return [Unmet(Location(path, found.span), found.text, Location(path, site.span), doubt) for found in written]
+
+
+def _why_not_reached(evidence: Evidence, path: str, site: Site) -> Doubt:
+    runs = [run for run in evidence.runs if path in run.trace.files or run.script in (path, *evidence.reaching[path])]
+    if (folder := evidence.copy_holding(path)) and not evidence.not_run:
+        where = os.path.relpath(folder, evidence.root).replace(os.sep, "/")
+        reason = f"it lies in a copy of {evidence.vendored[folder]}, and no script gets here"
+        return Doubt(reason, Cause.VENDORED, where)
+    if not runs and evidence.not_run:
+        return Doubt(evidence.not_run, Cause.NO_BUILD)
+    if not runs:
+        return Doubt("no script of the project reaches it")
+    # Why a test stops says little about a site that training does not get to.
+    runs = [run for run in runs if not os.path.basename(run.script).startswith("test_")] or runs
+    key = site_id(path, site.key)
+    stopped = next((run.trace for run in runs if run.trace.ended and run.is_requested), None)
+    detours = [found for run in runs if (found := run.trace.detours.get(key))]
+    # A hint that a variant has already followed in vain is none.
+    tried = {run.trace.as_hint.subject for run in runs if run.trace.as_hint}
+    detours = [Doubt(detour.reason) if detour.subject in tried else detour for detour in detours]
+    exact = next((detour for detour in detours if detour.cause in (Cause.ARGUMENTS, Cause.SETTING)), None)
+    if stopped and stopped.ended and not exact and key not in stopped.detours:
+        return stopped.ended
+    if detours:
+        detour = exact or detours[-1]
+        return (
+            replace(detour, reason=f"{detour.reason}, and {evidence.bounds[key]}") if key in evidence.bounds else detour
+        )
+    scripts = list(dict.fromkeys(os.path.relpath(run.script, evidence.root) for run in runs))
+    how = "this run" if runs[0].is_real else f"the rehearsal of {listed(scripts, 2)}"
+    return Doubt(f"{how} did not get here")
