@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from freezelint.cli import arguments as cli
+from freezelint import cli
 from freezelint.cli import commands
 
 ENCODER = """

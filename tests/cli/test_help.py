@@ -6,8 +6,7 @@ import subprocess
 
 import pytest
 
-from freezelint import __version__
-from freezelint.cli import arguments as cli
+from freezelint import __version__, cli
 
 
 def printed(capsys, *words):
@@ -26,7 +25,7 @@ def test_the_examples_in_help_are_valid(capsys, command):
     assert examples
     for example in examples:
         words = shlex.split(example.partition(" -- ")[0])
-        options, unknown = cli.build_parser().parse_known_args(words)
+        options, unknown = cli.arguments.build_parser().parse_known_args(words)
         assert not unknown or options.command == "run"
 
 

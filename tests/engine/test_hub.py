@@ -85,9 +85,9 @@ def test_offline_asks_nobody_and_uses_what_was_fetched_before(project, hub):
 
 
 def test_a_missing_folder_of_the_trainer_is_not_to_be_downloaded(hub):
-    assert config("team/bert", "config.json", offline=True).needs == "hub"
+    assert config("team/bert", "config.json", offline=True).cause == "hub"
     doubt = config("outputs/checkpoint-500", "config.json", offline=True)
-    assert doubt.needs == "model"
+    assert doubt.cause == "model"
     assert "there is no folder outputs/checkpoint-500" in doubt.reason
 
 

@@ -9,7 +9,7 @@ import time
 import pytest
 from toy import NET, position
 
-from freezelint.cli import arguments as cli
+from freezelint import cli
 
 SELECT = 'chosen = [p for n, p in model.named_parameters() if "encoder" in n or "{}" in n]\n'
 

@@ -130,6 +130,24 @@ def test_a_miss_in_a_later_epoch_fails_the_run_and_lets_it_finish(jobs):
     assert "stopping the job" not in outcome.stderr and outcome.stderr.count("FZ101") == 1
 
 
+@pytest.mark.parametrize("comment", ["", "  # freezelint: ignore[FZ101]"])
+def test_check_and_run_agree_on_a_part_of_another_architecture(jobs, project, comment):
+    script = f"""
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--arch", default="small", choices=["small", "large"])
+        if parser.parse_args().arch == "large":
+            model.add_module("stem", nn.Linear(1, 1))
+        for name, parameter in model.named_parameters():
+            if name.startswith(("stem", "body.0")):{comment}
+                parameter.requires_grad = False
+    """
+    assert (jobs.run_script(MODEL, script, TRAIN).status, jobs.problems) == (0, [])
+    report = project.check("train.py")
+    assert {site["pattern"]: site["verdict"] for site in jobs.report["sites"]} == report.verdicts
+    assert (report.verdicts, report.problems) == ({"stem": "spare", "body.0": "matched"}, [])
+
+
 def test_a_schedule_may_run_out_of_layers(jobs):
     outcome = jobs.run_script(
         MODEL,
