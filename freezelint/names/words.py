@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from freezelint.names.suggest import corrections, is_slip, pieces_of
+from freezelint.names.suggest import corrections, gap, is_slip, pieces_of
 from freezelint.records.tree import Tree
 
 _LETTERS = re.compile(r"(?<![\\A-Za-z_])[A-Za-z_]+")
@@ -31,7 +31,9 @@ def has_slip(pattern: str, names: Iterable[str]) -> bool:
     text = " ".join(real)
     absent = [word.strip("_") for word in _LETTERS.findall(pattern) if word not in text]
     pieces = {piece for word in real for piece in (word, word.removesuffix("s"), *pieces_of(word))} if absent else ()
-    return any(is_slip(word, piece) for word in absent for piece in pieces)
+    return any(
+        is_slip(word, piece) or (len(word) == 3 and gap(word, piece) <= 1) for word in absent for piece in pieces
+    )
 
 
 def may_match_otherwise(pattern: str, tree: Tree) -> bool:

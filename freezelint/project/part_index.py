@@ -1,11 +1,12 @@
 """The names that the project's code can give to parts of a model, read from its syntax trees."""
 
 import ast
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from freezelint.files.source import PYTHON_SUFFIXES, Source, has_suffix
+from freezelint.files.source import PYTHON_SUFFIXES, Source, UnreadableError, has_suffix
 from freezelint.locations import Location
 
 _REGISTERING = ("add_module", "register_module", "register_parameter", "register_buffer", "setattr", "set_submodule")
@@ -22,6 +23,8 @@ class _Names:
     built: dict[str, int] = field(default_factory=dict)
     """Those that get a new object, or are registered as parts."""
     used: dict[str, int] = field(default_factory=dict)
+    classes: set[str] = field(default_factory=set)
+    """Defined or imported."""
 
 
 class PartIndex:
@@ -39,16 +42,23 @@ class PartIndex:
                 return Location.of_line(path, line)
         return self.where_used("peft") if word.lower().startswith("lora") else None
 
+    def has_class(self, name: str) -> bool:
+        return any(name in names.classes for _, names in self._holding(name))
+
     def where_used(self, name: str) -> Location | None:
-        """As a variable, attribute, keyword, import or string; its own definition does not count."""
-        found = (Location.of_line(path, names.used[name]) for path, names in self._holding(name) if name in names.used)
-        return next(found, None)
+        """As a variable, attribute, keyword, import or string, in code or a config, outside its own definition."""
+        for path, names in self._holding(name):
+            if name in names.used:
+                return Location.of_line(path, names.used[name])
+        return None
 
     def _holding(self, word: str) -> Iterator[tuple[str, _Names]]:
         for path in self._files():
-            if has_suffix(path, PYTHON_SUFFIXES) and word in (text := self._source(path).text):
+            if word in (source := self._source(path)).text:
                 if path not in self._names:
-                    self._names[path] = _names_in(text)
+                    self._names[path] = (
+                        _names_in(source.text) if has_suffix(path, PYTHON_SUFFIXES) else _words_in(source)
+                    )
                 yield path, self._names[path]
 
 
@@ -62,16 +72,31 @@ def nodes_of(text: str) -> list[ast.AST]:
         return []
 
 
+def _words_in(config: Source) -> _Names:
+    from freezelint.configs.reading import read_config
+
+    try:
+        return _Names(used=dict.fromkeys(re.findall(r"\w+", repr(read_config(config).plain())), 1))
+    except UnreadableError:
+        return _Names()
+
+
 def _names_in(text: str) -> _Names:
     names, nodes = _Names(), nodes_of(text)
-    prose = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    idle: set[ast.AST] = {node.value for node in nodes if isinstance(node, ast.Expr)}  # Docstrings.
+    for function in (node for node in nodes if isinstance(node, ast.FunctionDef)):
+        idle.update(node for node in ast.walk(function) if getattr(node, "id", None) == function.name)
+    names.classes = {
+        node.name for node in nodes if isinstance(node, ast.ClassDef | ast.alias) and node.name[0].isupper()
+    }
     for node in nodes:
         for name, value in _parts_named_by(node):
             if value is None or _makes_an_object(value):
                 names.built.setdefault(name, getattr(node, "lineno", 1))
             elif _may_be_a_part(value):
                 names.assigned.setdefault(name, getattr(node, "lineno", 1))
-        for name in () if node in prose else _names_used_by(node):
+    for node in (node for node in nodes if node not in idle):
+        for name in _names_used_by(node):
             names.used.setdefault(name, getattr(node, "lineno", 1))
     return names
 
@@ -87,11 +112,15 @@ def _parts_named_by(node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
             yield from ((name, None) for argument in args[:2] for name in _texts(argument))
         case ast.Call(func=ast.Name(id=called) | ast.Attribute(attr=called)) if called.lower().endswith("dict"):
             yield from ((each.arg, each.value) for each in node.keywords if each.arg and _makes_an_object(each.value))
+            pairs = (
+                pair.elts for each in node.args for pair in getattr(each, "elts", []) if isinstance(pair, ast.Tuple)
+            )
+            yield from ((name, pair[-1]) for pair in pairs if pair for name in _texts(pair[0]))
         case ast.Tuple(elts=[key, value]) if _makes_an_object(value):
             yield from ((name, value) for name in _texts(key))
         case ast.Dict(keys=keys, values=values):
-            pairs = ((key, value) for key, value in zip(keys, values, strict=True) if key and _makes_an_object(value))
-            yield from ((name, value) for key, value in pairs for name in _texts(key))
+            items = ((key, value) for key, value in zip(keys, values, strict=True) if key and _makes_an_object(value))
+            yield from ((name, value) for key, value in items for name in _texts(key))
 
 
 def _assigned(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:

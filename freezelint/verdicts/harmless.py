@@ -133,10 +133,11 @@ def part_of_another_build(miss: Match, around: Circumstances) -> str | None:
     pairing = miss.pairing
     if pairing.use.is_of_class:
         absent = absent_words(miss.text, pairing.tree)
-        if absent and all(around.parts.where_built(word) or _is_class(word, around.parts) for word in absent):
+        if absent and all(around.parts.where_built(word) or around.parts.has_class(word) for word in absent):
             return "the class's code has such a part, which this build leaves out"
     if pairing.run.is_real and miss.live_siblings and (place := miss.where_buildable(around.parts)):
-        return f"the project's code builds such a part under other options, at {place}"
+        is_built_here = _is_in_another_model(miss)
+        return None if is_built_here else f"the project's code builds such a part under other options, at {place}"
     return None
 
 
@@ -154,8 +155,9 @@ HARMLESS: tuple[Entry, ...] = (
 )
 
 
-def _is_class(word: str, parts: Parts) -> bool:
-    return word[0].isupper() and parts.where_used(word) is not None
+def _is_in_another_model(miss: Match) -> bool:
+    """Then these very options have built it, and the pattern has met the wrong model."""
+    return any(miss.pairing.try_hits(miss.alternative.pattern, tree.names("all")) for tree in miss.run.trace.trees)
 
 
 def _is_near_a_sibling(miss: Match) -> bool:

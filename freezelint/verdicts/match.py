@@ -198,9 +198,11 @@ class Match:
 
     @property
     def is_plain_miss(self) -> bool:
-        """Someone wrote it, and the part that it names was built."""
+        """Someone wrote it, the part that it names was built, and a deeper model would not have it either."""
         unbuilt = {leaf_of(name) for name in self.pairing.tree.unbuilt}
-        return self.is_written and not self.is_unknown and unbuilt.isdisjoint(words_in(self.text))
+        if not self.is_written or self.is_unknown or not unbuilt.isdisjoint(words_in(self.text)):
+            return False
+        return not self.pairing.try_hits(re.sub(r"(?<![\w{,])\d+", "0", self.alternative.pattern))
 
     @cached_property
     def absent(self) -> list[str]:

@@ -58,17 +58,19 @@ class Verdicts:
         self._misses: dict[tuple[AnyMatch, Circumstances], Observation] = {}
 
     def matches(self, with_passed_by: bool = True) -> list[AnyMatch]:
-        """A site that a run passed by counts only with the patterns that no run has brought to a model."""
+        """What is written at a place counts on a borrowed model only as far as no run has brought it to another."""
         for run in self._evidence.runs:
             if run not in self._matches:
                 self._matches[run] = matches_of(self._evidence, run)
         every = [match for run in self._evidence.runs for match in self._matches[run]]
-        met = [match for match in every if not match.is_passed_by]
-        if not with_passed_by:
-            return met
-        answered, places = self._evidence.answered(), {match.location for match in met}
-        passed_by = (match for match in every if match.is_passed_by)
-        return met + [each for each in passed_by if each.site not in answered or each.location not in places]
+        met = {(match.location, match.text) for match in every if match.basis is not Basis.BORROWED}
+        places = {place for place, _ in met}
+        return [
+            match
+            for match in every
+            if (with_passed_by or not match.is_passed_by)
+            and (match.location not in places or (match.location, match.text) in met)
+        ]
 
     def of_patterns_met(self, with_passed_by: bool = True) -> list[Verdict]:
         groups: dict[_Key, list[AnyMatch]] = defaultdict(list)
@@ -139,7 +141,7 @@ def _observe_miss(miss: AnyMatch, around: Circumstances) -> Observation:
         harmless=why_harmless(miss, around),
         has_live_sibling=has_live_sibling,
         buildable=buildable,
-        is_suspect=miss.is_plain_miss and (has_live_sibling or (miss.is_slip and not buildable)),
+        is_suspect=miss.is_plain_miss and not buildable and (has_live_sibling or miss.is_slip),
         has_effect=not (isinstance(miss, Match) and miss.why_idle),
         match=miss,
     )

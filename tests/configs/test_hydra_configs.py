@@ -66,7 +66,7 @@ def test_an_interpolated_list_is_reported_where_it_is_written(tree):
 def test_another_option_may_be_meant_for_another_model(tree):
     tree.write("conf/optim/tracks.yaml", "frozen_module_names: [tracker, trakcer]\n")
     report = tree.check()
-    assert (report.verdicts["tracker"], report.verdicts["trakcer"]) == ("spare", "dead")
+    assert (report.verdicts["tracker"], report.verdicts["trakcer"]) == ("matched", "dead")
     assert "optim=tracks" in report.only("FZ101")["message"]
 
 
@@ -75,7 +75,7 @@ def test_an_option_may_be_meant_for_the_last_of_many_models(tree):
         tree.write(f"conf/model/deep{index}.yaml", SMALL)
     tree.write("conf/model/tracking.yaml", SMALL, "with_tracker: true\n")
     tree.write("conf/optim/tracks.yaml", "frozen_module_names: [tracker]\n")
-    assert tree.check().verdicts["tracker"] == "spare"
+    assert tree.check().verdicts["tracker"] == "matched"
 
 
 def test_an_experiment_is_composed_over_the_primary_config(tree):

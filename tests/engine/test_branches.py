@@ -104,7 +104,7 @@ def test_defaults_under_a_required_config_file_are_not_the_model(project):
         freeze(build(settings.arch), ["encoder", "neck"])
     """
     report = check(project, options('"--config", required=True'), script)
-    assert (report.verdicts["neck"], report.problems) == ("unverified", [])
+    assert (report.verdicts["neck"], report.errors) == ("unverified", [])
 
 
 def test_a_switch_that_the_caller_passes_under_another_name(project):

@@ -129,7 +129,7 @@ def test_a_function_that_nothing_calls_meets_the_model_of_a_script_that_imports_
     project.write("helpers.py", helper)
     check(project, 'import helpers\nmodel = build("large")\nfreeze(model, ["head"])')
     report = project.check()
-    assert (report.verdicts, report.problems) == ({"head": "matched", "neck": "matched", "stem": "unverified"}, [])
+    assert (report.verdicts, report.errors) == ({"head": "matched", "neck": "matched", "stem": "unverified"}, [])
 
 
 def test_a_handler_that_no_error_leads_to(project):
@@ -278,7 +278,7 @@ def test_a_class_that_a_guess_chose_gives_matches_and_no_error(project):
         freeze(Model(None), ["body", "pooler"])
     """
     report = check(project, script)
-    assert (report.verdicts, report.problems) == ({"body": "matched", "pooler": "unverified"}, [])
+    assert (report.verdicts, report.errors) == ({"body": "matched", "pooler": "unverified"}, [])
 
 
 def test_hydra_with_a_missing_launcher_and_a_missing_variable(project):
@@ -316,7 +316,7 @@ def test_activations_and_lists_of_tensors_are_no_paths(project):
     assert list(project.check(build=False).verdicts) == ["model.trunk"]
 
 
-def test_an_option_that_may_be_meant_for_another_checkpoint(project):
+def test_a_part_that_nothing_can_build_is_dead_behind_an_option(project):
     project.write("weights/config.json", '{"model_type": "bert", "num_hidden_layers": 1}')
     script = """
         from transformers import AutoModel
@@ -325,7 +325,7 @@ def test_an_option_that_may_be_meant_for_another_checkpoint(project):
             freeze(model, ["embeddings", "router", "poolre"])
     """
     report = check(project, OPTIONS.format("full"), script)
-    assert report.verdicts == {"embeddings": "matched", "router": "unverified", "poolre": "dead"}
+    assert report.verdicts == {"embeddings": "matched", "router": "dead", "poolre": "dead"}
 
 
 def test_a_part_that_the_project_builds_under_other_arguments_is_no_error_in_a_class_alone(project):
@@ -381,7 +381,7 @@ def test_a_hub_model_that_the_project_names_gives_matches_and_no_error(project, 
         freeze(AutoModel.from_pretrained(parser.parse_args().model_name), ["pooler", "q_proj"])
     """
     report = check(project, script)
-    assert (report.verdicts, report.problems) == ({"pooler": "matched", "q_proj": "unverified"}, [])
+    assert (report.verdicts, report.errors) == ({"pooler": "matched", "q_proj": "unverified"}, [])
 
 
 def test_a_pattern_is_not_placed_in_code_that_did_not_run(project):

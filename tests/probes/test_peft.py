@@ -135,8 +135,8 @@ def test_config_without_a_model_is_unverified(project):
     assert report.verdicts == {"q_proj": "unverified", "v_porj": "unverified"}
 
 
-@pytest.mark.parametrize(("flag", "verdict"), [("", "unverified"), ("--lora", "dead")])
-def test_a_documented_checkpoint_meets_targets_only_where_its_command_turns_them_on(project, flag, verdict):
+@pytest.mark.parametrize("flag", ["", "--lora"])
+def test_a_documented_checkpoint_meets_targets_behind_an_option(project, flag):
     from transformers import BertConfig
 
     BertConfig(num_hidden_layers=1).save_pretrained(project.write("bert/README", "").parent)
@@ -151,4 +151,4 @@ def test_a_documented_checkpoint_meets_targets_only_where_its_command_turns_them
         if args.lora:
             get_peft_model(model, LoraConfig(target_modules=["q_proj"]))
     """
-    assert project.check_script(PEFT, script).verdicts == {"q_proj": verdict}
+    assert project.check_script(PEFT, script).verdicts == {"q_proj": "dead"}

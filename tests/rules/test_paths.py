@@ -33,7 +33,7 @@ def test_messages(project):
     )
     typo, deeper, index = report["diagnostics"]
     assert typo["suggestions"] == ["neck"]
-    assert deeper["suggestions"][0] == "encoder.0.attention"
+    assert deeper["suggestions"][0] == "model.encoder[0].attention"
     assert "3 entries" in index["message"]
 
 
@@ -41,7 +41,7 @@ def test_getters(project):
     report = project.check_script(
         NET,
         """
-        model.get_submodule("encoder.0.attention").requires_grad_(False)
+        model.get_submodule("model.encoder[0].attention").requires_grad_(False)
         model.get_parameter("classifier.bias").requires_grad = False
         model.get_submodule("encoder.0.atention").requires_grad_(False)
         model.get_parameter("neck.1.running_mean").requires_grad = False
@@ -61,7 +61,7 @@ def test_wrapper_hides_attributes(project):
         """,
     )
     assert report.verdicts == {"model.module.neck": "matched", "model.classifier": "dead"}
-    assert report.only("FZ103")["suggestions"] == ["module.classifier"]
+    assert report.only("FZ103")["suggestions"] == ["model.module.classifier"]
 
 
 def test_correct_code_is_no_error(project):

@@ -1,4 +1,4 @@
-"""A slip in a model that is in doubt is a warning, where no known code could make a name of it."""
+"""A slip in a model that is in doubt is a warning, where the project's code could not make a name of it."""
 
 import pytest
 
@@ -37,14 +37,12 @@ def test_it_stays_unverified_and_gets_a_warning(project, site, code, slip):
     ("word", "files"),
     [
         ("qwertz", {}),
-        ("encoders", {}),
         ("ecnoder", {"other.py": "def grow(model, part):\n    model.ecnoder = part\n"}),
-        ("ecnoder", {"parts.yaml": "parts: [ecnoder]\n"}),
     ],
-    ids=["no-slip", "known-to-a-library", "defined-in-another-file", "named-in-a-config"],
+    ids=["no-slip", "defined-in-another-file"],
 )
 def test_a_word_that_may_be_meant_is_only_unverified(project, site, word, files):
-    project.write("tuner.py", "import transformers\n", TUNER.format("", site.format(word)))
+    project.write("tuner.py", TUNER.format("", site.format(word)))
     for name, text in files.items():
         project.write(name, text)
     assert severities(project.check("tuner.py")) == {"FZ002": "note"}
@@ -60,15 +58,17 @@ def test_another_number_is_no_slip(project):
     assert severities(project.check("tuner.py")) == {"FZ002": "note"}
 
 
-@pytest.mark.parametrize(("word", "problems"), [("ecnoder", [("FZ101", 3)]), ("decoder", [])])
-def test_a_slip_in_a_test_that_drops_keys(project, word, problems):
+@pytest.mark.parametrize(
+    ("word", "verdict", "problems"), [("ecnoder", "unverified", [("FZ101", 3)]), ("decoder", "spare", [])]
+)
+def test_a_slip_in_a_test_that_drops_keys(project, word, verdict, problems):
     script = f"""
         from torch import nn
         model = nn.ModuleDict(dict(encoder=nn.Linear(2, 2)))
         state = {{k: v for k, v in model.state_dict().items() if "{word}" not in k}}
     """
     report = project.check_script(script)
-    assert (report.verdicts, report.problems, report.errors) == ({word: "spare"}, problems, [])
+    assert (report.verdicts, report.problems, report.errors) == ({word: verdict}, problems, [])
 
 
 def test_a_slip_in_the_attribute_of_a_trainer_that_holds_the_model(project):

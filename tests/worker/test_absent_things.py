@@ -49,7 +49,7 @@ def test_a_missing_folder_that_is_called_after_its_architecture(project):
     """
     report = check(project, script)
     assert report.verdicts == {"pooler": "matched", "q_proj": "unverified", "layer.3.": "unverified"}
-    assert report.problems == []
+    assert report.errors == []
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ UNKNOWN_ADAPTERS = {
 @pytest.mark.parametrize("case", UNKNOWN_ADAPTERS)
 def test_adapters_at_unknown_places_give_matches_and_no_error(project, case):
     report = check(project, LLAMA, UNKNOWN_ADAPTERS[case], 'freeze(model, ["lora_A", "norm", "pooler"])')
-    assert (report.verdicts, report.problems) == ({"lora_A": "matched", "norm": "matched", "pooler": "unverified"}, [])
+    assert (report.verdicts, report.errors) == ({"lora_A": "matched", "norm": "matched", "pooler": "unverified"}, [])
 
 
 def test_dora_computes_no_weight(project):
@@ -277,7 +277,7 @@ STAGES = """
 def test_a_lightning_checkpoint_that_is_not_there(project, signature, arch):
     report = check(project, STAGES.replace("SIGNATURE", signature).replace("ARCH", arch))
     assert report.verdicts == {"neck": "matched", "adapter": "unverified"}
-    assert "runs/last.ckpt" in report.site("adapter")["reason"] and report.problems == []
+    assert "runs/last.ckpt" in report.site("adapter")["reason"] and report.errors == []
 
 
 def test_a_size_that_cannot_be_computed_leaves_the_model_certain(project):
@@ -419,7 +419,7 @@ def test_the_name_of_a_part_that_cannot_be_built(project):
     """
     report = check(project, script)
     assert [text for text, verdict in report.verdicts.items() if verdict == "matched"] == ["net.unet.", "head"]
-    assert (len(report.verdicts), report.problems) == (5, [])
+    assert (len(report.verdicts), report.errors) == (5, [])
 
 
 def test_settings_that_default_to_none_and_are_read_anyway(project):

@@ -121,7 +121,7 @@ def test_a_load_finds_the_keys_of_a_save(project, round_trip):
 
 
 def require(layer, scratch):
-    program = "import sys; from freezelint.worker.confine import by_system; print(by_system(sys.argv[1]))"
+    program = "import sys; from freezelint.worker.sandbox.confine import by_system; print(by_system(sys.argv[1]))"
     if layer not in subprocess.check_output([sys.executable, "-B", "-c", program, scratch], text=True):
         pytest.skip(f"this system has no {layer}")
 

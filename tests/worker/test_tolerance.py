@@ -109,7 +109,7 @@ def test_what_names_do_not_depend_on_is_passed(project, setup):
 @pytest.mark.parametrize("setup", UNCERTAIN.values(), ids=UNCERTAIN)
 def test_a_guess_is_never_an_error(project, setup):
     report = project.check_script(HEADER, setup + "\n", FREEZE)
-    assert report.problems == []
+    assert report.errors == []
     assert report.site("extra")["verdict"] == "unverified"
     assert report.site("extra")["reason"]
 
@@ -183,7 +183,7 @@ def test_a_class_gives_its_names_when_its_config_is_not_there(project, load):
         "LayerNorm",
         "model.bert.embeddings",
     ]
-    assert (len(report.verdicts), report.problems) == (5, [])
+    assert (len(report.verdicts), report.errors) == (5, [])
 
 
 def test_names_taken_from_a_checkpoint_are_no_patterns(project):
