@@ -83,8 +83,6 @@ def postgres(short_folder):
 def run_filtered(before, after):
     """What `after` prints under the seccomp filter alone."""
     install = "from freezelint.worker.sandbox import seccomp\nif not seccomp.install_filter(libc): sys.exit(77)\n"
-        "from freezelint.worker.sandbox.seccomp import install_filter\nif not install_filter(libc): sys.exit(77)\n"
-    )
     start = "import ctypes, socket, sys\nlibc = ctypes.CDLL(None, use_errno=True)\n"
     program = start + dedent(before) + "\n" + install + dedent(after)
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
