@@ -254,7 +254,9 @@ def _other_depth(match: Match) -> Explanation | None:
                 candidates.append([*written[:cut], *between, *written[cut:]])
     candidates = sorted((each for each in candidates if _numbers(each) == _numbers(written)), key=len)
     levels = [index for index, word in enumerate(written) if word.isidentifier()]
-    candidates += [written[:index] + written[index + 1 :] for index in reversed(levels) if len(levels) > 1]
+    shorter = [written[:index] + written[index + 1 :] for index in levels] if len(levels) > 1 else []
+    # The level to take out is the one that leaves the narrowest pattern.
+    candidates += sorted(shorter, key=lambda each: len(_matches(match, dot.join(each))))
     taken = {sibling.text for sibling in match.pairing.siblings}
     for text in dict.fromkeys(dot.join(each) for each in candidates):
         if text not in taken and _matches(match, text):

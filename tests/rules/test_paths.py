@@ -41,7 +41,7 @@ def test_getters(project):
     report = project.check_script(
         NET,
         """
-        model.get_submodule("model.encoder[0].attention").requires_grad_(False)
+        model.get_submodule("encoder.0.attention").requires_grad_(False)
         model.get_parameter("classifier.bias").requires_grad = False
         model.get_submodule("encoder.0.atention").requires_grad_(False)
         model.get_parameter("neck.1.running_mean").requires_grad = False
