@@ -186,5 +186,5 @@ def _why_role_is_covered(miss: Match, role: str) -> str | None:
         # Whether a norm's bias decays is the business of the "bias" entry.
         wanted = [row for row in wanted if leaf_of(row.name) != "bias"] or wanted
     if all(row.identity in selected for row in wanted):
-        return f"the other tests already select the {noun} of {tree.model}"
+        return f"the other patterns already select the {noun} of {tree.model}"
     return None
