@@ -7,6 +7,7 @@ import warnings
 from dataclasses import dataclass, field
 
 from freezelint.files.source import UnreadableError, has_suffix, read_source
+from freezelint.files.variables import Variables
 from freezelint.records.codec import stored
 from freezelint.scan.training import changes_training
 from freezelint.scan.triggers import has_site_trigger
@@ -51,7 +52,7 @@ def read_outline(path: str) -> Outline:
         has_site_trigger(text.encode(errors="replace")),
         bool(_DYNAMIC.search(text)),
         "sys.path" in text,
-        changes_training(text),
+        changes_training(Variables(text)),
     )
 
 

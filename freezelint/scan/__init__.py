@@ -1,9 +1,7 @@
 """Finds the sites in a file. libcst is imported only when a file needs it."""
 
-import ast
-import warnings
-
 from freezelint.files.source import CONFIG_SUFFIXES, Source, has_suffix, newer_parsers
+from freezelint.files.syntax_tree import syntax_error
 from freezelint.records.sites import FileScan
 from freezelint.scan.triggers import has_comment_trigger, has_site_trigger
 
@@ -34,9 +32,5 @@ newer_parsers.append(_libcst_parses)
 
 def check_syntax(source: Source) -> None:
     """Raises UnreadableError."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            ast.parse(source.text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    if syntax_error(source.text):
         scan_source(source, whole=True)

@@ -10,7 +10,7 @@ from freezelint.files.catalogue import consumers_in, per_catalogue
 from freezelint.records.consumers import Consumer
 from freezelint.records.sites import CallSite, Written
 from freezelint.scan.flow import NameFlow
-from freezelint.scan.syntax import Node, Syntax, argument_of, constant, last_name, targets_of
+from freezelint.scan.syntax import SETTINGS, Node, Syntax, argument_of, constant, last_name, targets_of
 
 
 def find_calls(syntax: Syntax, flow: NameFlow) -> list[CallSite]:
@@ -55,13 +55,20 @@ def _assignments(syntax: Syntax) -> Iterator[CallSite]:
         target = targets_of(assign)[0]
         if not isinstance(target, cst.Attribute) or target.attr.value not in fields or constant(assign.value) is None:
             continue
-        if re.search("lora|peft|adapter|config", last_name(target.value), re.IGNORECASE):
+        if _may_be_config(syntax, target.value):
             field, value = target.attr.value, syntax.span(assign.value)
             written = syntax.written(assign.value)
             owner = syntax.span(target.value)
             yield CallSite(
                 value, syntax.scope(assign), written, fields[field], owner, {field: value}, field, "assignment"
             )
+
+
+def _may_be_config(syntax: Syntax, owner: Node) -> bool:
+    is_local = isinstance(owner, cst.Name) and any(isinstance(each, cst.Assign) for each in syntax.bindings(owner))
+    return syntax.comes_from(owner, "(?i)lora|peft|adapter|config") or (
+        is_local and not syntax.comes_from(owner, SETTINGS)
+    )
 
 
 def _inner_tables(syntax: Syntax, value: Node) -> list[Node]:
@@ -75,7 +82,9 @@ def _value_site(
 ) -> Iterator[CallSite]:
     is_word = constant(value) is None or constant(value) in consumer.argument(name).special
     is_handed_on = isinstance(value, cst.Attribute) and value.attr.value in ("_no_split_modules", "_tp_plan")
-    is_stock = consumer.stock and re.search(consumer.stock, syntax.source.text)
+    is_stock = consumer.stock and any(
+        re.match(consumer.stock, f"from {each[0]} import") for each in syntax.whole.imports
+    )
     if not is_word and not is_handed_on and not is_stock and (written := syntax.written(value)):
         span = syntax.span(value)
         yield CallSite(
@@ -109,6 +118,7 @@ def _attributes(syntax: Syntax) -> Iterator[CallSite]:
     for returned in syntax.all(cst.Return):
         function = syntax.function_of(returned)
         if function and (name := function.name.value) in owners and returned.value and syntax.scope(function):
-            has_text = any(isinstance(node, cst.SimpleString) for node in syntax.descendants(function.body))
+            strings = (node for node in syntax.descendants(function.body) if isinstance(node, cst.SimpleString))
+            has_text = any(not isinstance(syntax.parent[node], cst.Expr) for node in strings)
             if has_text and owners[name].section == "attributes":
                 yield from _value_site(syntax, owners[name], name, returned.value, "return")

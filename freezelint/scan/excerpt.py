@@ -5,11 +5,11 @@ A statement is kept if it has a trigger, if a model's names can flow into it, or
 
 import ast
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from freezelint.files.source import Source
+from freezelint.files.syntax_tree import name_of
 from freezelint.scan.triggers import KEPT_ITERATOR, NAME_METHODS, NAME_PARAMETER, NAME_TRIGGER, site_trigger
 from freezelint.scan.units import FILLING, Step, Unit, indexed, units_of
 
@@ -22,11 +22,8 @@ _MOST_HOPS = 3
 """From a test to the literal of its pattern, as in `Syntax.written`."""
 
 
-def excerpt(source: Source) -> tuple[str, list[int]]:
-    """The text, and the source's number for each of its lines. Raises SyntaxError as this interpreter's parser does."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        module = ast.parse(source.text)
+def excerpt(source: Source, module: ast.Module) -> tuple[str, list[int]]:
+    """The text, and the source's number for each of its lines."""
     units = list(units_of(module.body, source))
     kept = _Slice(units, source).kept()
     numbered: list[tuple[int, str]] = []
@@ -98,9 +95,9 @@ class _Slice:
                     self._hold({getattr(target, "id", "")}, function)
                     if isinstance(target, ast.Attribute):
                         # Only an attribute of `self` is followed into other functions.
-                        is_shared = _name_of(_root(target)) == "self"
+                        is_shared = name_of(_root(target)) == "self"
                         self._hold(
-                            {target.attr if is_shared else _name_of(_root(target))}, None if is_shared else function
+                            {target.attr if is_shared else name_of(_root(target))}, None if is_shared else function
                         )
                 if (
                     isinstance(part, ast.Return | ast.Yield | ast.YieldFrom)
@@ -137,7 +134,7 @@ class _Slice:
     def _enter(self, call: ast.Call, step: Step) -> None:
         """Names go into the function that is called, and into any that is handed along or could be a callback."""
         function = step.unit.function
-        named = set(map(_name_of, (call.func, *call.args)))
+        named = set(map(name_of, (call.func, *call.args)))
         if function and isinstance(call.func, ast.Name) and call.func.id in function.parameters:
             for callback in (each for functions in self._functions.values() for each in functions):
                 if callback.parameters and re.fullmatch(NAME_PARAMETER, callback.parameters[0]):
@@ -145,7 +142,7 @@ class _Slice:
                     self._kept.update(each.unit for each in self._mentioning({callback.name}, None))
         for callee in (each for name in named - {"__init__", "forward"} for each in self._functions.get(name, ())):
             given = [*zip(callee.parameters, call.args, strict=False), *((each.arg, each) for each in call.keywords)]
-            is_plain = callee.name == _name_of(call.func) and len(call.args) <= len(callee.parameters)
+            is_plain = callee.name == name_of(call.func) and len(call.args) <= len(callee.parameters)
             is_plain &= "*" not in callee.text and not any(isinstance(each, ast.Starred) for each in call.args)
             carrying = {name or "" for name, value in given if self._carries(value, function)}
             self._hold(carrying if is_plain and "" not in carrying else set(callee.parameters), callee)
@@ -161,7 +158,7 @@ class _Slice:
             return True
         if isinstance(node, ast.Subscript):
             return self._carries(node.value, function)
-        called = _name_of(node.func) if isinstance(node, ast.Call) else ""
+        called = name_of(node.func) if isinstance(node, ast.Call) else ""
         if isinstance(node, ast.Compare) or (_GIVES_NO_NAME.fullmatch(called) and called not in self._holders[None]):
             return False
         return any(self._carries(child, function) for child in ast.iter_child_nodes(node))
@@ -203,10 +200,6 @@ class _Slice:
             if not (frontier := found - seen):
                 return
             seen = seen | frontier
-
-
-def _name_of(node: ast.AST) -> str:
-    return getattr(node, "attr", None) or getattr(node, "id", "")
 
 
 def _root(node: ast.AST) -> ast.AST:

@@ -1,28 +1,28 @@
 """Finds the mistakes that need no model: tests that cannot fail (FZ105) and freezes that freeze nothing (FZ201)."""
 
+import ast
 import re
 from collections.abc import Iterator
 
 import libcst as cst
 
+from freezelint.files import syntax_tree
+from freezelint.files.syntax_tree import name_of, path_of
 from freezelint.locations import Span
 from freezelint.names.dialects import is_character_set
 from freezelint.records.findings import quoted
 from freezelint.records.sites import Flaw, NameTest
 from freezelint.scan.iterators import exhausted_iterators, is_stored
-from freezelint.scan.syntax import Node, Syntax, constant, dotted, last_name
+from freezelint.scan.syntax import SETTINGS, Node, Syntax, argument_of, constant, dotted, last_name
 from freezelint.scan.training import uses_torch
 
-_NEW_TENSOR = re.compile(r"torch\.(zeros|ones|empty|full|arange|eye)\((?!.*requires_grad).*\)")
+_NEW_TENSOR = re.compile(r"torch\.(zeros|ones|empty|full|arange|eye)")
 _MISSPELT_FLAG = re.compile(r"(requires?s?|required|requiers|requries|reqires|requres)_?(grads?|gard|gradients?)_?")
-_PARAMETER = re.compile(r"param|weight|bias|^[pw]$")
-_SETTINGS = re.compile(r"args|cfg|config|opts?$")
+_PARAMETER = r"(?i)param|weight|bias|^[pw]$"
 _GIVES_MODULE = re.compile(
     r"torch\.nn\.(?!Parameter|Buffer|Uninit)[A-Z]\w+|torchvision\.models\..+|timm\.create_model"
     r"|(?!torch\.|.*Peft).*\.from_pretrained|.*\.(children|modules)"
 )
-_FLAG_WRITE = re.compile(r"\.requires_grad(?:_\(|\s*=(?!=))")
-_FREEZING_CALL = re.compile(r"^(?![ \t]*def ).*(?:freez|peft)\w{0,80}\(", re.MULTILINE)
 
 
 def find_flaws(syntax: Syntax, tests: list[NameTest]) -> list[Flaw]:
@@ -35,11 +35,6 @@ def find_flaws(syntax: Syntax, tests: list[NameTest]) -> list[Flaw]:
         *_flags_on_copies(syntax),
         *_compared_flags(syntax),
     ]
-
-
-def _code(syntax: Syntax) -> str:
-    """Without the lines that are commented out."""
-    return re.sub(r"(?m)^[ \t]*#.*", "", syntax.source.text)
 
 
 def _fixable(code: str, span: Span, message: str, fixed: str) -> Flaw:
@@ -95,8 +90,8 @@ def _lone_string(syntax: Syntax, operation: cst.BooleanOperation, text: Node, te
     before = syntax.source.segment(Span(whole.line, whole.column, pattern.line, pattern.column))
     after = syntax.source.segment(Span(pattern.end_line, pattern.end_column, whole.end_line, whole.end_column))
     # Spelt out, `name != "a" or "b"` would still always pass: the `or` is wrong as well.
-    is_negated = re.search(r"\bnot\b|!=", syntax.text(operation))
-    if is_negated and (is_or or not re.search(r"\bnot\b|!=", before + after)):
+    negations = [node for node in syntax.descendants(operation) if isinstance(node, cst.Not | cst.NotIn | cst.NotEqual)]
+    if negations and (is_or or not any(whole.contains(syntax.span(syntax.parent[node])) for node in negations)):
         return Flaw("FZ105", syntax.span(text), message, ["test the name against each pattern"])
     return _fixable("FZ105", syntax.span(text), message, before + syntax.text(text) + after)
 
@@ -119,7 +114,8 @@ def _is_bare_string(syntax: Syntax, test: NameTest, span: Span) -> bool:
     if not isinstance(assign, cst.Assign | cst.AnnAssign):
         return False
     variable = last_name(assign.targets[0].target if isinstance(assign, cst.Assign) else assign.target)
-    return not re.search(rf"(?:global|nonlocal) .*\b{variable}\b", syntax.source.text)
+    shared: list[ast.Global | ast.Nonlocal] = [*syntax.whole.all(ast.Global), *syntax.whole.all(ast.Nonlocal)]
+    return not any(variable in statement.names for statement in shared)
 
 
 def _attribute_assignments(syntax: Syntax) -> Iterator[tuple[cst.Assign, cst.Attribute]]:
@@ -144,12 +140,12 @@ def _misspelt_flags(syntax: Syntax) -> Iterator[Flaw]:
         if not _is_loop_parameter(syntax, target.value):
             # A function may be a deliberate patch, and settings may be spelt any way.
             is_flag = isinstance(constant(assign.value), int)
-            if not is_flag or _SETTINGS.search(dotted(target.value) or "") or not uses_torch(syntax.source.text):
+            if not is_flag or _is_in_settings(syntax, target.value) or not uses_torch(syntax.whole):
                 continue
         if name == "requires_grad_":
             message = f"{name} replaces the method instead of calling it, so nothing changes"
             yield _as_call(syntax, assign, target, message)
-        elif not re.search(rf"""\.{name}\b(?!\s*=[^=])|self\.{name}\b|["']{name}["']""", _code(syntax)):
+        elif not _is_own_attribute(syntax, name):
             message = f"{name} is not requires_grad: it only stores a new attribute, so nothing changes"
             flaw = _as_call(syntax, assign, target, message)
             if constant(assign.value) is False and _is_new_tensor(syntax, target.value):
@@ -158,9 +154,26 @@ def _misspelt_flags(syntax: Syntax) -> Iterator[Flaw]:
             yield flaw
 
 
+def _is_in_settings(syntax: Syntax, node: Node) -> bool:
+    return syntax.comes_from(node, SETTINGS) or (
+        isinstance(node, cst.Attribute) and _is_in_settings(syntax, node.value)
+    )
+
+
+def _is_own_attribute(syntax: Syntax, name: str) -> bool:
+    """The file reads it somewhere, or one of its classes has it."""
+    namesakes = (node for node in syntax.whole.all(ast.Attribute) if node.attr == name)
+    is_used = any(not syntax_tree.is_stored(node) or name_of(node.value) == "self" for node in namesakes)
+    return is_used or name in syntax.whole.strings
+
+
 def _is_new_tensor(syntax: Syntax, node: Node) -> bool:
     source = _source_of(syntax, node)
-    return source is not None and bool(_NEW_TENSOR.fullmatch(syntax.text(source)))
+    if not isinstance(source, cst.Call) or argument_of(source, -1, "requires_grad"):
+        return False
+    while isinstance(source.func, cst.Attribute) and isinstance(source.func.value, cst.Call):  # As in `.to(device)`.
+        source = source.func.value
+    return bool(_NEW_TENSOR.fullmatch(syntax.qualified(source.func))) and not argument_of(source, -1, "requires_grad")
 
 
 def _is_loop_parameter(syntax: Syntax, node: Node) -> bool:
@@ -200,12 +213,17 @@ def _flags_on_modules(syntax: Syntax) -> Iterator[Flaw]:
         for assign, target in _attribute_assignments(syntax)
         if target.attr.value == "requires_grad" and constant(assign.value) is False and _is_module(syntax, target.value)
     ]
-    text = _code(syntax) if flags else ""
-    # Where the file also freezes properly, only a run can tell whether anything is left to freeze.
-    if not flags or len(_FLAG_WRITE.findall(text)) > len(flags) or _FREEZING_CALL.search(text):
+    if not flags:
         return
+    named = [node for node in syntax.whole.all(ast.Attribute) if node.attr == "requires_grad"]
+    callees = [name_of(call.func) for call in syntax.whole.all(ast.Call)]
+    writes = sum(map(syntax_tree.is_stored, named)) + callees.count("requires_grad_")
+    # Where the file also freezes properly, only a run can tell whether anything is left to freeze.
+    if writes > len(flags) or any("freez" in callee or "peft" in callee for callee in callees):
+        return
+    read = {".".join(path_of(node)) for node in named if not syntax_tree.is_stored(node)}
     for assign, target in flags:
-        if not re.search(rf"\b{re.escape(syntax.text(target))}\b(?!\s*=[^=])", text):
+        if dotted(target) not in read:
             yield _as_call(syntax, assign, target, "setting requires_grad on a module changes no parameter")
 
 
@@ -237,7 +255,7 @@ def _flags_on_copies(syntax: Syntax) -> Iterator[Flaw]:
                     message = "state_dict() gives detached copies, so the parameter keeps its requires_grad"
                     yield Flaw("FZ201", syntax.span(statement), message, ["set it on what named_parameters() gives"])
                 continue
-        if _PARAMETER.search(last_name(original)) or _is_loop_parameter(syntax, original):
+        if syntax.comes_from(original, _PARAMETER) or _is_loop_parameter(syntax, original):
             fixed = syntax.text(statement).replace(syntax.text(tensor), syntax.text(original), 1)
             message = f"{cause}, so the parameter keeps its requires_grad"
             yield _fixable("FZ201", syntax.span(statement), message, fixed)
@@ -258,7 +276,8 @@ def _is_state_value(syntax: Syntax, tensor: Node, freezes: bool) -> bool:
                     not is_stored(syntax, use) and not isinstance(syntax.parent[use], cst.Attribute) for use in uses
                 )
     if isinstance(state, cst.Name):
-        is_edited = re.search(rf"\b{state.value}(?:\[[^\]\n]+\]\s*=[^=]|\.update\()", syntax.source.text)
+        users = [syntax.whole.parent[use] for use in syntax.whole.occurrences(syntax.in_whole(state))]
+        is_edited = any(syntax_tree.is_stored(user) or name_of(user) == "update" for user in users)
         state, is_kept = None if is_edited else _source_of(syntax, state), True
     is_state = isinstance(state, cst.Call) and last_name(state.func) == "state_dict" and not state.args
     return is_state and (freezes or not is_kept)

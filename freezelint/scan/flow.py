@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import libcst as cst
@@ -15,11 +16,13 @@ from freezelint.scan.syntax import (
     arguments_by_parameter,
     constant,
     dotted,
+    is_empty,
     last_name,
     loops_of,
     parameters_of,
     targets_of,
 )
+from freezelint.scan.training import looks_like_a_model
 from freezelint.scan.triggers import NAME_HELPER, NAME_METHODS, NAME_PARAMETER
 
 Steps = tuple[tuple[Any, ...], ...]
@@ -29,7 +32,7 @@ _STRING_METHODS = frozenset(
 )
 _SAME_ITEMS = frozenset("list tuple sorted reversed iter set frozenset tqdm deepcopy copy islice".split())
 _TABLES = frozenset(("dict", "OrderedDict"))
-_EMPTY_TABLE = re.compile(r"\{\}|(dict|(\w+\.)?OrderedDict)\(\)")
+_NO_MODEL = r"(?i)(optim(?!ize$)|sched|scaler|loader|sampler)[^.]*$|\boptim\.(?!swa)|^opt$"
 _HANDED_OVER = re.compile(r"named_param(eter)?s")
 
 
@@ -111,10 +114,46 @@ class NameFlow:
             self._visit(child, scope)
 
     def _visit(self, node: Node, scope: Scope) -> Flow | None:
-        flow = self._evaluate(node, scope)
+        flow = None if self._executed(node, scope) else self._evaluate(node, scope)
         if flow:
             self.of[node] = flow
         return flow
+
+    def _executed(self, node: Node, scope: Scope) -> bool:
+        """Carries out a statement that binds names or branches. False for any other node."""
+        match node:
+            case cst.FunctionDef():
+                self._deferred.append(node)
+            case cst.For():
+                self._loop(node, scope)
+                for block in filter(None, (node.body, node.orelse)):
+                    self._visit(block, scope)
+            case cst.If():
+                self._branches(node, scope)
+            case cst.While() | cst.Try() | cst.Match():
+                # Their parts may run in part, several times or not at all.
+                before = dict(scope)
+                self._children(node, scope)
+                scope.update({name: now.blurred() for name, now in scope.items() if before.get(name, now) != now})
+            case cst.Assign() | cst.AnnAssign() | cst.AugAssign():
+                self._assign(node, scope)
+            case cst.Return() | cst.Yield() if node.value:
+                value = self._visit(node.value, scope)
+                if function := self.syntax.function_of(node):
+                    self._share(function, many(value) if isinstance(node, cst.Yield) else value)
+            case _:
+                return False
+        return True
+
+    def _assign(self, node: cst.Assign | cst.AnnAssign | cst.AugAssign, scope: Scope) -> None:
+        if isinstance(node, cst.AugAssign):
+            self._children(node, scope)
+            if changed := merge(self.of.get(node.target), self.of.get(node.value)):
+                self._bind(node.target, changed.blurred(), scope)
+        elif node.value:
+            value = self._visit(node.value, scope)
+            for target in targets_of(node):
+                self._bind(target, value, scope)
 
     def _evaluate(self, node: Node, scope: Scope) -> Flow | None:
         match node:
@@ -128,44 +167,16 @@ class NameFlow:
                 return self._call(node, scope)
             case cst.Subscript():
                 return self._subscript(node, scope)
-            case cst.FunctionDef():
-                self._deferred.append(node)
             case cst.Lambda():
                 return self._lambda(node, [], scope)
-            case cst.For():
-                self._loop(node, scope)
-                self._visit(node.body, scope)
-                if node.orelse:
-                    self._visit(node.orelse, scope)
-            case cst.If():
-                self._branches(node, scope)
-            case cst.While() | cst.Try() | cst.Match():
-                # Their parts may run in part, several times or not at all.
-                before = dict(scope)
-                self._children(node, scope)
-                scope.update({name: now.blurred() for name, now in scope.items() if before.get(name, now) != now})
-            case cst.Assign() | cst.AnnAssign() if node.value:
-                value = self._visit(node.value, scope)
-                for target in targets_of(node):
-                    self._bind(target, value, scope)
-            case cst.AugAssign():
-                self._children(node, scope)
-                if changed := merge(self.of.get(node.target), self.of.get(node.value)):
-                    self._bind(node.target, changed.blurred(), scope)
             case cst.NamedExpr():
                 value = self._visit(node.value, scope)
                 self._bind(node.target, value, scope)
                 return value
-            case cst.Return() | cst.Yield() if node.value:
-                value = self._visit(node.value, scope)
-                if function := self.syntax.function_of(node):
-                    self._share(function, many(value) if isinstance(node, cst.Yield) else value)
             case _ if isinstance(node, COMPREHENSIONS):
                 return self._comprehension(node, dict(scope))
-            case _:
-                self._children(node, scope)
-                return self._combined(node)
-        return None
+        self._children(node, scope)
+        return self._combined(node)
 
     def _combined(self, node: Node) -> Flow | None:
         """An expression that is made of others, which have been visited."""
@@ -237,7 +248,7 @@ class NameFlow:
     def _starts_empty(self, holder: Node) -> bool:
         bindings = self.syntax.bindings(holder) if isinstance(holder, cst.Name) else []
         values = [getattr(binding, "value", None) for binding in bindings]
-        return bool(values) and all(value and _EMPTY_TABLE.fullmatch(self.syntax.text(value)) for value in values)
+        return bool(values) and all(map(is_empty, values))
 
     def _add_foreign(self, holder: Node, scope: Scope) -> None:
         """A collection of names gains entries that the model did not offer."""
@@ -289,16 +300,10 @@ class NameFlow:
         if first and name in _TABLES:
             item = first.element()
             return first if first.shape == "table" else Flow("table", item.sources, item.steps) if item else None
-        if first and name == "enumerate" and (item := first.element()):
-            return many(Flow("indexed", item.sources, item=item))
-        if name == "zip":
-            for position, argument in enumerate(arguments):
-                if argument and (item := argument.element()):
-                    return many(Flow("indexed", item.sources, item=item, position=position))
+        if name in ("enumerate", "zip") and (indexed := _indexed([None, first] if name == "enumerate" else arguments)):
+            return indexed
         if name == "chain":
-            result = None
-            for argument in arguments:
-                result = merge(result, argument)
+            result = reduce(merge, arguments, None)
             return result and result.blurred()
         if name == "str" or self.syntax.qualified(node.func) == "re.sub":
             return next((Flow("name", flow.sources, None) for flow in arguments if flow and flow.shape == "name"), None)
@@ -307,9 +312,7 @@ class NameFlow:
     def _method(self, node: cst.Call, func: cst.Attribute, arguments: list[Flow | None], scope: Scope) -> Flow | None:
         method, receiver = func.attr.value, self.of.get(func.value)
         if method == "state_dict":
-            owner = self._owner_of_state(func.value).lower()
-            is_model = not re.search("optim|sched|scaler|loader|sampler|^opt$", owner)
-            return Flow("table", frozenset([func])) if is_model else None
+            return Flow("table", frozenset([func])) if self._may_be_model(func.value) else None
         if method in NAME_METHODS:
             return many(Flow("pair", frozenset([func])))
         first = arguments[0] if arguments else None
@@ -326,13 +329,16 @@ class NameFlow:
             return many(Flow("pair" if method == "items" else "name", receiver.sources, receiver.steps))
         return receiver if method == "copy" else None
 
-    def _owner_of_state(self, receiver: Node) -> str:
-        """`self` and `super()` go by the bases of their class."""
+    def _may_be_model(self, receiver: Node) -> bool:
+        """Optimizers and the like have a state dict too. `self` and `super()` go by the bases of their class."""
         if last_name(receiver.func if isinstance(receiver, cst.Call) else receiver) not in ("self", "super"):
-            return last_name(receiver)
+            if not self.syntax.comes_from(receiver, _NO_MODEL):
+                return True
+            is_variable = isinstance(receiver, cst.Name)
+            return is_variable and looks_like_a_model(self.syntax.whole, self.syntax.in_whole(receiver))
         classes = [outer for outer in self.syntax.ancestors(receiver) if isinstance(outer, cst.ClassDef)]
         bases = [last_name(base.value) for outer in classes[:1] for base in outer.bases]
-        return next((base for base in bases if base.endswith(("Optimizer", "Scheduler"))), "")
+        return not any(base.endswith(("Optimizer", "Scheduler")) for base in bases)
 
     def _filter_or_map(self, node: cst.Call, scope: Scope) -> Flow | None:
         function, iterable = node.args[0].value, self._visit(node.args[1].value, scope)
@@ -382,6 +388,14 @@ def _handed_over(function: cst.FunctionDef, parameter: cst.Param) -> Flow | None
     first = next((found for found in parameters_of(function) if found.name.value != "self"), None)
     takes_name = re.fullmatch(NAME_HELPER, function.name.value) and re.fullmatch(NAME_PARAMETER, parameter.name.value)
     return Flow("name", frozenset([parameter.name])) if takes_name and parameter is first else None
+
+
+def _indexed(iterables: list[Flow | None]) -> Flow | None:
+    """What `zip` gives."""
+    for position, iterable in enumerate(iterables):
+        if iterable and (item := iterable.element()):
+            return many(Flow("indexed", item.sources, item=item, position=position))
+    return None
 
 
 def _part(flow: Flow | None, position: Any) -> Flow | None:

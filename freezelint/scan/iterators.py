@@ -1,10 +1,12 @@
 """Finds a parameter iterator that is used after it is exhausted (FZ105)."""
 
+import ast
 import re
 from collections.abc import Iterator
 
 import libcst as cst
 
+from freezelint.files.syntax_tree import name_of
 from freezelint.records.sites import Flaw
 from freezelint.scan.syntax import COMPREHENSIONS, Node, Syntax, constant, last_name, targets_of
 from freezelint.scan.training import uses_torch
@@ -13,14 +15,14 @@ _ITERATORS = re.compile(r"(named_)?(parameters|modules|children|buffers)")
 _LAZY = ("filter", "chain", "map", "enumerate")
 _OPTIMIZERS = re.compile(r"\w*Adam\w*|SGD|ASGD|RMSprop|Adagrad|Adadelta|Adafactor|LBFGS|Lion")
 _DRAINS = re.compile(rf"list|tuple|dict|set|sorted|sum|clip_grad_\w+|{_OPTIMIZERS.pattern}")
-_ABOUT_MODULES = re.compile(r"parameters\(|requires_grad|\bnn\.|\.eval\(|\.train\(")
+_ABOUT_MODULES = re.compile(r"\w*parameters|requires_grad_?|nn|eval|train")
 _BRANCHES = (cst.If, cst.Else, cst.Try, cst.ExceptHandler, cst.MatchCase, cst.For, cst.While)
 
 
 def exhausted_iterators(syntax: Syntax) -> Iterator[Flaw]:
-    for assign in syntax.all(cst.Assign) if uses_torch(syntax.source.text) else ():
+    for assign in syntax.all(cst.Assign):
         target = targets_of(assign)[0]
-        if isinstance(target, cst.Name) and _is_iterator(syntax, assign.value):
+        if isinstance(target, cst.Name) and _is_iterator(syntax, assign.value) and uses_torch(syntax.whole):
             uses = _draining_uses(syntax, assign, target)
             for position, use in enumerate(uses):
                 if cause := _why_empty(syntax, assign, use, uses[:position]):
@@ -86,9 +88,11 @@ def _is_iterator(syntax: Syntax, node: Node) -> bool:
     if not isinstance(node.func, cst.Attribute) or not _ITERATORS.fullmatch(name):
         return False
     # A class of this file may define `parameters` to give a list, and a widget's `children` are one.
-    scope = syntax.function_of(node)
-    is_about_modules = _ABOUT_MODULES.search(syntax.text(scope) if scope else syntax.source.text)
-    return bool(is_about_modules) and f"def {name}(" not in syntax.source.text
+    if any(function.name == name for function in syntax.whole.all(ast.FunctionDef)):
+        return False
+    scope = syntax.whole.enclosing(syntax.in_whole(node), ast.FunctionDef)
+    attributes = (each for each in ast.walk(scope) if isinstance(each, ast.Attribute))
+    return any(_ABOUT_MODULES.fullmatch(each.attr) or name_of(each.value) == "nn" for each in attributes)
 
 
 def _drains(syntax: Syntax, use: Node) -> bool:

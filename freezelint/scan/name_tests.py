@@ -1,15 +1,19 @@
 """Finds string tests on a model's names."""
 
+import ast
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import libcst as cst
 
+from freezelint.files.syntax_tree import is_stored, name_of, string_of
+from freezelint.files.variables import Variables
 from freezelint.records.sites import NameSource, NameTest
+from freezelint.scan.fallbacks import fallbacks_of
 from freezelint.scan.flow import NameFlow
-from freezelint.scan.purpose import context_of
-from freezelint.scan.syntax import NOT_CONSTANT, Node, Syntax, argument_of, constant, last_name
+from freezelint.scan.purpose import group_of, is_negated, purpose_of, takes_own_parameters, tests_for_vectors
+from freezelint.scan.syntax import NOT_CONSTANT, Node, Syntax, argument_of, constant, is_empty, last_name
 from freezelint.scan.triggers import NAME_HELPER
 
 _STRING_METHODS = {
@@ -38,10 +42,12 @@ _GLOB_FUNCTIONS = {
 _SAVED_NAMES = re.compile(
     r"([\w.]*[._])?(state_?dict(\d*|_\w+)|ckpt|checkpoint|backup|shadow|(missing|unexpected|loaded)_keys"
     r"|(pretrained|pretrain|model|checkpoint|ckpt|loaded|own|source|src|target|old|new|saved)_(dict|state|weights)"
-    r"|fishers?|omegas?|importances?|grads|gradients)(\.keys\(\))?"
+    r"|fishers?|omegas?|importances?|grads|gradients"
+    r"|load_file|load_state_dict_from_url|(?:load|get|read)_(?:ckpt|checkpoint|weights|pretrained))|torch\.load"
 )
-_NO_PATTERNS = re.compile(r"None|\(\)|\[\]|\{\}|''|\"\"")
-_LOADS_WEIGHTS = re.compile(r"(torch\.load|([\w.]+\.)?(load_file|load_state_dict_from_url))\(")
+
+_LISTS_PATTERNS = re.compile("freez|frozen|train|decay")
+"""Among the keys of a checkpoint."""
 
 
 class Found(NamedTuple):
@@ -91,31 +97,34 @@ def _site(syntax: Syntax, flow: NameFlow, found: Found) -> NameTest:
     # With several sources, the one that was called last need not be the one whose names get here.
     steps = (subject.item or subject).steps if len(subject.sources) == 1 else None
     pool = None if found.cases else _pool(syntax, found.pattern)
-    context = context_of(syntax, flow, found.test, subject)
+    group = group_of(syntax, flow, found.test)
+    written = [each for node in found.cases or [found.pattern] for each in syntax.written(node)]
     return NameTest(
         span=syntax.span(found.test),
         scope=syntax.scope(found.test),
-        written=[each for node in found.cases or [found.pattern] for each in syntax.written(node)],
+        written=written,
         dialect=found.dialect,
         pattern=syntax.span(found.pattern),
         sources=sorted(syntax.span(source) for source in subject.sources if not isinstance(source, cst.Param)),
-        group=context.group,
+        group=syntax.span(group).line,
         steps=None if steps is None else [list(step) for step in steps],
         subject=syntax.span(found.subject),
         pool=syntax.span(pool) if pool else None,
         flags=syntax.span(found.flags) if found.flags else None,
-        purpose=context.purpose,
-        negated=context.negated,
-        covers_vectors=context.covers_vectors,
+        purpose=purpose_of(syntax, flow, found.test, subject, written),
+        negated=is_negated(syntax, found.test),
+        covers_vectors=any(map(tests_for_vectors, syntax.descendants(group))),
         needs_caller=_needs_caller(syntax, pool or found.pattern),
+        recursive=not any(map(takes_own_parameters, syntax.descendants(group))),
+        fallbacks=[] if found.cases else fallbacks_of(syntax, found.pattern, group),
     )
 
 
 def _needs_caller(syntax: Syntax, patterns: Node) -> bool:
     match syntax.bindings(patterns) if isinstance(patterns, cst.Name) else []:
         case [cst.Param() as parameter] if isinstance(function := syntax.function_of(parameter), cst.FunctionDef):
-            is_empty = parameter.default is None or _NO_PATTERNS.fullmatch(syntax.text(parameter.default))
-            return bool(is_empty) and not function.decorators and isinstance(syntax.parent[function], cst.Module)
+            has_none = constant(parameter.default) in (None, "") or is_empty(parameter.default)
+            return has_none and not function.decorators and isinstance(syntax.parent[function], cst.Module)
     return False
 
 
@@ -193,8 +202,8 @@ def _lookups(syntax: Syntax, flow: NameFlow) -> Iterator[Found]:
     """`dict(model.named_parameters())["fc.weight"]`."""
     for node in syntax.all(cst.Subscript):
         table, index = flow.of.get(node.value), node.slice[0].slice
-        is_stored = isinstance(syntax.parent[node], cst.AssignTarget | cst.Del)
-        if table and table.shape == "table" and table.steps == () and isinstance(index, cst.Index) and not is_stored:
+        is_set = isinstance(syntax.parent[node], cst.AssignTarget | cst.Del)
+        if table and table.shape == "table" and table.steps == () and isinstance(index, cst.Index) and not is_set:
             of_state = any(last_name(source) == "state_dict" for source in table.sources)
             key = constant(index.value)
             if not of_state or (isinstance(key, str) and not _is_stored_key(syntax, key)):
@@ -203,8 +212,8 @@ def _lookups(syntax: Syntax, flow: NameFlow) -> Iterator[Found]:
 
 def _is_stored_key(syntax: Syntax, key: str) -> bool:
     """After `state["config"] = ...` a state dict has an entry that is no name of the model."""
-    quoted = re.escape(key)
-    return "." not in key and bool(re.search(rf"""\[["']{quoted}["']\]\s*=(?!=)""", syntax.source.text))
+    stored = filter(is_stored, syntax.whole.all(ast.Subscript))
+    return "." not in key and any(string_of(node.slice) == key for node in stored)
 
 
 def _is_pattern(node: Node, flow: NameFlow) -> bool:
@@ -222,8 +231,8 @@ def _holds_saved_names(syntax: Syntax, pattern: Node) -> bool:
         source = source.args[0].value
     if _starts_empty(syntax, source):
         return True
-    is_unwritten = [each.text for each in syntax.written(source)] == [syntax.text(source)]
-    return is_unwritten and _is_saved(syntax, source)
+    is_written = any(each.is_literal for each in syntax.written(source))
+    return not is_written and _is_saved(syntax.whole, syntax.in_whole(source))
 
 
 def _starts_empty(syntax: Syntax, node: Node, hops: int = 2) -> bool:
@@ -231,25 +240,27 @@ def _starts_empty(syntax: Syntax, node: Node, hops: int = 2) -> bool:
     if not hops or not isinstance(node, cst.Name) or len(bindings := syntax.bindings(node)) != 1:
         return False
     match getattr(bindings[0], "value", None):
-        case cst.Dict() as table:
-            return not table.elements and bool(syntax.scope(table))
+        case cst.Dict() | cst.Call() as table:
+            return is_empty(table) and bool(syntax.scope(table))
         case cst.DictComp(for_in=cst.CompFor(iter=cst.Call(func=cst.Attribute(value=owner)))):
             return _starts_empty(syntax, owner, hops - 1)
     return False
 
 
-def _is_saved(syntax: Syntax, node: Node, hops: int = 3) -> bool:
-    text = syntax.text(node)
-    if _SAVED_NAMES.fullmatch(text) or _LOADS_WEIGHTS.match(text):
+def _is_saved(whole: Variables, node: ast.AST, hops: int = 4) -> bool:
+    if any(map(_SAVED_NAMES.fullmatch, whole.origins(node, hops=0))):
         return True
-    if isinstance(node, cst.Name):
-        values = [binding.value for binding in syntax.bindings(node) if isinstance(binding, cst.Assign)]
-        return hops > 0 and any(_is_saved(syntax, value, hops - 1) for value in values)
     match node:
-        case cst.Call(func=cst.Attribute(value=owner, attr=cst.Name(value="keys" | "items"))):
-            return _is_saved(syntax, owner.value if isinstance(owner, cst.Subscript) else owner, hops)
-        case cst.DictComp():
-            return _is_saved(syntax, node.for_in.iter, hops)
+        case ast.Name():
+            return hops > 0 and any(_is_saved(whole, value, hops - 1) for value in whole.values(node))
+        case ast.Call(func=ast.Attribute(value=owner, attr="keys" | "items" | "get" | "copy")):
+            return _is_saved(whole, owner, hops)
+        case ast.Subscript(value=owner, slice=key) if not _LISTS_PATTERNS.search(string_of(key)):
+            return _is_saved(whole, owner, hops)
+        case ast.DictComp(generators=[ast.comprehension(iter=items), *_]) | ast.IfExp(orelse=items):
+            return _is_saved(whole, items, hops)
+        case ast.Call(func=func, args=[copied]) if name_of(func) in ("deepcopy", "dict", "OrderedDict", "list", "set"):
+            return _is_saved(whole, copied, hops)
     return False
 
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from freezelint.files.syntax_tree import path_of
+from freezelint.locations import Span
 from freezelint.records.sites import PathSite, Written
 from freezelint.scan.syntax import (
-    COMPREHENSIONS,
     SEQUENCES,
+    SETTINGS,
     Node,
     Syntax,
     arguments_by_parameter,
@@ -22,10 +24,8 @@ from freezelint.scan.triggers import FREEZE_HELPER
 
 _PARTS_OF = re.compile(r"(named_)?(parameters|children|modules|buffers)|values|items|eval|train|cuda|to|float|half")
 _CONTAINERS = ("list", "tuple", "enumerate", "reversed", "chain", "zip", "sorted", "iter")
-_LISTS_TENSORS = re.compile(r"list\(.*parameters\(\)\)")
-_ACTIVATIONS = re.compile(r"(\w+_)?hidden_states|last_hidden_state|past_key_values|inputs_embeds")
+_ACTIVATIONS = r"^((\w+_)?hidden_states|last_hidden_state|past_key_values|inputs_embeds)$"
 _GIVES_PAIRS = re.compile(r"named_\w+|items|enumerate|zip")
-_SETTINGS = re.compile(r"(\w+_)?(args|opts?|cfg|config|hparams|conf|FLAGS)")
 
 
 def find_paths(syntax: Syntax) -> list[PathSite]:
@@ -60,24 +60,10 @@ class _Finder:
         if isinstance(node, cst.Name):
             for binding in self.syntax.bindings(node):
                 self._follow_binding(binding)
-        elif isinstance(node, SEQUENCES):
-            for element in node.elements:
-                self.follow(element.value)
-        elif isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Add):
-            self._follow_each(node.left, node.right)
-        elif isinstance(node, cst.IfExp):
-            self._follow_each(node.body, node.orelse)
-        elif isinstance(node, COMPREHENSIONS):
-            self._follow_each(*(loop.iter for loop in loops_of(node)))
-        elif isinstance(node, cst.Attribute) and node.attr.value in ("data", "grad"):
-            self.follow(node.value)
-        elif _receiver(node):
+        elif _receiver(node) and last_name(node) not in ("data", "grad"):
             self._add(node)
-        elif isinstance(node, cst.Call):
-            if isinstance(node.func, cst.Attribute) and _PARTS_OF.fullmatch(node.func.attr.value):
-                self.follow(node.func.value)
-            elif last_name(node.func) in _CONTAINERS:
-                self._follow_each(*(argument.value for argument in node.args))
+        else:
+            self._follow_each(*_holders_in(node))
 
     def _follow_each(self, *nodes: Node) -> None:
         for node in nodes:
@@ -101,7 +87,6 @@ class _Finder:
         while receiver := _receiver(root):
             steps.append(root)
             root = receiver
-        names = [last_name(step) for step in (*steps, root)]
         only_indexes = all(isinstance(step, cst.Subscript) for step in steps)
         if dotted(path) in ("self.model", "self.net", "self.network", "self.module"):
             return
@@ -109,35 +94,40 @@ class _Finder:
             return  # An autograd function keeps activations there.
         if isinstance(root, cst.Call) and any(argument.keyword for argument in root.args):
             return  # `block(x, mask=mask).sample` is an activation.
-        if any(map(_ACTIVATIONS.fullmatch, names)) or self._holds_activation(root) or self._is_differentiated(path):
+        if self._is_activation(steps, root) or self._is_differentiated(path):
             return
-        is_setting = any(map(_SETTINGS.fullmatch, names)) and not last_name(self.syntax.parent[path]).endswith(
-            "parameters"
-        )
+        has_parameters = last_name(self.syntax.parent[path]).endswith("parameters")
+        is_setting = not has_parameters and any(self.syntax.comes_from(step, SETTINGS) for step in (*steps, root))
         if is_setting or (only_indexes and self._is_plain_data(path, root)):
             self.follow(root)
             return
         span = self.syntax.span(path)
         text = " ".join(self.syntax.text(path).split())
         spans = [self.syntax.span(step) for step in reversed(steps)]
-        self.sites[path] = PathSite(span, self.syntax.scope(path), [Written(text, span)], spans)
+        self.sites[path] = PathSite(span, self.syntax.scope(path), [Written(text, span)], spans, self._group(path))
         # In `for block in model.blocks[:6]: block.attn.requires_grad_(False)` the slice is a path too.
         for binding in self.syntax.bindings(root) if isinstance(root, cst.Name) else ():
             if not isinstance(binding, cst.Param):
                 self._follow_binding(binding)
 
-    def _holds_activation(self, root: Node) -> bool:
-        """`last = outputs.hidden_states[-1]`."""
+    def _group(self, path: Node) -> Span | None:
+        around = (*SEQUENCES, cst.Call, cst.BinaryOperation)
+        groups = [outer for outer in self.syntax.ancestors(path) if isinstance(outer, around)]
+        return self.syntax.span(groups[-1]) if groups else None
+
+    def _is_activation(self, steps: list[Node], root: Node) -> bool:
+        """`outputs.hidden_states[-1]`, a variable that holds it, and what a call within `forward` gave."""
         bindings = self.syntax.bindings(root) if isinstance(root, cst.Name) else []
-        values = [binding.value if isinstance(binding, cst.Assign) else None for binding in bindings]
-        values = [value.value if isinstance(value, cst.Subscript) else value for value in values]
-        return bool(values) and all(value and _ACTIVATIONS.fullmatch(last_name(value)) for value in values)
+        calls = [value for binding in bindings if isinstance(value := getattr(binding, "value", None), cst.Call)]
+        if self.syntax.scope(root)[-1:] == ["forward"] and any(call.args for call in calls):
+            return True
+        return any(self.syntax.comes_from(step, _ACTIVATIONS) for step in (*steps, root))
 
     def _is_differentiated(self, path: Node) -> bool:
         """What a solver or an attack hands to `autograd.grad` is its variable, and no part that trains."""
-        # The call may lie outside the excerpt that was parsed.
-        name, text = dotted(path), self.syntax.source.text
-        return bool(name and re.search(rf"autograd\.grad\([^()\n]*[ =\[]{re.escape(name)} *[,)\]]", text))
+        calls = self.syntax.whole.calls("grad") if "autograd" in self.syntax.source.text else []
+        given = [each for call in calls for each in (*call.args, *(keyword.value for keyword in call.keywords))]
+        return dotted(path) in {".".join(path_of(part)) for each in given for part in getattr(each, "elts", [each])}
 
     def _is_plain_data(self, path: Node, root: Node) -> bool:
         """`batch["x"]` and `list(model.children())[:6]` index ordinary containers."""
@@ -149,9 +139,7 @@ class _Finder:
         if any(self._binds_pairs(binding) for binding in self.syntax.bindings(root)):
             return True
         values = [getattr(binding, "value", None) for binding in self.syntax.bindings(root)]
-        lists_tensors = bool(values) and all(
-            value and _LISTS_TENSORS.fullmatch(self.syntax.text(value)) for value in values
-        )
+        lists_tensors = bool(values) and all(map(_lists_tensors, values))
         return lists_tensors or (by_key and not last_name(holder).endswith("parameters"))
 
     def _binds_pairs(self, binding: Node) -> bool:
@@ -163,6 +151,29 @@ class _Finder:
             ):
                 return bool(_GIVES_PAIRS.fullmatch(last_name(func)))
         return False
+
+
+def _holders_in(node: Node) -> list[Node]:
+    """The expressions whose parts or tensors this one hands on."""
+    match node:
+        case cst.List() | cst.Tuple() | cst.Set():
+            return [element.value for element in node.elements]
+        case cst.BinaryOperation(left=one, operator=cst.Add(), right=other) | cst.IfExp(body=one, orelse=other):
+            return [one, other]
+        case cst.Attribute(value=tensor, attr=cst.Name(value="data" | "grad")):
+            return [tensor]
+        case cst.Call(func=cst.Attribute(value=owner, attr=method)) if _PARTS_OF.fullmatch(method.value):
+            return [owner]
+        case cst.Call() if last_name(node.func) in _CONTAINERS:
+            return [argument.value for argument in node.args]
+    return [loop.iter for loop in loops_of(node)]
+
+
+def _lists_tensors(value: Node | None) -> bool:
+    match value:
+        case cst.Call(func=cst.Name(value="list"), args=[cst.Arg(value=cst.Call(func=func))]):
+            return last_name(func).endswith("parameters")
+    return False
 
 
 def _unwrapped(value: Node) -> Node:

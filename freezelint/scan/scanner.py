@@ -7,6 +7,7 @@ import warnings
 import libcst as cst
 
 from freezelint.files.source import Source, UnreadableError
+from freezelint.files.syntax_tree import parse
 from freezelint.records.sites import FileScan, Site
 from freezelint.scan.bounds import require_within_bounds
 from freezelint.scan.calls import find_calls
@@ -28,7 +29,7 @@ def find_sites(source: Source, whole: bool = False) -> FileScan:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return _find(Syntax(source, *_parse(source, whole)))
+            return _find(_parse(source, whole))
     except (RecursionError, MemoryError) as error:
         raise UnreadableError("nested too deeply to read") from error
     finally:
@@ -46,11 +47,9 @@ def parses(text: str) -> bool:
     return True
 
 
-def _parse(source: Source, whole: bool) -> tuple[cst.Module, list[int] | None]:
+def _parse(source: Source, whole: bool) -> Syntax:
     try:
-        trimmed, lines = excerpt(source)
-    except ValueError as error:
-        raise UnreadableError(str(error)) from error
+        parsed = parse(source.text)
     except SyntaxError as error:
         refusal = UnreadableError(f"syntax error: {error.msg}", error.lineno or 1, error.offset or 1)
         if "too many" in error.msg:
@@ -58,13 +57,13 @@ def _parse(source: Source, whole: bool) -> tuple[cst.Module, list[int] | None]:
         require_within_bounds(source.text)
         try:
             # libcst knows syntax that is newer than this interpreter.
-            return cst.parse_module(source.text), None
+            return Syntax(source, cst.parse_module(source.text), None, None)
         except (cst.ParserSyntaxError, cst.CSTValidationError):
             raise refusal from error
-    text, numbers = (source.text, None) if whole else (trimmed, lines)
+    text, numbers = (source.text, None) if whole else excerpt(source, parsed)
     require_within_bounds(text, numbers)
     try:
-        return cst.parse_module(text), numbers
+        return Syntax(source, cst.parse_module(text), numbers, parsed)
     except cst.ParserSyntaxError as error:
         raise UnreadableError(f"libcst cannot parse it: {error.message.splitlines()[0]}", error.raw_line) from error
     except cst.CSTValidationError as error:

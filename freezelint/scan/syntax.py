@@ -1,12 +1,16 @@
 """A parsed file with the look-ups that every finder needs, gathered in one walk."""
 
+import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, TypeVar
 
 import libcst as cst
 
 from freezelint.files.source import Source
+from freezelint.files.variables import Variables
 from freezelint.locations import Span
 from freezelint.records.sites import Written
 from freezelint.scan.positions import Positions
@@ -15,6 +19,8 @@ Node = cst.CSTNode
 COMPREHENSIONS = (cst.ListComp, cst.SetComp, cst.GeneratorExp, cst.DictComp)
 SEQUENCES = (cst.List, cst.Tuple, cst.Set)
 NOT_CONSTANT = object()
+SETTINGS = r"(?i)^(?![\w.]*from_)([\w.]*[._])?(args|opts?|cfg|hparams|conf|flags|namespace|\w*config)$|omegaconf"
+"""For `Syntax.comes_from`: what holds options, and no part of a model."""
 _N = TypeVar("_N", bound=Node)
 _ASSIGNMENTS = (cst.Assign, cst.AnnAssign, cst.AugAssign)
 _LEAVES = (cst.Name, cst.SimpleString, cst.Integer, cst.Float, cst.Import, cst.ImportFrom)
@@ -34,9 +40,9 @@ _TRIVIA = frozenset(
 
 
 class Syntax(cst.CSTVisitor):
-    def __init__(self, source: Source, module: cst.Module, lines: list[int] | None = None) -> None:
-        """`lines` gives the source's number for each line of a module that is only an excerpt."""
-        self._lines = lines
+    def __init__(self, source: Source, module: cst.Module, lines: list[int] | None, parsed: ast.Module | None) -> None:
+        """If `module` is only an excerpt, `lines` gives the source's number for each of its lines."""
+        self._lines, self._parsed = lines, parsed
         self.source = source
         self.module = module
         self.parent: dict[Node, Node] = {}
@@ -82,6 +88,33 @@ class Syntax(cst.CSTVisitor):
 
     def text(self, node: Node) -> str:
         return self.source.segment(self.span(node))
+
+    @cached_property
+    def whole(self) -> Variables:
+        """For what may lie outside the excerpt."""
+        return Variables(self.source.text, self._parsed)
+
+    def in_whole(self, node: Node) -> ast.AST:
+        """The smallest statement or expression of `whole` that covers the node."""
+        span = self.span(node)
+        start = span.line, len(self.source.line(span.line)[: span.column - 1].encode(errors="replace"))
+        end = span.end_line, len(self.source.line(span.end_line)[: span.end_column - 1].encode(errors="replace"))
+        found: ast.AST = self.whole.module
+        pending: list[Any] = list(self.whole.module.body)
+        while pending:
+            each = pending.pop()
+            if not hasattr(each, "lineno"):
+                pending += ast.iter_child_nodes(each)
+            elif (each.lineno, each.col_offset) <= start and end <= (each.end_lineno, each.end_col_offset):
+                found, pending = each, list(ast.iter_child_nodes(each))
+                if isinstance(node, cst.BaseStatement) and (each.lineno, each.col_offset) == start:
+                    break
+        return found
+
+    def comes_from(self, node: Node, names: str) -> bool:
+        """Whether this regex finds the name of the attribute, or one of the `Variables.origins` of a variable."""
+        origins = self.whole.origins(self.in_whole(node)) if isinstance(node, cst.Name) else [last_name(node)]
+        return any(re.search(names, origin) for origin in origins)
 
     def ancestors(self, node: Node) -> Iterator[Node]:
         while node in self.parent:
@@ -219,6 +252,19 @@ def constant(node: Node | None) -> Any:
     if isinstance(node, cst.UnaryOperation) and isinstance(node.operator, cst.Minus):
         return -node.expression.evaluated_value if isinstance(node.expression, cst.Integer) else NOT_CONSTANT
     return NOT_CONSTANT
+
+
+def is_empty(node: Node | None) -> bool:
+    """`[]`, `{}`, `dict()` and the like."""
+    if isinstance(node, cst.Call):
+        return last_name(node.func) in ("dict", "OrderedDict") and not node.args
+    return isinstance(node, (cst.Dict, *SEQUENCES)) and not node.elements
+
+
+def sets_flag(node: Node) -> bool:
+    if isinstance(node, cst.Call):
+        return last_name(node.func).endswith("requires_grad_")
+    return isinstance(node, cst.AssignTarget) and dotted(node.target) != "requires_grad" == last_name(node.target)
 
 
 def loops_of(node: Node) -> list[cst.For | cst.CompFor]:

@@ -43,7 +43,7 @@ class _Word(NamedTuple):
 def _words() -> list[_Word]:
     words = [_Word(word.encode(), _OWN_TRIGGER) for word in _WORDS]
     for consumer in consumers_in("calls", "keywords", "attributes"):
-        stock = re.compile(consumer.stock) if consumer.stock else None
+        stock = re.compile(f"(?m)^(?:{consumer.stock})") if consumer.stock else None
         leaves = {callee.lstrip("*.") for callee in consumer.callees if not _library_of(callee)}
         forms = dict.fromkeys(leaves, r"{}(?:\s*\(|\s+as\b)")
         for argument in consumer.arguments:

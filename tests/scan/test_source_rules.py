@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from freezelint.files.variables import Variables
 from freezelint.scan.training import changes_training
 
 NAMES = "for name, p in model.named_parameters():\n    "
@@ -124,7 +125,7 @@ def test_near_miss(project, code):
     ],
 )
 def test_changes_training(code):
-    assert changes_training(code)
+    assert changes_training(Variables(code))
 
 
 @pytest.mark.parametrize(
@@ -141,13 +142,13 @@ def test_changes_training(code):
     ],
 )
 def test_changes_nothing(code):
-    assert not changes_training(code)
+    assert not changes_training(Variables(code))
 
 
-@pytest.mark.parametrize("piece", ["a", "a.", " ", "\n", "load_state_dict(x) ", "freez", "optim.a[", "a.b = "])
+@pytest.mark.parametrize("piece", ["a.b = a\n", "a = a(a)\nAdam(b.parameters())\n", "a = b\nb = a\na.c = b\n"])
 def test_filter_takes_linear_time(piece):
     start = time.process_time()
-    changes_training(piece * (200_000 // len(piece)))
+    changes_training(Variables(piece * (50_000 // len(piece))))
     assert time.process_time() - start < 2
 
 

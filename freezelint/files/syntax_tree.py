@@ -1,0 +1,119 @@
+"""Python's own syntax tree of a file, for questions that comments and formatting must not influence."""
+
+import ast
+import warnings
+from collections import defaultdict
+from functools import cached_property
+from typing import Any, TypeVar
+
+_N = TypeVar("_N", bound=ast.AST)
+_MOST_LINES_LEFT_OUT = 30
+
+
+def parse(text: str) -> ast.Module:
+    """Raises SyntaxError, whatever is wrong."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text)
+    except ValueError as error:
+        raise SyntaxError(str(error)) from error
+    except (RecursionError, MemoryError) as error:
+        raise SyntaxError("too many nested expressions") from error
+
+
+def syntax_error(text: str) -> SyntaxError | None:
+    try:
+        parse(text)
+    except SyntaxError as error:
+        return error
+    return None
+
+
+def _parse_leniently(text: str) -> ast.Module:
+    """Leaves out the lines that this interpreter cannot read: the project's may be a newer one."""
+    for _ in range(_MOST_LINES_LEFT_OUT):
+        try:
+            return parse(text)
+        except SyntaxError as error:
+            lines = text.split("\n")
+            written = [index for index, line in enumerate(lines[: error.lineno or 0]) if line.strip()]
+            if not written:
+                break
+            line = lines[written[-1]].rstrip()
+            filler = line.removesuffix(line.lstrip()) + {":": "if _:", ",": "_,"}.get(line[-1], "_")
+            lines[written[-1]] = "" if line == filler else filler
+            text = "\n".join(lines)
+    return ast.Module([], [])
+
+
+class SyntaxTree:
+    def __init__(self, text: str, module: ast.Module | None = None) -> None:
+        self.module = module or _parse_leniently(text)
+        self.parent: dict[ast.AST, ast.AST] = {}
+        self._by_type: dict[type, list[Any]] = defaultdict(list)
+        # This takes half the time of `ast.walk`, and every file of a project comes here.
+        nodes: list[ast.AST] = [self.module]
+        for node in nodes:
+            self._by_type[type(node)].append(node)
+            for value in node.__dict__.values():
+                for child in value if type(value) is list else (value,):
+                    if isinstance(child, ast.AST) and child._fields:
+                        self.parent[child] = node
+                        nodes.append(child)
+
+    def all(self, *kinds: type[_N]) -> list[_N]:
+        return [node for kind in kinds for node in self._by_type[kind]]
+
+    def enclosing(self, node: ast.AST, *kinds: type[ast.AST]) -> ast.AST:
+        """The nearest node of these kinds above it, or else the module."""
+        while node in self.parent and not isinstance(node := self.parent[node], kinds):
+            pass
+        return node
+
+    def calls(self, *names: str) -> list[ast.Call]:
+        return [call for call in self.all(ast.Call) if name_of(call.func) in names]
+
+    @cached_property
+    def imports(self) -> list[tuple[str, str, ast.alias]]:
+        """Each module, with its leading dots, and the name taken from it, or nothing."""
+        found = []
+        for alias in sorted(self.all(ast.alias), key=lambda each: each.lineno):
+            if isinstance(statement := self.parent[alias], ast.ImportFrom):
+                found.append(("." * statement.level + (statement.module or ""), alias.name, alias))
+            else:
+                found.append((alias.name, "", alias))
+        return found
+
+    @cached_property
+    def strings(self) -> set[str]:
+        """Without docstrings, and other strings that stand alone."""
+        used = (node for node in self.all(ast.Constant) if not isinstance(self.parent[node], ast.Expr))
+        return {node.value for node in used if isinstance(node.value, str)}
+
+
+def name_of(node: ast.AST | None) -> str:
+    """`c` for `a.b.c` and for `c`."""
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def path_of(node: ast.AST) -> list[str]:
+    """`a`, `b` and `c` for `a.b["c"]`. A step without a name is empty."""
+    steps = []
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        steps.append(node.attr if isinstance(node, ast.Attribute) else string_of(node.slice))
+        node = node.value
+    return [name_of(node), *reversed(steps)]
+
+
+def string_of(node: ast.AST | None) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def strings_in(node: ast.AST) -> list[str]:
+    """Of one literal, or of a list of them."""
+    return list(filter(None, map(string_of, getattr(node, "elts", [node]))))
+
+
+def is_stored(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
