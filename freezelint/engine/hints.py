@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from freezelint.engine.plan import Planned, Planner, only_sites, picks_model
+from freezelint.engine.plan import Planned, Planner, only_sites
 from freezelint.files.source import has_suffix
 from freezelint.locations import Location, Span
 from freezelint.records.certainty import Basis, Cause, Doubt
 from freezelint.records.findings import Diagnostic, quoted
 from freezelint.records.sites import Site
-from freezelint.records.trace import Trace, joined_labels, site_id
+from freezelint.records.trace import Trace, site_id
+from freezelint.records.variant import joined_by_and
 from freezelint.rules.unused_ignore import RULE
 from freezelint.verdicts.evidence import Evidence, Run
 
@@ -143,7 +144,7 @@ def _runs_to_repeat(planner: Planner, hint: _Hint, wanted: list[str]) -> list[tu
         (run for run, job in planner.jobs.items() if not job.hint and (hint.path in run.trace.files or met_in(run))),
         key=lambda run: (
             not any(each.doubt for each in met_in(run)),
-            picks_model(planner.jobs[run]),
+            planner.jobs[run].variant.picks_model,
             -len(covered_by(run)),
         ),
     )
@@ -163,9 +164,9 @@ def _rehearse(planner: Planner, hint: _Hint, wanted: list[str], models: list[str
     bases = [(planner.jobs[run], run.label, met) for run, met in _runs_to_repeat(planner, hint, wanted)]
     plan = []
     for job, label, met_before in bases or [(alone, "", set())]:
-        borrowing = set(wanted) if picks_model(job) else met_before
+        borrowing = set(wanted) if job.variant.picks_model else met_before
         narrowed = partial(_under_hint, hint, wanted, borrowing, label or os.path.basename(job.script))
-        hinted, label = replace(job, hint=hint.model, hinted=wanted), joined_labels(label, f"the hint {hint.model}")
+        hinted, label = replace(job, hint=hint.model, hinted=wanted), joined_by_and(label, f"the hint {hint.model}")
         plan.append(Planned(hinted, label, Basis.HINTED, is_named=True, hints=tuple(models), narrowed=narrowed))
     failure = planner.run(plan)[0].trace.hint_failed
     return failure.reason if failure and failure.cause is not Cause.HUB else None

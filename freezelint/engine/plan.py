@@ -15,9 +15,9 @@ from freezelint.project.graph import Graph
 from freezelint.project.installable import installable_packages
 from freezelint.project.settings import Settings
 from freezelint.records.certainty import Basis, Cause
-from freezelint.records.forcing import CONSTANT
 from freezelint.records.job import Job
-from freezelint.records.trace import Trace, joined_labels, site_id
+from freezelint.records.trace import Trace, site_id
+from freezelint.records.variant import joined_by_and
 from freezelint.scan.cached import Scans
 from freezelint.scan.triggers import lists_names
 from freezelint.verdicts.evidence import Evidence, Run
@@ -30,7 +30,6 @@ _SIDELINE = re.compile(
     r"|app|data\w*|download\w*|preprocess\w*)[/\\_.]"
 )
 _LISTS_STRINGS = re.compile(r"""=\s*[\[(]\s*["']""")
-_NAMES_MODEL = re.compile(r"(^|[:.])(model|arch|backbone|encoder)(_name|_type|_name_or_path)?$")
 UNCONFINED = (
     "this system offers no confinement, so only the scripts named on the command line or in the settings are "
     "rehearsed; set `allow-unconfined = true` to rehearse the rest"
@@ -215,11 +214,12 @@ def _as_run(planned: Planned, trace: Trace) -> Run:
     job = planned.job
     for index in trace.secret_arguments:
         note_secret([*job.arguments, *job.variant.arguments][index])
-    label = joined_labels(planned.label, *(each for each in trace.assumed if f" {each} " not in f" {planned.label} "))
+    # A hint repeats a run whose label names these choices already.
+    label = joined_by_and(planned.label, "" if job.hint else " ".join(trace.assumed))
     # A required choice that the rehearsal made itself is an option that freezelint chose.
     basis = min(planned.basis, Basis.EXPLORED) if trace.assumed else planned.basis
-    changes = len(job.variant.overrides) + bool(job.alone)
-    is_improvised = picks_model(job) or _edits_code(job) or changes + bool(changes and trace.assumed) > 2
+    changes = job.variant.own_changes + bool(job.alone)
+    is_improvised = job.variant.picks_model or changes + bool(changes and trace.assumed) > 2
     trace = planned.narrowed(trace.freeze()) if planned.narrowed else trace
     return Run(
         job.script,
@@ -242,15 +242,3 @@ def only_sites(trace: Trace, sites: list[str]) -> Trace:
         decays=trace.decays,
         hint_failed=trace.hint_failed,
     )
-
-
-def _edits_code(job: Job) -> bool:
-    """A constant in capitals is there to be changed, whereas a default or a keyword may never be."""
-    return any(
-        name.startswith(CONSTANT) and not name.removeprefix(CONSTANT).isupper() for name in job.variant.overrides
-    )
-
-
-def picks_model(job: Job) -> bool:
-    """Whether freezelint itself chose a model for this run, and with it perhaps that model's patterns."""
-    return any(_NAMES_MODEL.search(name) and type(value) is str for name, value in job.variant.overrides.items())

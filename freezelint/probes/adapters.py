@@ -1,7 +1,6 @@
 """Follows PEFT configs from where they are written to where they meet a model."""
 
 import sys
-import weakref
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,8 +29,6 @@ class Adapters:
     def __init__(self, witness: Witness) -> None:
         self._witness = witness
         self._configs: list[_Config] = []
-        self._models: dict[str, weakref.ref[Any]] = {}
-        """For each file, the latest model that one of its configs met."""
 
     def created(self, path: str, site: CallSite, value: Any, class_name: str, listed: list[Listed]) -> None:
         adapter = class_name.removesuffix("Config").replace("Lora", "LoRA") or "adapter"
@@ -77,24 +74,14 @@ class Adapters:
             if any((listed.path, listed.site.key) == (path, site.key) for listed in config.fields.values())
         ]
 
-    def meet_unused(self) -> None:
-        """A notebook often holds several configs, of which one is applied and the others are tried by editing."""
-        unused = {(stall.path, stall.site) for stall in self._witness.trace.stalls if stall.doubt == _UNUSED}
-        for config in [config for config in self._configs if not config.met]:
-            for listed in config.fields.values():
-                beside = self._models.get(listed.path) if (listed.path, listed.site.key) in unused else None
-                if beside and (model := beside()) is not None:
-                    self.meet(config.value, model, _UNUSED)
-
-    def meet(self, value: Any, model: Any, doubt: Doubt | None = None) -> None:
+    def meet(self, value: Any, model: Any) -> None:
         config = self._find(value)
         if config is None or id(model) in config.met:
             return
         config.met.add(id(model))
         witness = self._witness
         tree = witness.tree_of(model)
-        doubt = witness.certainty.of_model(model) or doubt
-        self._models.update({listed.path: weakref.ref(model) for listed in config.fields.values()})
+        doubt = witness.certainty.of_model(model)
         is_real = not witness.certainty.of_value(value)
         names = witness.trace.trees[tree]
         # A library that takes the model itself finds the fused experts of any architecture.

@@ -5,7 +5,8 @@ from typing import Any
 
 from freezelint.files import catalogue
 from freezelint.records.codec import stored
-from freezelint.records.trace import Trace, Variant
+from freezelint.records.trace import Trace
+from freezelint.records.variant import Variant
 
 RESULT_FILE = "result.json"
 LOG_FILE = "output.log"

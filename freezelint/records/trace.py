@@ -1,6 +1,5 @@
 """What the probes saw during one run of a script: plain data that the rules judge."""
 
-import re
 from dataclasses import FrozenInstanceError, dataclass, field
 from typing import Any, TypedDict
 
@@ -9,8 +8,7 @@ from freezelint.records.certainty import Doubt
 from freezelint.records.codec import stored
 from freezelint.records.state import State
 from freezelint.records.tree import Tree
-
-_COMMAND_WORDS = re.compile(r"-|[\w./@+-]+(=|$| -)")
+from freezelint.records.variant import Variant
 
 
 class Recorded:
@@ -131,16 +129,6 @@ class Stall(Recorded):
 
 @stored
 @dataclass
-class Variant:
-    """Options that a rehearsal changes from their defaults."""
-
-    overrides: dict[str, Any] = field(default_factory=dict)
-    arguments: list[str] = field(default_factory=list)
-    label: str = ""
-
-
-@stored
-@dataclass
 class Lead:
     """A variant worth trying, and the sites (`path site`) that it may reach."""
 
@@ -198,7 +186,7 @@ class Trace(Recorded):
     paths: list[PathUse] = field(default_factory=list)
     stalls: list[Stall] = field(default_factory=list)
     passed_by: list[Use | PathUse] = field(default_factory=list)
-    """Sites that the run did not get to, with the model of their loop or branch. They count only if no run does."""
+    """Sites that the run did not get to, with the model at hand. They count only if no run does."""
     dismissed: list[str] = field(default_factory=list)
     """Sites (`path site`) that turned out not to select parts of a model."""
     state: State = field(default_factory=State)
@@ -240,15 +228,6 @@ class Trace(Recorded):
         """The sites (`path site`) that the run got to, with a model or without."""
         met: list[Any] = [*self.uses, *self.paths, *self.stalls]
         return {site_id(each.path, each.site) for each in met}.union(self.dismissed)
-
-
-def joined_labels(*labels: str) -> str:
-    """Words of one command line stand side by side, and anything else gets an "and"."""
-    text = ""
-    for label in filter(None, labels):
-        is_one_line = all(map(_COMMAND_WORDS.match, (text.rpartition(" and ")[2], label)))
-        text += (" " if is_one_line else " and ") + label if text else label
-    return text
 
 
 def site_id(path: str, key: str) -> str:

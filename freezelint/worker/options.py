@@ -12,7 +12,7 @@ from typing import Any
 from freezelint.credentials import is_credential, note_value
 from freezelint.probes.static_effects import source_of
 from freezelint.records.certainty import Cause, Doubt
-from freezelint.records.trace import Variant
+from freezelint.records.variant import Variant
 from freezelint.worker.tolerance.standin import StandIn
 
 ANY_VALUE = "<any>"
@@ -34,6 +34,8 @@ class Option:
     """The settings file that holds it, when no command line can set it."""
     after: list[str] = field(default_factory=list)
     """The words that must come before it on a command line."""
+    is_number: bool = False
+    """Its type says so, whatever its default."""
 
     @property
     def identifier(self) -> str:
@@ -63,7 +65,7 @@ def training_first(commands: Iterable[str]) -> list[str]:
 
 class Options:
     def __init__(self, variant: Variant) -> None:
-        self._overrides = variant.overrides
+        self._overrides = variant.options
         self.known: dict[str, Option] = {}
         self._implied: dict[str, str] = {}
         """The sub-commands and positional arguments that the command line lacks."""

@@ -24,12 +24,11 @@ from freezelint.probes.starts import outermost
 from freezelint.probes.witness import Witness
 from freezelint.records import codec
 from freezelint.records.certainty import Cause, Doubt
-from freezelint.records.forcing import HELD_KEYS, MIXED
 from freezelint.records.job import MODEL_LIBRARIES, RESULT_FILE, Job, Result
 from freezelint.records.trace import Trace
 from freezelint.worker import entry
 from freezelint.worker.channel import Channel
-from freezelint.worker.leads.scout import scout
+from freezelint.worker.leads.find import find_leads
 from freezelint.worker.libraries import every as adapters
 from freezelint.worker.log import log
 from freezelint.worker.models.alone import rehearse_alone
@@ -46,7 +45,7 @@ from freezelint.worker.tolerance.compiled import compile_file
 from freezelint.worker.tolerance.execution import Director
 from freezelint.worker.tolerance.failures import describe
 from freezelint.worker.tolerance.rewriting import DIRECTOR
-from freezelint.worker.tolerance.standin import doubt_of, guesses, may_be_model, without_markers
+from freezelint.worker.tolerance.standin import doubt_of, may_be_model, without_markers
 
 _exit = os._exit
 
@@ -88,11 +87,7 @@ class Session:
         gc.set_threshold(50_000)
         os.chdir(job.cwd)
         facts.keep_in(os.path.dirname(stage.channel.folder))
-        if HELD_KEYS in job.variant.overrides:
-            guesses.holds_keys = True
-            stage.doubts.everything = Doubt("it depends on the keys of a checkpoint that is not there", Cause.BORROWED)
-        if MIXED in job.variant.overrides:
-            stage.doubts.everything = Doubt(job.variant.overrides[MIXED], Cause.ARGUMENTS)
+        stage.doubts.everything = job.variant.doubt
         stage.disk.begin(job.root, stage.channel.folder, [os.path.dirname(job.script), job.root])
         build_without_weights()
         self._recorder.install()
@@ -132,7 +127,7 @@ class Session:
         if job.hint:
             self._recorder.observe(hint.settle_the_rest)
         else:
-            self._recorder.observe(scout, stage, self._recorder.director)
+            self._recorder.observe(find_leads, stage, self._recorder.director.entered)
         self._trace.unwrapped = not stage.has_wrapped and any(
             "DataParallel" in file.source.text for file in stage.program.files.values()
         )

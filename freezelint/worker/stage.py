@@ -60,16 +60,10 @@ class Stage:
     """The loops that were cut after their first step."""
     on_training: list[Callable[[], None]] = field(default_factory=list)
     on_built: list[Callable[[Any], None]] = field(default_factory=list)
-    instances: dict[str, Any] = field(default_factory=dict)
-    """The project's classes that were built, by name. The objects are kept only while idle methods are wanted."""
-    kept_models: list[Any] = field(default_factory=list)
-    """Those that the project built, while idle methods are wanted."""
     inert: dict[str, Any] = field(default_factory=dict)
     """The stand-ins for libraries that stay unloaded."""
     operands: dict[Any, dict[str, str]] = field(default_factory=dict)
     """For the node of each condition, the text that its variables first held."""
-    other_checkpoint: str = ""
-    """One that the same code builds into another architecture than the one that was loaded."""
     missed_keys: list[MissedKey] = field(default_factory=list)
     dead_ends: set[tuple[str, str]] = field(default_factory=set)
     """The files and functions that raised on purpose, or read a variable which no arm had set."""

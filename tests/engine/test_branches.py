@@ -66,7 +66,7 @@ def test_a_method_that_nothing_calls_meets_the_object_that_is_built(project):
             def lock(self):
                 return [p for n, p in self.model.named_parameters() if "neck" in n or "haed" in n]
 
-        Tuner("large")
+        tuner = Tuner("large")
     """
     report = project.check_script(PARTS, script)
     assert (report.verdicts["neck"], report.verdicts["haed"], report.errors) == ("matched", "unverified", [])
@@ -157,9 +157,7 @@ def test_a_second_call_of_a_helper_behind_an_option(project):
     assert "--probe" in assert_typo_found(report, project.root / "train.py")["text"]
 
 
-@pytest.mark.parametrize("most", [0, 60])
-def test_a_second_call_of_a_helper_that_no_option_leads_to(project, most):
-    project.write("pyproject.toml", f"[tool.freezelint]\nmax-variants = {most}\n")
+def test_a_second_call_of_a_helper_that_no_option_leads_to(project):
     report = check(project, SECOND_CALL.format("len(model) > 5"))
     assert report.verdicts == {"encoder": "matched", "haed": "unverified"}
 

@@ -194,7 +194,7 @@ def test_a_part_that_the_hinted_class_has_under_other_arguments(project):
     """
     report = check_hinted(project, code)
     assert (set(report.verdicts.values()), report.problems) == ({"unverified"}, [])
-    assert "other arguments" in report.site("scales")["reason"]
+    assert "loose.py:8" in report.site("scales")["reason"]
 
 
 def test_a_test_that_nothing_gives_a_pattern_asks_for_no_further_model(project):
@@ -215,7 +215,7 @@ def test_what_the_project_adds_to_a_hinted_model_is_no_error(project):
     """
     assert check_hinted(project, code).verdicts == {
         "model.module.blocks": "matched",
-        "lora": "matched",
+        "lora": "unverified",
         "probe": "unverified",
         "pooler": "dead",
     }
@@ -285,11 +285,6 @@ def test_a_call_that_cannot_be_made(project, call, problem):
 def test_a_position_in_a_name_depends_on_the_wrapper(project):
     code = "def lock(model):\n    return [p for n, p in model.named_parameters() if n.split('.')[2] == '1']\n"
     assert check_hinted(project, code).verdicts == {"1": "unverified"}
-
-
-def test_a_test_for_adapters_meets_the_hinted_model_with_some(project):
-    code = "import peft\ndef saved(model):\n    return [n for n, _ in model.named_parameters() if 'lora_A' in n]\n"
-    assert check_hinted(project, code).verdicts == {"lora_A": "matched"}
 
 
 def test_a_hint_meets_the_patterns_of_other_options_too(project):
@@ -531,25 +526,6 @@ def test_a_hinted_model_that_the_script_may_untie(project, code, verdict):
     loop = LOOP.replace('("encoder", "haed")', '"lm_head"')
     report = check(project, "# freezelint: model=saved/gpt\n", UNKNOWN, code, loop, offline=True)
     assert report.verdicts == {"lm_head": verdict}
-
-
-def test_a_hint_for_patterns_that_get_to_their_test_through_an_attribute(project):
-    tuner = """
-        class Tuner:
-            def __init__(self, trained=("encoder", "nekc")):
-                self.parts = trained
-
-            def begin(self):
-                self.unfreeze(self.model, self.parts)
-
-            def unfreeze(self, model, keys):
-                for name, parameter in model.named_parameters():
-                    parameter.requires_grad = any(key in name for key in keys)
-    """
-    settings(project, 'models."tuner.py" = "parts:build"')
-    project.write("parts.py", PARTS)
-    project.write("tuner.py", tuner)
-    assert project.check("tuner.py").verdicts == {"encoder": "matched", "nekc": "unverified"}
 
 
 def test_a_hint_for_a_path_that_starts_at_a_call(project):

@@ -151,15 +151,16 @@ def test_a_copy_of_a_library_is_not_searched_for_a_model(project):
     assert project.check().verdicts == {}
 
 
-def test_the_demos_of_a_toolbox_are_left_out(project):
-    project.write("parts.py", PARTS)
-    project.write("shared.py", "from parts import build, freeze\ndef start(names):\n    freeze(build(), names)\n")
-    call = "import shared\nshared.start(['{}'])\n"
-    project.write("tools/train_demo.py", call.format("head"))
-    for number in range(8):
-        project.write(f"demo/show{number}.py", call.format("encoder"))
-    assert project.check().verdicts == {"head": "matched"}
-    assert project.check("demo/show3.py").verdicts == {"encoder": "matched"}
+@pytest.mark.parametrize(("tested", "runs"), [("'head'", 1), ("part", 9)])
+def test_the_demos_of_a_toolbox_run_only_if_they_may_bring_other_patterns(project, tested, runs):
+    project.write("parts.py", PARTS.partition("    def freeze")[0])
+    start = f"def start(part):\n    return [p for n, p in build().named_parameters() if {tested} in n]\n"
+    project.write("shared.py", "from parts import build\n", start)
+    for script in ("tools/train_demo.py", *(f"demo/show{number}.py" for number in range(8))):
+        project.write(script, "import shared\nshared.start('head')\n")
+    checking = Check(Request(python=sys.executable), project.workers)
+    assert {row.verdict for row in checking.run().rows} == {"matched"}
+    assert len(checking.evidence.runs) == runs
 
 
 @pytest.mark.parametrize("trained", ["start('small')", "build"], ids=["dead", "open"])

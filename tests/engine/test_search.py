@@ -146,20 +146,6 @@ def test_a_handler_that_no_error_leads_to(project):
     assert report.problems == []
 
 
-def test_a_factory_that_tells_the_architecture_from_a_checkpoint(project):
-    script = """
-        import torch
-        def build_model(state):
-            if "neck.weight" in state:
-                model = build("large")
-            else:
-                model = build()
-            return model
-        freeze(build_model(torch.load("absent.pt")), ["neck"])
-    """
-    assert check(project, script).verdicts == {"neck": "matched"}
-
-
 def test_a_named_file_with_a_demo_is_also_tried_with_the_scripts_that_import_it(project):
     project.write("zoo.py", PROBE, 'if __name__ == "__main__":\n    print(Probe)\n')
     project.write("train.py", "import zoo\n", OPTIONS.format("probe"), "zoo.Probe(args)")
@@ -370,20 +356,6 @@ def test_a_model_that_the_search_picked_says_nothing_about_the_state_of_training
     assert (report.verdicts["model.head"], report.problems) == ("matched", [])
 
 
-@pytest.mark.parametrize("option", ["required=True", "default=None", "default='/data/weights'"])
-def test_a_hub_model_that_the_project_names_gives_matches_and_no_error(project, option):
-    project.write("scripts/sweep.py", 'model_name = "bert-base-uncased"\nprint(f"tune.py --model_name {model_name}")')
-    script = f"""
-        import argparse
-        from transformers import AutoModel
-        parser = argparse.ArgumentParser()
-        parser.add_argument("--model_name", {option})
-        freeze(AutoModel.from_pretrained(parser.parse_args().model_name), ["pooler", "q_proj"])
-    """
-    report = check(project, script)
-    assert (report.verdicts, report.errors) == ({"pooler": "matched", "q_proj": "unverified"}, [])
-
-
 def test_a_pattern_is_not_placed_in_code_that_did_not_run(project):
     project.write("run.yaml", "frozen: [encoder, haed]\n")
     tuning = """
@@ -489,7 +461,8 @@ def test_stages_that_a_negative_default_leaves_alone(project):
                     self.stme.requires_grad_(False)
                 for stage in range(1, frozen_stages + 1):
                     getattr(self, f"layer{stage}").requires_grad_(False)
-        freeze(Trunk(), ["stem"])
+        FROZEN_STAGES = -1
+        freeze(Trunk(FROZEN_STAGES), ["stem"])
     """
     assert list(check(project, script).verdicts.values()).count("matched") == 2
     assert check(project, script).only("FZ103")["suggestions"] == ["stem"]
@@ -695,7 +668,7 @@ def test_a_required_option_that_is_looked_up_in_a_module(project):
     assert check(project, script).verdicts == {"neck": "matched", "haed": "dead"}
 
 
-def test_a_class_alone_is_built_with_the_switch_for_an_optional_part(project):
+def test_an_optional_part_of_a_class_alone_is_no_error(project):
     model = """
         import torch
         from torch import nn
@@ -710,7 +683,8 @@ def test_a_class_alone_is_built_with_the_switch_for_an_optional_part(project):
                 return {"teacher_token"}
     """
     project.write("model.py", model)
-    assert project.check().verdicts == {"teacher_token": "matched"}
+    report = project.check()
+    assert (report.verdicts, report.problems) == ({"teacher_token": "unverified"}, [])
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,11 @@
 import pytest
 from parts import assert_typo_found, check
 
-from freezelint.engine.budget import Budget, Rank
-from freezelint.records.trace import joined_labels
+from freezelint.engine.budget import Budget, Candidate, Priority
+from freezelint.locations import Location
+from freezelint.records import codec
+from freezelint.records.job import Job
+from freezelint.records.variant import DocumentedCommand, LaterSteps, SetOption, Variant
 
 FREEZE = 'freeze(build(), ["encoder", "haed"])'
 
@@ -99,8 +102,10 @@ def test_a_pattern_for_a_part_that_another_option_builds_is_no_error(project):
         import os
         from torch import nn
 
+        WITH_ANSWERS = False
+
         class Net(nn.Module):
-            def __init__(self, with_answers=False):
+            def __init__(self, with_answers=WITH_ANSWERS):
                 super().__init__()
                 self.body = nn.Linear(2, 2)
                 if with_answers:
@@ -136,17 +141,15 @@ def test_a_miss_behind_a_required_choice_is_settled_by_trying_the_choices(projec
     assert report.verdicts == {"neck": "matched", "encodre": "dead"}
 
 
-@pytest.mark.parametrize(
-    ("labels", "text"),
-    [
-        (["--arch vit", "--freeze"], "--arch vit --freeze"),
-        (["model=vit", "", "+lora=true"], "model=vit +lora=true"),
-        (["arch: vit in run.yaml", "freeze: True in run.yaml"], "arch: vit in run.yaml and freeze: True in run.yaml"),
-        (["the arguments at run.sh:4", "--freeze", "--lora"], "the arguments at run.sh:4 and --freeze --lora"),
-    ],
-)
-def test_how_a_message_joins_options(labels, text):
-    assert joined_labels(*labels) == text
+def test_a_variant_derives_its_label_and_standing_from_its_changes():
+    command = DocumentedCommand(("--size", "2"), Location.of_line("run.sh", 4))
+    lock, key = SetOption("lock", True, "--lock"), SetOption("lora", True, "lora: True in run.yaml", is_argument=False)
+    variant = Variant((command, SetOption("arch", "cnn", "--arch cnn"), lock))
+    assert (variant.is_forced, variant.picks_model) == (False, False)
+    variant = variant.plus(SetOption("arch", "vit", "--arch vit", picks_model=True), key, LaterSteps())
+    assert variant.label == f"{command.label} and --lock --arch vit and {key.label} and later steps of training"
+    assert (variant.is_forced, variant.picks_model, variant.arguments) == (True, True, ["--size", "2"])
+    assert {codec.loads(codec.dumps(variant))} == {variant}
 
 
 def test_a_message_names_a_documented_command_and_two_options(project):
@@ -159,22 +162,37 @@ def test_a_message_names_a_documented_command_and_two_options(project):
     assert "with the arguments at run.sh:1 and --lock --all" in text
 
 
-def test_many_scripts_share_one_bound():
-    budget = Budget(60)
-    for number in range(48):
-        assert budget.bound_reached(f"tool{number}.py", Rank.NEAR, may_avert_error=False) is None
-        budget.spend(f"tool{number}.py", Rank.NEAR, "", set())
-    assert "all scripts" in budget.bound_reached("train.py", Rank.NEAR, may_avert_error=False)
-    assert budget.bound_reached("train.py", Rank.OTHER_MODEL, may_avert_error=True) is None
-    budget.paid_off("tool0.py", set())
-    assert budget.bound_reached("train.py", Rank.NEAR, may_avert_error=False) is None
+def candidate(script, flag, site, priority=Priority.NEAR):
+    change = SetOption(flag, True, flag)
+    job = Job(script, "", "", variant=Variant((change,)))
+    return Candidate(job, priority, change=frozenset([change]), towards=[site], open_sites={site})
+
+
+def batch(budget, *candidates):
+    for each in candidates:
+        budget.offer(each)
+    return [each.job.variant.label for each in budget.next_batch()]
+
+
+def test_the_best_way_to_a_site_goes_first_and_alone():
+    budget, ways = Budget(60), [candidate("a.py", "--far", "site", Priority.FAR), candidate("a.py", "--near", "site")]
+    assert [batch(budget, *ways) for _ in range(3)] == [["--near"], ["--far"], []]
+
+
+def test_each_script_has_two_limits_of_its_own():
+    budget, many = Budget(20), [candidate("tool.py", f"--{number}", f"site {number}") for number in range(30)]
+    assert len(batch(budget, *many)) == 12
+    assert "settled nothing" in budget.beyond_limit["site 29"]
+    budget.got_further("tool.py")
+    assert len(batch(budget, *many)) == 8
+    assert "max-variants" in budget.beyond_limit["site 29"]
+    assert batch(budget, candidate("train.py", "--0", "site 0")) == ["--0"]
 
 
 def test_a_change_that_timed_out_is_not_tried_again():
     budget = Budget(60)
-    budget.timed_out("train.py", "--eval")
-    assert not budget.is_worth_trying("train.py", Rank.NEAR, "--eval", {"site"})
-    assert budget.is_worth_trying("train.py", Rank.NEAR, "--lock", {"site"})
+    budget.timed_out(candidate("train.py", "--eval", "site"))
+    assert batch(budget, candidate("train.py", "--eval", "site"), candidate("train.py", "--lock", "site")) == ["--lock"]
 
 
 def test_a_learning_rate_for_a_part_of_the_other_model(project):
@@ -213,14 +231,10 @@ def test_a_key_is_changed_by_naming_the_config_that_has_the_value(project):
     assert "with --config exps/tuned.json" in report.only("FZ101")["text"]
 
 
-def test_twin_scripts_do_not_all_try_the_same_change():
-    budget = Budget(60)
-    for script in ("vqa.py", "gqa.py"):
-        assert not budget.is_left_to_others(script, "--lock", {"shared site"})
-        budget.note_aims(script, "--lock", {"shared site"})
-    assert budget.is_left_to_others("nlvr.py", "--lock", {"shared site"})
-    assert not budget.is_left_to_others("nlvr.py", "--lock", {"shared site", "its own site"})
-    assert not budget.is_left_to_others("gqa.py", "--lock", {"shared site"})
+@pytest.mark.parametrize("test", ["args.rate is not None", "args.rate", "args.rate is not None and args.rate != 0"])
+def test_a_number_that_is_off_by_default_gets_a_real_value(project, test):
+    report = check(project, options('"--rate", type=float'), f"if {test}:\n    {FREEZE}\n")
+    assert "with --rate 1" in assert_typo_found(report, project.root / "train.py")["text"]
 
 
 def test_a_switch_that_needs_another_option_to_build_its_part(project):

@@ -2,61 +2,57 @@
 
 import ast
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from freezelint.files.source import UnreadableError, read_source
-from freezelint.probes.facts import per_file
+from freezelint.probes.facts import callees, per_file
 from freezelint.probes.literals import identifiers
 from freezelint.probes.program import File, called_name
+from freezelint.worker.leads.call_graph import CallGraph
 from freezelint.worker.leads.conditions import identifier_of
-from freezelint.worker.leads.holders import Holders
-from freezelint.worker.leads.steering import Steering
+from freezelint.worker.leads.finished_run import FinishedRun, Imports
+from freezelint.worker.leads.option_solver import OptionSolver
+from freezelint.worker.leads.option_values import picks_model
 from freezelint.worker.options import Option
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import doubt_of
 
-_PICKS_MODEL = re.compile(r"(\w+_)?(model|arch|architecture|backbone)(_name|_type)?", re.IGNORECASE)
-_IMPORTS_BY_NAME = re.compile(r"import_module\(|__import__\(")
-_TARGET = re.compile(r"""_target_:\s*["']?([\w.]+)\.(\w+)""")
 _MOST_SIBLINGS = 64
 
 
-class Selected(NamedTuple):
+class Selection(NamedTuple):
+    option: Option
+    value: str
     names: set[str]
-    """The functions and classes."""
-    imports: list[list[str]]
-    """As in `Lead`."""
+    """The functions and classes that this value picks."""
+    imports: Imports
 
 
-Selection = tuple[Option, str, Selected]
+def selections(run: FinishedRun, calls: CallGraph) -> Iterator[Selection]:
+    """Of the options that the run's variant has not set."""
+    files = list(run.files.values())
+    options = [option for option in run.solver.options if not option.name.startswith("group:")]
+    found = [*_from_tables(files, run.solver, calls), *_from_definitions(files, options), *_from_groups(run.stage)]
+    if any(callee[-1] in ("import_module", "__import__") for file in files for callee in callees(file)):
+        found += _from_modules(list(run.files), options)
+    return (each for each in found if each.option.name not in {*run.variant.options, *run.variant.constants})
 
 
-def selections(stage: Stage, steering: Steering, holders: Holders) -> Iterator[Selection]:
-    files = list(stage.program.files.values())
-    options = [option for option in stage.options.known.values() if not option.name.startswith("group:")]
-    yield from _from_tables(files, steering, holders)
-    yield from _from_definitions(files, options)
-    yield from _from_groups(stage)
-    if any(_IMPORTS_BY_NAME.search(file.source.text) for file in files):
-        yield from _from_modules(list(stage.program.files), options)
-
-
-def _from_tables(files: list[File], steering: Steering, holders: Holders) -> Iterator[Selection]:
+def _from_tables(files: list[File], solver: OptionSolver, calls: CallGraph) -> Iterator[Selection]:
     """`MODELS[args.kind](config)`."""
     tables = {name: entries for file in files for name, entries in _tables(file).items()}
     keys = {name: key for file in reversed(files) for name, key in _keys(file).items()}
     for name, entries in tables.items():
         identifier, words = keys.get(name, (None, set()))
-        if not identifier or not any(map(holders.of, entries.values())):
+        if not identifier or not any(map(calls.of, entries.values())):
             continue
-        options = steering.options_behind(identifier, words)
+        options = solver.options_behind(identifier, words)
         if option := next((each for each in options if doubt_of(each.value) or str(each.value) in entries), None):
             for value, names in entries.items():
                 if value != str(option.value):
-                    yield option, value, Selected(names, [])
+                    yield Selection(option, value, names, [])
 
 
 @per_file
@@ -109,15 +105,15 @@ def _from_definitions(files: list[File], options: list[Option]) -> Iterator[Sele
     chosen = {each.listed_as: each for each in definitions}
     for option in options:
         current = chosen.get(option.value) if type(option.value) is str else None
-        if not current and not _PICKS_MODEL.fullmatch(option.identifier):
+        if not current and not picks_model(option):
             # Only some of its choices may be names in the code, beside those of checkpoints.
             for name in filter(chosen.__contains__, option.choices):
-                yield option, name, Selected({chosen[name].name}, [])
+                yield Selection(option, name, {chosen[name].name}, [])
             continue
         for other in definitions:
             name = other.listed_as
             if _may_replace(other, current) and name != str(option.value) and name in (option.choices or [name]):
-                yield option, name, Selected({other.name}, [])
+                yield Selection(option, name, {other.name}, [])
 
 
 def _may_replace(other: _Definition, current: _Definition | None) -> bool:
@@ -139,7 +135,7 @@ def _from_modules(loaded: list[str], options: list[Option]) -> Iterator[Selectio
             siblings = sorted(name[:-3] for name in os.listdir(os.path.dirname(path)) if name.endswith(".py"))
             for other in [name for name in siblings if name not in by_stem][:_MOST_SIBLINGS]:
                 if not other.startswith("_") and (not option.choices or package + dot + other in option.choices):
-                    yield option, package + dot + other, Selected(set(), [[path, "." + other]])
+                    yield Selection(option, package + dot + other, set(), [[path, "." + other]])
 
 
 def _from_groups(stage: Stage) -> Iterator[Selection]:
@@ -149,15 +145,31 @@ def _from_groups(stage: Stage) -> Iterator[Selection]:
         group = option.name.removeprefix("group:").partition("@")[0].replace("/", os.sep)
         for folder in sorted(folder for folder in folders if folder.endswith(os.sep + group))[:1]:
             for choice in [choice for choice in option.choices if choice != option.value][:_MOST_SIBLINGS]:
-                with suppress(UnreadableError):
-                    targets = _TARGET.findall(read_source(os.path.join(folder, f"{choice}.yaml")).text)
-                    imports = [[stage.job.script, module] for module, _ in targets]
-                    yield option, choice, Selected({name for _, name in targets}, imports)
+                targets = [each.rpartition(".") for each in _targets_in_file(os.path.join(folder, f"{choice}.yaml"))]
+                imports = [[stage.job.script, module] for module, _, _ in targets if module]
+                yield Selection(option, choice, {name for _, _, name in targets}, imports)
+
+
+def _targets_in_file(path: str) -> list[str]:
+    import yaml  # Hydra has loaded it.
+
+    with suppress(UnreadableError, yaml.YAMLError, RecursionError):
+        return list(_targets_in(yaml.safe_load(read_source(path).text)))
+    return []
+
+
+def _targets_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from [value["_target_"]] if isinstance(value.get("_target_"), str) else []
+        value = list(value.values())
+    if isinstance(value, list):
+        for entry in value:
+            yield from _targets_in(entry)
 
 
 def _registries(node: ast.FunctionDef | ast.ClassDef) -> set[str]:
-    callees = (ast.unparse(getattr(decorator, "func", decorator)) for decorator in node.decorator_list)
-    return {callee for callee in callees if "regist" in callee.lower()}
+    decorators = (ast.unparse(getattr(decorator, "func", decorator)) for decorator in node.decorator_list)
+    return {name for name in decorators if "regist" in name.lower()}
 
 
 def _name_of(node: ast.FunctionDef | ast.ClassDef) -> str:

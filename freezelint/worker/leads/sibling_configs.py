@@ -7,14 +7,14 @@ from functools import cache
 from typing import Any
 
 from freezelint.files.source import UnreadableError, has_suffix, read_source
-from freezelint.worker.leads.steering import Changes
+from freezelint.worker.leads.option_solver import NewValues
 from freezelint.worker.options import Option
 from freezelint.worker.stage import Stage
 
 _MOST_SIBLINGS = 200
 
 
-def by_other_config(stage: Stage, changes: Changes) -> Changes | None:
+def by_other_config(stage: Stage, changes: NewValues) -> NewValues | None:
     """The same change, made by naming a file beside the one that the script was given."""
     if len(changes) != 1:
         return None

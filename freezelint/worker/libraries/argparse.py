@@ -77,7 +77,8 @@ def _settle(stage: Stage, parser: Any, namespace: Any) -> None:
                 spelling = f"{flag} {{}}".strip()
             choices = [choice for choice in action.choices or () if isinstance(choice, str | int | float)]
             is_missing = action.required and value is action.default and action.nargs not in ("*", "...")
-            settled = stage.options.settle(Option(action.dest, value, spelling, choices, is_missing))
+            option = Option(action.dest, value, spelling, choices, is_missing, is_number=action.type in (int, float))
+            settled = stage.options.settle(option)
             is_list = action.nargs in ("+", "*") and isinstance(settled, str | int) and settled is not value
             setattr(namespace, action.dest, [settled] if is_list else settled)
 

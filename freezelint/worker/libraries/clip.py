@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from freezelint.probes.imports import after_import
-from freezelint.records.certainty import Cause, Doubt
-from freezelint.records.forcing import OTHER_CHECKPOINT
+from freezelint.records.certainty import Doubt
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import StandIn
 
@@ -63,15 +62,7 @@ def install(stage: Stage) -> None:
     def load_archive(f: Any, *args: Any, **kwargs: Any) -> Any:
         path = f if isinstance(f, str | os.PathLike) else getattr(f, "name", "")
         architecture = _CHECKPOINTS.get(os.path.basename(str(path)))
-        if architecture is None:
-            return load(f, *args, **kwargs)
-        if other := stage.job.variant.overrides.get(OTHER_CHECKPOINT):
-            stage.doubts.everything = Doubt(
-                f"it matches nothing with {other}, which no option asks for", Cause.BORROWED
-            )
-            return _Archive(_CHECKPOINTS[other])
-        stage.other_checkpoint = "RN50.pt" if isinstance(architecture.layers, int) else "ViT-B-16.pt"
-        return _Archive(architecture)
+        return _Archive(architecture) if architecture else load(f, *args, **kwargs)
 
     def download(url: str, *args: Any, **kwargs: Any) -> str:
         with open(os.path.join(tempfile.mkdtemp(), os.path.basename(url)), "wb") as file:

@@ -2,21 +2,21 @@
 
 import ast
 import inspect
-import re
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from freezelint.probes.program import File
+from freezelint.names.words import words_in
+from freezelint.probes.program import File, called_name
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import PathSite
 from freezelint.worker.libraries.lightning import run_fit_hooks
 from freezelint.worker.models.doubts import doubt_model
-from freezelint.worker.models.hinted_paths import walk_path
+from freezelint.worker.models.written_paths import root_of, steps_of, walk_path
 from freezelint.worker.stage import Stage
 
-_CHANGES_PARTS = re.compile(r"peft|^setattr$|^self\.(.*\.)?(add_module|add_adapter|register_(module|parameter))$")
+_ADDING_PARTS = ("add_module", "add_adapter", "register_module", "register_parameter")
 
 
 def rehearse_alone(stage: Stage, module: ModuleType, scope: list[str]) -> None:
@@ -42,11 +42,10 @@ def _walk_paths_of_forward(stage: Stage, model: Any, scope: list[str]) -> None:
     """There is no input to call it with, but its paths from `self` need none."""
     script, paths = stage.job.script, stage.recorder.witness.trace.paths
     known = len(paths)
-    for number, (path, site) in enumerate(stage.recorder.enrolled):
-        if path == script and isinstance(site, PathSite) and site.scope == scope:
-            first = re.match(r"self\.(\w+)", site.written[0].text)
-            if first and hasattr(model, first[1]):
-                walk_path(stage.recorder, number, site, stage.program.files[script], model)
+    for path, site in stage.recorder.enrolled:
+        steps = steps_of(site) if path == script and isinstance(site, PathSite) and site.scope == scope else []
+        if steps and _starts_at_self(steps[0]) and hasattr(model, getattr(steps[0], "attr", "")):
+            walk_path(stage.recorder, stage.program.files[script], site, model)
     for use in (use for use in paths[known:] if use.failed_step is not None):
         use.doubt = use.doubt or Doubt(
             f"no run calls {scope[0]}.forward, which may change the model first", Cause.BORROWED
@@ -64,33 +63,41 @@ def _why_unfinished(stage: Stage, cls: type, model: Any, scope: list[str]) -> st
     if cls.__subclasses__() or inspect.isabstract(cls) or next(model.parameters(), None) is None:
         return "it is a base for other classes"
     skipped = ("__init__", "setup", "configure_model", "forward", *scope[1:2])
-    for method in (
-        found for found in _methods(stage.program.files[stage.job.script], scope[0]) if found.name not in skipped
-    ):
+    for method in _methods(stage.program.files[stage.job.script], scope[0]):
+        if method.name in skipped:
+            continue
         replaced = (getattr(model, name, None) for name in _parts_built(method))
-        calls = (ast.unparse(node.func) for node in ast.walk(method) if isinstance(node, ast.Call))
-        if any(part is None or is_model(part) for part in replaced) or any(map(_CHANGES_PARTS.search, calls)):
+        if any(part is None or is_model(part) for part in replaced) or any(map(_adds_parts, ast.walk(method))):
             return f"its method {method.name} may change it first"
     return None
 
 
+def _adds_parts(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call):
+        return False
+    name = called_name(node)
+    uses_peft = "peft" in name or getattr(root_of(node.func), "id", "") == "peft"
+    return uses_peft or name == "setattr" or (name in _ADDING_PARTS and _starts_at_self(node.func))
+
+
+def _starts_at_self(node: ast.expr) -> bool:
+    return getattr(root_of(node), "id", "") == "self"
+
+
 def _doubt_optional_parts(stage: Stage, model: Any, name: str) -> None:
     """A pattern for a part that other arguments would build is not dead."""
-    built = parts_of_class(stage.program.files[stage.job.script], name)
+    methods = _methods(stage.program.files[stage.job.script], name)
+    built = {part for method in methods for part in _parts_built(method)}
     trace = stage.recorder.witness.trace
     for part in sorted(part for part in built if getattr(model, part, None) is None):
         doubt = Doubt(f"no script builds {name}, and its defaults leave out {part}")
         for use in trace.uses:
-            words = {word for pattern in use.patterns for word in re.findall(r"[A-Za-z]\w+", pattern.text)}
+            words = {word for pattern in use.patterns for word in words_in(pattern.text) if len(word) > 1}
             if any(word in part for word in words):
                 use.doubt = use.doubt or doubt
         for path in trace.paths:
             if path.failed_step is not None:
                 path.doubt = path.doubt or (doubt if path.missing == part or path.owner == "NoneType" else None)
-
-
-def parts_of_class(file: File, name: str) -> set[str]:
-    return {part for method in _methods(file, name) for part in _parts_built(method)}
 
 
 def _methods(file: File, name: str) -> list[ast.FunctionDef]:

@@ -2,17 +2,16 @@
 
 import importlib
 import json
-import re
 from typing import Any
 
 import torch
 
+from freezelint.probes.facts import callees
 from freezelint.worker.libraries.hub import config_file
 from freezelint.worker.stage import Stage
 
 HEADS = ("classifier", "pre_classifier", "classification_head", "score", "qa_outputs", "lm_head")
 """What transformers calls the heads that a script may put on a checkpoint."""
-_LOADS_WITH_HEAD = re.compile(r"^[^#\n]*?\b(\w+For[A-Z]\w+)\.from_pretrained\(", re.MULTILINE)
 
 
 def build_from_hub(stage: Stage, hint: str) -> list[Any]:
@@ -37,8 +36,8 @@ def build_from_hub(stage: Stage, hint: str) -> list[Any]:
 
 def _class_in_script(stage: Stage, library: Any, config: dict[str, Any]) -> Any:
     """A checkpoint is often a bare encoder, and the class that loads it adds a head and a prefix."""
-    texts = (file.source.text for file in stage.program.files.values())
-    names = sorted({name for text in texts for name in _LOADS_WITH_HEAD.findall(text)})
+    called = (callee for file in stage.program.files.values() for callee in callees(file))
+    names = sorted({callee[-2] for callee in called if callee[1:][-1:] == ("from_pretrained",) and "For" in callee[-2]})
     classes = (getattr(library, name, None) for name in names if "model_type" in config)
     fitting = [cls for cls in classes if cls and _can_load(library, cls, config["model_type"])]
     return fitting[0] if len({cls.__name__.partition("For")[2] for cls in fitting}) == 1 else None

@@ -15,7 +15,6 @@ import torch
 from freezelint.fields.worker.constructions import LOADER
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Doubt
-from freezelint.records.forcing import IDLE_METHODS
 from freezelint.worker.models.doubts import BUILT_AT, BUILT_FROM, doubt_config, doubt_model, mend_construction
 from freezelint.worker.models.sizes import GUESSED, layer_with_other_sizes
 from freezelint.worker.stage import FORWARD, Replacement, Stage
@@ -102,9 +101,6 @@ class Calls:
                 mend_construction(getattr(function, "__self__", None), doubt)
             if (result := layer_with_other_sizes(function, args, kwargs, doubt)) is None:
                 return self._unknown(function, name, doubt, args, kwargs)
-        if type(result) is function and self._is_own(function):
-            kept = result if IDLE_METHODS in self._stage.job.variant.overrides else None
-            self._stage.instances.update(dict.fromkeys((base.__name__ for base in function.__mro__), kept))
         if isinstance(result, torch.nn.Module) and "_modules" not in vars(result):
             mend_construction(result, Doubt(f"the base class of {type(result).__name__} could not be set up"))
         if chosen_by := self._stage.doubts.classes.get(type(result)):
@@ -115,8 +111,6 @@ class Calls:
                 vars(result)[BUILT_FROM] = (
                     f"{name.rpartition('.')[2]} (torchvision {sys.modules['torchvision'].__version__})"
                 )
-            if IDLE_METHODS in self._stage.job.variant.overrides:
-                self._stage.kept_models.append(result)
             for listener in self._stage.on_built:
                 self._stage.recorder.observe(listener, result)
         return result

@@ -8,7 +8,6 @@ from freezelint.probes import facts
 from freezelint.probes.program import File, parse
 from freezelint.probes.taps import insert_taps, plan_taps
 from freezelint.records import codec
-from freezelint.records.forcing import CONSTANT
 from freezelint.records.sites import FileScan
 from freezelint.worker.leads.constants import override_constants
 from freezelint.worker.stage import Stage
@@ -19,9 +18,7 @@ def compile_file(stage: Stage, path: str) -> CodeType:
     """Raises UnreadableError."""
     file = File(read_source(path))
     scan: FileScan = stage.channel.ask("scan", path)
-    constants = {
-        name: value for name, value in stage.options.overrides_under(CONSTANT).items() if name in file.source.text
-    }
+    constants = {name: value for name, value in stage.job.variant.constants.items() if name in file.source.text}
     first_number = len(stage.recorder.enrolled) if scan.sites or scan.sources else 0
     key = codec.dumps([path, file.source.text, scan, first_number, constants])
     code: CodeType | None = facts.load(key)

@@ -12,8 +12,6 @@ from freezelint.locations import Location
 from freezelint.probes.program import File, called_name, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
-from freezelint.records.forcing import forcing_key, is_forced
-from freezelint.worker.leads.glances import Glances
 from freezelint.worker.models.doubts import doubt_model, under_construction
 from freezelint.worker.sandbox.secrets_read import without_secrets_read
 from freezelint.worker.stage import Stage
@@ -44,19 +42,17 @@ class Director:
         self._failures = Failures(stage)
         self.calls = Calls(stage, self._failures)
         self.callee = self.calls.callee
-        self.glances = Glances(stage)
         imports = Imports(stage)
         self.import_module, self.import_from = imports.module, imports.name_from
         self.import_used, self.import_lost = imports.names_used, imports.names_lost
         self._loop_runs = itertools.count()
-        self._forced = dict(stage.job.variant.overrides) if is_forced(stage.job.variant) else {}
+        self._forced = stage.job.variant.forced_branches
         self._held: Any = None
         self._held_doubt: Doubt | None = None
         self._failed: StandIn | None = None
         self._blurring = Doubt("")
         self._choices: dict[Place, Doubt | None] = {}
         self.decisions = stage.program.decisions
-        self.attempts: set[tuple[str, Place]] = set()
         self.entered: dict[tuple[str, Place], bool] = {}
         """Whether each loop had a turn."""
 
@@ -107,7 +103,7 @@ class Director:
     def branch(self, place: Place) -> bool:
         frame = sys._getframe(1)
         taken, doubt = _truth(self._held, self._held_doubt)
-        if self._forced and (key := forcing_key(frame.f_code.co_filename, place)) in self._forced:
+        if self._forced and (key := (frame.f_code.co_filename, place)) in self._forced:
             taken, doubt = self._forced.pop(key), None
             self._doubt_forcing(self._file(frame), place)
         elif doubt and doubt.cause is Cause.CALLER and refuses_the_rest(self._file(frame).branches[place]):
@@ -121,7 +117,6 @@ class Director:
             branch = self._file(frame).branches[place]
             held = operands(branch.test, frame)
             self._stage.operands.update({arm.test: held for arm in (branch, *later_arms(branch))})
-            self._stage.recorder.observe(self.glances.at_branch, self._file(frame), branch, taken, frame)
         return taken
 
     def _doubt_forcing(self, file: File, place: Place) -> None:
@@ -130,23 +125,6 @@ class Director:
         if self._stage.job.hint and not may_tell_models_apart(branch):
             return
         doubts.everything = doubts.everything or doubt_about_forcing(file, branch, self._stage.program.files.values())
-
-    def attempt(self, place: Place) -> None:
-        """Starts a `try`, and fails it where a variant is to enter its first handler."""
-        frame = sys._getframe(1)
-        path = frame.f_code.co_filename
-        self.attempts.add((path, place))
-        if self._forced.pop(forcing_key(path, place), None):
-            statement: Any = self._file(frame).statements[place]
-            at = Location.of_line(path, statement.handlers[0].lineno)
-            self._stage.doubts.everything = Doubt(
-                f"it matches nothing here, and no error leads to the handler at {at}", Cause.BORROWED
-            )
-            caught = peek(statement.handlers[0].type, frame) if statement.handlers[0].type else Exception
-            kind = caught[0] if isinstance(caught, tuple) else caught
-            error = kind.__new__(kind) if isinstance(kind, type) and issubclass(kind, Exception) else None
-            if error:
-                raise error
 
     def subject(self, place: Place) -> Any:
         self._note(sys._getframe(1), place, doubt_of(self._held) or self._held_doubt)

@@ -8,7 +8,6 @@ from typing import Any
 from freezelint.locations import Location
 from freezelint.probes.program import File
 from freezelint.records.certainty import Doubt
-from freezelint.records.forcing import LATER_STEPS
 from freezelint.worker.models.doubts import under_construction
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import guesses
@@ -52,7 +51,7 @@ class LoopWatch:
             self._arms += 1
             self._stage.training_loops.add((self._file.source.path, self._place))
             self._idle_arms = 0 if learned else self._idle_arms + 1
-            wants_more = LATER_STEPS in self._stage.job.variant.overrides and self._stage.steps < _MOST_STEPS
+            wants_more = self._stage.job.variant.takes_later_steps and self._stage.steps < _MOST_STEPS
             wants_more = wants_more and time.monotonic() - self._started < _LATER_SECONDS
             may_learn = (wants_more and self._is_outermost()) or (built and self._idle_arms < _IDLE_ARMS)
             return learned or (may_learn and self._arms < MOST_ARMS)

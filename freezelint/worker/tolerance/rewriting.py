@@ -80,8 +80,6 @@ def _statement(node: ast.stmt) -> Iterator[ast.stmt]:
             for part in ("body", "orelse", "finalbody"):
                 if hasattr(owner, part):
                     setattr(owner, part, _block(getattr(owner, part)))
-        if isinstance(node, ast.Try) and node.handlers:
-            node.body.insert(0, ast.copy_location(ast.Expr(_ask("attempt", _place(node))), node))
         yield node
 
 

@@ -16,7 +16,7 @@ UNKNOWN_KEYWORDS = "_freezelint_keywords"
 _MARKER = re.compile("\u2e28(\\d+)\u2e29")
 _ANY_MARKER = re.compile(r"(?:\u2e28|\\u2e28)\d+(?:\u2e29|\\u2e29)")
 """In JSON too."""
-_STATE_KEY = re.compile(r"\w+(\.\w+)+")
+
 _UNPACK = dis.opmap["UNPACK_SEQUENCE"]
 _UNPACK_STARRED = dis.opmap["UNPACK_EX"]
 
@@ -37,8 +37,6 @@ class Guesses:
         self.last = Doubt("")
         self.open_loops: list[tuple[int, Doubt]] = []
         self.doubts: list[Doubt] = []
-        self.asked_for_key = self.holds_keys = False
-        """Whether the script has looked for a state-dict key in a stand-in, and what it is told."""
         self.on_decision: Callable[[Doubt], None] = lambda doubt: None
 
     def note(self, doubt: Doubt) -> None:
@@ -135,9 +133,7 @@ class StandIn:
 
     def __contains__(self, item: object) -> bool:
         guesses.note(self.__doubt__)
-        is_key = type(item) is str and bool(_STATE_KEY.fullmatch(item))
-        guesses.asked_for_key |= is_key
-        return is_key and guesses.holds_keys
+        return False
 
     def __iter__(self) -> Iterator[Any]:
         caller = sys._getframe(1)

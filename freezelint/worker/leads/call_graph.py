@@ -16,7 +16,7 @@ Distances = dict[str, int]
 """For each site (`path site`), the number of calls on the way to it."""
 
 
-class Holders:
+class CallGraph:
     def __init__(self, files: dict[str, File], sites: dict[str, tuple[str, Site]]) -> None:
         self._files, self.sites = files, sites
 
