@@ -22,8 +22,9 @@ import torch
 import torchvision
 import transformers
 
-from freezelint.engine.check import Check, Request
+from freezelint.engine.check import Check
 from freezelint.engine.workers.rehearser import Workers
+from freezelint.engine.workspace import Request, Workspace
 from freezelint.records.state import Model
 
 SITE = "\nchosen = [name for name, _ in model.named_parameters() if 'weight' in name]\n"
@@ -86,7 +87,7 @@ def rehearse(folder: Path, cases: dict[str, Case]) -> dict[str, Model | str]:
         (folder / f"build_{name}.py").write_text(case.script + SITE)
     os.chdir(folder)
     with closing(Workers()) as workers:
-        check = Check(Request(python=sys.executable, cache=False, offline=True), workers)
+        check = Check(Workspace(Request(python=sys.executable, cache=False, offline=True), workers))
         findings = check.run()
     outcomes: dict[str, Model | str] = {}
     reasons = {row.location.path: row.reason for row in findings.rows}

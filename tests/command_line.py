@@ -9,7 +9,6 @@ from typing import NamedTuple
 import pytest
 
 from freezelint import cli
-from freezelint.cli import commands
 
 ENCODER = """
     import argparse
@@ -71,7 +70,7 @@ class _Borrowed:
 def freezelint(project, capsys, monkeypatch):
     for name in ("FORCE_COLOR", "NO_COLOR", "COLUMNS", "CI", "GITHUB_WORKSPACE", "CI_PROJECT_DIR"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(commands, "Workers", lambda: _Borrowed(project.workers))
+    monkeypatch.setattr("freezelint.engine.workspace.Workers", lambda: _Borrowed(project.workers))
 
     def run(command, *words):
         status = cli.main([command, "--python", sys.executable, *map(str, words)])

@@ -5,7 +5,7 @@ import random
 import torch
 from torch import nn
 
-from freezelint.files.catalogue import consumers
+from freezelint.files.catalogue import Catalogue
 from freezelint.names.dialects import matcher
 from freezelint.probes.snapshot import Identities, take_tree
 
@@ -43,7 +43,7 @@ def near(rng, names, wildcards=()):
 def compare(described, real, wildcards=(), *, build=random_model, field="dialect", pattern_for=None, as_outcome=set):
     """`real` takes a model and a pattern, and gives the names that the library selects."""
     consumer, _, argument = described.rpartition(".")
-    argument = consumers()[consumer].argument(argument)
+    argument = Catalogue().consumers[consumer].argument(argument)
     rng, selecting, total = random.Random(described), 0, 0
     for _ in range(10):
         model = build(rng)

@@ -10,7 +10,8 @@ from textwrap import dedent
 
 import pytest
 
-from freezelint.engine.check import Check, Request
+from freezelint.engine.check import Check
+from freezelint.engine.workspace import Request, Workspace
 from freezelint.report import json_format
 from freezelint.report.places import Places
 
@@ -61,7 +62,9 @@ class Project:
 
     def check(self, *paths, **request):
         """Checks in this process, with the shared worker."""
-        checking = Check(Request(list(paths) or ["."], **{"python": sys.executable, **request}), self.workers)
+        checking = Check(
+            Workspace(Request(list(paths) or ["."], **{"python": sys.executable, **request}), self.workers)
+        )
         findings = checking.run()
         assert not findings.faults, findings.faults[0]
         return Report(json.loads(json_format.render(findings, Places(checking.scans.source))))

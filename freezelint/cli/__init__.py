@@ -5,8 +5,9 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
-from freezelint.cli.arguments import build_parser, completion_script
+from freezelint.cli.arguments import build_parser
 from freezelint.credentials import note_arguments, without_credentials
 from freezelint.errors import UsageError
 from freezelint.report.places import printable
@@ -31,12 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Leaving through an exception lets workers and scratch folders be cleaned up.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     try:
-        if options.command == "completion":
-            print(completion_script(options.shell), end="", flush=True)
-            return 0
-        from freezelint.cli import commands
-
-        status: int = getattr(commands, options.command)(options)
+        status: int = import_module(f"freezelint.cli.{options.command}").main(options)
         sys.stdout.flush()
     except UsageError as error:
         print(f"freezelint: error: {printable(without_credentials(str(error)))}", file=sys.stderr)

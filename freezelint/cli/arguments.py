@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 from freezelint import __version__
 from freezelint.credentials import without_credentials
 from freezelint.project.settings import codes, positive
-from freezelint.rules.registry import RULES
 from freezelint.show import DIALECTS
 
 _EXAMPLES = {
@@ -41,7 +40,6 @@ _EXAMPLES = {
   eval "$(freezelint completion bash)"
   freezelint completion zsh > "${fpath[1]}/_freezelint\"""",
 }
-_PATH_METAVARS = ("PATH", "SCRIPT", "FILE", "EXE")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -153,16 +151,3 @@ def build_parser() -> argparse.ArgumentParser:
     completion = command("completion", "print a shell's completion script")
     completion.add_argument("shell", choices=("bash", "zsh", "tcsh"), help="the shell")
     return parser
-
-
-def completion_script(shell: str) -> str:
-    import shtab
-
-    parser = build_parser()
-    (commands,) = (action for action in parser._actions if isinstance(action, argparse._SubParsersAction))
-    for action in (action for command in commands.choices.values() for action in command._actions):
-        if action.metavar in _PATH_METAVARS:
-            action.complete = shtab.FILE
-        elif action.metavar in ("CODE", "CODES"):
-            action.choices = list(RULES)
-    return shtab.complete(parser, shell) + "\n"

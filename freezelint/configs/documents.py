@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from freezelint.configs.hydra import Composer, Composition, File, has_defaults, package_header
 from freezelint.configs.interpolation import interpolated
 from freezelint.configs.nodes import Node, Path
-from freezelint.configs.reading import read_config
-from freezelint.files.source import UnreadableError, has_suffix, read_source
+from freezelint.configs.reading import InvalidSyntaxError, read_config
+from freezelint.files.reader import Reader
+from freezelint.files.source import UnreadableError, has_suffix
 
 _TEMPLATE = re.compile(r"\{\{|\{%|<%")
 
@@ -29,9 +30,9 @@ class Document:
 
 
 class Documents:
-    def __init__(self, telling: list[str], listing_defaults: list[str]) -> None:
+    def __init__(self, telling: list[str], listing_defaults: list[str], reader: Reader) -> None:
         """`telling` are the files that hold a word of some description; `listing_defaults` may include them."""
-        self._telling, self._listing = telling, listing_defaults
+        self._telling, self._listing, self._reader = telling, listing_defaults, reader
         self._files: dict[str, File] = {}
         self._groups: set[str] = set()
         self.unreadable: dict[str, UnreadableError] = {}
@@ -45,10 +46,10 @@ class Documents:
         if path not in self._files:
             text = ""
             try:
-                text = (source := read_source(path)).text
+                text = (source := self._reader.source(path)).text
                 self._files[path] = File(read_config(source), package_header(text))
             except UnreadableError as error:
-                if not _TEMPLATE.search(text) or "not valid" not in str(error):
+                if not _TEMPLATE.search(text) or not isinstance(error, InvalidSyntaxError):
                     self.unreadable[path] = error
                 self._files[path] = File(Node(None, error.location(path)), None)
         return self._files[path]

@@ -14,6 +14,10 @@ _ENTRY = re.compile(r"((?:(?:optional|override)\s+)*)([^@]*)(?:@(.*))?", re.DOTA
 _MOST_INCLUDES = 2000
 
 
+class DefaultsError(UnreadableError):
+    """The defaults lists cannot be composed."""
+
+
 class File(NamedTuple):
     root: Node
     package: str | None
@@ -74,9 +78,9 @@ class Composer:
     def _include(self, result: Composition, path: str, group: str, package: Path, above: list[str]) -> None:
         if path in above:
             cycle = " -> ".join(os.path.basename(each) for each in (*above[above.index(path) :], path))
-            raise UnreadableError(f"its defaults lists form a cycle: {cycle}")
+            raise DefaultsError(f"its defaults lists form a cycle: {cycle}")
         if len(result.files) > _MOST_INCLUDES:
-            raise UnreadableError(f"its defaults lists include more than {_MOST_INCLUDES:,} files")
+            raise DefaultsError(f"its defaults lists include more than {_MOST_INCLUDES:,} files")
         result.files.append(path)
         root = self._load(path).root
         defaults = root.children["defaults"].value if has_defaults(root) else []

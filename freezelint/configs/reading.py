@@ -25,6 +25,10 @@ _TOML_TOKEN = re.compile(
 )
 
 
+class InvalidSyntaxError(UnreadableError):
+    pass
+
+
 def read_config(source: Source) -> Node:
     """Raises UnreadableError."""
     try:
@@ -50,9 +54,9 @@ def _read_json(source: Source) -> Node:
     try:
         json.loads(source.text)
     except json.JSONDecodeError as error:
-        raise UnreadableError(f"not valid JSON: {error.msg}", error.lineno, error.colno) from error
+        raise InvalidSyntaxError(f"not valid JSON: {error.msg}", error.lineno, error.colno) from error
     except ValueError as error:
-        raise UnreadableError(f"not valid JSON: {error}") from error
+        raise InvalidSyntaxError(f"not valid JSON: {error}") from error
     offsets, tokens = _Offsets(source), _JSON_TOKEN.finditer(source.text)
 
     def until_closed() -> Iterator[re.Match[str]]:
@@ -82,7 +86,7 @@ def _read_toml(source: Source) -> Node:
         data = parse_toml(source.text)
     except ValueError as error:
         at = re.search(r"line (\d+), column (\d+)", str(error))
-        raise UnreadableError(f"not valid TOML: {error}", *(map(int, at.groups()) if at else ())) from error
+        raise InvalidSyntaxError(f"not valid TOML: {error}", *(map(int, at.groups()) if at else ())) from error
     offsets = _Offsets(source)
     headers = {number for number, line in enumerate(source.lines, 1) if re.fullmatch(r"\s*\[[^=,]*\]\s*(#.*)?", line)}
     unused: dict[tuple[str, bool], list[re.Match[str]]] = {}
@@ -135,9 +139,9 @@ class _Yaml:
         except self._yaml.MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             place = (mark.line + 1, mark.column + 1) if mark else ()
-            raise UnreadableError(f"not valid YAML: {error.problem}", *place) from error
+            raise InvalidSyntaxError(f"not valid YAML: {error.problem}", *place) from error
         except (self._yaml.YAMLError, UnicodeError) as error:
-            raise UnreadableError(f"not valid YAML: {str(error).splitlines()[0]}") from error
+            raise InvalidSyntaxError(f"not valid YAML: {str(error).splitlines()[0]}") from error
 
     def _node(self, event: Any, depth: int) -> Node:
         start, end = event.start_mark, event.end_mark

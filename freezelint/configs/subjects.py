@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 
 from freezelint.configs.documents import Document
 from freezelint.configs.nodes import Node, Path, Unknown
-from freezelint.files.catalogue import consumers_in
-from freezelint.files.source import read_source
+from freezelint.files.catalogue import Catalogue
+from freezelint.files.reader import Reader
 from freezelint.locations import Location, Span
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.codec import stored
@@ -57,22 +57,22 @@ class Subject:
     """PEFT's `task_type`."""
 
 
-def describing(document: Document, root: str) -> Iterator[Consumer]:
+def describing(document: Document, root: str, catalogue: Catalogue) -> Iterator[Consumer]:
     name = os.path.relpath(document.path, root).replace(os.sep, "/")
-    for consumer in consumers_in("configs"):
+    for consumer in catalogue.consumers_in("configs"):
         is_listed = not consumer.files or any(fnmatchcase(name, glob) for glob in consumer.files)
         if is_listed and all(map(document.root.holds, consumer.when)):
             yield consumer
 
 
-def subjects_of(document: Document, root: str) -> list[Subject]:
+def subjects_of(document: Document, consumers: list[Consumer], reader: Reader) -> list[Subject]:
     subjects: dict[tuple[str, Path], Subject] = {}
     taken: set[Path] = set()
-    for consumer in describing(document, root):
+    for consumer in consumers:
         for argument in consumer.arguments:
             found = (each for keys in argument.keys or [argument.name] for each in document.root.select(keys))
             for path, node in found:
-                if path in taken or not (entry := _entry(document.root, path, node, argument)):
+                if path in taken or not (entry := _entry(document.root, path, node, argument, reader)):
                     continue
                 taken.add(path)
                 key = (consumer.key, _model_path(document.root, path, consumer.target))
@@ -84,17 +84,17 @@ def subjects_of(document: Document, root: str) -> list[Subject]:
     return list(subjects.values())
 
 
-def _entry(root: Node, path: Path, node: Node, argument: Argument) -> Entry | None:
+def _entry(root: Node, path: Path, node: Node, argument: Argument, reader: Reader) -> Entry | None:
     if isinstance(node.value, dict):
         parts = [Node(key, child.key_location or child.location) for key, child in node.value.items()]
     else:
         parts = node.value if isinstance(node.value, list) else [node]
     is_bare = isinstance(node.value, str)
     if is_bare and argument.split:
-        parts, is_bare = _pieces(node, argument.split), False
+        parts, is_bare = _pieces(node, argument.split, reader), False
     if argument.lone_regex and len(parts) == 1 and isinstance(parts[0].value, str):
         is_bare = not re.fullmatch(r"[\w., ]+", parts[0].value)
-        parts = parts if is_bare else _pieces(parts[0], ",")
+        parts = parts if is_bare else _pieces(parts[0], ",", reader)
     patterns = [
         Pattern(str(part.value), part.location) for part in parts if type(part.value) in (str, int) and part.value != ""
     ]
@@ -122,10 +122,10 @@ def _spelt(condition: str) -> str:
     return "`" + condition.partition("|")[0].replace("=", ": ") + "`"
 
 
-def _pieces(node: Node, separator: str) -> list[Node]:
+def _pieces(node: Node, separator: str, reader: Reader) -> list[Node]:
     """Each piece of `q_proj,v_proj` at its own column."""
     place = node.location
-    written = read_source(place.path).segment(place.span) if place.span.line == place.span.end_line else ""
+    written = reader.source(place.path).segment(place.span) if place.span.line == place.span.end_line else ""
     pieces, position = [], 0
     for text in filter(None, (piece.strip() for piece in node.value.split(separator))):
         start = written.find(text, position)

@@ -8,18 +8,24 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from freezelint.configs.documents import Documents
-from freezelint.configs.subjects import Subject, subjects_of
+from freezelint.configs.hydra import DefaultsError
+from freezelint.configs.reading import read_config
+from freezelint.configs.subjects import Subject, describing, subjects_of
 from freezelint.credentials import note_settings, without_credentials
 from freezelint.fields.tables_in_configs import Filling, fillings_of
-from freezelint.files.catalogue import consumers_in, declared, per_catalogue
-from freezelint.files.source import UnreadableError, edited_files, has_suffix, read_bytes, read_source
-from freezelint.files.store import Store, digest, stamp_of
+from freezelint.files.catalogue import Catalogue
+from freezelint.files.reader import Reader
+from freezelint.files.source import Source, UnreadableError, has_suffix
+from freezelint.files.store import digest
 from freezelint.locations import Location
 from freezelint.records import codec
 from freezelint.records.codec import stored
 from freezelint.records.job import TARGET_KEYS
+from freezelint.scan.cached import Scans
+from freezelint.scan.triggers import TRAINING_KEY
 
 _LARGE_BYTES = 2 * 2**20
+_COMMENT = re.compile(r"#(?<!\S#)(?!\s*@package).*")
 _LISTS_DEFAULTS = re.compile(r"^defaults\s*:|@package", re.MULTILINE)
 
 
@@ -38,56 +44,55 @@ class Survey:
     refusals: list[Refusal] = field(default_factory=list)
 
 
-def survey(root: str, files: list[str], named: list[str], store: Store) -> Survey:
-    stamps = {path: stamp for path in files if (stamp := _stamp(path))}
-    key, seal = codec.dumps([root, named]), digest(codec.dumps([stamps, edited_files()]))
+def survey(root: str, files: list[str], named: list[str], scans: Scans) -> Survey:
+    store, reader = scans.store, scans.reader
+    stamps = {path: stamp for path in files if (stamp := reader.stamp(path))}
+    key, seal = codec.dumps([root, named]), digest(codec.dumps(stamps))
     # A survey holds the configs' values, so it is encrypted under the contents of the files that they come from.
     loaded = store.load("inputs", key, secret=seal)
-    found: Survey | None = None if loaded is None else store.load("surveys", key, secret=seal + _contents(loaded))
+    found: Survey | None = (
+        None if loaded is None else store.load("surveys", key, secret=seal + _contents(loaded, reader))
+    )
     if found is None:
-        configs = [path for path in stamps if path in named or not _is_large_data(root, path, stamps[path], store)]
-        found, loaded = _survey(root, configs, named)
+        configs = [path for path in stamps if path in named or not _is_large_data(root, path, stamps[path], scans)]
+        found, loaded = _survey(root, configs, named, scans)
         store.save("inputs", key, loaded, secret=seal)
-        store.save("surveys", key, found, secret=seal + _contents(loaded))
+        store.save("surveys", key, found, secret=seal + _contents(loaded, reader))
     return found
 
 
-def _contents(paths: list[str]) -> str:
+def lists_names(config: Source) -> bool:
+    """Whether some key is about what trains, and holds names."""
+    with suppress(UnreadableError):
+        nodes = read_config(config).select("**.*") if TRAINING_KEY.search(config.text) else ()
+        keys = (path[-1] for path, node in nodes if node.value and not isinstance(node.value, int | float))
+        return any(map(TRAINING_KEY.search, keys))
+    return False
+
+
+def _contents(paths: list[str], reader: Reader) -> str:
     digests = []
     for path in paths:
         with suppress(UnreadableError):
-            digests.append(digest(read_bytes(path)))
+            digests.append(digest(reader.data(path)))
     return " ".join(digests)
 
 
-def _stamp(path: str) -> str | None:
-    with suppress(OSError):
-        return stamp_of(os.stat(path))
-    return None
-
-
-def _is_large_data(root: str, path: str, stamp: str, store: Store) -> bool:
+def _is_large_data(root: str, path: str, stamp: str, scans: Scans) -> bool:
     """Whether a large file has no key of a config. The answer is kept, or each edit of a config would read it again."""
-    if not os.path.isfile(path) or os.path.getsize(path) <= _LARGE_BYTES or _is_declared(root, path):
+    if not os.path.isfile(path) or os.path.getsize(path) <= _LARGE_BYTES or _is_declared(root, path, scans.catalogue):
         return False
-    seal = digest(codec.dumps([stamp, declared()]))
-    kept = store.load("surveys", path)
-    if not kept or kept[0] != seal:
-        text = _text_of(path)
-        kept = [seal, not _LISTS_DEFAULTS.search(text) and not any(marks.is_partly_in(text) for marks in _marks())]
-        store.save("surveys", path, kept)
+    kept = scans.store.load("surveys", path)
+    if not kept or kept[0] != stamp:
+        text, kinds = scans.reader.text(path), _marks(scans.catalogue)
+        kept = [stamp, not _LISTS_DEFAULTS.search(text) and not any(marks.is_partly_in(text) for marks in kinds)]
+        scans.store.save("surveys", path, kept)
     return kept[1]
 
 
-def _is_declared(root: str, path: str) -> bool:
-    globs = (glob for consumer in consumers_in("configs") if not consumer.when for glob in consumer.files)
+def _is_declared(root: str, path: str, catalogue: Catalogue) -> bool:
+    globs = (glob for consumer in catalogue.consumers_in("configs") if not consumer.when for glob in consumer.files)
     return any(fnmatchcase(os.path.relpath(path, root).replace(os.sep, "/"), glob) for glob in globs)
-
-
-def _text_of(path: str) -> str:
-    with suppress(UnreadableError):
-        return read_source(path).text
-    return ""
 
 
 def _key_finder(selectors: list[str]) -> re.Pattern[str]:
@@ -113,10 +118,9 @@ class _Marks(NamedTuple):
         return bool(self.patterns.search(text)) if self.patterns else self.is_whole_in(text)
 
 
-@per_catalogue
-def _marks() -> list[_Marks]:
+def _marks(catalogue: Catalogue) -> list[_Marks]:
     marks = [_Marks(_key_finder(list(TARGET_KEYS)), [])]
-    for consumer in consumers_in("configs"):
+    for consumer in catalogue.consumers_in("configs"):
         keys = [key for argument in consumer.arguments for key in argument.keys or [argument.name]]
         conditions = [_key_finder(condition.split("|")) for condition in consumer.when]
         if keys or conditions:
@@ -124,30 +128,32 @@ def _marks() -> list[_Marks]:
     return marks
 
 
-def _survey(root: str, files: list[str], named: list[str]) -> tuple[Survey, list[str]]:
+def _survey(root: str, files: list[str], named: list[str], scans: Scans) -> tuple[Survey, list[str]]:
     """With the files that it was made from."""
     telling, listing, ours = [], [], set()
+    kinds = _marks(scans.catalogue)
     for path in files:
-        text, is_declared = _text_of(path), _is_declared(root, path)
-        if path in named or is_declared or any(marks.is_partly_in(text) for marks in _marks()):
+        text, is_declared = scans.reader.text(path), _is_declared(root, path, scans.catalogue)
+        text = text if has_suffix(path, ".json") else _COMMENT.sub("", text)
+        if path in named or is_declared or any(marks.is_partly_in(text) for marks in kinds):
             telling.append(path)
-            if path in named or is_declared or any(marks.patterns and marks.is_whole_in(text) for marks in _marks()):
+            if path in named or is_declared or any(marks.patterns and marks.is_whole_in(text) for marks in kinds):
                 ours.add(path)
         if has_suffix(path, (".yaml", ".yml")) and _LISTS_DEFAULTS.search(text):
             listing.append(path)
     # A defaults list may name a schema, whatever keys the file has.
-    documents = Documents(telling, listing)
+    documents = Documents(telling, listing, scans.reader)
     found = Survey()
     fillings: dict[str, Filling] = {}
     for document in documents.all():
-        found.subjects += subjects_of(document, root)
-        for filling in fillings_of(document, root):
+        consumers = list(describing(document, root, scans.catalogue))
+        found.subjects += subjects_of(document, consumers, scans.reader)
+        for filling in fillings_of(document, consumers):
             fillings.setdefault(codec.dumps([filling.construction, filling.keys, filling.location]), filling)
     found.fillings = list(fillings.values())
     for path, error in documents.unreadable.items():
         # A workflow or a chart also has `defaults`, and is not this tool's business.
-        if path in ours or "defaults lists" in str(error):
-            with suppress(UnreadableError):
-                note_settings(read_source(path).text)
+        if path in ours or isinstance(error, DefaultsError):
+            note_settings(scans.reader.text(path))
             found.refusals.append(Refusal(error.location(path), without_credentials(str(error))))
     return found, documents.paths

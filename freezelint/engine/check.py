@@ -1,45 +1,40 @@
 """`freezelint check`: scan, rehearse, judge."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, partial
 
 from freezelint.engine.hints import apply_hints
 from freezelint.engine.plan import Planner
 from freezelint.engine.search import Search
-from freezelint.engine.workers.rehearser import Rehearser, Workers
+from freezelint.engine.workers.rehearser import Rehearser
+from freezelint.engine.workspace import Workspace
 from freezelint.errors import UsageError
 from freezelint.fields.placing import check_calls
-from freezelint.files.notebook import broken_cells
 from freezelint.files.source import (
     CONFIG_SUFFIXES,
     MAX_SOURCE_BYTES,
     PYTHON_SUFFIXES,
     FaultError,
-    edited_files,
+    UnreadableError,
     has_suffix,
     is_too_large,
 )
-from freezelint.files.store import Store
 from freezelint.lock import locks_over
-from freezelint.names.suggest import suggestion
 from freezelint.project.choice import is_enabled, is_ignored
 from freezelint.project.files import list_files
 from freezelint.project.graph import Graph
 from freezelint.project.part_index import PartIndex
-from freezelint.project.settings import Settings, load_settings
 from freezelint.project.vendored import vendored_folders
 from freezelint.records.certainty import Doubt
 from freezelint.records.findings import Diagnostic, Findings, listed
-from freezelint.records.job import Job, Reads
+from freezelint.records.job import Reads
 from freezelint.records.trace import Trace
 from freezelint.rules import unreadable_file
 from freezelint.rules.base import Context, Mode
 from freezelint.rules.judge import judge
-from freezelint.scan.cached import Scans
-from freezelint.scan.triggers import has_site_trigger, lists_names
 from freezelint.verdicts.evidence import Evidence
 from freezelint.verdicts.observe import Verdicts
 
@@ -51,38 +46,18 @@ _NOT_READ = (
 )
 
 
-@dataclass
-class Request:
-    """The command line. None leaves a setting as the project has it."""
-
-    paths: list[str] = field(default_factory=lambda: ["."])
-    arguments: list[str] | None = None
-    python: str | None = None
-    build: bool = True
-    cache: bool = True
-    offline: bool | None = None
-    strict: bool | None = None
-    timeout: float | None = None
-    select: list[str] | None = None
-    ignore: list[str] | None = None
-
-
 class Check:
-    def __init__(
-        self, request: Request, workers: Workers, progress: Callable[[list[Job]], None] = lambda jobs: None
-    ) -> None:
-        self._request, self._workers, self._progress = request, workers, progress
-        self.paths = [_existing(path) for path in request.paths]
-        self.settings = _settings(request, self.paths)
+    """One question to a workspace: about these real paths, or else about those of its request."""
+
+    def __init__(self, workspace: Workspace, paths: list[str] | None = None) -> None:
+        self._workspace, self.settings, self.paths = workspace, workspace.settings, paths or workspace.paths
+        self._request = request = workspace.request
         self._is_enabled, self._is_ignored = partial(is_enabled, self.settings), partial(is_ignored, self.settings)
         self._found: list[Diagnostic] = []
         """About hints, configs and the lock."""
         self._remarks: list[str] = []
         self._faults: list[str] = []
-        self._store = Store(request.cache)
-        if edited_files():
-            self._store.kinds = ("hub",)
-        self.scans = Scans(self._store)
+        self.scans = workspace.scans()
         files = [path for path in self.paths if not os.path.isdir(path)]
         self._named = [path for path in files if not has_suffix(path, CONFIG_SUFFIXES)]
         if request.arguments is not None and (len(self.paths) != 1 or not self._named):
@@ -135,29 +110,30 @@ class Check:
             # A config's refusal is among those found already.
             if path in self.evidence.targets and path not in refused
         ]
-        for path in self.evidence.targets:
-            if has_suffix(path, ".ipynb"):
-                cells = broken_cells(self.scans.source(path))
-                errors = [error for text, error in cells if has_site_trigger(text.encode(errors="replace"))]
-                unreadable += [unreadable_file.diagnose(path, error, "cell") for error in errors]
+        for path in (path for path in self.evidence.targets if has_suffix(path, ".ipynb")):
+            for cell in self.scans.source(path).broken_cells:
+                if self.scans.triggers.are_in(cell.text.encode(errors="replace")):
+                    unreadable.append(unreadable_file.diagnose(path, UnreadableError(cell.problem, cell.line), "cell"))
         self._faults += [error.details for error in self.scans.unreadable.values() if isinstance(error, FaultError)]
         findings = None
         with self._surviving():
             findings = self._judge(self.evidence, unreadable)
         findings = findings or self._judge(self.evidence, unreadable)
         findings.remarks, findings.faults = self._remarks, self._faults
-        if self._request.build:
+        if self._request.build and self._named_configs:
             self._add_from_scripts(findings)
         return findings
 
     def _add_from_scripts(self, findings: Findings) -> None:
         """In a project's own settings file, a list of names means only what the scripts that read it make of it."""
+        from freezelint.configs.survey import lists_names
+
         unjudged = set(self._named_configs) - {each.location.path for each in findings.rows}
         unjudged -= {each.location.path for each in findings.diagnostics if each.code == "FZ001"}
-        wanted = sorted(path for path in unjudged if lists_names(self.scans.source(path).text))
+        wanted = sorted(path for path in unjudged if lists_names(self.scans.source(path)))
         if not wanted:
             return
-        project = Check(replace(self._request, paths=[self.settings.root]), self._workers, self._progress)
+        project = Check(self._workspace, [self.settings.root])
         whole = project.run()
         self.inputs |= project.inputs
         self.reads += project.reads
@@ -213,9 +189,9 @@ class Check:
             if settings.root in self.paths
             else list_files(settings.root, PYTHON_SUFFIXES, settings)
         )
-        graph = Graph(settings.root, {*files, *self.evidence.targets}, self._store)
+        graph = Graph(settings.root, {*files, *self.evidence.targets}, self.scans)
         rehearser = Rehearser(
-            settings, self._request.python, self._store, self.scans, graph, self._workers, self._progress
+            settings, self._request.python, self.scans, graph, self._workspace.workers, self._workspace.progress
         )
         self.evidence.vendored = {
             folder: library
@@ -258,7 +234,7 @@ class Check:
 
     def _check_configs(self, planner: Planner | None) -> None:
         if planner:
-            self._found += check_calls(planner, self._store)
+            self._found += check_calls(planner, self.scans.store)
         too_large = [
             os.path.relpath(path) for path in self._configs if path not in self._named_configs and is_too_large(path)
         ]
@@ -269,27 +245,4 @@ class Check:
 
             is_all = self.settings.root in self.paths
             files = self._configs if is_all else list_files(self.settings.root, CONFIG_SUFFIXES, self.settings)
-            self._found += check_configs(self._configs, self._named_configs, files, self._store, self.evidence, planner)
-
-
-def _existing(path: str) -> str:
-    if not os.path.exists(path):
-        folder = os.path.dirname(path)
-        beside = (
-            [os.path.join(folder, name) for name in os.listdir(folder or ".")] if os.path.isdir(folder or ".") else []
-        )
-        raise UsageError(f"no such file or folder: {path}{suggestion(path, beside)}")
-    return os.path.realpath(path)
-
-
-def _settings(request: Request, paths: list[str]) -> Settings:
-    settings = load_settings(
-        os.path.commonpath([path if os.path.isdir(path) else os.path.dirname(path) for path in paths])
-    )
-    for name in ("offline", "strict", "timeout"):
-        if getattr(request, name) is not None:
-            setattr(settings, name, getattr(request, name))
-    if request.select is not None:
-        settings.select, settings.ignore = request.select, []
-    settings.ignore += request.ignore or []
-    return settings
+            self._found += check_configs(self._configs, self._named_configs, files, self.scans, self.evidence, planner)

@@ -9,9 +9,7 @@ from freezelint.engine.hints import model_hints
 from freezelint.engine.launched import launched_models
 from freezelint.engine.plan import UNCONFINED, Planned, Planner
 from freezelint.fields.placing import check_fillings
-from freezelint.files.catalogue import consumers
 from freezelint.files.source import UnreadableError
-from freezelint.files.store import Store
 from freezelint.locations import Location
 from freezelint.names.peft_views import AdapterViews
 from freezelint.project.mentions import Mentions
@@ -24,6 +22,7 @@ from freezelint.records.sites import CallSite, Written
 from freezelint.records.trace import Built, Stall, Trace, Use
 from freezelint.records.tree import ModuleRow, TensorRow, Tree
 from freezelint.rules import unreadable_file
+from freezelint.scan.cached import Scans
 from freezelint.verdicts.evidence import Evidence, Run
 from freezelint.verdicts.observe import Verdicts
 
@@ -31,15 +30,15 @@ _NO_BUILD = Doubt("--no-build runs no code", Cause.NO_BUILD)
 
 
 def check_configs(
-    wanted: list[str], named: list[str], files: list[str], store: Store, evidence: Evidence, planner: Planner | None
+    wanted: list[str], named: list[str], files: list[str], scans: Scans, evidence: Evidence, planner: Planner | None
 ) -> list[Diagnostic]:
     """Adds runs to the evidence for the patterns in `wanted`, which any of `files` may include."""
-    found = survey(evidence.root, list(dict.fromkeys([*files, *wanted])), named, store)
+    found = survey(evidence.root, list(dict.fromkeys([*files, *wanted])), named, scans)
     concerned = set(wanted)
     evidence.targets += named
     # The sites come first, since a hint is known by the sites that it covers.
-    subjects = _add_sites(found, concerned, evidence)
-    _ConfigCheck(evidence, planner, named).check(subjects)
+    subjects = _add_sites(found, concerned, evidence, scans.catalogue.consumers)
+    _ConfigCheck(evidence, planner, named, scans).check(subjects)
     refused = [
         unreadable_file.diagnose(
             each.location.path, UnreadableError(each.reason, each.location.span.line, each.location.span.column)
@@ -50,7 +49,7 @@ def check_configs(
     return refused + (check_fillings(planner, found.fillings, concerned, named) if planner else [])
 
 
-def _add_sites(survey: Survey, wanted: set[str], evidence: Evidence) -> list[Subject]:
+def _add_sites(survey: Survey, wanted: set[str], evidence: Evidence, consumers: dict[str, Consumer]) -> list[Subject]:
     """The subjects that concern these files. Their keys become sites, and their files targets."""
     settled = {
         pattern.origin for run in evidence.runs for use in run.trace.uses if not use.doubt for pattern in use.patterns
@@ -66,34 +65,28 @@ def _add_sites(survey: Survey, wanted: set[str], evidence: Evidence) -> list[Sub
             and not (entry.patterns and settled.issuperset(pattern.origin for pattern in entry.patterns))
         ]
         for entry in entries:
-            sites, site = evidence.scan(entry.location.path).sites, _site(subject, entry)
+            sites, site = evidence.scan(entry.location.path).sites, _site(consumers[subject.consumer], entry)
             sites += [site] if all(other.key != site.key for other in sites) else []
             evidence.targets += {entry.location.path} - {*evidence.targets}
         subjects += [replace(subject, entries=entries)] if entries else []
     return subjects
 
 
-def _site(subject: Subject, entry: Entry) -> CallSite:
+def _site(consumer: Consumer, entry: Entry) -> CallSite:
     span, path = entry.location.span, entry.location.path
     own = [pattern for pattern in entry.patterns if pattern.origin and pattern.origin.path == path]
     written = [Written(pattern.text, pattern.origin.span) for pattern in own if pattern.origin]
-    return CallSite(
-        span,
-        [],
-        written or [Written(entry.argument, span)],
-        consumers()[subject.consumer],
-        span,
-        {entry.argument: span},
-    )
+    return CallSite(span, [], written or [Written(entry.argument, span)], consumer, span, {entry.argument: span})
 
 
 class _ConfigCheck:
-    def __init__(self, evidence: Evidence, planner: Planner | None, named: list[str]) -> None:
+    def __init__(self, evidence: Evidence, planner: Planner | None, named: list[str], scans: Scans) -> None:
         """Without a planner, nothing is built."""
         self._evidence, self._planner, self._named = evidence, planner, named
         self._built: dict[str, Built] = {}
         self._hints = model_hints(planner) if planner else []
-        self._mentions = Mentions(planner.graph.files if planner else [])
+        self._mentions = Mentions(planner.graph.files if planner else [], scans)
+        self._consumers = scans.catalogue.consumers
 
     def check(self, subjects: list[Subject]) -> None:
         first = _each_once([subject for subject in subjects if not subject.is_fallback])
@@ -106,12 +99,15 @@ class _ConfigCheck:
             self._run([subject for subject in subjects if subject not in first and missed & _origins(subject)])
 
     def _run(self, subjects: list[Subject]) -> list[Run]:
-        needing = [subject for subject in subjects if _needs_model(subject)]
+        needing = [subject for subject in subjects if self._needs_model(subject)]
         self._build([job for job in map(self._own_job, needing) if isinstance(job, Job)])
         self._build([job for job in map(self._hinted_job, needing) if job])
         runs = [self._meet(subject, built) for subject in subjects for built in self._models(subject)]
         self._evidence.runs += runs
         return runs
+
+    def _needs_model(self, subject: Subject) -> bool:
+        return not all(self._consumers[subject.consumer].argument(entry.argument).choices for entry in subject.entries)
 
     def _own_job(self, subject: Subject) -> Job | Doubt:
         planner, recipe = self._planner, subject.recipe
@@ -130,8 +126,9 @@ class _ConfigCheck:
         own = self._own_model(subject)
         if self._planner is None or (own.tree and not own.doubt):
             return None
+        consumer = self._consumers[subject.consumer]
         for hint in self._hints:
-            sites = [_site(subject, entry) for entry in subject.entries if entry.location.path == hint.path]
+            sites = [_site(consumer, entry) for entry in subject.entries if entry.location.path == hint.path]
             if any(map(hint.covers, sites)) or (hint.path == subject.path and hint.lines is None):
                 job = self._planner.job(subject.path)
                 if subject.recipe and subject.recipe.hub and ":" not in hint.model:
@@ -161,28 +158,28 @@ class _ConfigCheck:
         return Built(tree, built.doubt or subject.doubt)
 
     def _hinted_model(self, subject: Subject) -> Built | None:
-        job = self._hinted_job(subject) if _needs_model(subject) else None
+        job = self._hinted_job(subject) if self._needs_model(subject) else None
         built = self._built.get(_key(job)) if job else None
         return built if built and built.tree else None
 
     def _models(self, subject: Subject) -> list[Built]:
-        if not _needs_model(subject):
+        if not self._needs_model(subject):
             return [Built(None, None)]
         if hinted := self._hinted_model(subject):
             return [hinted]
-        consumer = consumers()[subject.consumer]
+        consumer = self._consumers[subject.consumer]
         if self._planner and not consumer.hub and not consumer.target:
             return launched_models(self._planner, subject) or [self._own_model(subject)]
         return [self._own_model(subject)]
 
     def _meet(self, subject: Subject, built: Built) -> Run:
-        consumer, trace = consumers()[subject.consumer], Trace()
+        consumer, trace = self._consumers[subject.consumer], Trace()
         arguments = {entry.argument: consumer.argument(entry.argument) for entry in subject.entries}
         fields = {entry.argument: _field(entry, arguments[entry.argument], built.tree) for entry in subject.entries}
         goes_to_peft = any("{adapter}" in argument.noun for argument in consumer.arguments)
         views = AdapterViews(built.tree, fields, subject.task) if built.tree and goes_to_peft else None
         for entry in subject.entries:
-            argument, path, key = arguments[entry.argument], entry.location.path, _site(subject, entry).key
+            argument, path, key = arguments[entry.argument], entry.location.path, _site(consumer, entry).key
             tree = _tree_of_choices(entry, argument) if argument.choices else built.tree
             doubt = entry.doubt or (_doubt_of_choices(entry, consumer) if argument.choices else built.doubt)
             if tree is None or not entry.patterns:
@@ -207,7 +204,7 @@ class _ConfigCheck:
         use.idle = entry.idle or ""
         if entry.is_bare and argument.string_dialect == "characters" and entry.patterns:
             use.bare_string, use.iterates_string = entry.patterns[0].text, True
-        consumer = consumers()[subject.consumer]
+        consumer = self._consumers[subject.consumer]
         is_assumed = consumer.requires and not argument.choices and not self._mentions.imports(consumer.requires)
         if is_assumed and self._mentions.has(entry.key) and (consumer.hub or not self._mentions.imports("freezelint")):
             use.own_key, use.is_whole_model = entry.key, not consumer.hub
@@ -216,10 +213,6 @@ class _ConfigCheck:
 def _key(job: Job) -> str:
     folder = os.path.dirname(job.script) if job.hint or (job.recipe and job.recipe.target) else ""
     return codec.dumps([job.recipe, job.hint, folder])
-
-
-def _needs_model(subject: Subject) -> bool:
-    return not all(consumers()[subject.consumer].argument(entry.argument).choices for entry in subject.entries)
 
 
 def _origins(subject: Subject) -> set[Location]:

@@ -20,7 +20,7 @@ _TAKES_OPTIONS = re.compile(r"Parser\b|argparse|hydra|click|typer|\bfire\b|absl|
 
 
 def launched_models(planner: Planner, subject: Subject) -> list[Built]:
-    mentions = Mentions(planner.graph.files)
+    mentions = Mentions(planner.graph.files, planner.scans)
     users = [path for path, text in mentions.texts.items() if _LAUNCHED.search(text)]
     scripts = sorted({script for path in users for script in planner.graph.scripts_reaching(path)})
     linked = _documented(planner, subject.path, scripts)

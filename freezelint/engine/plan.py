@@ -10,7 +10,7 @@ from functools import cached_property
 from freezelint.credentials import note_arguments, note_secret
 from freezelint.engine.workers.rehearser import Rehearser
 from freezelint.errors import UsageError
-from freezelint.files.source import edited_files, has_suffix
+from freezelint.files.source import has_suffix
 from freezelint.project.graph import Graph
 from freezelint.project.installable import installable_packages
 from freezelint.project.settings import Settings
@@ -19,17 +19,15 @@ from freezelint.records.job import Job
 from freezelint.records.trace import Trace, site_id
 from freezelint.records.variant import joined_by_and
 from freezelint.scan.cached import Scans
-from freezelint.scan.triggers import lists_names
 from freezelint.verdicts.evidence import Evidence, Run
 from freezelint.verdicts.observe import Verdicts
 
 _FEW_SCRIPTS = 8
-TRAINS = re.compile(r"(train|main|tun(e|ing)|run)[^/\\]*$")
+TRAINS = re.compile(r"((?<!cons)train|tun(e|ing)|(?<![a-z])(main|run))[^/\\]*$")
 _SIDELINE = re.compile(
     r"(^|[/\\_])(demos?|tests|docs|misc|convert\w*|export|deploy\w*|analy[sz]\w+|visuali[sz]\w+|benchmark|flops"
     r"|app|data\w*|download\w*|preprocess\w*)[/\\_.]"
 )
-_LISTS_STRINGS = re.compile(r"""=\s*[\[(]\s*["']""")
 UNCONFINED = (
     "this system offers no confinement, so only the scripts named on the command line or in the settings are "
     "rehearsed; set `allow-unconfined = true` to rehearse the rest"
@@ -132,7 +130,7 @@ class Planner:
             script
             for script in (scripts if len(scripts) > _FEW_SCRIPTS else ())
             if not (script in configured or script in self.named or self._is_worth_running(script))
-            and not (TRAINS.search(script) or lists_names(self.scans.source(script).text))
+            and not (TRAINS.search(script) or self.graph.outline(script).lists_names)
         ]
         side = [script for script in others if _SIDELINE.search(os.path.relpath(script, self.settings.root))]
         ranked = [*[script for script in others if script not in side][_FEW_SCRIPTS:], *side]
@@ -142,8 +140,7 @@ class Planner:
         return [script for script in scripts if script not in self.reserve]
 
     def _may_hold_patterns(self, path: str) -> bool:
-        text = self.scans.source(path).text
-        return lists_names(text) or bool(_LISTS_STRINGS.search(text))
+        return self.graph.outline(path).lists_names or self.graph.outline(path).lists_strings
 
     def _may_reach_sites(self, script: str) -> bool:
         files = self.graph.files if self.graph.imports_dynamically(script) else sorted(self.graph.closure(script))
@@ -156,7 +153,7 @@ class Planner:
             self.settings.root,
             cwd,
             memory_limit=self.settings.memory_limit,
-            edited=edited_files(),
+            edited={path: data.decode("latin-1") for path, data in self.scans.reader.unsaved.items()},
             installable=self._installable,
         )
 

@@ -1,11 +1,10 @@
 """Finds the files that construct configs of models and training, from their text alone."""
 
-import os
 import re
 from dataclasses import dataclass, field
 
-from freezelint.files.source import UnreadableError, read_source
-from freezelint.files.store import Store, stamp_of
+from freezelint.files.reader import Reader
+from freezelint.files.store import Store
 from freezelint.names.configs import CONFIG_NAME, is_training_config
 from freezelint.records.codec import stored
 
@@ -44,9 +43,12 @@ class ConfigCalls:
     """What it fills a config with may be known only when a script runs."""
 
 
-def files_filling_configs(root: str, files: list[str], store: Store) -> dict[str, ConfigCalls]:
+def files_filling_configs(root: str, files: list[str], store: Store, reader: Reader) -> dict[str, ConfigCalls]:
     kept: dict[str, ConfigCalls] = store.load("configs", root) or {}
-    found = {path: kept[path] if path in kept and kept[path].stamp == _stamp(path) else _read(path) for path in files}
+    found = {
+        path: kept[path] if path in kept and kept[path].stamp == reader.stamp(path) else _read(path, reader)
+        for path in files
+    }
     if found != kept:
         store.save("configs", root, found)
     names = {"ConfigBase", *(name for calls in found.values() for name in calls.defined)}
@@ -56,20 +58,9 @@ def files_filling_configs(root: str, files: list[str], store: Store) -> dict[str
     return {path: calls for path, calls in found.items() if calls.is_sure or not names.isdisjoint(calls.used)}
 
 
-def _stamp(path: str) -> str:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return ""
-    return stamp_of(status)
-
-
-def _read(path: str) -> ConfigCalls:
-    calls = ConfigCalls(_stamp(path))
-    try:
-        text = re.sub(r"(?m)^[ \t]*(?:#|>>>|\.\.\. ).*", "", read_source(path).text)
-    except UnreadableError:
-        return calls
+def _read(path: str, reader: Reader) -> ConfigCalls:
+    calls = ConfigCalls(reader.stamp(path))
+    text = re.sub(r"(?m)^[ \t]*(?:#|>>>|\.\.\. ).*", "", reader.text(path))
     for _, name, bases, body in _CLASS.findall(text) if "class " in text else ():
         is_dataclass = re.search(rf"dataclass.*\n(?:\s*@.*\n)*\s*class {name}\b", text)
         if (is_dataclass and is_training_config(name, body)) or re.search(

@@ -36,7 +36,9 @@ def check_calls(planner: Planner, store: Store) -> list[Diagnostic]:
     concerned = {*evidence.targets, *(path for script in planner.named for path in graph.closure(script))}
     filling = {
         path: calls
-        for path, calls in files_filling_configs(planner.settings.root, graph.files, store).items()
+        for path, calls in files_filling_configs(
+            planner.settings.root, graph.files, store, planner.scans.reader
+        ).items()
         if path in concerned and path not in planner.scans.unreadable and not evidence.copy_holding(path)
     }
     scripts = {
@@ -52,7 +54,7 @@ def check_calls(planner: Planner, store: Store) -> list[Diagnostic]:
     imports = planner.run_aside(
         [Planned(replace(planner.job(path), alone=[""]), is_named=path in planner.named) for path in unloaded]
     )
-    mentions = Mentions(graph.files)
+    mentions = Mentions(graph.files, planner.scans)
     found = [
         diagnostic
         for run in (*evidence.runs, *imports)
@@ -107,7 +109,7 @@ def check_fillings(
     by_folder: dict[tuple[str, str], list[Filling]] = defaultdict(list)
     # Tables that import from the same folders share a rehearsal.
     with_code = {folder for path in planner.graph.files for folder in ancestors(os.path.dirname(path))}
-    mentions, found = Mentions(planner.graph.files), []
+    mentions, found = Mentions(planner.graph.files, planner.scans), []
     for filling in filter(None, (_with_callee(each, mentions, planner.settings.root) for each in fillings)):
         if not concerned.isdisjoint([filling.path, *(place.path for place in filling.keys.values())]):
             above = (folder for folder in ancestors(os.path.dirname(filling.path)) if folder in with_code)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from freezelint.configs.documents import Document
 from freezelint.configs.nodes import Node, Path
-from freezelint.configs.subjects import describing
 from freezelint.locations import Location
 from freezelint.records.codec import stored
+from freezelint.records.consumers import Consumer
 from freezelint.records.job import TARGET_KEYS, Construction
 
 _TRAINING = re.compile(
@@ -35,10 +35,10 @@ class Filling:
     """The `group/name` under which code registers its class, which the construction does not name yet."""
 
 
-def fillings_of(document: Document, root: str) -> Iterator[Filling]:
+def fillings_of(document: Document, consumers: list[Consumer]) -> Iterator[Filling]:
     if document.is_fallback:
         return
-    for consumer in describing(document, root):
+    for consumer in consumers:
         table = document.root.at(consumer.under.split(".") if consumer.under else [])
         if consumer.schema and table and isinstance(table.value, dict):
             construction = Construction(consumer.schema, table.plain(), is_whole=True, upgrade=consumer.upgrade)

@@ -1,12 +1,10 @@
 """Reads the catalogue: rule pages, library descriptions and role spellings."""
 
-import json
 import os
 import sys
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, lru_cache, wraps
-from typing import Any, TypeVar
+from functools import cache, cached_property
+from typing import Any
 
 from freezelint.records.consumers import Argument, Consumer
 
@@ -16,7 +14,6 @@ FOLDER = _PACKAGED if os.path.isdir(_PACKAGED) else os.path.join(os.path.dirname
 SECTIONS = ("calls", "keywords", "attributes", "configs")
 PROJECT = "project"
 """The library under which a project's own declarations go."""
-_T = TypeVar("_T")
 
 
 def parse_toml(text: str) -> dict[str, Any]:
@@ -32,37 +29,32 @@ def read_text(*parts: str) -> str:
         return file.read()
 
 
-_declared = "{}"
-
-
-def declare(description: str) -> None:
-    """Adds a project's own functions and config keys, given as JSON in the shape of a library's description."""
-    global _declared
-    _declared = description
-
-
-def declared() -> str:
-    return _declared
-
-
-def per_catalogue(compute: Callable[[], _T]) -> Callable[[], _T]:
-    """Caches what is derived from the consumers, which change with the project."""
-    kept = lru_cache(maxsize=4)(lambda description: compute())
-    return wraps(compute)(lambda: kept(_declared))
-
-
 @cache
 def libraries() -> dict[str, dict[str, Any]]:
     files = sorted(name for name in os.listdir(os.path.join(FOLDER, "libraries")) if name.endswith(".toml"))
     return {name.removesuffix(".toml"): parse_toml(read_text("libraries", name)) for name in files}
 
 
-@per_catalogue
-def consumers() -> dict[str, Consumer]:
-    """A project's own come first, so that they win over a library's."""
+class Catalogue:
+    """All that takes patterns, in the libraries and in one project."""
+
+    def __init__(self, declared: dict[str, Any] | None = None) -> None:
+        """`declared` has the project's own functions and config keys, in the shape of a library's description."""
+        self.declared = declared or {}
+
+    @cached_property
+    def consumers(self) -> dict[str, Consumer]:
+        """A project's own come first, so that they win over a library's."""
+        return _consumers({PROJECT: self.declared, **libraries()})
+
+    def consumers_in(self, *sections: str) -> list[Consumer]:
+        return [consumer for consumer in self.consumers.values() if consumer.section in sections]
+
+
+def _consumers(descriptions: dict[str, dict[str, Any]]) -> dict[str, Consumer]:
     entries = {
         f"{library}.{name}": (section, entry)
-        for library, description in {PROJECT: json.loads(_declared), **libraries()}.items()
+        for library, description in descriptions.items()
         for section in SECTIONS
         for name, entry in description.get(section, {}).items()
     }
@@ -82,10 +74,6 @@ def consumers() -> dict[str, Consumer]:
         )
         for key, (section, entry) in entries.items()
     }
-
-
-def consumers_in(*sections: str) -> list[Consumer]:
-    return [consumer for consumer in consumers().values() if consumer.section in sections]
 
 
 @cache

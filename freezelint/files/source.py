@@ -2,25 +2,22 @@
 
 import io
 import os
-import re
 import stat
 import tokenize
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from freezelint.files.notebook import BrokenCell, read_notebook
 from freezelint.locations import Location, Span
 
 MAX_SOURCE_BYTES = 20 * 2**20
 MAX_NOTEBOOK_BYTES = 500 * 2**20  # Outputs make notebooks large.
 PYTHON_SUFFIXES = (".py", ".ipynb")
-_DEFINITION = re.compile(r"^(?:class|def) (\w+).*(?:\n(?:[ \t)#].*)?$)*", re.MULTILINE)
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
+_BYTE_ORDER_MARKS = {b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16", b"\xef\xbb\xbf": "utf-8-sig"}
 _stat = os.stat  # A rehearsal replaces it, and hides the files that its script has removed.
-
-newer_parsers: list[Callable[[str], bool]] = []
-"""The scanner adds libcst, which knows syntax that the linter's interpreter does not. A worker goes by its own."""
 
 
 class UnreadableError(Exception):
@@ -49,6 +46,7 @@ class Source:
     encoding: str = "utf-8"
     cells: list[tuple[int, int]] = field(default_factory=list)
     """For a notebook: each code cell's number and the line of `text` on which it starts."""
+    broken_cells: list[BrokenCell] = field(default_factory=list)
 
     @cached_property
     def lines(self) -> list[str]:
@@ -71,23 +69,6 @@ class Source:
         return "\n".join(lines)
 
 
-_edited: dict[str, bytes] = {}
-
-
-@contextmanager
-def pretending(contents: dict[str, bytes]) -> Iterator[None]:
-    """Reads these contents in place of the files', so that a fix can be checked before it is written."""
-    _edited.update(contents)
-    try:
-        yield
-    finally:
-        _edited.clear()
-
-
-def edited_files() -> dict[str, str]:
-    return {path: data.decode("latin-1") for path, data in _edited.items()}
-
-
 def has_suffix(path: str, suffixes: str | tuple[str, ...]) -> bool:
     """In capitals too, as in `LORA.YAML`."""
     return path.lower().endswith(suffixes)
@@ -102,8 +83,6 @@ def is_test_file(path: str) -> bool:
 
 
 def read_bytes(path: str) -> bytes:
-    if path in _edited:
-        return _edited[path]
     limit = MAX_NOTEBOOK_BYTES if has_suffix(path, ".ipynb") else MAX_SOURCE_BYTES
     try:
         status = _stat(path)
@@ -117,15 +96,34 @@ def read_bytes(path: str) -> bytes:
         raise UnreadableError(error.strerror or str(error)) from error
 
 
-def read_source(path: str, data: bytes | None = None) -> Source:
+def read_source(path: str, data: bytes | None = None, parses_newer: Callable[[str], bool] = lambda _: False) -> Source:
+    """`parses_newer` accepts a notebook's cell in syntax that this interpreter does not know."""
     data = read_bytes(path) if data is None else data
+    text, encoding = decode(data, is_python=not has_suffix(path, (".ipynb", *CONFIG_SUFFIXES)))
+    if not has_suffix(path, ".ipynb"):
+        return Source(path, text, encoding)
     try:
-        return _decoded(path, data)
-    except UnreadableError:
-        if has_suffix(path, ".py") and _is_foreign_only_in_comments(data):
-            # Python imports such a module. In Latin-1, a fix writes the same bytes back.
-            return Source(path, normalise_line_ends(data.decode("latin-1")), "latin-1")
-        raise
+        code, cells, broken = read_notebook(text, parses_newer)
+    except ValueError as error:
+        raise UnreadableError(str(error)) from error
+    return Source(path, code, encoding, cells, broken)
+
+
+def decode(data: bytes, is_python: bool = False) -> tuple[str, str]:
+    """The text, with `\\n` line ends, and the encoding in which a fix writes the same bytes back."""
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8")
+    if is_python and encoding == "utf-16":
+        raise UnreadableError("saved as UTF-16, which Python cannot run; save it as UTF-8")
+    try:
+        encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0] if is_python else encoding
+        return io.TextIOWrapper(io.BytesIO(data), encoding).read(), encoding
+    except (SyntaxError, LookupError, UnicodeError) as error:
+        if is_python and _is_foreign_only_in_comments(data):  # Python imports such a module.
+            return io.TextIOWrapper(io.BytesIO(data), "latin-1").read(), "latin-1"
+        if isinstance(error, UnicodeDecodeError):
+            problem = f"not valid {encoding}: byte 0x{error.object[error.start]:02x}; save it as UTF-8"
+            raise UnreadableError(problem, error.object.count(b"\n", 0, error.start) + 1) from error
+        raise UnreadableError(str(error)) from error
 
 
 def _is_foreign_only_in_comments(data: bytes) -> bool:
@@ -133,42 +131,3 @@ def _is_foreign_only_in_comments(data: bytes) -> bool:
         tokens = tokenize.generate_tokens(io.StringIO(data.decode("latin-1"), newline=None).readline)
         return not data.isascii() and all(token.string.isascii() or token.type == tokenize.COMMENT for token in tokens)
     return False
-
-
-def _decoded(path: str, data: bytes) -> Source:
-    encoding = _encoding_of(path, data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        problem = f"not valid {encoding}: byte 0x{error.object[error.start]:02x}; save it as UTF-8"
-        raise UnreadableError(problem, line) from error
-    except (LookupError, UnicodeError) as error:
-        raise UnreadableError(str(error)) from error
-    if has_suffix(path, ".ipynb"):
-        from freezelint.files.notebook import notebook_source
-
-        return notebook_source(path, text)
-    return Source(path, normalise_line_ends(text), encoding)
-
-
-def normalise_line_ends(text: str) -> str:
-    return re.sub(r"\r\n?", "\n", text) if "\r" in text else text
-
-
-def _encoding_of(path: str, data: bytes) -> str:
-    if has_suffix(path, (".ipynb", *CONFIG_SUFFIXES)):
-        if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-            return "utf-16"
-        return "utf-8-sig" if data.startswith(b"\xef\xbb\xbf") else "utf-8"
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        raise UnreadableError("saved as UTF-16, which Python cannot run; save it as UTF-8")
-    try:
-        return tokenize.detect_encoding(io.BytesIO(data).readline)[0]
-    except SyntaxError as error:
-        raise UnreadableError(str(error)) from error
-
-
-def definitions(text: str) -> dict[str, str]:
-    """The text of each top-level class and function, found without parsing."""
-    return {found[1]: found[0] for found in _DEFINITION.finditer(text)}

@@ -89,10 +89,10 @@ def _own_stamp() -> str:
 
 
 class Store:
-    def __init__(self, enabled: bool = True) -> None:
+    def __init__(self, enabled: bool = True, declared: object = None, kinds: tuple[str, ...] | None = None) -> None:
+        """Entries hold only under the same declarations of a project. With `kinds`, only those are written."""
         self._folder = cache_folder() if enabled else None
-        self.kinds: tuple[str, ...] | None = None
-        """If set, only these kinds of entry are written."""
+        self._declared, self._kinds = digest(codec.dumps(declared)), kinds
 
     def load(self, kind: str, key: str, secret: str = "") -> Any:
         """None unless `secret` is the one that the entry was saved with."""
@@ -103,7 +103,7 @@ class Store:
                 seal, _, body = file.read().partition(b"\n")
         except OSError:
             return None
-        if seal != _seal(kind, secret, body):
+        if seal != self._seal(kind, secret, body):
             return None
         return codec.loads(_cipher(secret, body[:_NONCE_BYTES], body[_NONCE_BYTES:]) if secret else body)
 
@@ -113,7 +113,7 @@ class Store:
         Any value of an argument, a variable or a settings file may be a credential, and may show in what is computed
         from it. With those values as the secret, only someone who has them already can read the entry.
         """
-        if self._folder is not None and (self.kinds is None or kind in self.kinds):
+        if self._folder is not None and (self._kinds is None or kind in self._kinds):
             body = codec.dumps(value).encode()
             if secret:
                 nonce = os.urandom(_NONCE_BYTES)
@@ -121,19 +121,18 @@ class Store:
             with suppress(OSError):
                 os.makedirs(os.path.join(self._folder, kind), mode=0o700, exist_ok=True)
                 path = os.path.join(self._folder, kind, digest(key))
-                write_atomically(path, _seal(kind, secret, body) + b"\n" + body)
+                write_atomically(path, self._seal(kind, secret, body) + b"\n" + body)
+
+    def _seal(self, kind: str, secret: str, body: bytes) -> bytes:
+        # Hub configs are not freezelint's own work, and an offline user could not fetch them again.
+        version = "" if kind == "hub" else _own_stamp() + self._declared
+        return (version + digest(secret.encode(errors="surrogatepass") + body)).encode()
 
 
 def _cipher(secret: str, nonce: bytes, data: bytes) -> bytes:
     """Encrypts or decrypts, with SHAKE-256 as a stream cipher."""
     stream = hashlib.shake_256(nonce + secret.encode(errors="surrogatepass")).digest(len(data))
     return (int.from_bytes(data, "little") ^ int.from_bytes(stream, "little")).to_bytes(len(data), "little")
-
-
-def _seal(kind: str, secret: str, body: bytes) -> bytes:
-    # Hub configs are not freezelint's own work, and an offline user could not fetch them again.
-    version = "" if kind == "hub" else _own_stamp() + digest(catalogue.declared())
-    return (version + digest(secret.encode(errors="surrogatepass") + body)).encode()
 
 
 def stamp_of(status: os.stat_result) -> str:

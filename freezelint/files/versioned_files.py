@@ -6,7 +6,7 @@ import stat
 from typing import Any
 
 from freezelint.errors import UsageError
-from freezelint.files.source import UnreadableError, normalise_line_ends, read_bytes
+from freezelint.files.source import UnreadableError, decode, read_bytes
 from freezelint.files.store import write_atomically
 
 _MERGE_MARKER = re.compile(r"^(?:<{7}|>{7}|={7})(?: |$)", re.MULTILINE)
@@ -14,10 +14,8 @@ _MERGE_MARKER = re.compile(r"^(?:<{7}|>{7}|={7})(?: |$)", re.MULTILINE)
 
 def read_kept(path: str, after_merge: str) -> str:
     try:
-        data = read_bytes(path)
-        # Windows PowerShell's `git show ... > file` writes UTF-16.
-        text = normalise_line_ends(data.decode("utf-16" if data.startswith(b"\xff\xfe") else "utf-8-sig"))
-    except (UnreadableError, UnicodeDecodeError) as error:
+        text, _ = decode(read_bytes(path))
+    except UnreadableError as error:
         raise UsageError(f"{path} cannot be read: {error}") from error
     if marker := _MERGE_MARKER.search(text):
         line = text.count("\n", 0, marker.start()) + 1

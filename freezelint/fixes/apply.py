@@ -13,6 +13,7 @@ from freezelint.files.source import UnreadableError, read_bytes, read_source
 from freezelint.files.store import replace_together
 from freezelint.fixes.rewrite import CannotFixError, rewritten
 from freezelint.records.findings import Diagnostic, Edit, Findings, listed
+from freezelint.scan import libcst_parses
 
 _MOST_SEPARATE_TRIES = 20
 Recheck = Callable[[dict[str, bytes]], Findings]
@@ -30,7 +31,8 @@ class Fixes:
         parts = []
         for path, data in self.after.items():
             old, new = (
-                re.findall(r"[^\n]*\n|[^\n]+", read_source(path, both).text) for both in (self.before[path], data)
+                re.findall(r"[^\n]*\n|[^\n]+", read_source(path, both, libcst_parses).text)
+                for both in (self.before[path], data)
             )
             lines = difflib.unified_diff(old, new, shown(path), shown(path))
             parts += [line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines]

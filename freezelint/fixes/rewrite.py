@@ -8,6 +8,7 @@ import libcst as cst
 from freezelint.files.source import Source, has_suffix, read_source
 from freezelint.locations import Span
 from freezelint.records.findings import Edit
+from freezelint.scan import libcst_parses
 
 
 class CannotFixError(Exception):
@@ -15,7 +16,7 @@ class CannotFixError(Exception):
 
 
 def rewritten(path: str, data: bytes, edits: list[Edit]) -> bytes:
-    source = read_source(path, data)
+    source = read_source(path, data, libcst_parses)
     text = data.decode(source.encoding)
     if text.encode(source.encoding) != data and not source.encoding.startswith("utf-16"):
         raise CannotFixError("writing the file in its encoding would change other bytes")

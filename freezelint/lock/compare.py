@@ -26,12 +26,7 @@ def compare(locked: list[LockedModel], models: list[Model], live: Start | None =
     """In a live job only the trainable names count: quantisation, sharding and real data change the rest."""
     is_live = live is not None
     pairings = [_Pairing(before, model, is_live) for model in models for before in locked]
-    is_only_choice = len(pairings) == 1
-    paired: list[_Pairing] = []
-    for pairing in sorted(pairings, key=lambda pairing: pairing.distance):
-        is_free = not any(pairing.locked is other.locked or pairing.model is other.model for other in paired)
-        if is_free and (pairing.is_related or is_only_choice):
-            paired.append(pairing)
+    paired = _closest(pairings)
     found = []
     for pairing in paired:
         for difference in pairing.differences:
@@ -47,6 +42,17 @@ def compare(locked: list[LockedModel], models: list[Model], live: Start | None =
             if not any(pairing.locked is before for pairing in paired):
                 found += _missing_model(before, is_live)
     return found
+
+
+def _closest(pairings: "list[_Pairing]") -> "list[_Pairing]":
+    """At most one for each model."""
+    is_only_choice = len(pairings) == 1
+    paired: list[_Pairing] = []
+    for pairing in sorted(pairings, key=lambda pairing: pairing.distance):
+        is_free = not any(pairing.locked is other.locked or pairing.model is other.model for other in paired)
+        if is_free and (pairing.is_related or is_only_choice):
+            paired.append(pairing)
+    return paired
 
 
 def _is_bystander(model: Model, start: Start) -> bool:

@@ -19,18 +19,22 @@ sys.path[:], dialect, pattern, options, subjects = json.load(sys.stdin)
 from freezelint.names.dialects import matcher
 list(filter(matcher(dialect, pattern, options), subjects))
 """
-_given_up: set[str] = set()
 
 
 class MatchTimeoutError(Exception):
     pass
 
 
-def matching(dialect: str, pattern: str, options: Options, subjects: Sequence[Any]) -> list[bool]:
-    """Whether the pattern matches each subject. Raises BadPatternError and MatchTimeoutError."""
+def matching(
+    dialect: str, pattern: str, options: Options, subjects: Sequence[Any], given_up: set[str] | None = None
+) -> list[bool]:
+    """Whether the pattern matches each subject. Raises BadPatternError and MatchTimeoutError.
+
+    `given_up` remembers what has timed out, for a caller that would otherwise wait for it again.
+    """
     matches = matcher(dialect, pattern, options)
     attempt = (dialect, pattern, options, subjects)
-    if _given_up and repr(attempt) in _given_up:
+    if given_up and repr(attempt) in given_up:
         _expire()
     try:
         if not _has_timer() and _MAY_BACKTRACK.search(pattern):
@@ -38,7 +42,8 @@ def matching(dialect: str, pattern: str, options: Options, subjects: Sequence[An
         with time_limit():
             return [bool(matches(subject)) for subject in subjects]
     except MatchTimeoutError:
-        _given_up.add(repr(attempt))
+        if given_up is not None:
+            given_up.add(repr(attempt))
         raise
 
 

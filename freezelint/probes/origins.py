@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from freezelint.files.source import Source, UnreadableError, has_suffix, read_source
+from freezelint.files.source import Source, UnreadableError, has_suffix
 from freezelint.locations import Location, Span
 from freezelint.names.alternatives import alternatives
 from freezelint.probes.literals import Literal, Literals, find_in_config, is_piece
@@ -72,7 +72,7 @@ class Origins:
             if path not in self._configs:
                 self._configs[path] = None
                 with suppress(UnreadableError):
-                    self._configs[path] = read_source(path)
+                    self._configs[path] = self._program.reader.source(path)
             if (source := self._configs[path]) and word in source.text:
                 yield from ((path, literal) for literal in find_in_config(source, text))
 

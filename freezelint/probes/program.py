@@ -9,6 +9,7 @@ from functools import cached_property
 from types import FrameType
 from typing import Any
 
+from freezelint.files.reader import Reader
 from freezelint.files.source import Source
 from freezelint.locations import Location, Span
 
@@ -87,6 +88,7 @@ class Program:
     def __init__(self, arguments: list[str]) -> None:
         self.arguments = arguments
         self.files: dict[str, File] = {}
+        self.reader = Reader()
         self.config_files: dict[str, None] = {}
         self.decisions: dict[tuple[str, tuple[int, int]], set[bool]] = {}
         """The ways that each branch went. Only a rehearsal records them."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from freezelint.files.source import UnreadableError, read_source
+from freezelint.files.source import UnreadableError
 from freezelint.locations import Location
 from freezelint.probes.program import File, Program, called_name
 from freezelint.probes.static_effects import DYNAMIC_LOOKUP, forward_sources, methods, source_of
@@ -81,7 +81,7 @@ def _not_yet_imported(program: Program) -> Iterator[str]:
     for path in (os.path.join(folder, *module.split(".")) + ".py" for folder in folders for module in modules):
         if path not in program.files and os.path.isfile(path):
             with suppress(UnreadableError):
-                yield read_source(path).text
+                yield program.reader.source(path).text
 
 
 def may_look_up_by_name(program: Program, model: Any) -> bool:

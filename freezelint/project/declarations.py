@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from freezelint.files.catalogue import consumers
+from freezelint.files.catalogue import Catalogue
 from freezelint.names.dialects import DIALECTS
 from freezelint.names.suggest import suggestion
 from freezelint.records.findings import quoted
@@ -61,7 +61,7 @@ def _entry(section: str, name: str, written: Any) -> dict[str, Any]:
 
 def _argument(name: str, written: Any, kinds: dict[str, type]) -> dict[str, Any]:
     fields = _typed(name, written, kinds)
-    models = [f"{key}.{argument.name}" for key, consumer in consumers().items() for argument in consumer.arguments]
+    models = [f"{each.key}.{argument.name}" for each in Catalogue().consumers.values() for argument in each.arguments]
     allowed = {"dialect": list(DIALECTS), "string_dialect": list(DIALECTS), "names": _VIEWS, "like": models}
     for key, choices in allowed.items():
         if key in fields and fields[key] not in choices:

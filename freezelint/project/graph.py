@@ -5,21 +5,21 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
-from freezelint.files.store import Store, stamp_of
-from freezelint.project.outline import Outline, read_outline, runs_at_top_level
+from freezelint.project.outline import Outline, read_outline
 from freezelint.project.settings import ancestors
 from freezelint.records.job import MODEL_LIBRARIES
+from freezelint.scan.cached import Scans
 
 _NEVER_SCRIPTS = ("setup.py", "__init__.py", "conftest.py", "hubconf.py")
 
 
 class Graph:
-    def __init__(self, root: str, files: Iterable[str], store: Store) -> None:
+    def __init__(self, root: str, files: Iterable[str], scans: Scans) -> None:
         self._root = root
-        self._store = store
+        self._scans = scans
         self.files = sorted(files)
         self._known = set(self.files)
-        self._stored: dict[str, list[object]] = store.load("outlines", root) or {}
+        self._stored: dict[str, tuple[str, Outline]] = scans.store.load("outlines", root) or {}
         self._changed = False
         self._outlines: dict[str, Outline] = {}
         self._imported: dict[str, set[str]] = {}
@@ -27,36 +27,22 @@ class Graph:
 
     def save(self) -> None:
         if self._changed:
-            self._store.save(
+            self._scans.store.save(
                 "outlines", self._root, {path: entry for path, entry in self._stored.items() if path in self._known}
             )
 
     def outline(self, path: str) -> Outline:
         if path not in self._outlines:
-            entry = self._entry(path)
-            assert isinstance(entry[1], Outline)
-            self._outlines[path] = entry[1]
+            stamp = self._scans.reader.stamp(path)
+            if path not in self._stored or self._stored[path][0] != stamp:
+                outline = read_outline(path, self._scans.reader.text(path), self._scans.triggers)
+                self._stored[path], self._changed = (stamp, outline), True
+            self._outlines[path] = self._stored[path][1]
         return self._outlines[path]
-
-    def _entry(self, path: str) -> list[object]:
-        """A stamp of the file, its outline and, once asked for, whether it runs at the top level."""
-        try:
-            status = os.stat(path)
-        except OSError:
-            return ["", Outline(), False]
-        stamp = stamp_of(status)
-        if self._stored.get(path, [""])[0] != stamp:
-            self._stored[path], self._changed = [stamp, read_outline(path), None], True
-        return self._stored[path]
 
     def runs_code(self, path: str) -> bool:
         """Whether running the file does something."""
-        if self.outline(path).has_main:
-            return True
-        entry = self._entry(path)
-        if entry[2] is None:
-            entry[2], self._changed = runs_at_top_level(path), True
-        return bool(entry[2])
+        return self.outline(path).has_main or self.outline(path).acts_at_top_level
 
     def is_script(self, path: str) -> bool:
         if os.path.basename(path) in _NEVER_SCRIPTS:

@@ -1,74 +1,136 @@
-"""Searches the text of a project's code, for the few questions that a trace cannot answer."""
+"""What a project's code does with the keys of its configs, for the few questions that a trace cannot answer."""
 
+import ast
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache, cached_property
 
-from freezelint.files.source import UnreadableError, read_source
+from freezelint.files.store import digest
+from freezelint.files.syntax_tree import is_stored, path_of, string_of, strings_in
+from freezelint.files.variables import Variables
+from freezelint.records.codec import stored
+from freezelint.scan.cached import Scans
+
+_CONFIG = re.compile(r"(?i)cfg|conf|compose")
+_ANY = "*"
+
+
+@stored
+@dataclass
+class KeyUses:
+    """Of one file."""
+
+    words: list[str]
+    """Of attributes, keywords, parameters, fields and strings."""
+    packages: list[str]
+    read: list[str]
+    removed: list[str]
+    set_in_configs: list[str]
+    instantiations: list[list[list[str]]]
+    """For each call of `instantiate`, the keys that lead to its table, and the arguments that it adds."""
+    schemas: dict[str, str]
+    is_hydra_app: bool
 
 
 class Mentions:
-    def __init__(self, files: list[str]) -> None:
-        self._files = files
+    """A file is parsed only when a word that it holds is asked for, and not again until it changes."""
+
+    def __init__(self, files: list[str], scans: Scans) -> None:
+        self._files, self._scans = files, scans
         # A project with hundreds of configs asks about the same keys again and again.
-        self.reads, self.removes, self.may_supply = cache(self._reads), cache(self._removes), cache(self._may_supply)
+        self._holding, self._uses = cache(self._files_holding), cache(self._load)
 
     @cached_property
     def texts(self) -> dict[str, str]:
-        texts = {}
-        for path in self._files:
-            with suppress(UnreadableError):
-                texts[path] = read_source(path).text
-        return texts
+        return {path: self._scans.reader.text(path) for path in self._files}
 
     def has(self, word: str) -> bool:
-        return any(word in text for text in self.texts.values())
+        return any(word in self._uses(path).words for path in self._holding(word))
 
     def imports(self, package: str) -> bool:
-        statement = re.compile(rf"\b(?:import|from) {re.escape(package)}\b")
-        return any(package in text and statement.search(text) for text in self.texts.values())
+        return any(package in self._uses(path).packages for path in self._holding(package))
+
+    def reads(self, key: str) -> bool:
+        """Whether some code takes this key or attribute from a config."""
+        return any(key in self._uses(path).read for path in self._holding(key))
+
+    def removes(self, key: str) -> bool:
+        return any(key in self._uses(path).removed for path in self._holding(key))
+
+    def may_supply(self, table: str, argument: str) -> bool:
+        """Whether a call of `instantiate` may add this argument to those of a table."""
+        calls = [call for path in self._holding("instantiate") for call in self._uses(path).instantiations]
+        calls = [call for call in calls if table in call[0]] or calls
+        return any(argument in added or _ANY in added for _, added in calls) or any(
+            argument in self._uses(path).set_in_configs for path in self._holding(argument)
+        )
 
     @cached_property
     def hydra_scripts(self) -> list[str]:
-        return [path for path, text in self.texts.items() if "@hydra.main" in text]
+        return [path for path in self._holding("hydra") if self._uses(path).is_hydra_app]
 
     @cached_property
     def stored_schemas(self) -> dict[str, tuple[str, str]]:
         """The file and class of each `group/name` in Hydra's ConfigStore."""
-        found = {}
-        for path, text in self.texts.items():
-            for call in re.findall(r"\.store\(((?:[^()]|\(\))*)\)", text) if "ConfigStore" in text else ():
-                given = dict(re.findall(r"""(\w+)\s*=\s*["']?([\w/.-]+)""", call))
-                if {"name", "node"} <= given.keys() and "package" not in given:
-                    found[f"{given.get('group', '')}/{given['name']}".lstrip("/")] = path, given["node"]
-        return found
+        paths = self._holding("ConfigStore")
+        return {name: (path, cls) for path in paths for name, cls in self._uses(path).schemas.items()}
 
-    def _reads(self, key: str) -> bool:
-        """Whether some code takes this key or attribute from a config."""
-        word = re.escape(key)
-        quoted = rf"""["']{word}["']"""
-        read = re.compile(
-            rf"\.{word}\b(?!\s*=[^=])|\[{quoted}\](?!\s*=[^=])|(?:get|pop|setdefault)\({quoted}"
-            rf"|(?:get|has)attr\([^()]*{quoted}|{quoted}\s+(?:not\s+)?in\b"
-        )
-        return any(key in text and read.search(text) for text in self.texts.values())
+    def _files_holding(self, word: str) -> list[str]:
+        return [path for path, text in self.texts.items() if word in text]
 
-    def _removes(self, key: str) -> bool:
-        word = re.escape(key)
-        removal = re.compile(rf"""pop\(["']{word}["']|\bdel\b.*\b{word}\b|(?:!=|not in).*["']{word}["']""")
-        lines = (line for text in self.texts.values() if key in text for line in text.split("\n") if key in line)
-        return any(map(removal.search, lines))
+    def _load(self, path: str) -> KeyUses:
+        store, secret = self._scans.store, digest(self.texts[path])
+        uses: KeyUses | None = store.load("mentions", path, secret)
+        if uses is None:
+            uses = _key_uses(Variables(self.texts[path]))
+            store.save("mentions", path, uses, secret)
+        return uses
 
-    def _may_supply(self, table: str, argument: str) -> bool:
-        """Whether a call of `instantiate` may add this argument to those of a table."""
-        calls = [
-            call for text in self.texts.values() for call in re.findall(r"instantiate\(((?:[^()]|\([^()]*\))*)", text)
-        ]
-        extended = [call.partition(",") for call in calls]
-        is_named = any(re.search(rf"\b{re.escape(table)}\b", first) for first, _, _ in extended)
-        for first, _, rest in extended:
-            is_about_it = not is_named or re.search(rf"\b{re.escape(table)}\b", first)
-            if is_about_it and re.search(rf"\b{re.escape(argument)}\s*=|\*|_partial_|^\s*(?!\w+\s*=)\w", rest):
-                return True
-        is_set = re.compile(rf"""(?:cfg|conf|config)\b[\w.\[\]"']*(?:\.{argument}|\[["']{argument}["']\])\s*=[^=]""")
-        return any(argument in text and is_set.search(text) for text in self.texts.values())
+
+def _key_uses(tree: Variables) -> KeyUses:
+    steps = tree.all(ast.Attribute, ast.Subscript)
+    words = {word for text in tree.strings for word in re.findall(r"\w+", text)}
+    words.update(path_of(node)[-1] for node in (*steps, *(each.target for each in tree.all(ast.AnnAssign))))
+    words.update(getattr(node, "arg", None) or "" for node in tree.all(ast.keyword, ast.arg))
+    read = {path_of(node)[-1] for node in steps if not is_stored(node)}
+    read.update(string_of(key) for call in tree.calls("get", "pop", "setdefault") for key in call.args[:1])
+    read.update(string_of(key) for call in tree.calls("getattr", "hasattr") for key in call.args[1:2])
+    read.update(string_of(test.left) for test in tree.all(ast.Compare) if isinstance(test.ops[0], ast.In | ast.NotIn))
+    return KeyUses(
+        words=sorted(words),
+        packages=sorted({module.partition(".")[0] for module, _, _ in tree.imports}),
+        read=sorted(read),
+        removed=sorted(set(_removed_keys(tree))),
+        set_in_configs=sorted({path_of(node)[-1] for node in steps if is_stored(node) and _is_in_config(tree, node)}),
+        instantiations=[_instantiation(tree, call) for call in tree.calls("instantiate") if call.args],
+        schemas=dict(_schemas(tree)),
+        is_hydra_app=any(tree.origins(call) == {"hydra.main"} for call in tree.calls("main")),
+    )
+
+
+def _removed_keys(tree: Variables) -> Iterator[str]:
+    yield from (string_of(key) for call in tree.calls("pop") for key in call.args[:1])
+    yield from (path_of(target)[-1] for statement in tree.all(ast.Delete) for target in statement.targets)
+    for test in tree.all(ast.Compare):
+        if isinstance(test.ops[0], ast.NotEq | ast.NotIn):
+            yield from strings_in(test.comparators[0])
+
+
+def _is_in_config(tree: Variables, target: ast.expr) -> bool:
+    owners = (node for node in ast.walk(target) if node is not target)
+    return any(_CONFIG.search(origin) for owner in owners for origin in tree.origins(owner))
+
+
+def _instantiation(tree: Variables, call: ast.Call) -> list[list[str]]:
+    keys = {origin for node in ast.walk(call.args[0]) for origin in tree.origins(node)}
+    added = [_ANY if each.arg in (None, "_partial_") else each.arg or "" for each in call.keywords]
+    return [sorted(keys), [_ANY] if call.args[1:] else added]
+
+
+def _schemas(tree: Variables) -> Iterator[tuple[str, str]]:
+    for call in tree.calls("store"):
+        given = {each.arg: each.value for each in call.keywords}
+        if "node" in given and string_of(given.get("name")) and "package" not in given:
+            cls = ".".join(path_of(getattr(given["node"], "func", given["node"])))
+            yield f"{string_of(given.get('group'))}/{string_of(given['name'])}".lstrip("/"), cls

@@ -1,22 +1,21 @@
-"""What the import graph needs to know of a file, read with regular expressions since every file is visited."""
+"""What the import graph needs to know of a file."""
 
 import ast
 import os
 import re
-import warnings
 from dataclasses import dataclass, field
 
-from freezelint.files.source import UnreadableError, has_suffix, read_source
+from freezelint.files.source import has_suffix
+from freezelint.files.syntax_tree import SyntaxTree, name_of, path_of, string_of
 from freezelint.files.variables import Variables
 from freezelint.records.codec import stored
 from freezelint.scan.training import changes_training
-from freezelint.scan.triggers import has_site_trigger
+from freezelint.scan.triggers import TRAINING_KEY, Triggers
 
-_IMPORT = re.compile(r"^([ \t]*)(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|(?:\\\n|[^\n;#])+)", re.MULTILINE)
-_MAIN = re.compile(r"^if\s.*__main__|^@\w+\.automain", re.MULTILINE)
 _DYNAMIC = re.compile(
-    r"import_module\(|__import__\(|instantiate\(|LightningCLI|spec_from_file_location|get_class\(|\blocate\(|hub\.load\(|run_module|run_path|\bexec\("
+    r"\w*(import_module|instantiate|get_class)|__import__|spec_from_file_location|locate|run_module|run_path|exec"
 )
+_LARGE = 2**20
 _DECLARING = re.compile(
     r"get_?logger|TypeVar|namedtuple|compile|Registry|register\w*|Path|join|dirname|abspath|get|getenv|filterwarnings|simplefilter|append|insert|basicConfig|setLevel|use|dict|list|set|tuple|frozenset|partial|OrderedDict|defaultdict|CN|CfgNode|_?\w*cfg|update|device|is_available|split|format|realpath|resolve|str|int|float|range|len|print|parse",
     re.IGNORECASE,
@@ -33,41 +32,71 @@ class Outline:
     imports_dynamically: bool = False
     edits_path: bool = False
     changes_training: bool = False
+    acts_at_top_level: bool = False
+    """It does more than define things."""
+    lists_names: bool = False
+    """Some option, key or constant is about what trains, and holds names."""
+    lists_strings: bool = False
 
 
-def read_outline(path: str) -> Outline:
-    try:
-        text = read_source(path).text
-    except UnreadableError:
-        return Outline()
-    imports = []
-    for indent, module, names in _IMPORT.findall(text):
-        for entry in re.sub(r"#.*|[()\\]", " ", names).split(","):
-            if words := entry.split():
-                imports.append([module or words[0], words[0] if module else "", "" if indent else "top"])
-    has_main = has_suffix(path, ".ipynb") or os.path.basename(path) == "__main__.py" or bool(_MAIN.search(text))
+def read_outline(path: str, text: str, triggers: Triggers) -> Outline:
+    has_trigger = triggers.are_in(text.encode(errors="replace"))
+    if not text or (len(text) > _LARGE and "import" not in text):  # A table of data would take long to parse.
+        return Outline(has_trigger=has_trigger)
+    tree = Variables(text)
+    top = {alias for statement in tree.module.body for alias in getattr(statement, "names", ())}
+    lists = (node for node in tree.all(ast.List, ast.Tuple) if not isinstance(tree.parent[node], ast.Compare))
     return Outline(
-        imports,
-        has_main,
-        has_site_trigger(text.encode(errors="replace")),
-        bool(_DYNAMIC.search(text)),
-        "sys.path" in text,
-        changes_training(Variables(text)),
+        imports=[[module, name, "top" if alias in top else ""] for module, name, alias in tree.imports],
+        has_main=has_suffix(path, ".ipynb") or os.path.basename(path) == "__main__.py" or _has_main(tree.module),
+        has_trigger=has_trigger,
+        imports_dynamically=_imports_dynamically(tree),
+        edits_path=any(node.attr == "path" and name_of(node.value) == "sys" for node in tree.all(ast.Attribute)),
+        changes_training=changes_training(tree),
+        acts_at_top_level=_acts_at_top_level(tree.module),
+        lists_names=bool(TRAINING_KEY.search(text)) and _lists_names(tree),
+        lists_strings=any(string_of(first) for node in lists for first in getattr(node, "elts", [])[:1]),
     )
 
 
-def runs_at_top_level(path: str) -> bool:
-    """Whether a file without a main guard does more than define things."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            module = ast.parse(read_source(path).text)
-    except UnreadableError:
-        return False
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return True
-    statements = [
-        node for node in module.body if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
-    ]
-    calls = (node.func for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Call))
-    return any(not _DECLARING.fullmatch(getattr(call, "attr", None) or getattr(call, "id", "")) for call in calls)
+def _has_main(module: ast.Module) -> bool:
+    tests = (node for statement in module.body if isinstance(statement, ast.If) for node in ast.walk(statement.test))
+    decorators = (each for statement in module.body for each in getattr(statement, "decorator_list", ()))
+    return "__main__" in map(string_of, tests) or "automain" in map(name_of, decorators)
+
+
+def _imports_dynamically(tree: SyntaxTree) -> bool:
+    callees = (call.func for call in tree.all(ast.Call))
+    return any(name == "LightningCLI" for _, name, _ in tree.imports) or any(
+        _DYNAMIC.fullmatch(name_of(func)) or name_of(func) == "LightningCLI" or path_of(func)[-2:] == ["hub", "load"]
+        for func in callees
+    )
+
+
+def _acts_at_top_level(module: ast.Module) -> bool:
+    definitions = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+    nodes = (
+        node for statement in module.body if not isinstance(statement, definitions) for node in ast.walk(statement)
+    )
+    return any(isinstance(node, ast.Call) and not _DECLARING.fullmatch(name_of(node.func)) for node in nodes)
+
+
+def _lists_names(tree: SyntaxTree) -> bool:
+    named: list[tuple[str, ast.AST | None]] = []
+    for node in tree.all(ast.Assign, ast.AnnAssign, ast.Dict, ast.Call):
+        match node:
+            case ast.Assign(targets=[target, *_], value=value) | ast.AnnAssign(target=target, value=value):
+                is_local = isinstance(target, ast.Name) and tree.enclosing(node, ast.FunctionDef) is not tree.module
+                named.append(("" if is_local else path_of(target)[-1], value))
+            case ast.Dict(keys=keys, values=values):
+                named += zip(map(string_of, keys), values, strict=True)
+            case ast.Call(args=args, keywords=keywords):
+                option = " ".join(map(string_of, args))
+                named += [(option if each.arg == "default" else each.arg or "", each.value) for each in keywords]
+    return any(TRAINING_KEY.search(name) and _may_hold_names(value) for name, value in named)
+
+
+def _may_hold_names(value: ast.AST | None) -> bool:
+    if isinstance(value, ast.Constant | ast.UnaryOp | None):
+        return bool(string_of(value))
+    return not isinstance(value, ast.List) or bool(value.elts)

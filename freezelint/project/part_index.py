@@ -2,11 +2,11 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from freezelint.files.source import PYTHON_SUFFIXES, Source, UnreadableError, has_suffix
+from freezelint.files.syntax_tree import parse
 from freezelint.locations import Location
 
 _REGISTERING = ("add_module", "register_module", "register_parameter", "register_buffer", "setattr", "set_submodule")
@@ -65,10 +65,8 @@ class PartIndex:
 def nodes_of(text: str) -> list[ast.AST]:
     """Empty for a file that does not parse, which is reported elsewhere."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return list(ast.walk(ast.parse(text)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return list(ast.walk(parse(text)))
+    except SyntaxError:
         return []
 
 

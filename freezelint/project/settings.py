@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from freezelint.errors import UsageError
-from freezelint.files import catalogue
-from freezelint.files.catalogue import parse_toml
+from freezelint.files.catalogue import Catalogue, parse_toml
 from freezelint.files.source import UnreadableError, read_bytes, read_source
 from freezelint.names.suggest import suggestion
 from freezelint.project.declarations import declarations
@@ -42,6 +41,9 @@ class Settings:
     calls: dict[str, Any] = field(default_factory=dict)
     configs: dict[str, Any] = field(default_factory=dict)
 
+    def catalogue(self) -> Catalogue:
+        return Catalogue({"calls": self.calls, "configs": self.configs})
+
     def absolute(self, path: str) -> str:
         return os.path.realpath(os.path.join(self.root, os.path.expanduser(path)))
 
@@ -53,13 +55,7 @@ def ancestors(folder: str) -> Iterator[str]:
 
 
 def load_settings(start: str) -> Settings:
-    """`start` is the folder that holds what is being checked. The project's declarations take effect."""
-    settings = _nearest(start)
-    catalogue.declare(json.dumps({"calls": settings.calls, "configs": settings.configs}))
-    return settings
-
-
-def _nearest(start: str) -> Settings:
+    """`start` is the folder that holds what is being checked."""
     for folder in ancestors(start):
         path = os.path.join(folder, "pyproject.toml")
         if os.path.isfile(path) and (table := _table(path)) is not None:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from freezelint.files import catalogue
 from freezelint.records.codec import stored
 from freezelint.records.trace import Trace
 from freezelint.records.variant import Variant
@@ -70,15 +69,13 @@ class Job:
     """A hub id or `module:factory`, for the sites (`path site`) in `hinted` whose model is unknown."""
     hinted: list[str] = field(default_factory=list)
     edited: dict[str, str] = field(default_factory=dict)
-    """Contents, as Latin-1 text, that take the place of these files while a fix is tried."""
+    """Contents, as Latin-1 text, that take the place of these files: unsaved text, or a fix that is tried."""
     installable: dict[str, str] = field(default_factory=dict)
     """Packages in subfolders of the project, with their folders. They serve where none is installed."""
     memory_limit: int = 4096
     """In megabytes, on top of the loaded libraries."""
     recipe: Recipe | None = None
     constructions: list[Construction] = field(default_factory=list)
-    declared: str = field(default_factory=catalogue.declared)
-    """The project's own functions and config keys."""
 
 
 @stored

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from freezelint.credentials import note_arguments, without_credentials
 from freezelint.files.source import PYTHON_SUFFIXES
-from freezelint.files.store import Store
 from freezelint.lock import find_lock
 from freezelint.probes.imports import after_import, instrument_imports
 from freezelint.probes.program import File, Program, parse
@@ -57,7 +56,7 @@ class Session:
             from freezelint.lock.file import read_lock
 
             read_lock(lock)
-        self._scans = Scans(Store())
+        self._scans = Scans(self._settings.catalogue())
         files = functools.cache(lambda: list_files(self._settings.root, PYTHON_SUFFIXES, self._settings))
         self._parts = PartIndex(lambda: list(dict.fromkeys([*self.program.files, *files()])), self._scans.source)
         self.program, self.gate = Program(options.arguments), Gate()

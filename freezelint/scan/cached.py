@@ -1,27 +1,32 @@
 """Sources and scans, read at most once per check and kept between checks."""
 
-from freezelint.files.source import (
-    PYTHON_SUFFIXES,
-    FaultError,
-    Source,
-    UnreadableError,
-    has_suffix,
-    read_bytes,
-    read_source,
-)
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+
+from freezelint.files.catalogue import Catalogue
+from freezelint.files.reader import Reader
+from freezelint.files.source import PYTHON_SUFFIXES, FaultError, Source, UnreadableError, has_suffix
 from freezelint.files.store import Store, digest
+from freezelint.files.syntax_tree import syntax_error
 from freezelint.locations import Location
 from freezelint.records.sites import FileScan
-from freezelint.scan import check_syntax, scan_source
-from freezelint.scan.parallel import in_parallel
-from freezelint.scan.triggers import has_comment_trigger, has_site_trigger
+from freezelint.scan import libcst_parses, scan_source
+from freezelint.scan.triggers import Triggers, has_comment_trigger
 
-_MANY_FILES = 32
+_FILES_IN_A_SHARE = 16
+_MOST_PROCESSES = 4
+"""Each holds its own libcst trees, so more would cost more memory than they save time."""
 
 
 class Scans:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, catalogue: Catalogue, cache: bool = True, unsaved: dict[str, bytes] | None = None) -> None:
+        self.catalogue, self.triggers = catalogue, Triggers(catalogue)
+        self.reader = Reader(dict(unsaved or {}), libcst_parses)
+        # What comes of unsaved text must not displace the entries of the saved files.
+        self.store = Store(cache, catalogue.declared, kinds=("hub",) if unsaved else None)
         self._scans: dict[str, FileScan] = {}
         self._sources: dict[str, Source] = {}
         self.unreadable: dict[str, UnreadableError] = {}
@@ -29,7 +34,7 @@ class Scans:
     def source(self, path: str) -> Source:
         if path not in self._sources:
             try:
-                self._sources[path] = read_source(path)
+                self._sources[path] = self.reader.source(path)
             except UnreadableError:
                 self._sources[path] = Source(path, "")
         return self._sources[path]
@@ -46,8 +51,19 @@ class Scans:
 
     def load_all(self, paths: list[str]) -> None:
         """Shares a large amount of scanning among the cores."""
-        if len(paths) >= _MANY_FILES:
-            for scans in in_parallel(self._share, paths):
+        count = min(len(os.sched_getaffinity(0)), _MOST_PROCESSES) if sys.platform == "linux" else 1
+        if count < 2 or len(paths) < 2 * _FILES_IN_A_SHARE:
+            return
+        from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+        from multiprocessing import get_context
+
+        shares = [paths[start : start + _FILES_IN_A_SHARE] for start in range(0, len(paths), _FILES_IN_A_SHARE)]
+        # Whatever the processes fail to scan, `of` scans later.
+        with (
+            suppress(OSError, NotImplementedError, BrokenExecutor),
+            ProcessPoolExecutor(count, get_context("fork"), _end_with_parent) as pool,
+        ):
+            for scans in list(pool.map(self._share, shares)):
                 self._scans.update(scans)
 
     def _share(self, paths: list[str]) -> dict[str, FileScan]:
@@ -58,7 +74,8 @@ class Scans:
         """A file that the user names is parsed even without a trigger, so that a broken one does not pass."""
         if has_suffix(path, PYTHON_SUFFIXES) and not self.of(path).sites and path not in self.unreadable:
             try:
-                check_syntax(read_source(path))
+                if syntax_error((source := self.reader.source(path)).text):
+                    scan_source(source, self.triggers, whole=True)
             except Exception as error:
                 self._refuse(path, error)
 
@@ -69,24 +86,36 @@ class Scans:
     def _load(self, path: str, parse: bool) -> FileScan | None:
         if path not in self._scans:
             try:
-                data = read_bytes(path)
+                data = self.reader.data(path)
                 secret = digest(data)
-                scan = self._store.load("scans", path, secret) if _may_hold_anything(path, data) else FileScan()
+                scan = self.store.load("scans", path, secret) if self._may_hold_anything(path, data) else FileScan()
                 if scan is None:
                     if not parse:
                         return None
-                    scan = scan_source(read_source(path, data))
-                    self._store.save("scans", path, scan, secret)
+                    scan = scan_source(self.reader.source(path, data), self.triggers)
+                    self.store.save("scans", path, scan, secret)
                 self._scans[path] = scan
             except Exception as error:
                 self._refuse(path, error)
                 self._scans[path] = FileScan()
         return self._scans[path]
 
+    def _may_hold_anything(self, path: str, data: bytes) -> bool:
+        is_opaque = (has_suffix(path, ".ipynb") and not _holds_no_notebook(data)) or b"\0" in data[:4]
+        return is_opaque or self.triggers.are_in(data) or has_comment_trigger(data)
 
-def _may_hold_anything(path: str, data: bytes) -> bool:
-    is_opaque = (has_suffix(path, ".ipynb") and not _holds_no_notebook(data)) or b"\0" in data[:4]
-    return is_opaque or has_site_trigger(data) or has_comment_trigger(data)
+
+def _end_with_parent() -> None:
+    """A pool's processes would print a traceback at Ctrl-C, and outlive a parent that is killed."""
+    from multiprocessing import parent_process
+
+    def wait() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=wait, daemon=True).start()
 
 
 def _holds_no_notebook(data: bytes) -> bool:

@@ -6,26 +6,23 @@ from fnmatch import translate
 
 import libcst as cst
 
-from freezelint.files.catalogue import consumers_in, per_catalogue
+from freezelint.files.catalogue import Catalogue
 from freezelint.records.consumers import Consumer
 from freezelint.records.sites import CallSite, Written
 from freezelint.scan.flow import NameFlow
 from freezelint.scan.syntax import SETTINGS, Node, Syntax, argument_of, constant, last_name, targets_of
 
 
-def find_calls(syntax: Syntax, flow: NameFlow) -> list[CallSite]:
-    return [*_calls(syntax, flow), *_assignments(syntax), *_keywords(syntax), *_attributes(syntax)]
+def find_calls(syntax: Syntax, flow: NameFlow, catalogue: Catalogue) -> list[CallSite]:
+    values = (*_assignments(syntax, catalogue), *_keywords(syntax, catalogue), *_attributes(syntax, catalogue))
+    return [*_calls(syntax, flow, catalogue), *values]
 
 
-@per_catalogue
-def _callees() -> list[tuple[re.Pattern[str], Consumer]]:
-    return [(re.compile("|".join(map(translate, found.callees))), found) for found in consumers_in("calls")]
-
-
-def _calls(syntax: Syntax, flow: NameFlow) -> Iterator[CallSite]:
+def _calls(syntax: Syntax, flow: NameFlow, catalogue: Catalogue) -> Iterator[CallSite]:
+    known = [(re.compile("|".join(map(translate, found.callees))), found) for found in catalogue.consumers_in("calls")]
     for call in syntax.all(cst.Call):
         name = syntax.qualified(call.func)
-        consumer = next((found for callees, found in _callees() if callees.match(name)), None)
+        consumer = next((found for callees, found in known if callees.match(name)), None)
         # A project's copy of such a function may call itself on the rest of a path.
         if consumer is None or (isinstance(call.func, cst.Name) and syntax.scope(call) == [call.func.value]):
             continue
@@ -47,9 +44,9 @@ def _calls(syntax: Syntax, flow: NameFlow) -> Iterator[CallSite]:
             yield CallSite(syntax.span(call), syntax.scope(call), written, consumer, syntax.span(call.func), spans)
 
 
-def _assignments(syntax: Syntax) -> Iterator[CallSite]:
+def _assignments(syntax: Syntax, catalogue: Catalogue) -> Iterator[CallSite]:
     """`lora_config.target_modules = [...]`."""
-    configs = (found for found in consumers_in("calls") if found.meets == "adapter" and not found.model)
+    configs = (found for found in catalogue.consumers_in("calls") if found.meets == "adapter" and not found.model)
     fields = {argument.name: found for found in configs for argument in found.arguments}
     for assign in syntax.all(cst.Assign):
         target = targets_of(assign)[0]
@@ -92,18 +89,22 @@ def _value_site(
         )
 
 
-def _keywords(syntax: Syntax) -> Iterator[CallSite]:
+def _keywords(syntax: Syntax, catalogue: Catalogue) -> Iterator[CallSite]:
     """`custom_keys=...` in any call, and `"custom_keys": ...` in any dict."""
-    owners = {argument.name: found for found in consumers_in("keywords") for argument in found.arguments}
+    owners = {argument.name: found for found in catalogue.consumers_in("keywords") for argument in found.arguments}
     named = [(argument.keyword.value, argument.value) for argument in syntax.all(cst.Arg) if argument.keyword]
     for name, value in (*named, *((constant(item.key), item.value) for item in syntax.all(cst.DictElement))):
         if name in owners:
             yield from _value_site(syntax, owners[name], name, value, "keyword")
 
 
-def _attributes(syntax: Syntax) -> Iterator[CallSite]:
+def _attributes(syntax: Syntax, catalogue: Catalogue) -> Iterator[CallSite]:
     """`model._no_split_modules = ...`, the same in a class's body, and what `no_weight_decay` returns."""
-    owners = {argument.name: found for found in consumers_in("attributes", "keywords") for argument in found.arguments}
+    owners = {
+        argument.name: found
+        for found in catalogue.consumers_in("attributes", "keywords")
+        for argument in found.arguments
+    }
     assignments: list[cst.Assign | cst.AnnAssign] = [*syntax.all(cst.Assign), *syntax.all(cst.AnnAssign)]
     for assign in assignments:
         target = targets_of(assign)[0]

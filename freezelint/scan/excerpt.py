@@ -6,11 +6,11 @@ A statement is kept if it has a trigger, if a model's names can flow into it, or
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from freezelint.files.source import Source
 from freezelint.files.syntax_tree import name_of
-from freezelint.scan.triggers import KEPT_ITERATOR, NAME_METHODS, NAME_PARAMETER, NAME_TRIGGER, site_trigger
+from freezelint.scan.triggers import KEPT_ITERATOR, NAME_METHODS, NAME_PARAMETER, NAME_TRIGGER, Triggers
 from freezelint.scan.units import FILLING, Step, Unit, indexed, units_of
 
 _OFFERS = re.compile(NAME_TRIGGER)
@@ -22,10 +22,10 @@ _MOST_HOPS = 3
 """From a test to the literal of its pattern, as in `Syntax.written`."""
 
 
-def excerpt(source: Source, module: ast.Module) -> tuple[str, list[int]]:
+def excerpt(source: Source, module: ast.Module, triggers: Triggers) -> tuple[str, list[int]]:
     """The text, and the source's number for each of its lines."""
     units = list(units_of(module.body, source))
-    kept = _Slice(units, source).kept()
+    kept = _Slice(units, triggers.finder_for(source.text)).kept()
     numbered: list[tuple[int, str]] = []
     for unit in filter(kept.__contains__, units):
         numbered += [(number, source.line(number)) for number in range(unit.first, unit.last + 1)]
@@ -41,10 +41,10 @@ def excerpt(source: Source, module: ast.Module) -> tuple[str, list[int]]:
 
 
 class _Slice:
-    def __init__(self, units: list[Unit], source: Source) -> None:
+    def __init__(self, units: list[Unit], is_triggered: Callable[[str], bool]) -> None:
         self._units = [unit for unit in units if unit.text]
         self._outside = [unit for unit in self._units if not unit.function and not unit.is_function]
-        self._is_triggered = site_trigger(source.text)
+        self._is_triggered = is_triggered
         self._functions: dict[str, list[Unit]] = defaultdict(list)
         for unit in self._units:
             if unit.is_function:

@@ -6,6 +6,7 @@ import warnings
 
 import libcst as cst
 
+from freezelint.files.catalogue import Catalogue
 from freezelint.files.source import Source, UnreadableError
 from freezelint.files.syntax_tree import parse
 from freezelint.records.sites import FileScan, Site
@@ -17,11 +18,12 @@ from freezelint.scan.flow import NameFlow
 from freezelint.scan.name_tests import find_name_tests
 from freezelint.scan.paths import find_paths
 from freezelint.scan.syntax import Syntax
+from freezelint.scan.triggers import Triggers
 
 _RECURSION_LIMIT = 5000  # libcst takes several frames for each level of a long `a + b + ...`.
 
 
-def find_sites(source: Source, whole: bool = False) -> FileScan:
+def find_sites(source: Source, triggers: Triggers, whole: bool = False) -> FileScan:
     limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
     # Parsing makes many objects and no garbage.
     gc.disable()
@@ -29,7 +31,7 @@ def find_sites(source: Source, whole: bool = False) -> FileScan:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return _find(_parse(source, whole))
+            return _find(_parse(source, triggers, whole), triggers.catalogue)
     except (RecursionError, MemoryError) as error:
         raise UnreadableError("nested too deeply to read") from error
     finally:
@@ -47,7 +49,7 @@ def parses(text: str) -> bool:
     return True
 
 
-def _parse(source: Source, whole: bool) -> Syntax:
+def _parse(source: Source, triggers: Triggers, whole: bool) -> Syntax:
     try:
         parsed = parse(source.text)
     except SyntaxError as error:
@@ -60,7 +62,7 @@ def _parse(source: Source, whole: bool) -> Syntax:
             return Syntax(source, cst.parse_module(source.text), None, None)
         except (cst.ParserSyntaxError, cst.CSTValidationError):
             raise refusal from error
-    text, numbers = (source.text, None) if whole else excerpt(source, parsed)
+    text, numbers = (source.text, None) if whole else excerpt(source, parsed, triggers)
     require_within_bounds(text, numbers)
     try:
         return Syntax(source, cst.parse_module(text), numbers, parsed)
@@ -70,8 +72,8 @@ def _parse(source: Source, whole: bool) -> Syntax:
         raise UnreadableError(f"libcst cannot parse it: {error}") from error
 
 
-def _find(syntax: Syntax) -> FileScan:
+def _find(syntax: Syntax, catalogue: Catalogue) -> FileScan:
     flow = NameFlow(syntax)
     tests, sources = find_name_tests(syntax, flow)
-    sites: list[Site] = [*tests, *find_paths(syntax), *find_calls(syntax, flow)]
+    sites: list[Site] = [*tests, *find_paths(syntax), *find_calls(syntax, flow, catalogue)]
     return FileScan(sorted(sites, key=lambda site: site.span), sources, flaws=find_flaws(syntax, tests))

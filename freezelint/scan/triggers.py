@@ -3,10 +3,13 @@
 import re
 from collections.abc import Callable
 from fnmatch import translate
+from functools import cached_property
 from typing import NamedTuple
 
-from freezelint.files.catalogue import consumers_in, per_catalogue
+from freezelint.files.catalogue import Catalogue
 
+TRAINING_KEY = re.compile(r"(?i)target_modules|modules_to_save|lora_target|freez|frozen|trainable|no_(weight_)?decay")
+"""In the name of an option or key that may hold patterns."""
 NAME_METHODS = ("named_parameters", "named_modules", "named_children", "named_buffers", "state_dict")
 _WORDS = "named_param named_modules named_children named_buffers _grad reez rozen state_dict trainable decay".split()
 _WORDS += ["_gard", "sgrad", ".parameters()", ".modules()", ".children()", ".buffers()", "num_layer", "layer_id"]
@@ -39,84 +42,81 @@ class _Word(NamedTuple):
     """Marks a library's own models, in which the word does not count."""
 
 
-@per_catalogue
-def _words() -> list[_Word]:
-    words = [_Word(word.encode(), _OWN_TRIGGER) for word in _WORDS]
-    for consumer in consumers_in("calls", "keywords", "attributes"):
-        stock = re.compile(f"(?m)^(?:{consumer.stock})") if consumer.stock else None
-        leaves = {callee.lstrip("*.") for callee in consumer.callees if not _library_of(callee)}
-        forms = dict.fromkeys(leaves, r"{}(?:\s*\(|\s+as\b)")
-        for argument in consumer.arguments:
-            if consumer.meets == "adapter":
-                forms[argument.name] = r"\.\s*{}\s*=(?!=)"
-            elif consumer.section != "calls":
-                forms[argument.name] = r"""{}(?:\s*(?:=(?!=)|:)|["']\s*:|\(\s*self)"""
-        words += [_Word(word.encode(), re.compile(form.format(word)), stock) for word, form in forms.items()]
-    return words
+class Triggers:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.catalogue = catalogue
 
+    @cached_property
+    def _words(self) -> list[_Word]:
+        words = [_Word(word.encode(), _OWN_TRIGGER) for word in _WORDS]
+        for consumer in self.catalogue.consumers_in("calls", "keywords", "attributes"):
+            stock = re.compile(f"(?m)^(?:{consumer.stock})") if consumer.stock else None
+            leaves = {callee.lstrip("*.") for callee in consumer.callees if not _library_of(callee)}
+            forms = dict.fromkeys(leaves, r"{}(?:\s*\(|\s+as\b)")
+            for argument in consumer.arguments:
+                if consumer.meets == "adapter":
+                    forms[argument.name] = r"\.\s*{}\s*=(?!=)"
+                elif consumer.section != "calls":
+                    forms[argument.name] = r"""{}(?:\s*(?:=(?!=)|:)|["']\s*:|\(\s*self)"""
+            words += [_Word(word.encode(), re.compile(form.format(word)), stock) for word, form in forms.items()]
+        return words
 
-@per_catalogue
-def _callees() -> tuple[re.Pattern[str], list[bytes]]:
-    """What matches any callee's qualified name, and the libraries whose calls are known only through an import."""
-    globs = [callee for consumer in consumers_in("calls") for callee in consumer.callees]
-    libraries = sorted({library.encode() for library in map(_library_of, globs) if library})
-    return re.compile("|".join(map(translate, globs))), libraries
+    @cached_property
+    def _callees(self) -> tuple[re.Pattern[str], list[bytes]]:
+        """What matches any callee's qualified name, and the libraries whose calls are known only through an import."""
+        globs = [callee for consumer in self.catalogue.consumers_in("calls") for callee in consumer.callees]
+        libraries = sorted({library.encode() for library in map(_library_of, globs) if library})
+        return re.compile("|".join(map(translate, globs))), libraries
+
+    def _imported_callees(self, text: str) -> list[str]:
+        """How this file spells the callees that it imports, such as `LC` or `peft.IA3Config`."""
+        callees, libraries = self._callees
+        spellings = []
+        for statement in _IMPORT.finditer(text):
+            origin = _FROM.search(text, max(0, statement.start() - _REACH[0]), statement.start())
+            module = origin[1] if origin else ""
+            for entry in re.sub(r"#.*|[()\\]", " ", statement[1]).split(","):
+                if not (words := entry.split()):
+                    continue
+                local = words[-1] if module or words[1:] else words[0].partition(".")[0]
+                qualified = f"{module}.{words[0]}" if module else words[0] if words[1:] else local
+                if callees.match(qualified):
+                    spellings.append(local)
+                elif qualified.partition(".")[0].encode() in libraries and local.isidentifier() and local + "." in text:
+                    used = set(re.findall(rf"{local}((?:\s*\.\s*\w+)+)\s*\(", text))
+                    spellings += [
+                        rest.split(".")[-1].strip() for rest in used if callees.match(qualified + "".join(rest.split()))
+                    ]
+        return spellings
+
+    def finder_for(self, text: str) -> Callable[[str], bool]:
+        """Tells whether a part of this text can hold a site."""
+        data = text.encode(errors="replace")
+        present = (each for each in self._words if each.word in data and not (each.stock and each.stock.search(text)))
+        words = [(each.word.decode(), each.expression) for each in present]
+        words += [(name, re.compile(rf"{re.escape(name)}\s*\(")) for name in set(self._imported_callees(text))]
+        return lambda part: any(word in part and expression.search(part) for word, expression in words)
+
+    def are_in(self, data: bytes) -> bool:
+        # Plain searches are far quicker than an expression, which only sees the neighbourhood of their hits.
+        for word, expression, stock in self._words:
+            position = data.find(word)
+            if position >= 0 and stock and stock.search(data.decode(errors="replace")):
+                continue
+            while position >= 0:
+                if expression.search(
+                    data[max(0, position - _REACH[0]) : position + _REACH[1]].decode(errors="replace")
+                ):
+                    return True
+                position = data.find(word, position + 1)
+        return any(library in data for library in self._callees[1]) and bool(
+            self._imported_callees(data.decode(errors="replace"))
+        )
 
 
 def _library_of(callee: str) -> str:
     return callee.partition(".")[0] if "." in callee and not callee.startswith("*") else ""
 
 
-def _imported_callees(text: str) -> list[str]:
-    """How this file spells the callees that it imports, such as `LC` or `peft.IA3Config`."""
-    callees, libraries = _callees()
-    spellings = []
-    for statement in _IMPORT.finditer(text):
-        origin = _FROM.search(text, max(0, statement.start() - _REACH[0]), statement.start())
-        module = origin[1] if origin else ""
-        for entry in re.sub(r"#.*|[()\\]", " ", statement[1]).split(","):
-            if not (words := entry.split()):
-                continue
-            local = words[-1] if module or words[1:] else words[0].partition(".")[0]
-            qualified = f"{module}.{words[0]}" if module else words[0] if words[1:] else local
-            if callees.match(qualified):
-                spellings.append(local)
-            elif qualified.partition(".")[0].encode() in libraries and local.isidentifier() and local + "." in text:
-                used = set(re.findall(rf"{local}((?:\s*\.\s*\w+)+)\s*\(", text))
-                spellings += [
-                    rest.split(".")[-1].strip() for rest in used if callees.match(qualified + "".join(rest.split()))
-                ]
-    return spellings
-
-
-def site_trigger(text: str) -> Callable[[str], bool]:
-    """Tells whether a part of this text can hold a site."""
-    data = text.encode(errors="replace")
-    present = (each for each in _words() if each.word in data and not (each.stock and each.stock.search(text)))
-    words = [(each.word.decode(), each.expression) for each in present]
-    words += [(name, re.compile(rf"{re.escape(name)}\s*\(")) for name in set(_imported_callees(text))]
-    return lambda part: any(word in part and expression.search(part) for word, expression in words)
-
-
-def has_site_trigger(data: bytes) -> bool:
-    # Plain searches are far quicker than an expression, which only sees the neighbourhood of their hits.
-    for word, expression, stock in _words():
-        position = data.find(word)
-        if position >= 0 and stock and stock.search(data.decode(errors="replace")):
-            continue
-        while position >= 0:
-            if expression.search(data[max(0, position - _REACH[0]) : position + _REACH[1]].decode(errors="replace")):
-                return True
-            position = data.find(word, position + 1)
-    return any(library in data for library in _callees()[1]) and bool(_imported_callees(data.decode(errors="replace")))
-
-
 def has_comment_trigger(data: bytes) -> bool:
     return b"freezelint:" in data or b"freezelint :" in data or (b"FZ" in data and b"noqa" in data.lower())
-
-
-def lists_names(config: str) -> bool:
-    """Whether some key of a config file, or some variable or option, is about what trains, and holds names."""
-    key = r"(target_modules|modules_to_save|lora_target|freez|frozen|trainable|no_(weight_)?decay)\w*"
-    holds = r"(?!\s*(-?[\d.]|(true|false|null|none)\b|\[\s*\]))"
-    return bool(re.search(rf"""(?i){key}(["']?\s*[:=]|["'],[^()]*?default=){holds}""", config))

@@ -68,6 +68,8 @@ class Evidence:
     """Why scripts were not rehearsed."""
     bounds: dict[str, str] = field(default_factory=dict)
     """For sites (`path site`) that the search gave up on, the bound that it reached."""
+    timed_out: set[str] = field(default_factory=set)
+    """The matches that took too long to be tried again."""
     _sites: dict[str, dict[str, Site]] = field(default_factory=dict)
 
     def site(self, path: str, key: str) -> Site | None:

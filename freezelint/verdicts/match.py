@@ -37,6 +37,7 @@ class Pairing:
     """The run did not get to the site, and this is the model that was at hand."""
     siblings: list["Match"] = field(default_factory=list)
     """The matches of the same list, loop or statement on the same model."""
+    timed_out: set[str] | None = None
 
     @cached_property
     def tree(self) -> Tree:
@@ -97,7 +98,9 @@ class Pairing:
             ]
         wants_text = self.use.dialect not in ("substring", "equals")
         tried = [each for each in subjects if isinstance(each[1], str) or (each[1] is not None and not wants_text)]
-        outcomes = matching(self.use.dialect, pattern, self.use.options, [subject for _, subject in tried])
+        outcomes = matching(
+            self.use.dialect, pattern, self.use.options, [subject for _, subject in tried], self.timed_out
+        )
         found = [name for (name, _), is_hit in zip(tried, outcomes, strict=True) if is_hit]
         if not found and names is None and steps is None and len(dict(subjects)) < len(self.names):
             # An earlier test kept some names from this one, and what they would have become is not known.
@@ -284,7 +287,7 @@ def matches_of(evidence: Evidence, run: Run) -> list[Match | PathMatch]:
             # The arms of a sweep share a site, yet each list stands alone.
             is_shared = isinstance(site, NameTest) and not _is_one_of_several_lists(run, use)
             group = (use.path, getattr(site, "group", 0), use.tree) if is_shared else (number,)
-            pairing = Pairing(run, use, site, id(use) in passed_by, groups[group])
+            pairing = Pairing(run, use, site, id(use) in passed_by, groups[group], evidence.timed_out)
             pairing.siblings += _matches_in(pairing)
     return [*_drop_misses_matched_by_sibling_test([match for group in groups.values() for match in group]), *paths]
 

@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 
 from freezelint.credentials import note_arguments, note_settings
 from freezelint.fields.worker.constructions import Constructions
-from freezelint.files import catalogue
-from freezelint.files.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, UnreadableError, has_suffix, pretending
+from freezelint.files.reader import Reader
+from freezelint.files.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, UnreadableError, has_suffix
 from freezelint.locations import Location
 from freezelint.probes import facts
 from freezelint.probes.imports import instrument_imports
@@ -67,8 +67,8 @@ class _RehearsalRecorder(Recorder):
 class Session:
     def __init__(self, job: Job, channel: Channel, disk: Disk, confinement: list[str]) -> None:
         self._job = job
-        catalogue.declare(job.declared)
         program = Program([*job.arguments, *job.variant.arguments])
+        program.reader = Reader({path: text.encode("latin-1") for path, text in job.edited.items()})
         program.config_files = disk.config_files
         watch_files(disk.config_files)
         note_arguments(program.arguments)
@@ -104,14 +104,12 @@ class Session:
         stage.on_built.append(self._recorder.built)
         ended = None
         stage.training.history.install()
-        edited = {path: text.encode("latin-1") for path, text in job.edited.items()}
-        for path, data in edited.items():
+        for path, data in stage.program.reader.unsaved.items():
             if not has_suffix(path, PYTHON_SUFFIXES):
                 with open(path, "wb") as file:
                     file.write(data)
         try:
-            with pretending(edited):
-                self._run_script(hint)
+            self._run_script(hint)
         except SystemExit as leaving:
             ended = self._why_it_left(leaving)
         except UnreadableError as error:

@@ -9,6 +9,7 @@ from toy import place, position
 from freezelint.configs.documents import Documents
 from freezelint.configs.hydra import Composer
 from freezelint.configs.interpolation import interpolated
+from freezelint.files.reader import Reader
 
 MODELS = """
     from torch import nn
@@ -159,7 +160,7 @@ def test_composition_agrees_with_hydra(tmp_path):
             (folder / f"{name}.yaml").write_text(text)
         with initialize_config_dir(str(folder), version_base="1.3"):
             real = OmegaConf.to_container(compose("main"), resolve=True)
-        ours = Composer([str(folder)], Documents([], []).load).compose(str(folder / "main.yaml"))
+        ours = Composer([str(folder)], Documents([], [], Reader()).load).compose(str(folder / "main.yaml"))
         assert interpolated(ours.root).plain() == real, seed
 
 

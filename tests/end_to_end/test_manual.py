@@ -9,7 +9,8 @@ import pytest
 from projects import REPOSITORY
 
 from freezelint.cli.arguments import build_parser
-from freezelint.engine.check import Check, Request
+from freezelint.engine.check import Check
+from freezelint.engine.workspace import Request, Workspace
 from freezelint.project.settings import Settings, load_settings
 from freezelint.report import terminal
 from freezelint.report.places import Places
@@ -45,7 +46,7 @@ def test_the_readme_lists_every_page():
 
 def test_the_readme_shows_what_the_demo_prints(project):
     shutil.copytree(REPOSITORY / "examples" / "demo", project.root, dirs_exist_ok=True)
-    check = Check(Request(["train.py"], python=sys.executable, offline=True), project.workers)
+    check = Check(Workspace(Request(["train.py"], python=sys.executable, offline=True), project.workers))
     printed = terminal.render(check.run(), Places(check.scans.source), terminal.Paint(io.StringIO()), full=True)
     shown = blocks("console")[0].partition("\n")[2]
     lines = [re.sub(r"transformers [\d.]+", "", text).splitlines() for text in (shown, printed)]

@@ -95,7 +95,6 @@ GLOB = 'import freezelint\nfreezelint.freeze(model, "*(*(a)*(a))b")'
 )
 def test_a_pattern_that_backtracks_is_unverified(project, monkeypatch, site, has_timer):
     monkeypatch.setattr(limit, "MOST_SECONDS", 0.3)
-    monkeypatch.setattr(limit, "_given_up", set())
     if not has_timer:
         monkeypatch.delattr(signal, "setitimer", raising=False)
     report = project.check_script(MODEL.replace("head", "a" * 60), FREEZE, site)

@@ -7,7 +7,8 @@ import pytest
 from environments import make_environment
 from parts import IMPORT, PARTS, assert_typo_found
 
-from freezelint.engine.check import Check, Request
+from freezelint.engine.check import Check
+from freezelint.engine.workspace import Request, Workspace
 
 pytest_plugins = ["hook_support"]
 
@@ -78,7 +79,7 @@ def test_a_script_that_reaches_no_site_is_not_run(project):
     project.write("backbone.py", BACKBONE)
     project.write("train.py", "from backbone import prepare\n", MAIN)
     project.write("download.py", 'import torch\nif __name__ == "__main__":\n    torch.zeros(1)\n')
-    checking = Check(Request(python=sys.executable), project.workers)
+    checking = Check(Workspace(Request(python=sys.executable), project.workers))
     checking.run()
     assert {run.script for run in checking.evidence.runs} == {str(project.root / "train.py")}
 

@@ -13,9 +13,9 @@ from textwrap import dedent
 import pytest
 from toy import NET
 
-from freezelint.engine.check import Check, Request
+from freezelint.engine.check import Check
+from freezelint.engine.workspace import Request, Workspace
 from freezelint.errors import UsageError
-from freezelint.files.source import pretending
 from freezelint.fixes.apply import find_fixes
 
 FREEZE = """
@@ -27,8 +27,7 @@ for name, parameter in model.named_parameters():
 
 def fix(project, unsafe=True, build=True):
     def check(contents):
-        with pretending(contents):
-            return Check(Request(build=build), project.workers).run()
+        return Check(Workspace(Request(build=build), project.workers).with_unsaved(contents)).run()
 
     fixes = find_fixes(check({}), unsafe, check)
     fixes.write()
@@ -151,8 +150,7 @@ def test_an_edit_made_meanwhile_is_kept(project):
     path = project.write("train.py", MISSPELT)
 
     def check(contents):
-        with pretending(contents):
-            return Check(Request(build=False), project.workers).run()
+        return Check(Workspace(Request(build=False), project.workers).with_unsaved(contents)).run()
 
     fixes = find_fixes(check({}), True, check)
     path.write_text(MISSPELT + "print()\n")

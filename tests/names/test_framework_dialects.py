@@ -10,7 +10,7 @@ import pytest
 from differential import Block, accepts, compare, near, random_model, trainable
 from torch import nn
 
-from freezelint.files.catalogue import consumers
+from freezelint.files.catalogue import Catalogue
 from freezelint.names.dialects import matcher, shared_indexes
 
 REGEX = (".*", ".+", "[0-9]+", "(q|h)")
@@ -90,7 +90,7 @@ def test_swift(suffix):
 
 def test_torchtune():
     build, peft = library("torchtune.models.llama3_1").lora_llama3_1, library("torchtune.modules.peft")
-    choices = consumers()["torchtune.recipe"].argument("lora_attn_modules").choices
+    choices = Catalogue().consumers["torchtune.recipe"].argument("lora_attn_modules").choices
     sizes = {"vocab_size": 4, "num_layers": 1, "num_heads": 1, "num_kv_heads": 1, "embed_dim": 4, "max_seq_len": 4}
     rng = random.Random(0)
     for _ in range(40):

@@ -5,7 +5,8 @@ import re
 import pytest
 from projects import needs_current_stack
 
-from freezelint.engine.check import Check, Request
+from freezelint.engine.check import Check
+from freezelint.engine.workspace import Request, Workspace
 
 PLAIN = """
     import copy
@@ -749,7 +750,7 @@ def test_both_lines_are_named_across_files(project):
 
 def first_start(project, *script):
     project.write("train.py", PLAIN, *script)
-    checking = Check(Request(["train.py"]), project.workers)
+    checking = Check(Workspace(Request(["train.py"]), project.workers))
     assert not checking.run().faults
     return checking.evidence.runs[0].trace.state.starts[0]
 

@@ -10,13 +10,15 @@ import libcst as cst
 import pytest
 from libcst.metadata import MetadataWrapper, PositionProvider
 
+from freezelint.files.catalogue import Catalogue
 from freezelint.files.source import Source, read_source
-from freezelint.files.store import Store
 from freezelint.scan import scan_source
 from freezelint.scan.cached import Scans
 from freezelint.scan.positions import Positions
+from freezelint.scan.triggers import Triggers
 
 TESTS = Path(__file__).parent.parent
+TRIGGERS = Triggers(Catalogue())
 LAYOUTS = """
 import peft as p, timm.utils
 from peft import LoraConfig as Adapter
@@ -59,7 +61,7 @@ def inner(model):
 
 
 def found(source, whole):
-    scan = scan_source(source, whole)
+    scan = scan_source(source, TRIGGERS, whole)
     return scan.sites, scan.sources, scan.flaws
 
 
@@ -114,7 +116,7 @@ def test_many_files_are_shared_among_processes(tmp_path):
     paths = [str(tmp_path / f"{number}.py") for number in range(40)]
     for number, path in enumerate(paths):
         Path(path).write_text(f"model.part{number}.requires_grad_(False)" + "(" * (number == 7))
-    scans = Scans(Store(False))
+    scans = Scans(Catalogue(), cache=False)
     scans.load_all(paths)
     texts = [site.written[0].text for path in paths for site in scans.of(path).sites]
     assert texts == [f"model.part{number}" for number in range(40) if number != 7]

@@ -2,15 +2,17 @@
 
 import pytest
 
+from freezelint.files.catalogue import Catalogue
 from freezelint.files.source import Source
 from freezelint.scan import scan_source
+from freezelint.scan.triggers import Triggers
 
 LOOP = "for n, p in model.named_parameters():\n"
 SPLIT = LOOP + "    if 'bias' in n:\n        a.append(p)\n"
 
 
 def sites(text):
-    return scan_source(Source("a.py", text)).sites
+    return scan_source(Source("a.py", text), Triggers(Catalogue())).sites
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from freezelint.engine.workers.freshness import Freshness, changed_since
 from freezelint.engine.workers.hub import Hub
 from freezelint.engine.workers.interpreter import find_interpreter
 from freezelint.files.source import CONFIG_SUFFIXES, has_suffix
-from freezelint.files.store import Store, digest
+from freezelint.files.store import digest
 from freezelint.project.graph import Graph
 from freezelint.project.settings import Settings
 from freezelint.records import codec
@@ -47,15 +47,14 @@ class Rehearser:
         self,
         settings: Settings,
         python: str | None,
-        store: Store,
         scans: Scans,
         graph: Graph,
         workers: Workers,
         progress: Callable[[list[Job]], None],
     ) -> None:
-        self._settings, self._chosen, self._store, self._scans = settings, python, store, scans
+        self._settings, self._chosen, self._store, self._scans = settings, python, scans.store, scans
         self._graph, self._workers, self._progress = graph, workers, progress
-        self.hub = Hub(store, settings.offline)
+        self.hub = Hub(scans.store, settings.offline)
         self._freshness = Freshness()
         self._python: str | None = None
         self._began = time.time_ns() - _CLOCK_SLACK_NS

@@ -3,7 +3,6 @@
 import functools
 from types import CodeType
 
-from freezelint.files.source import read_source
 from freezelint.probes import facts
 from freezelint.probes.program import File, parse
 from freezelint.probes.taps import insert_taps, plan_taps
@@ -16,7 +15,7 @@ from freezelint.worker.tolerance.rewriting import make_tolerant
 
 def compile_file(stage: Stage, path: str) -> CodeType:
     """Raises UnreadableError."""
-    file = File(read_source(path))
+    file = File(stage.program.reader.source(path))
     scan: FileScan = stage.channel.ask("scan", path)
     constants = {name: value for name, value in stage.job.variant.constants.items() if name in file.source.text}
     first_number = len(stage.recorder.enrolled) if scan.sites or scan.sources else 0
