@@ -44,12 +44,12 @@ class ConfigCalls:
 
 
 def files_filling_configs(root: str, files: list[str], store: Store, reader: Reader) -> dict[str, ConfigCalls]:
-    kept: dict[str, ConfigCalls] = store.load("configs", root) or {}
+    cached: dict[str, ConfigCalls] = store.load("configs", root) or {}
     found = {
-        path: kept[path] if path in kept and kept[path].stamp == reader.stamp(path) else _read(path, reader)
+        path: cached[path] if path in cached and cached[path].stamp == reader.stamp(path) else _read(path, reader)
         for path in files
     }
-    if found != kept:
+    if found != cached:
         store.save("configs", root, found)
     names = {"ConfigBase", *(name for calls in found.values() for name in calls.defined)}
     derived = [each for calls in found.values() for each in calls.derived.items()]

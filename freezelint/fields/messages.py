@@ -1,18 +1,18 @@
 """FZ301 to FZ304: a field that a config class does not have, needs, types otherwise or bars in this version."""
 
 from freezelint.locations import Location
+from freezelint.records.fields import BadField, Problem
 from freezelint.records.findings import Diagnostic, Edit, counted, listed, quoted
-from freezelint.records.trace import BadField
 
 
 def diagnose(bad: BadField, place: Location, written: str) -> Diagnostic:
     name = quoted(bad.path[-1])
     code, message, notes = {
-        "unknown": ("FZ301", f"{bad.owner} has no field {name}", [bad.outcome]),
-        "target": ("FZ301", f"the target {name} does not exist", [bad.outcome]),
-        "missing": ("FZ302", f"{bad.owner} needs the field {name}", [bad.outcome]),
-        "type": ("FZ303", f"the field {name} {bad.outcome}", []),
-        "version": ("FZ304", f"the field {name} does not fit the config's version", [bad.outcome]),
+        Problem.UNKNOWN: ("FZ301", f"{bad.owner} has no field {name}", [bad.outcome]),
+        Problem.TARGET: ("FZ301", f"the target {name} does not exist", [bad.outcome]),
+        Problem.MISSING: ("FZ302", f"{bad.owner} needs the field {name}", [bad.outcome]),
+        Problem.TYPE: ("FZ303", f"the field {name} {bad.outcome}", []),
+        Problem.VERSION: ("FZ304", f"the field {name} does not fit the config's version", [bad.outcome]),
     }[bad.problem]
     call = bad.call_at
     if call and (call.path != place.path or not call.span.line <= place.span.line <= call.span.line + 40):
@@ -21,9 +21,12 @@ def diagnose(bad: BadField, place: Location, written: str) -> Diagnostic:
         notes.append(f"that is so in {bad.library}, which is installed; another version may have it")
     if bad.suggestions:
         notes.append(f"did you mean {listed([quoted(each) for each in bad.suggestions]).replace(' and ', ' or ')}?")
-    diagnostic = Diagnostic(code, place, message, notes, bad.suggestions, "warning" if bad.library else "error")
-    diagnostic.subject = bad.path[-1]
-    diagnostic.related = [call] if call else []
+    if bad.is_harmless:
+        notes.append("it works, since it counts as True")
+    severity = "warning" if bad.library or bad.is_harmless else "error"
+    diagnostic = Diagnostic(
+        code, place, message, notes, bad.suggestions, severity, [call] if call else [], subject=bad.path[-1]
+    )
     if bad.is_slip and written.strip("\"'") == bad.path[-1]:
         diagnostic.edits = [Edit(place, written.replace(bad.path[-1], bad.suggestions[0]))]
     return diagnostic

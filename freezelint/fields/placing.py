@@ -9,24 +9,24 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from freezelint.engine.plan import UNCONFINED, Planned, Planner
-from freezelint.fields import messages as config_fields
+from freezelint.fields import messages
 from freezelint.fields.calls_in_source import files_filling_configs
 from freezelint.files.source import UnreadableError
-from freezelint.files.store import Store
+from freezelint.files.store import Store, digest
 from freezelint.locations import Location
 from freezelint.project.mentions import Mentions
 from freezelint.project.settings import ancestors
 from freezelint.records.certainty import Doubt
+from freezelint.records.fields import BadField, Problem
 from freezelint.records.findings import Diagnostic
 from freezelint.records.job import TARGET_KEYS
 from freezelint.records.sites import CallSite
-from freezelint.records.trace import BadField, site_id
+from freezelint.records.trace import site_id
 from freezelint.verdicts.evidence import Run
 
 if TYPE_CHECKING:
     from freezelint.fields.tables_in_configs import Filling
 
-"""For each file that fills a config: any one of them shows what it is filled with."""
 _WHOLE_TABLE = re.compile(r"(\w+_)?(cfg|conf|config|args|hparams|opts?|settings)")
 
 
@@ -55,13 +55,10 @@ def check_calls(planner: Planner, store: Store) -> list[Diagnostic]:
         [Planned(replace(planner.job(path), alone=[""]), is_named=path in planner.named) for path in unloaded]
     )
     mentions = Mentions(graph.files, planner.scans)
-    found = [
-        diagnostic
-        for run in (*evidence.runs, *imports)
-        for bad in run.trace.bad_fields
-        if (diagnostic := _in_code(planner, run, bad, mentions))
-    ]
-    return _each_once(found)
+    runs = (*evidence.runs, *imports)
+    return _diagnose(
+        planner, [(bad, _in_code(planner, run, bad, mentions)) for run in runs for bad in run.trace.bad_fields]
+    )
 
 
 def _rehearse_registry_configs(planner: Planner) -> None:
@@ -78,27 +75,30 @@ def _rehearse_registry_configs(planner: Planner) -> None:
     planner.run([planned for path in dict.fromkeys(waiting) for planned in planner.own_runs(path)])
 
 
-def _in_code(planner: Planner, run: Run, bad: BadField, mentions: Mentions) -> Diagnostic | None:
-    if bad.problem == "unjudged" or (bad.is_legal and mentions.reads(bad.path[-1])):
+def _in_code(planner: Planner, run: Run, bad: BadField, mentions: Mentions) -> Location | None:
+    if bad.problem is Problem.UNJUDGED or (bad.is_legal and mentions.reads(bad.path[-1])):
         return None
     place = bad.written_at or _in_config_files(planner, bad)
     # A value that is written nowhere, or a key that invented options led to, is not the author's.
-    if place is None and (bad.problem == "type" or not run.is_requested) and (bad.problem != "missing" or bad.files):
+    if (
+        place is None
+        and (bad.problem is Problem.TYPE or not run.is_requested)
+        and (bad.problem is not Problem.MISSING or bad.files)
+    ):
         return None
-    place = place or bad.call_at
-    return config_fields.diagnose(bad, place, planner.scans.text(place)) if place else None
+    return place or bad.call_at
 
 
 def _in_config_files(planner: Planner, bad: BadField) -> Location | None:
     from freezelint.configs.reading import read_config
 
-    keys = bad.path[:-1] if bad.problem == "missing" else bad.path
+    keys = bad.path[:-1] if bad.problem is Problem.MISSING else bad.path
     for path in reversed(bad.files) if keys else ():
         with suppress(UnreadableError):
             for _, node in read_config(planner.scans.source(path)).select(".".join(["**", *keys])):
-                if bad.problem != "type":
+                if bad.problem is not Problem.TYPE:
                     return node.key_location or node.location
-                if bad.outcome.startswith((f"is {node.plain()!r},", f"is {planner.scans.text(node.location)!r},")):
+                if bad.value in (digest(repr(node.plain())), digest(repr(planner.scans.text(node.location)))):
                     return node.location
     return None
 
@@ -123,12 +123,12 @@ def check_fillings(
         outcomes = list(_outcomes(group, runs))
         handed_over = {id(filling) for filling, bad in outcomes if _wants_the_table(filling, bad, mentions)}
         for filling, bad in (outcome for outcome in outcomes if id(outcome[0]) not in handed_over):
-            if bad.problem == "unjudged":
+            if bad.problem is Problem.UNJUDGED:
                 unjudged[bad.outcome].setdefault(filling.keys.get(".".join(bad.path), filling.location), bad)
-            elif place := _in_table(filling, bad, mentions):
-                found.append(config_fields.diagnose(bad, place, planner.scans.text(place)))
-    notes = [config_fields.unjudged(tables[min(tables)], sorted(tables)) for tables in unjudged.values()]
-    return _each_once(found) + notes
+            else:
+                found.append((bad, _in_table(filling, bad, mentions)))
+    notes = [messages.unjudged(tables[min(tables)], sorted(tables)) for tables in unjudged.values()]
+    return _diagnose(planner, found) + notes
 
 
 def _script_beside_target(filling: "Filling", folder: str, mentions: Mentions) -> str:
@@ -157,7 +157,7 @@ def _with_callee(filling: "Filling", mentions: Mentions, root: str) -> "Filling 
 def _outcomes(group: "list[Filling]", runs: list[Run]) -> "Iterator[tuple[Filling, BadField]]":
     ended = runs[0].trace.ended if runs else Doubt(UNCONFINED)
     if ended:
-        yield from ((each, BadField("unjudged", each.construction.callee, [], ended.reason)) for each in group)
+        yield from ((each, BadField(Problem.UNJUDGED, each.construction.callee, [], ended.reason)) for each in group)
     for bad in (bad for run in runs for bad in run.trace.bad_fields):
         if bad.construction is not None:
             yield group[bad.construction], bad
@@ -165,30 +165,32 @@ def _outcomes(group: "list[Filling]", runs: list[Run]) -> "Iterator[tuple[Fillin
 
 def _wants_the_table(filling: "Filling", bad: BadField, mentions: Mentions) -> bool:
     """`get_class(cfg._target_)(cfg)` hands a class its table whole, and not key by key."""
-    lacks_config = bad.problem == "missing" and bool(_WHOLE_TABLE.fullmatch(bad.path[-1]))
+    lacks_config = bad.problem is Problem.MISSING and bool(_WHOLE_TABLE.fullmatch(bad.path[-1]))
     return lacks_config and filling.construction.is_target and any(map(mentions.reads, TARGET_KEYS))
 
 
 def _in_table(filling: "Filling", bad: BadField, mentions: Mentions) -> Location | None:
     name, key = bad.path[-1], ".".join(bad.path)
-    if bad.problem == "target":
+    if bad.problem is Problem.TARGET:
         return filling.location
-    if bad.problem == "missing":
+    if bad.problem is Problem.MISSING:
         is_left_to_code = name in ("params", "optimizer") or mentions.may_supply(filling.name, name)
         # With `instantiate(..., _recursive_=False)`, code builds the inner tables too.
         is_built_by_hydra = filling.is_nested and not mentions.has("_recursive_")
         if filling.construction.is_target and (name == "params" or (is_left_to_code and not is_built_by_hydra)):
             return None
         return filling.keys.get(".".join(bad.path[:-1]), filling.location)
-    if bad.problem == "unknown" and (mentions.removes(name) or (bad.is_legal and mentions.reads(name))):
+    if bad.problem is Problem.UNKNOWN and (mentions.removes(name) or (bad.is_legal and mentions.reads(name))):
         return None
-    places = filling.values if bad.problem == "type" else filling.keys
+    places = filling.values if bad.problem is Problem.TYPE else filling.keys
     # A migration may have moved it.
     return places.get(key) or next((place for other, place in places.items() if other.endswith("." + name)), None)
 
 
-def _each_once(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
-    first: dict[tuple[str, Location, str], Diagnostic] = {}
-    for each in diagnostics:
-        first.setdefault((each.code, each.location, each.message.partition(" (used at")[0]), each)
+def _diagnose(planner: Planner, found: list[tuple[BadField, Location | None]]) -> list[Diagnostic]:
+    """Once for each mistake that has a place, however many calls or runs met it."""
+    first: dict[tuple[object, ...], Diagnostic] = {}
+    for bad, place in found:
+        if place and (key := (place, bad.problem, bad.owner, bad.path[-1], bad.value)) not in first:
+            first[key] = messages.diagnose(bad, place, planner.scans.text(place))
     return list(first.values())

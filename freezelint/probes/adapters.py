@@ -18,7 +18,7 @@ _UNUSED = Doubt("this config never met a model", Cause.BORROWED)
 
 
 @dataclass
-class _Config:
+class _AdapterConfig:
     value: Any
     adapter: str
     fields: dict[str, Listed] = field(default_factory=dict)
@@ -28,11 +28,11 @@ class _Config:
 class Adapters:
     def __init__(self, witness: Witness) -> None:
         self._witness = witness
-        self._configs: list[_Config] = []
+        self._configs: list[_AdapterConfig] = []
 
     def created(self, path: str, site: CallSite, value: Any, class_name: str, listed: list[Listed]) -> None:
         adapter = class_name.removesuffix("Config").replace("Lora", "LoRA") or "adapter"
-        self._configs.append(_Config(value, adapter, {entry.argument.name: entry for entry in listed}))
+        self._configs.append(_AdapterConfig(value, adapter, {entry.argument.name: entry for entry in listed}))
         if not any(entry.patterns or entry.doubt for entry in listed):
             self._witness.dismiss(path, site)
         for entry in listed:
@@ -103,7 +103,7 @@ class Adapters:
             use.met_at = witness.program.here()
             views.complete(use, config.adapter, targets.doubt if targets else None)
 
-    def _find(self, value: Any) -> _Config | None:
+    def _find(self, value: Any) -> _AdapterConfig | None:
         """Libraries copy configs, so one with equal contents counts when the object itself is unknown."""
         same = [config for config in self._configs if config.value is value]
         if not same and not self._witness.certainty.of_value(value):

@@ -1,9 +1,12 @@
 """Records the patterns that are handed to a library call, before the call is made."""
 
 from collections.abc import Callable
+from functools import cache
 from types import CodeType
 from typing import Any
 
+from freezelint.files.source import UnreadableError, read_source
+from freezelint.probes.program import File
 from freezelint.probes.selections import strings_in
 from freezelint.probes.snapshot import is_model, take_tree
 from freezelint.probes.views import complete
@@ -154,7 +157,11 @@ def _is_the_described_function(consumer: Consumer, callee: Any) -> bool:
     if consumer.requires is None:
         return True
     try:
-        with open(callee.__code__.co_filename, "rb") as file:
-            return consumer.requires.encode() in file.read()
-    except (AttributeError, OSError):
+        return _imports(callee.__code__.co_filename, consumer.requires)
+    except (AttributeError, UnreadableError, SyntaxError):
         return False
+
+
+@cache
+def _imports(path: str, package: str) -> bool:
+    return File(read_source(path)).imports(package)

@@ -13,6 +13,7 @@ from freezelint.probes.facts import per_file
 from freezelint.probes.program import File, called_name
 
 _HOLE = "(.*)"
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _PLACEHOLDER = re.compile(r"%[-#0 +]*\d*[sdi]|\{[^{}]*\}")
 _ADJACENT = re.compile(r"""["']\s*(?:#.*\n\s*)*r?["']""")
 _CONFIG_KEY = re.compile(r"""["']?([\w.-]+)["']?\s*[:=]""")
@@ -26,6 +27,7 @@ class Literal:
     """The strings of the list that holds it."""
     hole: str | None = None
     """For a template with one hole, what filled it."""
+    node: ast.AST | None = None
 
 
 def is_piece(text: str, written: str) -> bool:
@@ -44,7 +46,7 @@ class Literals:
             if str(node.value) == text or (isinstance(node.value, str) and is_piece(text, node.value)):
                 siblings = getattr(self._file.parent[node], "elts", ())
                 values = frozenset(str(sibling.value) for sibling in siblings if isinstance(sibling, ast.Constant))
-                yield Literal(self._file.span(node), self._labels(node), values)
+                yield Literal(self._file.span(node), self._labels(node), values, node=node)
 
     def find_templates(self, text: str) -> Iterator[Literal]:
         for node, expression in self._templates:
@@ -106,34 +108,18 @@ class Literals:
             match outer:
                 case ast.Subscript() if node is outer.slice and isinstance(node, ast.Constant):
                     return set()
-                case (
-                    ast.Assign() | ast.AnnAssign() | ast.AugAssign() | ast.NamedExpr() | ast.For() | ast.comprehension()
-                ):
-                    targets = getattr(outer, "targets", None) or [outer.target]  # type: ignore[union-attr]
-                    if node in (getattr(outer, "value", None), getattr(outer, "iter", None)):
-                        labels |= {name for target in targets for name in _target_names(target)}
-                    if not isinstance(outer, ast.comprehension):
-                        break
                 case ast.keyword(arg="help" | "metavar" | "description" | "metadata"):
                     return set()
-                case ast.keyword(arg=str(keyword)):
-                    labels.add(keyword)
-                case ast.Dict() if node in outer.values:
-                    key = outer.keys[outer.values.index(node)]
-                    labels |= {key.value} if isinstance(key, ast.Constant) and isinstance(key.value, str) else set()
                 case ast.Call():
                     labels |= self._call_labels(outer, node)
                 case ast.arguments():
                     return labels | _default_of(outer, node)
                 case ast.Return() | ast.Yield():
-                    function = next(
-                        found
-                        for found in self._file.ancestors(outer)
-                        if isinstance(found, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
-                    )
-                    return labels | {getattr(function, "name", "")}
-                case ast.Compare() | ast.stmt():
-                    break
+                    scopes = (found for found in self._file.ancestors(outer) if isinstance(found, _FUNCTIONS))
+                    return labels | {getattr(next(scopes), "name", "")}
+            labels |= _bound_by(outer, node)
+            if isinstance(outer, ast.Compare | ast.NamedExpr | ast.stmt):
+                break
             node = outer
         return labels
 
@@ -173,8 +159,19 @@ def _own_identifier(node: ast.AST) -> set[str]:
     return {name} - {"self", "args", "cfg", "config"} if name else set()
 
 
-def _target_names(target: ast.AST) -> set[str]:
-    return {name for element in getattr(target, "elts", [target]) for name in _own_identifier(element)}
+def _bound_by(outer: ast.AST, value: ast.AST) -> set[str]:
+    """The keyword, key or variables under which a node puts its child."""
+    match outer:
+        case ast.keyword(arg=str(keyword)):
+            return {keyword}
+        case ast.Dict() if value in outer.values:
+            key = getattr(outer.keys[outer.values.index(value)], "value", None)
+            return {key} if isinstance(key, str) else set()
+    if value not in (getattr(outer, "value", None), getattr(outer, "iter", None)):
+        return set()
+    targets = getattr(outer, "targets", [getattr(outer, "target", outer)])
+    stored = [each for target in targets if target is not outer for each in getattr(target, "elts", [target])]
+    return {name for each in stored for name in _own_identifier(each)}
 
 
 def _default_of(arguments: ast.arguments, default: ast.AST) -> set[str]:
@@ -195,10 +192,9 @@ def _template(node: ast.AST) -> str:
             return "".join(map(_template, node.values))
         case ast.BinOp(op=ast.Add()):
             return (_template(node.left) + _template(node.right)).replace(_HOLE * 2, _HOLE)
-        case ast.BinOp(op=ast.Mod(), left=ast.Constant(value=str(text))):
-            return _HOLE.join(map(re.escape, _PLACEHOLDER.split(text)))
-        case ast.Call(func=ast.Attribute(attr="format", value=ast.Constant(value=str(text)))):
-            return _HOLE.join(map(re.escape, _PLACEHOLDER.split(text)))
+        case ast.BinOp(op=ast.Mod(), left=form) | ast.Call(func=ast.Attribute(attr="format", value=form)):
+            if isinstance(form, ast.Constant) and isinstance(form.value, str):
+                return _HOLE.join(map(re.escape, _PLACEHOLDER.split(form.value)))
     return _HOLE
 
 

@@ -4,16 +4,21 @@ Strings are not tagged as they flow, since that would change what the program co
 pattern's text is scored on the evidence that links it to the site.
 """
 
+import ast
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
+from freezelint.credentials import is_credential
 from freezelint.files.source import Source, UnreadableError, has_suffix
 from freezelint.locations import Location, Span
 from freezelint.names.alternatives import alternatives
 from freezelint.probes.literals import Literal, Literals, find_in_config, is_piece
-from freezelint.probes.program import Program
+from freezelint.probes.program import File, Program, is_in_code, peek
 from freezelint.records.trace import Pattern
 
 _LINKED = 20
@@ -39,6 +44,11 @@ class Origins:
         whole = self._pattern(text, search)
         if whole.origin or whole.given:
             return [whole]
+        # A number that the script computed may well equal a rank or a device.
+        variables = [] if text.isdigit() else [each for each in self._variables() if _holds(each[1], text)]
+        if variables:
+            is_secret = any(is_credential(*each) for each in variables)
+            return [Pattern("<credential>", None) if is_secret else Pattern(text, None, given=True)]
         parts = []
         for alternative in alternatives(dialect, text):
             spellings = (alternative.text, re.sub(r"\\(\W)", r"\1", alternative.text))  # Before `re.escape`.
@@ -57,6 +67,32 @@ class Origins:
         is_linked = score >= _LINKED or (score > 0 and not text.isdigit() and search.is_short_list)
         return Pattern(text, origin if is_linked else None, is_template=origin in search.templates)
 
+    def _variables(self) -> list[tuple[str, str]]:
+        """The environment variables that the project's code reads, with their values."""
+        names = {name for file in self._program.files.values() for name in _variables_in(file)}
+        return [(name, os.environ[name]) for name in names if name in os.environ]
+
+    def _is_unused(self, file: File, literal: Literal) -> bool:
+        """It lies in an arm that was not taken, or is the fallback for a value that is there."""
+        node = literal.node or file.tree
+        for outer in file.ancestors(node):
+            if (name := _variable_read_by(outer)) and name in os.environ:
+                return True
+            is_fallback = isinstance(outer, ast.BoolOp) and isinstance(outer.op, ast.Or) and node is not outer.values[0]
+            if is_fallback and self._has_patterns(file, outer):
+                return True
+            node = outer
+        return self._program.was_skipped(file.source.path, literal.span.line)
+
+    def _has_patterns(self, file: File, choice: Any) -> bool:
+        """Whether `given` does in `given or [...]`. After `given = given or [...]` that cannot be told."""
+        given = choice.values[0]
+        if ast.unparse(given) in map(ast.unparse, getattr(file.parent[choice], "targets", ())):
+            return False
+        frames = (frame for frame in self._program.frames() if frame.f_code.co_filename == file.source.path)
+        values = (peek(given, frame) for frame in frames if is_in_code(file, choice, frame))
+        return any(type(value) in (str, list, tuple, set) and value for value in values)
+
     def of(self, path: str) -> Literals:
         if path not in self._literals:
             self._literals[path] = Literals(self._program.files[path])
@@ -67,7 +103,7 @@ class Origins:
         for path, file in list(self._program.files.items()):
             if word in file.source.text or word in self.of(path).joined_text:
                 found = self.of(path).find(text)
-                yield from ((path, each) for each in found if not self._program.was_skipped(path, each.span.line))
+                yield from ((path, each) for each in found if not self._is_unused(file, each))
         for path in list(self._program.config_files):
             if path not in self._configs:
                 self._configs[path] = None
@@ -81,6 +117,22 @@ class Origins:
         if statement is None or hasattr(statement, "body"):
             return range(place.span.line, place.span.line + 1)
         return range(statement.lineno, (statement.end_lineno or 0) + 1)
+
+
+@cache
+def _variables_in(file: File) -> set[str]:
+    may_read = not file.words.isdisjoint(("environ", "getenv"))
+    return set(filter(None, map(_variable_read_by, file.nodes))) if may_read else set()
+
+
+def _variable_read_by(node: ast.AST) -> str | None:
+    match node:
+        case (
+            ast.Call(func=reader, args=[ast.Constant(value=str(name)), *_])
+            | ast.Subscript(value=reader, slice=ast.Constant(value=str(name)))
+        ):
+            return name if ast.unparse(reader).endswith(("environ", "environ.get", "getenv")) else None
+    return None
 
 
 def _holds(argument: str, text: str) -> bool:

@@ -66,10 +66,18 @@ class File:
             node = self.parent[node]
             yield node
 
+    def statements_around(self, line: int) -> list[ast.stmt]:
+        """Outermost first."""
+        return [node for node in self.statements.values() if node.lineno <= line <= (node.end_lineno or 0)]
+
     def statement_at(self, line: int) -> ast.stmt | None:
         """The innermost statement that covers a line."""
-        covering = [node for node in self.statements.values() if node.lineno <= line <= (node.end_lineno or 0)]
-        return max(covering, key=lambda node: node.lineno, default=None)
+        return max(self.statements_around(line), key=lambda node: node.lineno, default=None)
+
+    def imports(self, package: str) -> bool:
+        statements = (node for node in self.nodes if isinstance(node, ast.Import | ast.ImportFrom))
+        modules = (getattr(node, "module", None) or alias.name for node in statements for alias in node.names)
+        return any(package in module.split(".") for module in modules)
 
     def span(self, node: Any) -> Span:
         return Span(
@@ -95,7 +103,7 @@ class Program:
 
     def was_skipped(self, path: str, line: int) -> bool:
         """Whether the line lies in an arm that no branch has taken so far."""
-        for place, branch in self.files[path].branches.items() if path in self.files else ():
+        for place, branch in self.files[path].branches.items():
             if isinstance(branch, ast.If) and len(taken := self.decisions.get((path, place), ())) == 1:
                 arm = branch.orelse if True in taken else branch.body
                 if arm and max(arm[0].lineno, branch.lineno + 1) <= line <= (arm[-1].end_lineno or 0):
@@ -110,6 +118,20 @@ class Program:
                 yield frame
             frame = frame.f_back
 
+    def library_frames(self) -> list[FrameType]:
+        """Those that the project's innermost line has led to, innermost first, without torch's modules and our own."""
+        frames = []
+        frame: FrameType | None = sys._getframe(1)
+        while frame and frame.f_code.co_filename not in self.files:
+            if not frame.f_globals.get("__name__", "").startswith(("torch.nn.modules.", "freezelint.")):
+                frames.append(frame)
+            frame = frame.f_back
+        return frames
+
+    def files_with(self, word: str) -> list[File]:
+        """Saves parsing those that cannot hold a name."""
+        return [file for file in self.files.values() if word in file.source.text]
+
     def stack(self) -> list[Location]:
         return [Location.of_line(frame.f_code.co_filename, frame.f_lineno) for frame in self.frames()]
 
@@ -123,7 +145,7 @@ class Program:
             file = self.files[frame.f_code.co_filename]
             line = line_of_first if depth == 0 and line_of_first else frame.f_lineno
             for attempt in reversed(file.tries):
-                if attempt.lineno < line <= (attempt.body[-1].end_lineno or 0) and _is_in_code(file, attempt, frame):
+                if attempt.lineno < line <= (attempt.body[-1].end_lineno or 0) and is_in_code(file, attempt, frame):
                     handler = next((found for found in attempt.handlers if _catches(found, error, frame)), None)
                     if handler and not _gives_up(handler) and not _guards_everything(attempt, handler, frame):
                         return True
@@ -154,7 +176,7 @@ def called_name(call: ast.Call) -> str:
     return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
 
-def _is_in_code(file: File, node: ast.AST, frame: FrameType) -> bool:
+def is_in_code(file: File, node: ast.AST, frame: FrameType) -> bool:
     """A `try` around a `def` does not guard the function's body."""
     scopes = (outer for outer in file.ancestors(node) if isinstance(outer, ast.FunctionDef | ast.AsyncFunctionDef))
     name = getattr(next(scopes, None), "name", "<module>")
@@ -171,7 +193,7 @@ def _catches(handler: ast.ExceptHandler, error: BaseException, frame: FrameType)
 
 
 def _is_suppressed(file: File, line: int, error: BaseException, frame: FrameType) -> bool:
-    if "suppress(" not in file.source.text:
+    if "suppress" not in file.source.text:
         return False
     blocks = [
         node for node in file.nodes if isinstance(node, ast.With) and node.lineno < line <= (node.end_lineno or 0)

@@ -10,38 +10,54 @@ from typing import Any
 from freezelint.files.source import UnreadableError
 from freezelint.locations import Location
 from freezelint.probes.program import File, Program, called_name
-from freezelint.probes.static_effects import DYNAMIC_LOOKUP, forward_sources, methods, source_of
+from freezelint.probes.static_effects import (
+    attribute_of_self,
+    forward_nodes,
+    looks_up_by_name,
+    methods,
+    nodes_in,
+    source_of,
+)
 
 _UPKEEP = frozenset(
     """parameters named_parameters requires_grad_ requires_grad train eval to cuda apply in_features out_features
     state_dict load_state_dict reset_parameters shape size numel grad detach clone zero_grad""".split()
 )
-_UPKEEP_STATEMENT = re.compile(
-    r"(print|logg(er|ing)\.\w+|log\.\w+|\w*(freeze|requires_grad|trainable|init|normal_|uniform_)\w*)\(|"
-    r"(torch\.)?(nn\.)?init\.|.*\.(data|weight|bias)\.\w+_\("
-)
+_UPKEEP_CALL = re.compile(r"print|debug|info|warning|\w*(freeze|requires_grad|trainable|init|normal|uniform)\w*|\w+_")
+_LOOKUPS = ("getattr", "get_submodule")
 
 
 def classes_read(model: Any, name: str) -> bool:
-    word = re.escape(name)
-    reads = re.compile(rf"""\bself\.{word}\b(?!\s*=[^=])|(attr\(\s*self\s*,|_modules\[|submodule\()\s*["']{word}["']""")
-    return any(reads.search(source_of(method)) for _, method in methods(model))
+    sources = (source_of(method) for _, method in methods(model))
+    return any(_name_read_by(node) == name for source in sources if name in source for node in nodes_in(source))
+
+
+def _name_read_by(node: ast.AST) -> object:
+    match node:
+        case ast.Attribute(ctx=ast.Load()):
+            return attribute_of_self(node)
+        case ast.Subscript(value=ast.Attribute(attr="_modules"), slice=ast.Constant(value=name)):
+            return name
+        case ast.Call(args=[ast.Name(id="self"), ast.Constant(value=name), *_] | [ast.Constant(value=name)]):
+            return name if called_name(node) in (*_LOOKUPS, "hasattr") else None
+    return None
 
 
 def project_reads(program: Program, model: Any, name: str, assigned_at: Location) -> bool:
     classes = {cls.__name__ for cls in type(model).__mro__}
-    for path, file in program.files.items():
-        assignment = file.statement_at(assigned_at.span.line) if path == assigned_at.path else None
-        if name in file.source.text and any(_uses(file, node, name, classes, assignment) for node in file.nodes):
-            return True
-    return any(re.search(rf"(?<!self)\.{re.escape(name)}\b(?!\s*=[^=])", text) for text in _not_yet_imported(program))
+    for file in (*program.files_with(name), *_not_yet_imported(program)):
+        assignment = file.statement_at(assigned_at.span.line) if file.source.path == assigned_at.path else None
+        with suppress(SyntaxError):
+            if any(_uses(file, node, name, classes, assignment) for node in file.nodes):
+                return True
+    return False
 
 
 def _uses(file: File, node: ast.AST, name: str, classes: set[str], assignment: ast.AST | None) -> bool:
     """Handing a part's parameters to an optimizer, or initialising them, does not put the part to use."""
     outer = file.parent.get(node)
     if isinstance(node, ast.Constant):
-        is_lookup = isinstance(outer, ast.Call) and called_name(outer) in ("getattr", "get_submodule")
+        is_lookup = isinstance(outer, ast.Call) and called_name(outer) in _LOOKUPS
         return node.value == name and is_lookup
     if not (isinstance(node, ast.Attribute) and node.attr == name and isinstance(node.ctx, ast.Load)):
         return False
@@ -55,7 +71,8 @@ def _uses(file: File, node: ast.AST, name: str, classes: set[str], assignment: a
         outer = file.parent[outer]  # type: ignore[index]
     statement = next(found for found in around if isinstance(found, ast.stmt))
     is_called = isinstance(outer, ast.Call) and outer.func in (node, *around)
-    is_upkeep = isinstance(statement, ast.Expr) and _UPKEEP_STATEMENT.match(ast.unparse(statement)) and not is_called
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    is_upkeep = isinstance(call, ast.Call) and _UPKEEP_CALL.fullmatch(called_name(call)) and not is_called
     is_set = isinstance(statement, ast.Assign) and not {*statement.targets}.isdisjoint(around)
     return getattr(outer, "attr", "") not in _UPKEEP and not is_upkeep and not is_set
 
@@ -70,7 +87,7 @@ def _are_exclusive(file: File, first: ast.AST, second: ast.AST) -> bool:
     return False
 
 
-def _not_yet_imported(program: Program) -> Iterator[str]:
+def _not_yet_imported(program: Program) -> Iterator[File]:
     """The project's files that an import inside a function or branch would load."""
     folders = {os.getcwd(), *map(os.path.dirname, program.files)}
     modules = set()
@@ -81,23 +98,24 @@ def _not_yet_imported(program: Program) -> Iterator[str]:
     for path in (os.path.join(folder, *module.split(".")) + ".py" for folder in folders for module in modules):
         if path not in program.files and os.path.isfile(path):
             with suppress(UnreadableError):
-                yield program.reader.source(path).text
+                yield File(program.reader.source(path))
 
 
 def may_look_up_by_name(program: Program, model: Any) -> bool:
-    return any(map(DYNAMIC_LOOKUP.search, forward_sources(model))) or any(
-        map(_looks_up_by_variable, program.files.values())
-    )
+    files = program.files_with("getattr")
+    return any(map(looks_up_by_name, forward_nodes(model))) or any(map(_calls_what_it_looks_up, files))
 
 
-def _looks_up_by_variable(file: File) -> bool:
-    if "getattr(" not in file.source.text:
-        return False
-    calls = (
-        node for node in file.nodes if isinstance(node, ast.Call) and called_name(node) == "getattr" and node.args[1:]
-    )
-    return any(
-        not isinstance(call.args[1], ast.Constant)
-        and re.fullmatch(r"(self\.)?(self|\w*model|\w*net)", ast.unparse(call.args[0]))
-        for call in calls
-    )
+def _calls_what_it_looks_up(file: File) -> bool:
+    """`getattr(model, task)(x)`, at once or through a variable. What an imported module holds is no part of a model."""
+    imported = {(node.asname or node.name).partition(".")[0] for node in file.nodes if isinstance(node, ast.alias)}
+    called = {ast.unparse(node.func) for node in file.nodes if isinstance(node, ast.Call)}
+    for node in file.nodes:
+        match node:
+            case ast.Call(func=ast.Name(id="getattr"), args=[owner, name, *_]) if not isinstance(name, ast.Constant):
+                outer = file.parent[node]
+                results = map(ast.unparse, [node, *getattr(outer, "targets", ())])
+                is_used = isinstance(outer, ast.Return) or not called.isdisjoint(results)
+                if is_used and ast.unparse(owner).partition(".")[0] not in imported:
+                    return True
+    return False

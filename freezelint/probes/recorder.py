@@ -11,6 +11,7 @@ from freezelint.probes.adapters import Adapters, watch_injection
 from freezelint.probes.calls import given_as, listed_arguments, record_call
 from freezelint.probes.carriers import Carriers
 from freezelint.probes.imports import after_import
+from freezelint.probes.loads import Loads
 from freezelint.probes.paths import Paths
 from freezelint.probes.selections import Selections
 from freezelint.probes.snapshot import is_model
@@ -27,6 +28,7 @@ class Recorder:
         self.enrolled: list[tuple[str, Any]] = []
         self.adapters = Adapters(witness)
         self.carriers = Carriers(witness)
+        self.loads = Loads(witness)
         self.selections = Selections(witness)
         self._paths = Paths(witness)
         self._assigned: dict[int, Any] = {}

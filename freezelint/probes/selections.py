@@ -55,6 +55,8 @@ class Selections:
     def __init__(self, witness: Witness) -> None:
         self._witness = witness
         self._current: dict[tuple[str, Span], Offer] = {}
+        self._outermost: dict[tuple[str, Span], Offer] = {}
+        """The same, without the inner calls of a function that recurses."""
         self._last_parameters: Offer | None = None
         self._offers: dict[tuple[Any, ...], Offer] = {}
         self._turn = 0
@@ -77,6 +79,9 @@ class Selections:
         self._turn += 1
         offer.turn = self._turn
         self._current[path, source.span] = offer
+        running = [frame.f_code for frame in self._witness.program.frames()]
+        if (path, source.span) not in self._outermost or not running or running.count(running[0]) == 1:
+            self._outermost[path, source.span] = offer
         if source.method == "named_parameters":
             self._last_parameters = offer
 
@@ -201,8 +206,9 @@ class Selections:
         return self.offer_to(path, site) or self._offer_behind_parameter(path, site)
 
     def offer_to(self, path: str, site: NameTest) -> Offer | None:
-        """The latest from one of the test's own sources."""
-        offers = [self._current[path, span] for span in site.sources if (path, span) in self._current]
+        """The latest from one of the test's own sources. Names that a walk puts together are the whole model's."""
+        known = self._outermost if site.steps is None else self._current
+        offers = [known[path, span] for span in site.sources if (path, span) in known]
         return max(offers, key=lambda offer: offer.turn, default=None)
 
     def _offer_behind_parameter(self, path: str, site: NameTest) -> Offer | None:

@@ -2,9 +2,11 @@
 
 import math
 import re
+import sys
 from collections.abc import Iterator
 from functools import cache
 from itertools import count
+from types import FrameType
 from typing import Any
 
 from torch import nn
@@ -30,6 +32,15 @@ def is_foreign(value: object) -> bool:
         return False
     state = object.__getattribute__(value, "__dict__")
     return "_submodules" in state and "_parameters" in state
+
+
+def modules_being_built() -> Iterator[Any]:
+    """Those whose `__init__` is running, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if frame.f_code.co_name == "__init__" and is_model(owner := frame.f_locals.get("self")):
+            yield owner
+        frame = frame.f_back
 
 
 def children_of(module: Any) -> dict[str, Any]:
@@ -81,6 +92,17 @@ def own_tensors(name: str, module: Any) -> Iterator[tuple[str, str, Any]]:
             yield prefix + key, "transient" if key in state["_non_persistent_buffers_set"] else "buffer", tensor
 
 
+def plainly_has(model: Any, name: str) -> bool:
+    """Not `hasattr`, which runs a property, and which a wrapper may pass on to its model."""
+    state = vars(model)
+    stores = (state, state.get("_modules", ()), state.get("_parameters", ()), state.get("_buffers", ()))
+    return any(name in store for store in stores) or hasattr(type(model), name)
+
+
+def parameters_of(part: Any) -> list[Any]:
+    return list(part.parameters()) if is_model(part) else [part] if isinstance(part, nn.Parameter) else []
+
+
 def unwrapped(model: Any) -> Any:
     """What a wrapper for devices, compilation or adapters holds, or None."""
     children = vars(model).get("_modules", {})
@@ -110,8 +132,13 @@ def describe(model: Any) -> str:
 class Identities(dict[int, int]):
     """Small numbers for live objects. It holds no reference, since torch refuses to swap a tensor that has one."""
 
+    _next = 0
+
     def of(self, value: object) -> int:
-        return self.setdefault(id(value), len(self))
+        """A real job drops the entry of a tensor that it has freed, so the length would give a number twice."""
+        if id(value) not in self:
+            self[id(value)], self._next = self._next, self._next + 1
+        return self[id(value)]
 
 
 def take_tree(model: Any, identities: Identities) -> Tree:

@@ -7,8 +7,8 @@ from typing import Any
 
 from freezelint.locations import Location
 from freezelint.probes.history import History
-from freezelint.probes.snapshot import Identities, own_tensors, take_tree, walk
-from freezelint.records.state import Group, Model, Optimizer, Parameter, Statistics, Wrapper
+from freezelint.probes.snapshot import Identities, own_tensors, parameters_of, size_of, take_tree, walk
+from freezelint.records.state import Group, Model, Optimizer, Parameter, Removal, State, Statistics, Wrapper
 
 
 def outermost(models: Iterable[Any]) -> list[Any]:
@@ -39,6 +39,16 @@ class Observer:
         flags = [(self.identities.of(parameter), parameter.requires_grad) for parameter in wrapper.parameters()]
         trainable, frozen = ([identity for identity, flag in flags if flag == wanted] for wanted in (True, False))
         self.wrappers[id(wrapper)] = Wrapper(kind, place, trainable, frozen, freezing, unfreezing)
+
+    def note_replacement(self, state: State, place: Location, name: str, old: Any, new: Any) -> list[int]:
+        """Records the parameters that an assignment takes out of a model, and returns those that it puts in."""
+        before, after = ({self.identities.of(each): each for each in parameters_of(part)} for part in (old, new))
+        if self.history:
+            self.history.on_tensor((before, after))
+        added = [identity for identity in after if identity not in before]
+        if gone := {identity: size_of(tensor)[0] for identity, tensor in before.items() if identity not in after}:
+            state.removals.append(Removal(place, name, list(gone), sum(gone.values()), added))
+        return added
 
     def model(self, model: Any) -> Model:
         state = Model(take_tree(model, self.identities), {})

@@ -3,7 +3,6 @@
 import ast
 import inspect
 import re
-import textwrap
 from collections.abc import Container, Iterator
 from functools import cache
 from typing import Any
@@ -13,29 +12,42 @@ from torch import nn
 from freezelint.probes.program import File, Program, called_name
 from freezelint.probes.snapshot import unwrapped, walk
 
-_SETS_MODE = re.compile(r"\.eval\(\)|\.train\((False|True|mode=\w+)?\)|\.training\s*=[^=]")
 _STEP_HOOKS = ("compute_loss", "training_step", "on_train_batch_start")
-_NO_GRAD = re.compile(r"no_grad|inference_mode|set_grad_enabled")
-_STEPS = re.compile(r"step\b|step_|optim|opt\b|opt_")
+_WITHOUT_GRADIENTS = ("no_grad", "inference_mode", "set_grad_enabled")
+_STEPS = re.compile(r"step$|step_|optim|zero_grad")
 _MOST_CALL_DEPTH = 3
-DYNAMIC_LOOKUP = re.compile(
-    r"getattr\(\s*self\s*,\s*[^\s\"']|self\.(_modules|(named_)?children\(\))|\bin self\s*[:\]]|self\["
-)
 
 
 @cache
 def source_of(function: Any) -> str:
     try:
-        return textwrap.dedent(inspect.getsource(function))
+        return inspect.getsource(function)
     except (OSError, TypeError, SyntaxError, ValueError):
         return ""
 
 
-def _parsed(source: str) -> ast.AST:
+@cache
+def nodes_in(source: str) -> list[ast.AST]:
+    """Outermost first. The code may be indented."""
     try:
-        return ast.parse(source)
+        return list(ast.walk(ast.parse("if True:\n" + source if source[:1].isspace() else source)))
     except (SyntaxError, ValueError):
-        return ast.Pass()
+        return []
+
+
+def attribute_of_self(node: ast.AST) -> str:
+    """The name in `self.name`, and otherwise the empty string."""
+    return node.attr if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self" else ""
+
+
+def looks_up_by_name(node: ast.AST) -> bool:
+    """Whether a method gets at parts of `self` here without naming them."""
+    match node:
+        case ast.Call(func=ast.Name(id="getattr"), args=[ast.Name(id="self"), name, *_]):
+            return not isinstance(name, ast.Constant)
+        case ast.For(iter=whole) | ast.comprehension(iter=whole) | ast.Subscript(value=whole):
+            return getattr(whole, "id", "") == "self"
+    return attribute_of_self(node) in ("_modules", "children", "named_children")
 
 
 def methods(model: Any) -> list[tuple[str, Any]]:
@@ -50,17 +62,18 @@ def methods(model: Any) -> list[tuple[str, Any]]:
     return own + (methods(inner) if inner is not None else [])
 
 
-def forward_sources(model: Any) -> list[str]:
-    """`forward` and the methods that it calls."""
+def forward_nodes(model: Any) -> list[ast.AST]:
+    """Of `forward` and the methods that it calls."""
     known = methods(model)
-    wanted, sources = ["forward"], []
+    wanted, nodes = ["forward"], []
     for name in wanted:
-        for source in (source_of(member) for key, member in known if key == name):
-            sources.append(source)
-            wanted += [called for called in dict.fromkeys(re.findall(r"self\.(\w+)\(", source)) if called not in wanted]
-            if f".{name}(" not in source:
+        for own in (nodes_in(source_of(member)) for key, member in known if key == name):
+            nodes += own
+            calls = [node for node in own if isinstance(node, ast.Call)]
+            wanted += sorted({attribute_of_self(call.func) for call in calls} - {"", *wanted})
+            if name not in map(called_name, calls):
                 break  # It overrides the others without calling them.
-    return sources
+    return nodes
 
 
 def _own_modules(model: Any, program: Program) -> Iterator[Any]:
@@ -75,23 +88,22 @@ def _own_modules(model: Any, program: Program) -> Iterator[Any]:
 
 
 @cache
-def _functions(file: File) -> dict[str, list[ast.FunctionDef]]:
-    found: dict[str, list[ast.FunctionDef]] = {}
-    for node in file.nodes:
-        if isinstance(node, ast.FunctionDef):
-            found.setdefault(node.name, []).append(node)
-    return found
+def _functions(file: File, name: str) -> list[ast.AST]:
+    """The nodes of those with this name."""
+    if name not in file.words:
+        return []
+    functions = (node for node in file.nodes if isinstance(node, ast.FunctionDef) and node.name == name)
+    return [node for function in functions for node in ast.walk(function)]
 
 
-def with_callees(source: str, program: Program) -> list[ast.AST]:
+def with_callees(code: str | list[ast.AST], program: Program) -> list[ast.AST]:
     """The nodes of some code, and of the project's functions that it calls by name."""
-    nodes, seen = list(ast.walk(_parsed(source))), {"__init__", "forward", "train", "eval"}
-    latest = nodes
+    nodes = latest = nodes_in(code) if isinstance(code, str) else code
+    seen = {"__init__", "forward", "train", "eval"}
     for _ in range(_MOST_CALL_DEPTH):
         names = {name for node in latest if isinstance(node, ast.Call) for name in _callees(node)} - seen
         seen |= names
-        called = (found for file in program.files.values() for name in names for found in _defined(file, name))
-        latest = [node for function in called for node in ast.walk(function)]
+        latest = [node for file in program.files.values() for name in names for node in _functions(file, name)]
         nodes = nodes + latest
     return nodes
 
@@ -100,16 +112,6 @@ def _callees(call: ast.Call) -> list[str]:
     """`model.apply(freeze_norms)` calls its argument."""
     given = call.args if called_name(call) == "apply" else []
     return [called_name(call), *(getattr(node, "attr", None) or getattr(node, "id", "") for node in given)]
-
-
-def _defined(file: File, name: str) -> list[ast.FunctionDef]:
-    return _functions(file).get(name, []) if name in _function_names(file) else []
-
-
-@cache
-def _function_names(file: File) -> frozenset[str]:
-    """Without parsing the file."""
-    return frozenset(re.findall(r"def (\w+)\(", file.source.text))
 
 
 def sets_modes(nodes: list[ast.AST]) -> bool:
@@ -125,29 +127,27 @@ def sets_modes(nodes: list[ast.AST]) -> bool:
 def step_sets_modes(model: Any, program: Program, by_framework: bool) -> bool:
     """Whether a forward pass, a hook before one or a trainer's step would put modules into eval mode."""
     classes = {type(module): module for module in _own_modules(model, program)}
-    sources = [source for module in classes.values() for source in forward_sources(module)]
+    nodes = [node for module in classes.values() for node in forward_nodes(module)]
     hooks = {hook for _, module in walk(model) for hook in vars(module).get("_forward_pre_hooks", {}).values()}
-    sources += [source_of(hook) for hook in hooks if inspect.isroutine(hook)]
-    # Lightning's `training_step` is run, and other trainers' hooks are not.
-    for name in _STEP_HOOKS if by_framework else ():
-        if name != "training_step" or not hasattr(type(model), name):
-            sources += [ast.unparse(found) for file in program.files.values() for found in _defined(file, name)]
-    return any(_SETS_MODE.search(source) or sets_modes(with_callees(source, program)) for source in sources)
+    nodes += [node for hook in filter(inspect.isroutine, hooks) for node in nodes_in(source_of(hook))]
+    if by_framework:
+        # Lightning's `training_step` is run, and other trainers' hooks are not.
+        names = [name for name in _STEP_HOOKS if name != "training_step" or not hasattr(type(model), name)]
+        nodes += [node for file in program.files.values() for name in names for node in _functions(file, name)]
+    return sets_modes(with_callees(nodes, program))
 
 
 def steady_modules(model: Any, program: Program, called: Container[int]) -> Iterator[Any]:
     """Those whose statistics stay in any mode: norms with a `forward` of their own, and parts that nothing calls."""
-    texts: dict[type, str] = {}
     for module in _own_modules(model, program):
-        forward = "".join(forward_sources(module))
+        forward = forward_nodes(module)
         if "track_running_stats" in vars(module):
-            if "super(" not in forward and "self.training" not in forward:
+            if not any(getattr(node, "id", "") == "super" or attribute_of_self(node) == "training" for node in forward):
                 yield module
-        elif forward and not DYNAMIC_LOOKUP.search(forward):
-            if type(module) not in texts:
-                texts[type(module)] = "".join(source_of(code) for name, code in methods(module) if name != "__init__")
+        elif forward and not any(map(looks_up_by_name, forward)):
+            later = [source_of(method) for name, method in methods(module) if name != "__init__"]
             children = {name: child for name, child in vars(module)["_modules"].items() if child is not None}
-            used = [child for name, child in children.items() if name in texts[type(module)]]
+            used = [child for name, child in children.items() if any(_names(source, name) for source in later)]
             # A model is often kept whole beside a `Sequential` of its layers.
             shared = {id(part) for child in used for _, part in walk(child)}
             for child in children.values():
@@ -156,50 +156,52 @@ def steady_modules(model: Any, program: Program, called: Container[int]) -> Iter
                     yield from parts
 
 
+@cache
+def _names(source: str, name: str) -> bool:
+    """As an attribute or a string."""
+    return name in source and any(
+        name in (getattr(node, "attr", 0), getattr(node, "value", 0)) for node in nodes_in(source)
+    )
+
+
 def parts_without_gradients(model: Any, program: Program) -> Iterator[Any]:
     """The submodules that the project's `forward` methods call only under `no_grad`, or detach at once."""
     verdicts: dict[type, set[str]] = {}
     for module in _own_modules(model, program):
         if type(module) not in verdicts:
-            verdicts[type(module)] = _only_without_gradients(forward_sources(module))
+            verdicts[type(module)] = _only_without_gradients(forward_nodes(module))
         children = vars(module)["_modules"]
         yield from (children[name] for name in verdicts[type(module)] if children.get(name) is not None)
 
 
-def _only_without_gradients(sources: list[str]) -> set[str]:
-    uses: dict[bool, set[str]] = {True: set(), False: set()}
+def _only_without_gradients(nodes: list[ast.AST]) -> set[str]:
+    cut_off = {inner for node in filter(_stops_gradients, nodes) for inner in ast.walk(node)}
+    return set(map(attribute_of_self, cut_off)) - set(map(attribute_of_self, set(nodes) - cut_off))
 
-    def visit(node: ast.AST, is_off: bool) -> None:
-        marks = getattr(node, "items", None) or getattr(node, "decorator_list", ())
-        is_off = is_off or any(_NO_GRAD.search(ast.unparse(mark)) for mark in marks)
-        if isinstance(node, ast.Attribute):
-            is_off = is_off or node.attr == "detach"
-            if getattr(node.value, "id", "") == "self":
-                uses[is_off].add(node.attr)
-        for child in ast.iter_child_nodes(node):
-            visit(child, is_off)
 
-    for source in sources:
-        visit(_parsed(source), False)
-    return uses[True] - uses[False]
+def _stops_gradients(node: ast.AST) -> bool:
+    marks = [part for mark in getattr(node, "items", getattr(node, "decorator_list", ())) for part in ast.walk(mark)]
+    is_marked = any(getattr(part, "attr", getattr(part, "id", "")) in _WITHOUT_GRADIENTS for part in marks)
+    return is_marked or getattr(node, "attr", "") == "detach"
 
 
 def leads_to_a_step(program: Program) -> bool:
-    """Whether an optimizer is mentioned in the loops around the running line or after it, in any of its callers.
+    """Whether an optimizer is used in the loops around the running line or after it, in any of its callers.
 
     A backward pass with none in sight computes a saliency map, an attack or a Fisher matrix.
     """
     for frame in program.frames():
         file = program.files[frame.f_code.co_filename]
         first, last = frame.f_lineno, len(file.source.lines)
-        statement = file.statement_at(first)
-        for node in file.ancestors(statement) if statement else ():
+        for node in reversed(file.statements_around(first)):
             if isinstance(node, ast.For | ast.While):
                 first = node.lineno
             elif isinstance(node, ast.FunctionDef):
                 last = node.end_lineno or last
                 break
-        if _STEPS.search("\n".join(file.source.lines[first - 1 : last])):
+        in_sight = (node for node in file.nodes if first <= getattr(node, "lineno", 0) <= last)
+        names = (called_name(node) if isinstance(node, ast.Call) else getattr(node, "attr", "") for node in in_sight)
+        if any(map(_STEPS.search, names)):
             return True
     return False
 

@@ -12,6 +12,16 @@ STEP = -1
 
 
 @stored
+@dataclass(frozen=True)
+class Condition:
+    """An `if` around a change, on an option or on how far training has come."""
+
+    place: Location
+    is_one_off: bool
+    """It waits for a counter, such as the epoch, to reach a number."""
+
+
+@stored
 @dataclass
 class Change:
     """One line setting `requires_grad` to one value, on any number of tensors."""
@@ -29,12 +39,17 @@ class Change:
     """The runs of loops around it."""
     phase: int = 0
     """Goes up whenever a model is put to work, so changes of one phase have no training between them."""
-    guards: list[str] = field(default_factory=list)
-    """The conditions around it, apart from those that choose among parameters."""
+    conditions: list[Condition] = field(default_factory=list)
 
     @property
     def place(self) -> Location:
         return self.stack[0]
+
+    @property
+    def is_asked_for(self) -> bool:
+        """By the project's own line or by a method such as `freeze_encoder`, and not as a library's side effect."""
+        verbs = {"unfreeze"} if self.value else {"freeze", "unfreeze"}
+        return not self.via or not verbs.isdisjoint(self.via.split("_"))
 
 
 @stored

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 from freezelint.locations import Location
 from freezelint.records.certainty import Doubt
 from freezelint.records.codec import stored
+from freezelint.records.fields import BadField
 from freezelint.records.state import State
 from freezelint.records.tree import Tree
 from freezelint.records.variant import Variant
@@ -151,31 +152,6 @@ class Built:
 
     tree: Tree | None
     doubt: Doubt | None
-
-
-@stored
-@dataclass
-class BadField:
-    """A field that a config class or function does not take as it is given."""
-
-    problem: str
-    """unknown, missing, type or version."""
-    owner: str
-    path: list[str]
-    """The field, after the keys of the tables that hold it."""
-    outcome: str
-    """What the owner does with it."""
-    suggestions: list[str] = field(default_factory=list)
-    is_slip: bool = False
-    is_legal: bool = False
-    """The owner accepts any keyword, so it is a mistake only if nothing reads it."""
-    library: str = ""
-    """The installed library and version that judged it, if another version may differ."""
-    written_at: Location | None = None
-    call_at: Location | None = None
-    files: list[str] = field(default_factory=list)
-    """The config files that it may have been read from."""
-    construction: int | None = None
 
 
 @stored

@@ -10,7 +10,6 @@ from freezelint.records.tree import TensorRow, leaf_of, lineage
 from freezelint.rules.base import Mode, Rule, at_each_start
 from freezelint.verdicts.moments import Moment, apart, parts, size_of, summed, unless_doubted
 
-_SCHEDULE_OR_OVERRIDE = re.compile(r"epoch|step|iter|stage|phase|full|unfr[eo]|train_all", re.IGNORECASE)
 _HEAD = re.compile(r"\w*head|(pre_)?classifier|score|fc")
 
 
@@ -18,11 +17,6 @@ def check(moment: Moment) -> Iterator[Diagnostic]:
     for model in moment.start.models:
         for diagnostic in (*_overridden(moment, model), *_adapters_in_frozen_part(moment, model)):
             yield unless_doubted(diagnostic, moment.start.doubt)
-
-
-def _is_asked_for(change: Change) -> bool:
-    """By the project's own line, or by a library's method such as `freeze_encoder`."""
-    return not change.via or "freeze" in change.via
 
 
 def _overridden(moment: Moment, model: Model) -> Iterator[Diagnostic]:
@@ -35,7 +29,7 @@ def _overridden(moment: Moment, model: Model) -> Iterator[Diagnostic]:
         if earlier and history[earlier[-1] + 1 :] and ".original_module." not in row.name:
             position = earlier[-1]
             # PEFT may have restated the project's freeze in between.
-            while position - 1 in earlier and not _is_asked_for(changes[history[position]]):
+            while position - 1 in earlier and not changes[history[position]].is_asked_for:
                 position -= 1
             undone[history[position], history[earlier[-1] + 1]].append(row)
     for (first, second), rows in undone.items():
@@ -60,13 +54,13 @@ def _is_one_loop(named: Change, blanket: Change) -> bool:
 
 
 def _is_deliberate(moment: Moment, model: Model, named: Change, blanket: Change, rows: list[TensorRow]) -> bool:
-    if not _is_asked_for(named) or named.phase != blanket.phase or moment.is_in_step(named):
+    if not named.is_asked_for or named.phase != blanket.phase or moment.is_in_step(named):
         return True
     if moment.is_in_step(blanket) and not (blanket.value and any(row.identity in moment.optimized for row in rows)):
         return True
-    if blanket.via and not _is_asked_for(blanket):
+    if not blanket.is_asked_for:
         return False
-    if any(map(_SCHEDULE_OR_OVERRIDE.search, set(blanket.guards) - set(named.guards))):
+    if set(blanket.conditions) - set(named.conditions):
         return True
     # A builder that picks what trains by default may still make a frozen teacher or backbone.
     serves_frozen = named.in_constructor or (
@@ -95,7 +89,7 @@ def _adapters_in_frozen_part(moment: Moment, model: Model) -> Iterator[Diagnosti
     for row in model.rows:
         owner, marker, _ = row.name.partition(".base_layer.")
         if marker:
-            own = [change for change in moment.history(model, row) if _is_asked_for(change)]
+            own = [change for change in moment.history(model, row) if change.is_asked_for]
             frozen_by[owner] = own[-1] if own and not own[-1].value else None
     inside: dict[int, list[TensorRow]] = defaultdict(list)
     freezes = {}

@@ -63,7 +63,7 @@ def _holds_a_twin(moment: Moment, model: Model) -> list[Diagnostic]:
 
 def _is_explicit(model: Model, row: TensorRow, change: Change | None) -> bool:
     """Restating the flag of every parameter singles out none."""
-    if change is None or (change.via and "unfreeze" not in change.via):
+    if change is None or not change.is_asked_for:
         return False
     return row.identity in change.flipped or len(change.tensors) < len(model.rows)
 

@@ -13,13 +13,12 @@ from freezelint.report.places import printable
 def main(words: list[str]) -> int:
     """`words` follow `run` on the command line. The script's own exceptions and exits pass through."""
     from freezelint.run.options import parse
+    from freezelint.run.processes import start_session
     from freezelint.run.script import run_script
-    from freezelint.run.session import Session
 
     try:
-        session = Session(parse(words))
+        session = start_session(parse(words))
     except UsageError as error:
         print(f"freezelint: error: {printable(without_credentials(str(error)))}", file=sys.stderr)
         return 2
-    session.install()
     return session.supervise(lambda: run_script(session.options, session.compile))

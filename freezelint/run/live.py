@@ -5,31 +5,30 @@ import gc
 import time
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import nn
 
 from freezelint.lock import find_lock
+from freezelint.probes.facts import callees
+from freezelint.probes.patches import Patches
 from freezelint.probes.recorder import Recorder
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.probes.witness import Certainty, Witness
 from freezelint.records.findings import Diagnostic, listed, quoted
-from freezelint.records.state import Removal, Start
-from freezelint.run.prelude import LiveIdentities, Prelude
-from freezelint.runtime import declared, flags, guard, locks, rewrites
+from freezelint.records.state import Start
+from freezelint.run.session import RunSession
+from freezelint.run.setup import SetupProbes
+from freezelint.runtime import declared, guard, locks, rewrites
 from freezelint.runtime.checksum import parts_of
 from freezelint.runtime.coverage import could_not_check
 from freezelint.runtime.hooks import StepHooks
 from freezelint.runtime.instances import follow_gc_freeze, live_instances
 from freezelint.runtime.moves import held_by
-from freezelint.runtime.patches import Patches
 from freezelint.runtime.ranks import Link
 from freezelint.runtime.replicas import forget_replicas, note_replica
 from freezelint.runtime.watch import Watch
-
-if TYPE_CHECKING:
-    from freezelint.run.session import Session
 
 _FREE_SEARCHES = 8
 _SHARE_FOR_SEARCHES = 0.005
@@ -42,18 +41,18 @@ class _LiveRecorder(Recorder):
         self.attempt(probe, *arguments)
 
 
-class Live:
-    def __init__(self, session: "Session") -> None:
+class LiveJob:
+    def __init__(self, session: RunSession) -> None:
         self._session, self._attempt = session, session.attempt
         self.witness = Witness(session.program, Certainty())
-        self.witness.identities, self.witness.trace = LiveIdentities(), session.trace
+        self.witness.trace = session.trace
         self._recorder = _LiveRecorder(self.witness)
         self._recorder.attempt, self._recorder.enrolled = session.attempt, session.gate.enrolled
         self._has_lock = find_lock(session.folder) is not None
-        self._prelude = Prelude(self.witness, session.attempt, notes_calls=self._has_lock)
+        self._setup = SetupProbes(self._recorder, notes_calls=self._has_lock)
         self.watch = Watch(session.options.allow, "run", sees_exports=True)
         self._audit = self.watch.audit
-        self._audit.observer, self._audit.state = self._prelude.observer, session.trace.state
+        self._audit.observer, self._audit.state = self._setup.observer, session.trace.state
         self._on_backward, self._in_first_step, self._patches = Patches(), Patches(), Patches()
         self._unreduced: list[Any] | None = None
         self._hooks: StepHooks | None = None
@@ -68,12 +67,11 @@ class Live:
         self._recorder.install()
         self._session.publish_gate()
         gate.recorder, gate.is_compiling = self._recorder, torch.compiler.is_compiling
-        flags.start()
         follow_gc_freeze()
-        locks.install()  # Beneath the prelude's own wrapper of `train`, so that that one can be taken off again.
+        locks.install()  # Beneath the setup probes' wrapper of `train`, so that that one can be taken off again.
         # A compiled step holds its backward pass, so there training begins at the optimizer.
-        self._prelude.before_compiling = self._on_backward.undo
-        self._prelude.begin()
+        self._setup.before_compiling = self._on_backward.undo
+        self._setup.begin()
         self._patches.wrap(torch.optim.Optimizer, "__init__", self._make_optimizer)
         self._on_backward.wrap(torch.autograd, "backward", self._backward)
         if torch.distributed.is_available():
@@ -149,7 +147,7 @@ class Live:
                 found = check(*arguments)
             except Exception as fault:
                 self._is_sound = False
-                self._prelude.end()
+                self._setup.end()
                 self._session.note_fault(fault, "the job goes on unguarded")
             else:
                 if found:
@@ -177,21 +175,20 @@ class Live:
 
     def _note_replacement(self, name: str, old: Any, new: Any) -> None:
         """A head that is replaced after its optimizer was made stays in that optimizer."""
-        identities, place = self.witness.identities, self._session.program.here()
-        before, after = ({id(tensor): tensor for tensor in part.parameters()} for part in (old, new))
-        gone = [before[key] for key in before.keys() - after.keys()]
-        held = {id(tensor) for optimizer in self._audit.optimizers for tensor in held_by(optimizer)} if gone else set()
-        if place and any(id(tensor) in held for tensor in gone):
-            added = [identities.of(after[key]) for key in after.keys() - before.keys()]
-            self._prelude.observer.added.update(dict.fromkeys(added, (place, "")))
-            size = sum(tensor.numel() for tensor in gone)
-            self._session.trace.state.removals.append(Removal(place, name, [*map(identities.of, gone)], size, added))
+        observer, place = self._setup.observer, self._session.program.here()
+        gone = set(map(id, old.parameters())) - set(map(id, new.parameters()))
+        if place and gone and not gone.isdisjoint(self._audit.optimized()):
+            added = observer.note_replacement(self._session.trace.state, place, name, old, new)
+            observer.added.update(dict.fromkeys(added, (place, "")))
             self.watch.inventory.is_stale = True
 
     def _leads_to_training(self) -> bool:
         """Before any optimizer exists, a backward pass measures something, unless the project updates by hand."""
-        files = self._session.program.files.values()
-        return bool(self._audit.optimizers) or not any("optim" in file.source.text for file in files)
+        if self._audit.optimizers:
+            return True
+        calls = (chain for file in self._session.program.files.values() for chain in callees(file))
+        is_optimized = any(file.imports("optim") for file in self._session.program.files_with("optim"))
+        return not is_optimized and not any(chain[-1] == "step" or "optim" in chain[1:] for chain in calls)
 
     def _connect(self) -> None:
         if Link.is_possible() and not self._session.peers.is_connected:
@@ -225,7 +222,7 @@ class Live:
         """Training begins: the sites are settled and the lock is compared, before any weight changes."""
         self._has_started = True
         self._on_backward.undo()
-        self._prelude.end()
+        self._setup.end()
         self._connect()
         self._hook_steps()
         found = self._settle(has_begun=True)
@@ -235,17 +232,17 @@ class Live:
     def _settle(self, has_begun: bool) -> list[Diagnostic]:
         modules = _live_modules()
         roots = _roots(modules)
-        held = {id(tensor) for optimizer in self._audit.optimizers for tensor in held_by(optimizer)}
+        held = self._audit.optimized()
         optimized = [root for root in roots if not held.isdisjoint(map(id, root.parameters()))]
-        self._attempt(self._prelude.conclude)
+        self._attempt(self._setup.module_flags.conclude)
         for module in modules:
             self._recorder.carriers.built(module)
         self._recorder.carriers.conclude(optimized or roots)
         self._judged = self._progress()
-        models = self._prelude.models_at_work(optimized) if has_begun else []
+        models = self._setup.models_at_work(optimized) if has_begun else []
         if not models:
             return []
-        observer = self._prelude.observer
+        observer = self._setup.observer
         states = [observer.model(model) for model in models]
         optimizers = [observer.optimizer(each, place, states) for each, place in self._audit.optimizers.items()]
         start = Start(self._session.program.here(), states, optimizers)
@@ -296,7 +293,7 @@ class Live:
             self._hooks.remove()
         self._on_backward.undo()
         self._in_first_step.undo()
-        self._prelude.end()
+        self._setup.end()
         if not self._is_sound or has_stopped:
             return []
         if not self._has_started:
@@ -308,7 +305,14 @@ class Live:
         self.watch.inventory.set_models(_roots(_live_modules()))
         return self.watch.after_failure()
 
-    def shortfalls(self) -> list[str]:
+    def account(self) -> dict[str, Any]:
+        return {
+            "steps": self.watch.step,
+            "frozen_tensors": self.watch.coverage.guarded,
+            "unguarded": self._shortfalls(),
+        }
+
+    def _shortfalls(self) -> list[str]:
         """What the guard did not do, though steps ran."""
         if not self._is_sound:
             return [f"guarding ended at step {self.watch.step} after an internal error"]

@@ -21,7 +21,7 @@ _MOST_CONFIG_BYTES = 1 << 18
 
 
 @dataclass
-class Options:
+class RunOptions:
     target: str
     """The script or module, as it was given."""
     is_module: bool
@@ -64,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def parse(words: list[str]) -> Options:
+def parse(words: list[str]) -> RunOptions:
     end = 0
     while end < len(words) and words[end].startswith("-") and words[end] != "--" and not words[end].startswith("-m"):
         end += 2 if words[end] in _TAKE_A_VALUE else 1
@@ -78,7 +78,7 @@ def parse(words: list[str]) -> Options:
     cwd = os.path.realpath(os.getcwd())
     script = _module_file(rest[0], cwd) if is_module else _script_file(rest[0])
     report = None if own.report is None else _report_path(own.report, script)
-    return Options(rest[0], is_module, rest[1:], script, cwd, own.on_violation == "raise", report, own.allow)
+    return RunOptions(rest[0], is_module, rest[1:], script, cwd, own.on_violation == "raise", report, own.allow)
 
 
 def _script_file(path: str) -> str:

@@ -16,6 +16,7 @@ from freezelint.report import json_format, terminal
 from freezelint.report.places import Place, Places, printable
 
 Report = dict[str, Any]
+_TEXTS = ("remarks", "unguarded", "internal_errors")
 
 
 class _FixedPlaces(Places):
@@ -68,8 +69,9 @@ class Output:
 
 def merged(own: Report, findings: list[Report], outcomes: list[Report]) -> Report:
     """With what the other processes found. A site that any of them settled is settled."""
+    reports = [own, *outcomes]
     sites: dict[tuple[Any, ...], Report] = {}
-    for site in (site for report in (own, *outcomes) for site in report["sites"]):
+    for site in (site for report in reports for site in report["sites"]):
         key = (site["path"], site["line"], site["column"], site["pattern"])
         if key not in sites or sites[key]["verdict"] == "unverified":
             sites[key] = site
@@ -86,10 +88,8 @@ def merged(own: Report, findings: list[Report], outcomes: list[Report]) -> Repor
         "diagnostics": list(diagnostics.values()),
         "sites": rows,
         "summary": {verdict: counts[verdict] for verdict in VERDICTS},
-        "remarks": list(dict.fromkeys(remark for report in (own, *outcomes) for remark in report["remarks"])),
-        "unguarded": list(dict.fromkeys(text for report in (own, *outcomes) for text in report["unguarded"])),
-        "steps": max(report["steps"] for report in (own, *outcomes)),
-        "frozen_tensors": max(report["frozen_tensors"] for report in (own, *outcomes)),
+        **{key: list(dict.fromkeys(text for report in reports for text in report[key])) for key in _TEXTS},
+        **{key: max(report[key] for report in reports) for key in ("steps", "frozen_tensors")},
     }
 
 

@@ -24,7 +24,7 @@ class Peers:
         self._abandon = abandon
         self._board: Board | None = None
         self._own_folder: str | None = None
-        self._kept: dict[str, list[Any]] = {}
+        self._collected: dict[str, list[Any]] = {}
         self.is_child = False
         self._rank = _rank_from_launcher()
         self._listener: threading.Thread | None = None
@@ -46,7 +46,7 @@ class Peers:
 
     def disconnect(self) -> None:
         if isinstance(self._board, StoreBoard):
-            self._kept = {kind: self.collect(kind) for kind in ("found", "outcome")}
+            self._collected = {kind: self.collect(kind) for kind in ("found", "outcome")}
             self._stop_listening()
             self._board = None
 
@@ -79,7 +79,7 @@ class Peers:
         return self._ask(lambda board: board.post(f"found-{key}", finding), True)
 
     def collect(self, kind: str) -> list[Any]:
-        return self._kept.get(kind, []) + self._ask(lambda board: [*map(board.read, board.keys(kind))], [])
+        return self._collected.get(kind, []) + self._ask(lambda board: [*map(board.read, board.keys(kind))], [])
 
     def has_stopped(self) -> bool:
         return self.another_has_stopped or self._ask(lambda board: board.has("stop"), False)
@@ -140,7 +140,7 @@ class Peers:
         while not is_done.wait(_POLL_SECONDS) and self._board is not None:
             if self.has_stopped():
                 self.another_has_stopped = True
-                self._kept["found"] = self.collect("found")
+                self._collected["found"] = self.collect("found")
                 self._ask(lambda board: board.post(f"aware-{self._rank}"), False)
                 if not is_done.wait(_GRACE_SECONDS):
                     self._abandon()

@@ -10,14 +10,14 @@ from types import CodeType, ModuleType, TracebackType
 from typing import Any
 
 from freezelint.probes.taps import RECORDER
-from freezelint.run.options import Options
+from freezelint.run.options import RunOptions
 
 _OWN_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _replaced_modules: list[ModuleType | None] = []
 """freezelint's own `__main__`, whose frames are still running."""
 
 
-def run_script(options: Options, compile_file: Callable[[str], CodeType | None]) -> None:
+def run_script(options: RunOptions, compile_file: Callable[[str], CodeType | None]) -> None:
     main = ModuleType("__main__")
     # A function that is pickled by value takes its globals along, and so finds its taps in the other process.
     vars(main).update({"__builtins__": builtins, "__annotations__": {}, RECORDER: getattr(builtins, RECORDER)})

@@ -8,12 +8,12 @@ import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from freezelint.credentials import note_arguments, without_credentials
 from freezelint.files.source import PYTHON_SUFFIXES
 from freezelint.lock import find_lock
-from freezelint.probes.imports import after_import, instrument_imports
+from freezelint.probes.imports import instrument_imports
 from freezelint.probes.program import File, Program, parse
 from freezelint.probes.taps import RECORDER, insert_taps, plan_taps
 from freezelint.project.choice import is_enabled, is_ignored
@@ -26,9 +26,8 @@ from freezelint.records.trace import Trace
 from freezelint.report.places import printable
 from freezelint.rules.base import Context, Mode
 from freezelint.rules.judge import judge
-from freezelint.run.children import follow_children
 from freezelint.run.gate import Gate
-from freezelint.run.options import Options, is_small_config
+from freezelint.run.options import RunOptions, is_small_config
 from freezelint.run.output import Output, Report, key_of, last_line, merged, say, write_report
 from freezelint.run.peers import Peers
 from freezelint.run.script import hide_own_frames
@@ -37,7 +36,7 @@ from freezelint.verdicts.evidence import Evidence, Run
 from freezelint.verdicts.observe import Verdicts
 
 if TYPE_CHECKING:
-    from freezelint.run.live import Live
+    from freezelint.probes.witness import Witness
 
 _MOST_IGNORED_STOPS = 3
 
@@ -46,8 +45,20 @@ class Stop(SystemExit):
     """Not an `Exception`, so that a loop which skips failed batches does not skip this."""
 
 
-class Session:
-    def __init__(self, options: Options) -> None:
+class GuardedJob(Protocol):
+    """The part of a run that needs torch, and so begins only when the script imports that."""
+
+    witness: "Witness"
+
+    def finish(self, error: BaseException | None, has_stopped: bool) -> list[Diagnostic]: ...
+
+    def remarks(self) -> list[str]: ...
+
+    def account(self) -> Report: ...
+
+
+class RunSession:
+    def __init__(self, options: RunOptions) -> None:
         """Raises UsageError for damaged settings or a damaged lock, before the job has cost anything."""
         self.options, self.folder = options, os.path.dirname(options.script)
         is_installed = "site-packages" in options.script or "dist-packages" in options.script
@@ -63,13 +74,14 @@ class Session:
         self.trace = Trace(ended=Doubt("this run did not get here"))
         self.peers = Peers(self._abandon)
         self._output = Output(self._scans.source, options.cwd)
-        self._live: Live | None = None
+        self.job: GuardedJob | None = None
         self._pid = os.getpid()
         self._guarded: list[Diagnostic] = []
         self._from_guards: list[Diagnostic] = []
         self._told: set[str] = set()
         self._findings = Findings()
-        self._remarks: list[str] = []
+        self._faults: dict[str, str] = {}
+        """The first remark for each consequence."""
         self._has_error = self._must_stop = False
         self._stops = 0
         self._writing = threading.RLock()
@@ -81,17 +93,9 @@ class Session:
             if is_small_config(path := argument.rpartition("=")[2]):
                 self.program.config_files[os.path.realpath(path)] = None
         instrument_imports(self._settings.root, self.compile)
-        follow_children(self)
-        after_import("torch", lambda _: self.attempt(self._meet_torch))
 
     def publish_gate(self) -> None:
         setattr(builtins, RECORDER, self.gate)
-
-    def _meet_torch(self) -> None:
-        from freezelint.run.live import Live
-
-        self._live = Live(self)
-        self._live.install()
 
     def become_child(self, folder: str) -> None:
         self._pid = os.getpid()
@@ -122,8 +126,8 @@ class Session:
 
     def note_fault(self, fault: Exception, consequence: str) -> None:
         remark = without_credentials(f"internal error ({type(fault).__name__}: {fault}); {consequence}")
-        if not any(known.startswith("internal error") and known.endswith(consequence) for known in self._remarks):
-            self._remarks.append(remark)
+        if consequence not in self._faults:
+            self._faults[consequence] = remark
             detail = "".join(traceback.format_exception(fault)) if os.environ.get("FREEZELINT_DEBUG") else ""
             detail = without_credentials(detail)
             say(f"{detail}freezelint: {printable(remark)}{'' if detail else ' (set FREEZELINT_DEBUG=1 for details)'}")
@@ -166,7 +170,7 @@ class Session:
 
     def _is_reason_to_stop(self, diagnostic: Diagnostic) -> bool:
         """Before the first step, a stop costs nothing. Any other error sets the exit status at the end."""
-        if self._live is None or not self._live.witness.has_trained:
+        if self.job is None or not self.job.witness.has_trained:
             return diagnostic.severity == "error"
         from freezelint.runtime.violations import is_worth_stopping_for
 
@@ -195,9 +199,9 @@ class Session:
         self.attempt(self._conclude, False)
         os._exit(1)
 
-    def supervise(self, job: Callable[[], Any]) -> int:
+    def supervise(self, script: Callable[[], Any]) -> int:
         try:
-            job()
+            script()
         except SystemExit as leaving:
             has_failed = leaving.code not in (None, 0)
             if not self._finish(leaving if has_failed else None) or has_failed:
@@ -213,7 +217,7 @@ class Session:
         """Whether the findings call for a failing exit status."""
         if os.getpid() != self._pid:
             return False
-        found = self.attempt(self._live.finish, error, self._stops > 0) if self._live else None
+        found = self.attempt(self.job.finish, error, self._stops > 0) if self.job else None
         self._guarded += found or []
         self.attempt(self._judge)
         return bool(self.attempt(self._conclude, error is None and not self._stops)) or self._stops > 0
@@ -231,24 +235,20 @@ class Session:
         others = {key_of(entry) for entry in self.peers.collect("found") if entry["severity"] == "error"}
         self.peers.close()
         for remark in report["remarks"]:
-            if not remark.startswith("internal error"):
+            if remark not in report["internal_errors"]:
                 say(f"freezelint: {printable(remark)}")
         say(last_line(report))
         return self.options.raises and (self._has_error or bool(others))
 
     def _own_report(self) -> Report:
-        live = self._live
+        faults = list(self._faults.values())
         findings = replace(
             self._findings,
             diagnostics=[*self._findings.diagnostics, *self._from_guards],
-            remarks=self._remarks + (live.remarks() if live else []),
+            remarks=faults + (self.job.remarks() if self.job else []),
         )
-        return {
-            **self._output.as_data(findings),
-            "steps": live.watch.step if live else 0,
-            "frozen_tensors": live.watch.coverage.guarded if live else 0,
-            "unguarded": live.shortfalls() if live else [],
-        }
+        account = self.job.account() if self.job else {"steps": 0, "frozen_tensors": 0, "unguarded": []}
+        return {**self._output.as_data(findings), **account, "internal_errors": faults}
 
     def _write(self, is_last: bool) -> Report:
         with self._writing:

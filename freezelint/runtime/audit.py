@@ -9,16 +9,16 @@ import torch
 from torch import nn
 
 from freezelint.locations import Location
+from freezelint.probes import flags
 from freezelint.probes.snapshot import Identities
 from freezelint.probes.starts import Observer, updates_statistics
 from freezelint.records.findings import Diagnostic
 from freezelint.records.state import STEP, Change, Model, Start, State
 from freezelint.rules import freeze_after_wrap, frozen_norm_drifts, nothing_trainable, optimizer_mismatch
-from freezelint.runtime import flags
 from freezelint.runtime.checksum import Comparison, checksum, parts_of
 from freezelint.runtime.ddp import wrapped_state
 from freezelint.runtime.instances import live_instances
-from freezelint.runtime.inventory import Inventory, Part, Slot
+from freezelint.runtime.inventory import GuardedModule, Inventory, Slot
 from freezelint.runtime.moves import held_by
 from freezelint.verdicts.moments import Moment
 
@@ -27,13 +27,13 @@ STEPS_TO_SEE_TOGGLING = 12
 
 
 @dataclass
-class _Case:
+class _Suspects:
     """As plain data, since the model may be gone by the time that it is judged."""
 
     moment: Moment
     left_out: dict[Slot, tuple[int, Any]]
     """With the identity and checksum of each."""
-    norms: dict[Part, int]
+    norms: dict[GuardedModule, int]
 
 
 class Audit:
@@ -46,10 +46,10 @@ class Audit:
         """With the line that made each."""
         self.knows_all_optimizers = False
         self._wrappers: weakref.WeakSet[Any] | None = None
-        self._norms: dict[Part, int] = {}
+        self._norms: dict[GuardedModule, int] = {}
         """Norm layers that look frozen, with the version of their batch counter."""
-        self._drifting: set[Part] = set()
-        self._case: _Case | None = None
+        self._drifting: set[GuardedModule] = set()
+        self._suspects: _Suspects | None = None
         self._unused: list[Slot] = []
         self._settled: set[Slot] = set()
         self.due: int | None = None
@@ -92,7 +92,7 @@ class Audit:
             if is_norm and is_open and not _is_in_use(part.slots.values()):
                 self._norms[part] = known.get(part, _batches_version(module))
 
-    def glance(self) -> bool:
+    def has_drifting_norm(self) -> bool:
         """Whether a norm layer that looks frozen has just run in training mode."""
         ran = []
         for part, version in self._norms.items():
@@ -110,7 +110,7 @@ class Audit:
         return any(getattr(slot.store.get(slot.key), "grad", None) is not None for slot in self._unused)
 
     def open(self, step: int) -> None:
-        """Notes what looks wrong. It is judged some steps later, when the job has had its say."""
+        """Records suspect parameters; `close()` reports those that are still unchanged some steps later."""
         if self._drifting or any(slot.tensor().grad is not None for slot in self._unheld()):
             self.find_optimizers()
         # Without a gradient it is no part of this training: a teacher, or a layer that the job does not use.
@@ -124,7 +124,7 @@ class Audit:
         identities = self.observer.identities
         for slot in left_out:
             slot.is_audited = True
-        self._case = _Case(
+        self._suspects = _Suspects(
             self._moment_of(left_out),
             {slot: (identities.of(slot.tensor()), checksum(slot.tensor())) for slot in left_out},
             {part: identities.of(part.module()) for part in self._drifting},
@@ -153,8 +153,12 @@ class Audit:
             if any(id(tensor) in self._inventory.by_tensor for tensor in held_by(optimizer)):
                 self.optimizers.setdefault(optimizer, None)
 
+    def optimized(self) -> set[int]:
+        """The `id` of each tensor in an optimizer."""
+        return {id(tensor) for optimizer in self.optimizers for tensor in held_by(optimizer)}
+
     def _unheld(self) -> list[Slot]:
-        held = {id(tensor) for optimizer in self.optimizers for tensor in held_by(optimizer)}
+        held = self.optimized()
         return [
             slot
             for slot in self._inventory.slots
@@ -166,30 +170,30 @@ class Audit:
         ]
 
     def close(self) -> list[Diagnostic]:
-        case, self._case, self.due = self._case, None, None
-        if case is None:
+        suspects, self._suspects, self.due = self._suspects, None, None
+        if suspects is None:
             return []
-        norms = {identity for part, identity in case.norms.items() if not _is_in_use(part.slots.values())}
-        for part in case.norms:
-            part.is_reported = case.norms[part] in norms
-        for model in case.moment.start.models:
+        norms = {identity for part, identity in suspects.norms.items() if not _is_in_use(part.slots.values())}
+        for part in suspects.norms:
+            part.is_reported = suspects.norms[part] in norms
+        for model in suspects.moment.start.models:
             model.updating = [norm for norm in model.updating if model.tree.module[norm.name].identity in norms]
-        found = list(frozen_norm_drifts.check(case.moment))
-        idle = self._idle(case.left_out)
+        found = list(frozen_norm_drifts.check(suspects.moment))
+        idle = self._idle(suspects.left_out)
         if idle:
-            kept = idle | case.moment.optimized
+            wanted = idle | suspects.moment.optimized
             models = [
                 replace(
                     model,
                     parameters={
-                        identity: replace(parameter, trainable=parameter.trainable and int(identity) in kept)
+                        identity: replace(parameter, trainable=parameter.trainable and int(identity) in wanted)
                         for identity, parameter in model.parameters.items()
                     },
                 )
-                for model in case.moment.start.models
+                for model in suspects.moment.start.models
             ]
-            start = replace(case.moment.start, models=models)
-            found += optimizer_mismatch.check(Moment(replace(case.moment.state, starts=[start]), start))
+            start = replace(suspects.moment.start, models=models)
+            found += optimizer_mismatch.check(Moment(replace(suspects.moment.state, starts=[start]), start))
         return found
 
     def conclude(self, step: int) -> list[Diagnostic]:
@@ -228,7 +232,7 @@ class Audit:
         # Frozen between the backward pass and the step, a parameter still trains.
         if any(tensor.requires_grad or tensor.grad is not None for tensor in tensors):
             return []
-        held = {id(tensor) for optimizer in self.optimizers for tensor in held_by(optimizer)}
+        held = self.optimized()
         models = [model for model in self._inventory.models if not held.isdisjoint(map(id, model.parameters()))]
         return list(nothing_trainable.check(self._moment(models))) if self._inventory.models else []
 
@@ -249,7 +253,7 @@ class Audit:
         wrappers = [(ddp, wrapper) for ddp, wrapper in states if wrapper and id(ddp.module) not in wrapped_again]
         if not wrappers:
             return []
-        held = {id(tensor) for optimizer in self.optimizers for tensor in held_by(optimizer)}
+        held = self.optimized()
         unheld = (slot for slot in self._inventory.slots if not slot.trainable and id(slot.tensor()) not in held)
         concerned = {
             identities.of(tensor)

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from freezelint.locations import Location
-from freezelint.runtime import flags
-from freezelint.runtime.inventory import Part, Slot
+from freezelint.probes import flags
+from freezelint.runtime.inventory import GuardedModule, Slot
 from freezelint.runtime.seals import Drift
 from freezelint.runtime.violations import Violation, brief_list, new_by_place, when
 
@@ -45,7 +45,7 @@ def thawed(slots: list[Slot], step: int) -> Iterator[Violation]:
         )
 
 
-def left_eval_mode(parts: list[Part], step: int) -> Iterator[Violation]:
+def left_eval_mode(parts: list[GuardedModule], step: int) -> Iterator[Violation]:
     groups: dict[Location, list[str]] = defaultdict(list)
     for part in parts:
         if part.lock:

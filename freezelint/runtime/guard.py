@@ -13,11 +13,12 @@ from torch import nn
 
 from freezelint.credentials import without_credentials
 from freezelint.files.source import Source
+from freezelint.probes import flags
 from freezelint.probes.snapshot import unwrapped
 from freezelint.probes.starts import outermost
 from freezelint.records.findings import Diagnostic
 from freezelint.report.places import Places, printable
-from freezelint.runtime import declared, flags, rewrites
+from freezelint.runtime import declared, rewrites
 from freezelint.runtime.coverage import could_not_check
 from freezelint.runtime.hooks import StepHooks
 from freezelint.runtime.patterns import DeadPatternError, Patterns, Query, as_list

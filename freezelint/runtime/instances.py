@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from freezelint.runtime.patches import Patches
+from freezelint.probes.patches import Patches
 
 _MOST_VISITED = 100_000
 _MOST_ENTRIES = 256

@@ -66,7 +66,7 @@ class Slot:
 
 
 @dataclass(eq=False, slots=True)
-class Part:
+class GuardedModule:
     """A module under guard."""
 
     name: str
@@ -94,7 +94,7 @@ class Inventory:
     def __init__(self, allow: list[str]) -> None:
         self._allow = allow
         self._models: list[weakref.ref[Any]] = []
-        self.parts: dict[int, Part] = {}
+        self.parts: dict[int, GuardedModule] = {}
         """By the `id` of the module."""
         self.slots: list[Slot] = []
         """One for each tensor, without those that are allowed to change."""
@@ -126,18 +126,18 @@ class Inventory:
         self.allowed = {identity for model in models for identity in self._allowed_in(model)}
         for module in self.left_to_others:
             self.allowed |= {id(module), *(id(tensor) for _, _, tensor in own_tensors("", module))}
-        parts: dict[int, Part] = {}
+        parts: dict[int, GuardedModule] = {}
         self.by_tensor = {}
         for identity, (name, module) in named.items():
             part = self.parts.get(identity)
             if part is None or part.module() is not module:
-                part = Part(name, weakref.KeyedRef(module, self._forget, identity))
+                part = GuardedModule(name, weakref.KeyedRef(module, self._forget, identity))
             parts[identity] = part
             self._describe(part, name, module, named.keys())
         self.parts = parts
         self.slots = list(self.by_tensor.values())
 
-    def _describe(self, part: Part, name: str, module: Any, watched: Any) -> None:
+    def _describe(self, part: GuardedModule, name: str, module: Any, watched: Any) -> None:
         def is_strict(mark: Any) -> bool:
             # Beside its original, a copy is an average or a teacher, and is there to be changed.
             return bool(mark) and (mark.owner == id(module) or mark.owner not in watched)

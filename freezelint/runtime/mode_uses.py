@@ -15,6 +15,8 @@ from typing import Literal
 
 from torch import nn
 
+from freezelint.probes.static_effects import nodes_in, source_of
+
 _NOISE = re.compile(r"\w*drop(out|path)?|rand(n|om|int|perm)?|bernoulli|noise|jitter|stochastic|augment|gumbel|prob")
 _STATISTICS = re.compile(r"running|moving|momentum|ema")
 _CHECKPOINTS = re.compile(r"checkpoint(ing)?|ckpt|cp")
@@ -85,12 +87,7 @@ def _reads_mode(code: CodeType) -> bool:
 
 @lru_cache(maxsize=1024)
 def _parsed(code: CodeType) -> ast.FunctionDef | None:
-    try:
-        source = inspect.getsource(code)
-        tree = ast.parse("if True:\n" + source if source[0].isspace() else source)
-    except (OSError, SyntaxError):
-        return None
-    return next((node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)), None)
+    return next((node for node in nodes_in(source_of(code)) if isinstance(node, ast.FunctionDef)), None)
 
 
 def _is_mode(node: ast.AST) -> bool:

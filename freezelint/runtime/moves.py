@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from freezelint.locations import Location
-from freezelint.runtime import flags
+from freezelint.probes import flags
 from freezelint.runtime.checksum import Comparison, checksum, parts_of
 from freezelint.runtime.inventory import Inventory, Slot
 from freezelint.runtime.violations import Violation, brief_list, new_by_place

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from freezelint.locations import Location
+from freezelint.probes import flags
 from freezelint.probes.snapshot import walk
 from freezelint.records.tree import leaf_of, lineage, parent_of
-from freezelint.runtime import flags
 from freezelint.runtime.checksum import parts_of
 from freezelint.runtime.inventory import Inventory, Slot
 from freezelint.runtime.mode_uses import attributes_written_by

@@ -15,8 +15,8 @@ from typing import Any
 import torch
 
 from freezelint.locations import Location
+from freezelint.probes import flags
 from freezelint.probes.snapshot import describe
-from freezelint.runtime import flags
 from freezelint.runtime.inventory import Inventory, Slot
 from freezelint.runtime.replicas import sharing_ranks
 from freezelint.runtime.violations import Violation, brief_list, when

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from torch import nn
 
+from freezelint.probes.patches import Patches
 from freezelint.probes.snapshot import own_tensors, walk
 from freezelint.runtime.checksum import parts_of
 from freezelint.runtime.instances import subclasses_of
-from freezelint.runtime.patches import Patches
 
 Rewrite = Literal["load", "conversion", "merge", "optimizer"]
 Listener = Callable[[Any, str, Rewrite], None]

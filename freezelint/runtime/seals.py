@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from freezelint.runtime import flags, rewrites
+from freezelint.probes import flags
+from freezelint.runtime import rewrites
 from freezelint.runtime.checksum import Comparison, checksum, cost_of, parts_of
 from freezelint.runtime.inventory import Inventory, Slot
 
@@ -152,7 +153,7 @@ class Seals:
             flips=flags.count_flips(tensor),
         )
 
-    def glance(self) -> list[Drift]:
+    def check_versions(self) -> list[Drift]:
         """The cheap signals of every tensor. Only one that gives a signal is read."""
         stirred = []
         for slot, seal in self._seals.items():
@@ -190,7 +191,7 @@ class Seals:
         return found
 
     def conclude(self) -> list[Drift]:
-        found = [] if self._sees_exports else self.glance()
+        found = [] if self._sees_exports else self.check_versions()
         self._ask(list(self._seals.values()), is_last=True)
         return found + self._answers(wait=True)
 

@@ -11,8 +11,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from freezelint.files.source import Source
 from freezelint.locations import Location
-from freezelint.runtime import flags
+from freezelint.probes import flags
+from freezelint.probes.conditions import is_a_choice, is_over_parts
+from freezelint.probes.program import File
 from freezelint.runtime.inventory import Inventory, Slot
 from freezelint.runtime.violations import Violation, brief_list, new_by_place
 
@@ -103,43 +106,24 @@ def _is_in_passing(thaw: flags.Setting, trained: list[Slot], frozen_at: Location
     if freeze and flags.last_flip(tensor) == thaw:
         # A function that sets up each stage also starts by freezing everything, and made the first freeze too.
         return freeze.place != frozen_at or freeze.place == thaw.place
-    around = [node for depth, line in enumerate(thaw.lines) for node in _blocks_around(*line, is_innermost=not depth)]
-    return any(isinstance(node, ast.For | ast.While) for node in around) and not any(map(_is_condition, around))
+    around = [node for line in thaw.lines for node in _blocks_around(*line)]
+    is_repeated = any(isinstance(node, ast.For | ast.While) and not is_over_parts(node) for node in around)
+    return is_repeated and not any(map(_decides, around))
 
 
-def _blocks_around(path: str, line: int, is_innermost: bool) -> list[ast.stmt]:
-    """The loops and conditions that lead to a line, without the loop that goes through the parameters."""
+def _decides(node: ast.stmt) -> bool:
+    """A condition may also stand in the value, as in `requires_grad = epoch > 0`."""
+    if isinstance(node, ast.Assign | ast.Expr):
+        return any(isinstance(part, ast.Compare) for part in ast.walk(node.value))
+    return isinstance(node, ast.If | ast.Match) and is_a_choice(node)
+
+
+def _blocks_around(path: str, line: int) -> list[ast.stmt]:
+    """The loops and conditions that lead to a line, with the early exits before it."""
     try:
-        tree = ast.parse("".join(linecache.getlines(path)))
+        holding = File(Source(path, "".join(linecache.getlines(path)))).statements_around(line)
     except SyntaxError:
         return []
-    holding = [node for node in ast.walk(tree) if isinstance(node, ast.stmt) and _holds(node, line)]
     earlier = [node for outer in holding for node in getattr(outer, "body", []) if node.lineno < line]
-    early_exits = [node for node in earlier if isinstance(node, ast.If) and _leaves(node)]
-    return [node for node in (*holding, *early_exits) if not (is_innermost and _is_over_parameters(node))]
-
-
-def _holds(node: ast.stmt, line: int) -> bool:
-    return node.lineno <= line <= (node.end_lineno or node.lineno)
-
-
-def _leaves(branch: ast.If) -> bool:
-    return isinstance(branch.body[-1], ast.Return | ast.Continue)
-
-
-def _is_over_parameters(node: ast.stmt) -> bool:
-    if not isinstance(node, ast.For):
-        return False
-    variables = {name.id for name in ast.walk(node.target) if isinstance(name, ast.Name)}
-    flagged = (
-        each.value for each in ast.walk(node) if isinstance(each, ast.Attribute) and "requires_grad" in each.attr
-    )
-    return any(getattr(owner, "id", None) in variables for owner in flagged)
-
-
-def _is_condition(node: ast.stmt) -> bool:
-    """`step % 100 == 0` comes round again and again, and `__name__ == "__main__"` always holds."""
-    if not isinstance(node, ast.If | ast.Match):
-        return False
-    test = list(ast.walk(node.test if isinstance(node, ast.If) else node.subject))
-    return not any(isinstance(each, ast.Mod) or getattr(each, "id", None) == "__name__" for each in test)
+    branches = (node for node in earlier if isinstance(node, ast.If))
+    return holding + [branch for branch in branches if isinstance(branch.body[-1], ast.Return | ast.Continue)]

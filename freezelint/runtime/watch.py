@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from freezelint.locations import Location
+from freezelint.probes import flags
 from freezelint.records.findings import Diagnostic, counted
-from freezelint.runtime import declared_freezes, flags, plain_freezes, rewrites
+from freezelint.runtime import declared_freezes, plain_freezes, rewrites
 from freezelint.runtime.audit import STEPS_TO_SEE_TOGGLING, Audit
 from freezelint.runtime.checksum import parts_of
 from freezelint.runtime.coverage import Coverage
 from freezelint.runtime.declared import Event
-from freezelint.runtime.inventory import Inventory, Part, Slot
+from freezelint.runtime.inventory import GuardedModule, Inventory, Slot
 from freezelint.runtime.moves import Holding, Moves, survey
 from freezelint.runtime.ranks import Agreement
 from freezelint.runtime.seals import Drift, Seals
@@ -30,7 +31,7 @@ class Watch:
         self.audit = Audit(self.inventory)
         self._seals = Seals(self.inventory, sees_exports)
         self._declared: list[Slot] = []
-        self._locked: list[Part] = []
+        self._locked: list[GuardedModule] = []
         self._thaws = BlanketThaws(self.inventory, self.audit.last_freeze, STEPS_TO_SEE_TOGGLING)
         self._moves = Moves(self.audit.frozen_at)
         self._name, self._sees_exports = name, sees_exports
@@ -197,9 +198,9 @@ class Watch:
         ]
         if flipped:
             self._on_flips(flipped)
-        self._needs_audit |= self.audit.glance()
+        self._needs_audit |= self.audit.has_drifting_norm()
         found, self._early = self._early, []
-        return [*found, *self._broken_declarations(), *self._on_drifts(self._seals.glance())]
+        return [*found, *self._broken_declarations(), *self._on_drifts(self._seals.check_versions())]
 
     def _broken_declarations(self) -> list[Violation]:
         thawed = [slot for slot in self._declared if getattr(slot.store.get(slot.key), "requires_grad", False)]

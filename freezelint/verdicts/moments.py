@@ -1,6 +1,5 @@
 """What the rules about state share: each start of training with its history, and words for groups of parameters."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,8 +10,6 @@ from freezelint.names.folding import amount, fold
 from freezelint.records.findings import Diagnostic, counted, listed
 from freezelint.records.state import STEP, Change, Model, Start, State
 from freezelint.records.tree import TensorRow, lineage
-
-_SCHEDULED = re.compile(r"(epoch|step|iter)\w* (==|>=|>) ")
 
 
 @dataclass
@@ -33,7 +30,7 @@ class Moment:
     def is_toggling(self, change: Change | None) -> bool:
         """A change in the training loop itself, as a GAN makes, is undone within the step."""
         if change is not None and id(change) not in self._toggling:
-            is_once = any(_SCHEDULED.search(guard) and "%" not in guard for guard in change.guards)
+            is_once = any(condition.is_one_off for condition in change.conditions)
             # The first half of a toggle may stand before the loop.
             is_reversed_in_step = any(map(self.is_in_step, self.reversals(change)))
             self._toggling[id(change)] = (self.is_in_step(change) and not is_once) or is_reversed_in_step

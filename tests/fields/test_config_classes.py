@@ -144,6 +144,24 @@ def test_a_field_of_another_library_version_is_a_warning(project):
     assert found["severity"] == "warning" and "another version" in found["text"]
 
 
+@pytest.mark.parametrize(("value", "severity"), [("5", "warning"), ("'true'", "warning"), ("'false'", "error")])
+def test_a_flag_that_works_as_it_was_meant_is_a_warning(project, value, severity):
+    report = project.check_script(HF, f"transformers.TrainingArguments('out', logging_first_step={value})")
+    assert report.only("FZ303")["severity"] == severity
+
+
+def test_a_flag_that_its_class_refuses_is_an_error(project):
+    script = """
+        @dataclasses.dataclass
+        class ModelConfig:
+            bias: bool = False
+            def __post_init__(self):
+                assert isinstance(self.bias, bool)
+        ModelConfig(bias=5)
+    """
+    assert project.check_script(IMPORTS, script).errors == ["FZ303"]
+
+
 def test_a_module_that_no_script_imports_is_checked(project):
     project.write("presets.py", "from configs import Basic\n\ndef quick():\n    return Basic(name='a', epoch=1)\n")
     assert project.check().problems == [("FZ301", 4)]

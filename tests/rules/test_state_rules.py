@@ -270,6 +270,43 @@ MISTAKES = {
     """,
         "find_unused_parameters=True",
     ),
+    "freeze in the first step, by a counter that is handed on": (
+        """
+    model = DDP(Net())
+    optimizer = optim.SGD(model.parameters())
+    def schedule(t):
+        if t == 0:
+            model.module.backbone.requires_grad_(False)  # FZ208
+    for i, x in enumerate(loader):
+        schedule(i)
+        model(x).sum().backward()
+        optimizer.step()
+    """,
+        "find_unused_parameters=True",
+    ),
+    "thaw of parts that are chosen by a test": (
+        """
+    model = Net()
+    model.neck.requires_grad_(False)
+    for stage, part in model.named_children():
+        if stage != "head":
+            part.requires_grad_(True)  # FZ203
+    fit(model, optim.SGD(model.parameters()))
+    """,
+        "unfreezes neck",
+    ),
+    "comments that speak of eval and of a head": (
+        """
+    class Noted(Net):
+        def forward(self, x):
+            # self.backbone.eval(); getattr(self, name); self.fc(x)
+            return super().forward(x)
+    model = Noted()
+    model.fc = nn.Linear(8, 3)  # FZ207
+    print(getattr(torch, "__ver" + "sion__"))
+    """,
+        "the model still ends in head",
+    ),
     "backbone under Lightning": (
         LIGHTNING
         + """
@@ -453,6 +490,30 @@ NEAR_MISSES = {
         if epoch == 0:
             model.requires_grad_(True)
         fit(model, optimizer)
+    """
+    ),
+    "schedule under any name": (
+        """
+    model = Net()
+    model.backbone.requires_grad_(False)
+    optimizer = optim.SGD(model.parameters())
+    for e in range(3):
+        if e == 0:
+            model.requires_grad_(True)
+        fit(model, optimizer)
+    """
+    ),
+    "turns that a counter takes under DDP": (
+        """
+    model = DDP(Net())
+    optimizer = optim.SGD(model.parameters())
+    for step in range(2):
+        if step == 0:
+            model.module.backbone.requires_grad_(False)
+        else:
+            model.module.backbone.requires_grad_(True)
+        model(torch.ones(8)).sum().backward()
+        optimizer.step()
     """
     ),
     "training by a missing package in between": (

@@ -243,7 +243,7 @@ def test_probes_are_gone_once_training_is_under_way(jobs):
         """,
     )
     assert "freezelint.runtime.watch" in outcome.stdout
-    assert "freezelint.probes" not in outcome.stdout and "prelude" not in outcome.stdout
+    assert re.findall(r"freezelint\.(?:probes|run\.setup)\S*", outcome.stdout) == ["freezelint.probes.flags"]
 
 
 def test_every_tap_has_a_way_past_the_recorder():
@@ -259,6 +259,10 @@ def test_every_tap_has_a_way_past_the_recorder():
         ("model.requires_grad_(False)", "FZ202"),
         ("model.head.requires_grad_(False); model.requires_grad_(True)", "FZ203"),
         ("model.load_state_dict({'module.' + k: v for k, v in model.state_dict().items()}, strict=False)", "FZ107"),
+        (
+            "model.load_state_dict({k if 'head' in k else 'net.' + k: v for k, v in build().state_dict().items()}, 0)",
+            "FZ107",
+        ),
         ("model.bdoy.requires_grad_(False)", "FZ103"),
         ("freezelint.freeze(model, 'body'); model.requires_grad_(True)", "FZ402"),
     ],

@@ -10,16 +10,19 @@ from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
+import torch
+
 from freezelint.fields.worker.judging import Fields, Given
 from freezelint.fields.worker.schemas import is_config_base, is_model_config, is_near_miss, schema_of
 from freezelint.fields.worker.tables import judge_table
 from freezelint.files.catalogue import libraries
+from freezelint.files.store import digest
 from freezelint.locations import Location, Span
 from freezelint.names.configs import is_training_config
 from freezelint.probes.facts import callees
 from freezelint.probes.program import File, called_name, peek, peek_attribute
+from freezelint.records.fields import BadField, Problem
 from freezelint.records.job import MODEL_LIBRARIES, UNKNOWN_VALUE
-from freezelint.records.trace import BadField
 from freezelint.worker.models.recipes import locate
 from freezelint.worker.models.registries import from_registry
 from freezelint.worker.stage import Stage
@@ -48,11 +51,10 @@ class Constructions:
                 self._loaded(function, leaf, [None, *args, *kwargs.values()])
             return None
         owner = getattr(function, "__self__", None)
-        if isinstance(function, type):
-            if self._is_config(function):
-                self._constructed(function, args, kwargs, function)
-            elif hasattr(function, "add_param_group") and "optim" in str(function.__mro__):
-                self._groups(function, kwargs.get("params", args[0] if args else None), leaf)
+        if isinstance(function, type) and self._is_config(function):
+            self._constructed(function, args, kwargs)
+        elif isinstance(function, type) and issubclass(function, torch.optim.Optimizer):
+            self._groups(function, kwargs.get("params", args[0] if args else None), leaf)
         elif leaf == "add_param_group":
             self._groups(type(owner), list(args), leaf)
         elif leaf == "_replace" or name == "dataclasses.replace":
@@ -96,8 +98,8 @@ class Constructions:
             return dataclasses.is_dataclass(cls) and cls.__name__.endswith(("Config", "Arguments", "Args"))
         return dataclasses.is_dataclass(cls) and is_training_config(cls.__name__, " ".join(cls.__dataclass_fields__))
 
-    def _constructed(self, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any], callee: Any) -> None:
-        file, call = self._call_here(lambda node, frame: peek(node.func, frame) is callee)
+    def _constructed(self, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        file, call = self._call_here(lambda node, frame: peek(node.func, frame) is cls)
         key = (cls, call, self._stage.program.here(), *kwargs)
         # What `_replace` passes on was judged at its own call.
         if key not in self._seen and all(frame.f_code.co_name != "_replace" for frame in self._stage.program.frames()):
@@ -109,11 +111,11 @@ class Constructions:
 
     def _replaced(self, config: Any, changes: dict[str, Any], leaf: str) -> None:
         if self._is_config(type(config)) and (schema := schema_of(type(config))):
-            kept = {name: getattr(config, name, None) for name in schema.fields}
+            current = {name: getattr(config, name, None) for name in schema.fields}
             file, call = self._call_here(lambda node, _: called_name(node) == leaf)
-            found = self._fields.judge(type(config), _given(type(config), (), {**kept, **changes}))
+            found = self._fields.judge(type(config), _given(type(config), (), {**current, **changes}))
             for bad in found:
-                bad.suggestions = bad.suggestions or [name for name in kept if is_near_miss(bad.path[0], name)]
+                bad.suggestions = bad.suggestions or [name for name in current if is_near_miss(bad.path[0], name)]
             self._report([bad for bad in found if bad.path[0] in changes], file, call)
 
     def _loaded(self, function: Any, leaf: str, given: list[Any]) -> None:
@@ -147,7 +149,7 @@ class Constructions:
         table = self._fields.attempt(_read_table, read, given[0]) if read else given[0]
         if type(table) is dict:
             shared = _joined(parser.dataclass_types)
-            found = [bad for bad in self._fields.judge(shared, Given(table)) if bad.problem == "unknown"]
+            found = [bad for bad in self._fields.judge(shared, Given(table)) if bad.problem is Problem.UNKNOWN]
             for bad in found:
                 bad.outcome = "HfArgumentParser raises ValueError for a key that it does not use"
                 bad.library = "" if bad.is_slip else f"transformers {sys.modules['transformers'].__version__}"
@@ -158,7 +160,7 @@ class Constructions:
         config = config if is_model_config(type(config)) else getattr(config, "config", None)
         if is_model_config(type(config)):
             found = self._fields.judge(type(config), Given(kwargs, is_whole=False))
-            for bad in (found := [bad for bad in found if bad.problem == "unknown"]):
+            for bad in (found := [bad for bad in found if bad.problem is Problem.UNKNOWN]):
                 bad.outcome = f"{leaf} does not apply it, and {bad.suggestions[0]} keeps the model's own value"
             self._report(found, *self._call_here(lambda node, _: called_name(node) == leaf))
 
@@ -175,7 +177,9 @@ class Constructions:
                 if real := next((name for name in free if aliases.get(key) == name or is_near_miss(key, name)), None):
                     outcome = f"{schema.name} stores it and never reads it, so this group gets the default {real}"
                     owner = f"a parameter group of {schema.name}"
-                    self._report([BadField("unknown", owner, [key], outcome, [real], True, is_legal=True)], file, call)
+                    self._report(
+                        [BadField(Problem.UNKNOWN, owner, [key], outcome, [real], True, is_legal=True)], file, call
+                    )
 
     def _call_here(self, is_it: Callable[[ast.Call, Any], bool]) -> tuple[File | None, ast.Call | None]:
         frame = next(self._stage.program.frames(), None)
@@ -205,7 +209,7 @@ class Constructions:
         for bad in found:
             bad.call_at = Location(file.source.path, file.span(call.func)) if call else self._stage.program.here()
             bad.files = list(self._stage.program.config_files)
-            span = _written_at(file, call, bad) if call and bad.problem != "missing" else None
+            span = _written_at(file, call, bad) if call and bad.problem is not Problem.MISSING else None
             bad.written_at = Location(file.source.path, span) if span else None
             is_explicit = call and any(word.arg == bad.path[0] for word in call.keywords)
             if span or not is_explicit:
@@ -261,7 +265,7 @@ def _is_shadowed(file: File, call: ast.Call) -> bool:
 def _is_guarded(file: File, call: ast.Call, has_run: bool) -> bool:
     """The code expects the call to fail, or makes it only under some versions of a library."""
     for outer in file.ancestors(call):
-        if isinstance(outer, ast.With) and any(_EXPECTS_FAILURE.search(ast.unparse(item)) for item in outer.items):
+        if isinstance(outer, ast.With) and any(_expects_failure(item.context_expr) for item in outer.items):
             return True
         if not has_run and isinstance(outer, ast.Try) and outer.handlers:
             return True
@@ -270,14 +274,16 @@ def _is_guarded(file: File, call: ast.Call, has_run: bool) -> bool:
     return False
 
 
+def _expects_failure(context: ast.expr) -> bool:
+    return isinstance(context, ast.Call) and bool(_EXPECTS_FAILURE.search(called_name(context)))
+
+
 def _written_at(file: File, call: ast.Call, bad: BadField) -> Span | None:
     """The keyword or dict key. For a wrong type it is the value, and only a literal counts."""
     for scope in (ast.walk(call), file.nodes):
         entries = list(_entries(file, call, scope, bad.path[-1]))
-        if bad.problem == "type":
-            entries = [
-                (file.span(value), value) for _, value in entries if bad.outcome.startswith(f"is {_literal(value)!r},")
-            ]
+        if bad.problem is Problem.TYPE:
+            entries = [(file.span(value), value) for _, value in entries if bad.value == digest(repr(_literal(value)))]
         if entries:
             return min((span for span, _ in entries), key=lambda span: abs(span.line - call.lineno))
     return None

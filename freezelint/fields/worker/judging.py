@@ -1,7 +1,8 @@
-"""Judges the fields given to a config class. Where a class has logic of its own, it is tried and has the last word."""
+"""Judges the fields given to a config class. A class with logic of its own is built, and has the last word."""
 
 import copy
 import dataclasses
+import functools
 import sys
 import typing
 from collections.abc import Iterator
@@ -12,9 +13,10 @@ from typing import Any
 from freezelint.credentials import note_value
 from freezelint.fields.worker import schemas
 from freezelint.fields.worker.schemas import Schema, is_config_base, is_model_config, is_near_miss, schema_of
+from freezelint.files.store import digest
 from freezelint.names.suggest import is_slip, nearest
+from freezelint.records.fields import BadField, Problem
 from freezelint.records.job import UNKNOWN_VALUE
-from freezelint.records.trace import BadField
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import doubt_of
 
@@ -48,14 +50,16 @@ class Fields:
         if schema is None:
             return []
         if is_config_base(callee):
-            found = list(self._by_trial(callee, schema, given))
+            found = list(self._by_constructing(callee, schema, given))
         else:
             found = list(self._by_signature(callee, schema, given))
         # A misspelt field also leaves the real one missing, which is one mistake.
-        meant = {bad.suggestions[0] for bad in found if bad.problem == "unknown" and bad.suggestions}
-        found = [bad for bad in found if bad.problem != "missing" or bad.path[-1] not in meant]
+        meant = {bad.suggestions[0] for bad in found if bad.problem is Problem.UNKNOWN and bad.suggestions}
+        found = [bad for bad in found if bad.problem is not Problem.MISSING or bad.path[-1] not in meant]
         found = [
-            bad for bad in found if bad.is_slip or bad.problem not in ("unknown", "missing") or not given.only_slips
+            bad
+            for bad in found
+            if bad.is_slip or bad.problem not in (Problem.UNKNOWN, Problem.MISSING) or not given.only_slips
         ]
         return [*found, *self._types(callee, schema, given), *self._nested(schema, given)]
 
@@ -69,6 +73,9 @@ class Fields:
         finally:
             self._stage.is_strict = was_strict
 
+    def _accepts(self, cls: type, values: dict[str, Any]) -> bool:
+        return not isinstance(self.attempt(cls, **values), Exception)
+
     def _by_signature(self, callee: Any, schema: Schema, given: Given) -> Iterator[BadField]:
         for name in (name for name in given.values if name not in schema.fields):
             if not schema.takes_any:
@@ -79,17 +86,14 @@ class Fields:
             elif (real := _near_miss(name, schema, given)) and not _is_read_by_library(callee, name):
                 outcome = f"{schema.name} takes any keyword without a word, and {real} keeps its default"
                 yield BadField(
-                    "unknown", schema.name, [*given.path, name], outcome, [real], is_slip=True, is_legal=True
+                    Problem.UNKNOWN, schema.name, [*given.path, name], outcome, [real], is_slip=True, is_legal=True
                 )
         if given.is_whole and not is_model_config(callee):
             yield from (_missing(schema, given, name) for name in _absent(schema, given))
 
-    def _by_trial(self, cls: type, schema: Schema, given: Given) -> Iterator[BadField]:
-        def accepts(values: dict[str, Any]) -> bool:
-            return not isinstance(self.attempt(cls, **values), Exception)
-
-        values = given.values
-        # What a loader or an unknown `**` adds must not count as missing in the trials.
+    def _by_constructing(self, cls: type, schema: Schema, given: Given) -> Iterator[BadField]:
+        values, accepts = given.values, functools.partial(self._accepts, cls)
+        # What a loader or an unknown `**` adds must not count as missing in these attempts.
         supplied: dict[str, Any] = {name: None for name in schema.required if name not in values}
         if "version" in supplied:
             supplied["version"] = max(_versions(cls))
@@ -102,11 +106,10 @@ class Fields:
         if not accepts(least):
             if "version" in values and any(accepts({**least, "version": other}) for other in _versions(cls)):
                 outcome = f"{schema.name} refuses version {values['version']!r}"
-                yield BadField("version", schema.name, [*given.path, "version"], outcome)
+                yield BadField(Problem.VERSION, schema.name, [*given.path, "version"], outcome)
             return
-        for name in absent:
-            if not accepts({key: value for key, value in least.items() if key != name}):
-                yield _missing(schema, given, name)
+        needed = (name for name in absent if not accepts({key: least[key] for key in least if key != name}))
+        yield from (_missing(schema, given, name) for name in needed)
         for name in (name for name in values if name not in least and not accepts({**least, name: values[name]})):
             others = _versions(cls) if "version" in least else []
             allowing = [other for other in others if accepts({**least, name: values[name], "version": other})]
@@ -126,7 +129,13 @@ class Fields:
                 if (is_config and not self._converts(callee, schema, given, name)) or (is_plain and not is_config):
                     note_value(name, str(value))
                     outcome = f"is {value!r}, where {schema.name} declares {schemas.shown(declared.annotation)}"
-                    yield BadField("type", schema.name, [*given.path, name], outcome)
+                    bad = BadField(Problem.TYPE, schema.name, [*given.path, name], outcome, value=digest(repr(value)))
+                    bad.is_harmless = schemas.means_true(value, declared) and not self._insists(callee, given, name)
+                    yield bad
+
+    def _insists(self, cls: type, given: Given, name: str) -> bool:
+        """Whether the class checks the type itself."""
+        return not self._accepts(cls, given.values) and self._accepts(cls, {**given.values, name: True})
 
     def _converts(self, cls: type, schema: Schema, given: Given, name: str) -> bool:
         """A class may turn a string into a list or a number itself, or test for a word that its annotation omits."""
@@ -191,11 +200,13 @@ def _unknown(schema: Schema, given: Given, name: str, outcome: str) -> BadField:
     free = [known for known in schema.fields if known not in given.values and not known.startswith("_")]
     near = nearest(name, free) or nearest(name, schema.fields, 1)
     slips = [known for known in near if is_slip(name, known) and known in free]
-    return BadField("unknown", schema.name, [*given.path, name], outcome, slips[:1] or near, is_slip=bool(slips))
+    return BadField(Problem.UNKNOWN, schema.name, [*given.path, name], outcome, slips[:1] or near, is_slip=bool(slips))
 
 
 def _missing(schema: Schema, given: Given, name: str) -> BadField:
-    return BadField("missing", schema.name, [*given.path, name], f"it has no default, so {schema.name} raises an error")
+    return BadField(
+        Problem.MISSING, schema.name, [*given.path, name], f"it has no default, so {schema.name} raises an error"
+    )
 
 
 def _not_in_version(schema: Schema, given: Given, name: str, allowing: list[int], tried: list[int]) -> BadField:
@@ -205,7 +216,7 @@ def _not_in_version(schema: Schema, given: Given, name: str, allowing: list[int]
     else:
         span = f"{last} and earlier" if first == tried[0] else f"{first} to {last}"
     outcome = f"{schema.name} refuses it in version {given.values['version']!r}, and takes it in version {span}"
-    return BadField("version", schema.name, [*given.path, name], outcome)
+    return BadField(Problem.VERSION, schema.name, [*given.path, name], outcome)
 
 
 def _near_miss(name: str, schema: Schema, given: Given) -> str | None:
@@ -246,39 +257,43 @@ def _tables(annotation: Any, value: Any, path: list[str]) -> Iterator[_Table | B
         for key, entry in value.items():
             yield from _tables(parts[1], entry, [*path, str(key)])
     elif type(value) is dict and all(isinstance(key, str) for key in value):
-        bases = list(filter(is_config_base, options))
-        classes = bases or [each for each in options if isinstance(each, type) and dataclasses.is_dataclass(each)]
-        key = next(iter(value), "")
-        if len(value) == 1 and key[:1].isupper() and type(value[key]) is dict:
-            if classes:
-                yield from _component(classes, key, value[key], [*path, key])
-        elif len(classes) == len(options) == 1 and "_target_" not in value and not is_model_config(classes[0]):
-            yield classes[0], value, path
-        elif bases and bases[0] is options[0] and value:
-            # PyText takes the first of a union, which depends on the order of registration if that one has kin.
-            if _with_subclasses(bases[:1])[1:] and getattr(bases[0], "__EXPANSIBLE__", False):
-                yield BadField("unjudged", path[-1], path, "the table does not name its class")
-            else:
-                yield bases[0], value, path
-        elif doubt := next(filter(None, map(doubt_of, options)), None):
-            yield BadField("unjudged", path[-1], path, doubt.reason)
+        yield from _classes_for(options, value, path)
+
+
+def _classes_for(options: list[Any], table: dict[str, Any], path: list[str]) -> Iterator[_Table | BadField]:
+    bases = list(filter(is_config_base, options))
+    classes = bases or [each for each in options if isinstance(each, type) and dataclasses.is_dataclass(each)]
+    key = next(iter(table), "")
+    if len(table) == 1 and key[:1].isupper() and type(table[key]) is dict:
+        if bases:
+            yield from _component(bases, key, table[key], [*path, key])
+    elif len(classes) == len(options) == 1 and "_target_" not in table and not is_model_config(classes[0]):
+        yield classes[0], table, path
+    elif bases and bases[0] is options[0] and table:
+        # PyText takes the first of a union, which depends on the order of registration if that one has kin.
+        if _with_subclasses(bases[:1])[1:] and getattr(bases[0], "__EXPANSIBLE__", False):
+            yield BadField(Problem.UNJUDGED, path[-1], path, "the table does not name its class")
+        else:
+            yield bases[0], table, path
+    elif doubt := next(filter(None, map(doubt_of, options)), None):
+        yield BadField(Problem.UNJUDGED, path[-1], path, doubt.reason)
 
 
 def _component(classes: list[type], name: str, table: dict[str, Any], path: list[str]) -> Iterator[_Table | BadField]:
     """PyText names the class of a component by the table's one key. Its config need not derive from the declared."""
-    if not is_config_base(classes[0]):
-        return
     root = next(base for base in reversed(classes[0].__mro__) if is_config_base(base))
     for candidates in (_with_subclasses(classes), _with_subclasses([root])):
         if named := [cls for cls in candidates if name.lower() == _component_name(cls).lower()]:
-            yield (named[0], table, path) if len(named) == 1 else BadField("unjudged", name, path, _SAME_NAME)
+            yield (named[0], table, path) if len(named) == 1 else BadField(Problem.UNJUDGED, name, path, _SAME_NAME)
             return
     known = [_component_name(cls) for cls in _with_subclasses(classes)]
     if slips := [near for near in nearest(name, known) if is_slip(name, near)]:
         outcome = "no component has that name"
-        yield BadField("unknown", _component_name(classes[0]), path, outcome, slips[:1], is_slip=True, is_legal=True)
+        yield BadField(
+            Problem.UNKNOWN, _component_name(classes[0]), path, outcome, slips[:1], is_slip=True, is_legal=True
+        )
     else:
-        yield BadField("unjudged", name, path, f"no class called {name} was imported with {root.__name__}")
+        yield BadField(Problem.UNJUDGED, name, path, f"no class called {name} was imported with {root.__name__}")
 
 
 def _with_subclasses(classes: list[type]) -> list[type]:

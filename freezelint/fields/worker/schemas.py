@@ -145,6 +145,12 @@ def misfits(value: Any, field: Field, is_converted: bool) -> bool:
     return not _fits(value, field.annotation, is_converted)
 
 
+def means_true(value: Any, field: Field) -> bool:
+    """A number or a word that a flag takes for True, as its writer does. The string "false" is true as well."""
+    is_affirmative = type(value) in (int, float) or str(value).lower() in ("true", "yes", "on", "1")
+    return is_affirmative and bool in alternatives_of(field.annotation)
+
+
 def _fits(value: Any, annotation: Any, is_converted: bool) -> bool:
     if type(value) not in (*_SCALARS, list, tuple, set, dict):
         return True

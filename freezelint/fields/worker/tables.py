@@ -9,8 +9,8 @@ from freezelint.fields.worker.judging import Fields, Given
 from freezelint.fields.worker.schemas import has_unknown_base
 from freezelint.names.suggest import is_slip, nearest
 from freezelint.records.certainty import Cause, Doubt
+from freezelint.records.fields import BadField, Problem
 from freezelint.records.job import Construction
-from freezelint.records.trace import BadField
 from freezelint.worker.models.recipes import RESERVED_KEYS, locate
 from freezelint.worker.tolerance.failures import describe
 from freezelint.worker.tolerance.standin import UnknownError, doubt_of
@@ -34,12 +34,12 @@ def judge_table(fields: Fields, construction: Construction) -> list[BadField]:
             failure = f"raises {describe(values)}" if isinstance(values, Exception) else "gives no table"
             outcome = f"{upgrade.__name__} {failure}"
             if f"version {version}" in failure:
-                return [BadField("version", callee.__name__, ["version"], outcome)]
+                return [BadField(Problem.VERSION, callee.__name__, ["version"], outcome)]
             return [_unjudged(name, Doubt(outcome))]
     is_whole = construction.is_whole and not {"_args_", "_component_"} & construction.fields.keys()
     found = fields.judge(callee, Given(values, is_whole, not construction.is_target, construction.is_mixed))
     for bad in found:
-        if bad.problem == "unknown" and construction.is_mixed and not construction.is_target:
+        if bad.problem is Problem.UNKNOWN and construction.is_mixed and not construction.is_target:
             bad.outcome = f"the loader drops or refuses it, and {bad.suggestions[0]} keeps its default"
     return found
 
@@ -47,8 +47,8 @@ def judge_table(fields: Fields, construction: Construction) -> list[BadField]:
 def _unjudged(name: str, doubt: Doubt) -> BadField:
     if doubt.cause is Cause.PACKAGE:
         reason = f"{doubt.subject} is neither installed nor part of the project"
-        return BadField("unjudged", name, [], reason, library=doubt.subject)
-    return BadField("unjudged", name, [], doubt.reason)
+        return BadField(Problem.UNJUDGED, name, [], reason, library=doubt.subject)
+    return BadField(Problem.UNJUDGED, name, [], doubt.reason)
 
 
 def _misspelt_target(dotted: str) -> BadField | None:
@@ -65,7 +65,7 @@ def _misspelt_target(dotted: str) -> BadField | None:
             meant = ".".join([owner, slips[0], *parts[depth + 1 :]])
             if not callable(locate(meant)):
                 return None
-            return BadField("target", owner, [dotted], f"{owner} has no {word}", [meant], is_slip=True)
+            return BadField(Problem.TARGET, owner, [dotted], f"{owner} has no {word}", [meant], is_slip=True)
     return None
 
 

@@ -14,12 +14,12 @@ import torch
 from torch import nn
 
 from freezelint.probes.imports import after_import
+from freezelint.probes.loads import Loads
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Doubt
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.failures import describe
 from freezelint.worker.tolerance.standin import StandIn, UnknownError, data, doubt_of
-from freezelint.worker.training.loads import Loads
 
 _TICKET = b"freezelint-save "
 _MOST_HEADER_BYTES = 100 * 2**20
@@ -102,7 +102,7 @@ def _shallow_copy(value: Any) -> Any:
 
 
 def install(stage: Stage) -> None:
-    loads = Loads(stage)
+    loads = stage.recorder.loads
     saves = _Saves(loads)
     torch.save = functools.wraps(torch.save)(lambda *args, **kwargs: saves.save(*args, **kwargs))
     torch.load = functools.wraps(torch.load)(lambda *args, **kwargs: saves.load(*args, **kwargs))

@@ -10,12 +10,11 @@ from freezelint.probes.snapshot import describe, is_foreign, own_tensors, size_o
 from freezelint.records.state import Assignment
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import data, doubt_of
-from freezelint.worker.training.loads import Loads
 
 
 def install(stage: Stage) -> None:
     watched: set[type] = set()
-    loads = Loads(stage)
+    loads = stage.recorder.loads
 
     def watch_classes(model: Any) -> None:
         for name, module in walk(model) if is_foreign(model) else ():

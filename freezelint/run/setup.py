@@ -1,6 +1,5 @@
 """Records what a script does to its models before training begins. All of it is gone by the first step."""
 
-import itertools
 import json
 import os
 import sys
@@ -11,40 +10,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from freezelint.locations import Location
+from freezelint.probes import flags
 from freezelint.probes.history import History
 from freezelint.probes.imports import after_import
+from freezelint.probes.module_flags import ModuleFlags
 from freezelint.probes.passes import Passes
-from freezelint.probes.readers import classes_read
-from freezelint.probes.snapshot import Identities, describe, is_model
+from freezelint.probes.patches import Patches
+from freezelint.probes.recorder import Recorder
+from freezelint.probes.snapshot import is_model
 from freezelint.probes.starts import Observer, outermost
-from freezelint.probes.witness import Witness
-from freezelint.records.state import Assignment, Load
 from freezelint.run.options import is_small_config
-from freezelint.runtime import flags
-from freezelint.runtime.patches import Patches
-
-_MOST_KEYS = 5000
-
-
-class LiveIdentities(Identities):
-    """A real job frees tensors, and a new one may get the `id` of an old one."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._numbers = itertools.count()
-
-    def of(self, value: object) -> int:
-        if id(value) not in self:
-            self[id(value)] = next(self._numbers)
-        return self[id(value)]
-
-
-class _History(History):
-    patches: Patches
-
-    def _replace(self, owner: type, name: str, value: Any) -> None:
-        self.patches.put(owner, name, value)
 
 
 class _DynamoNotice:
@@ -58,17 +33,16 @@ class _DynamoNotice:
             self._on_import()
 
 
-class Prelude:
-    def __init__(self, witness: Witness, observe: Callable[..., Any], notes_calls: bool) -> None:
-        """`observe` runs a probe and survives its faults."""
-        self._witness, self._observe, self._notes_calls = witness, observe, notes_calls
-        self._program, self._state = witness.program, witness.trace.state
-        self._history = _History(self._program, self._state, witness.identities)
-        self._history.patches = self._patches = Patches()
+class SetupProbes:
+    def __init__(self, recorder: Recorder, notes_calls: bool) -> None:
+        self._recorder, self._notes_calls, witness = recorder, notes_calls, recorder.witness
+        self._program = witness.program
+        self._history = History(self._program, witness.trace.state, witness.identities)
+        self._patches = self._history.patches
+        self.module_flags = ModuleFlags(self._program, witness.trace.state)
         self._readers = Patches()
         self.observer = Observer(witness.identities, self._history)
         self._called: dict[int, weakref.ref[Any]] = {}
-        self._flagged: dict[Location, tuple[weakref.ref[Any], bool]] = {}
         self.before_compiling: Callable[[], None] = lambda: None
         self._hook: Any = None
         self._is_on = self._is_over = self._has_missed_calls = False
@@ -101,7 +75,7 @@ class Prelude:
             return
         self._is_on = True
         self._history.install()
-        create, identities = nn.Parameter.__new__, self._witness.identities
+        create, identities = nn.Parameter.__new__, self.observer.identities
 
         def create_parameter(*args: Any, **kwargs: Any) -> Any:
             parameter = create(*args, **kwargs)
@@ -149,37 +123,21 @@ class Prelude:
             self._called[id(module)] = weakref.ref(module)
 
     def _set_attribute(self, assign: Any, module: Any, name: str, value: Any) -> None:
-        if name == "requires_grad" and type(value) is bool:
-            frame = sys._getframe(2)
-            is_being_built = frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is module
-            if frame.f_code.co_filename in self._program.files and not is_being_built:
-                self._flagged[Location.of_line(frame.f_code.co_filename, frame.f_lineno)] = weakref.ref(module), value
+        if name == "requires_grad":
+            self._recorder.observe(self.module_flags.note, module, value)
         assign(module, name, value)
 
     def _load(self, load: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         outcome = load(model, *args, **kwargs)
-        keys = kwargs.get("state_dict", args[0] if args else None)
-        if isinstance(keys, Mapping) and sys._getframe(2).f_code.co_filename in self._program.files:
-            self._observe(self._note_load, model, list(keys), outcome)
+        given = kwargs.get("state_dict", args[0] if args else None)
+        if isinstance(given, Mapping) and not self._program.library_frames():
+            self._recorder.observe(self._note_load, model, given, outcome)
         return outcome
 
-    def _note_load(self, model: Any, keys: list[str], outcome: Any) -> None:
-        place, loads = self._program.here(), self._state.loads
-        if place and keys and outcome.missing_keys and set(keys) <= set(outcome.unexpected_keys):
-            loads.append(Load(place, describe(model), keys[:_MOST_KEYS], outcome.missing_keys[:_MOST_KEYS]))
-        else:
-            # A loader that tries one spelling of the keys after another has now succeeded.
-            loads[:] = [load for load in loads if set(load.expected).isdisjoint(keys)]
-
-    def conclude(self) -> None:
-        flagged, self._flagged = self._flagged, {}
-        for place, (reference, value) in flagged.items():
-            module = reference()
-            if module is not None and not classes_read(module, "requires_grad"):
-                others = (tensor for tensor in module.parameters() if tensor.requires_grad != value)
-                if size := sum(tensor.numel() for tensor in others if not nn.parameter.is_lazy(tensor)):
-                    found = Assignment("flag", place, describe(module), "requires_grad", size, str(value))
-                    self._state.assignments.append(found)
+    def _note_load(self, model: Any, given: Mapping[str, Any], outcome: Any) -> None:
+        # Under FSDP, `state_dict()` would wait for the other ranks.
+        own = dict.fromkeys([*outcome.missing_keys, *(given.keys() - set(outcome.unexpected_keys))])
+        self._recorder.loads.note(model, given, True, own)
 
     def models_at_work(self, optimized: list[Any]) -> list[Any]:
         """As a rehearsal chooses them: the framework's model, or else those that were called."""

@@ -1,8 +1,9 @@
-"""Remembers the lines that last set each parameter's `requires_grad`. Reading the flag runs no Python code."""
+"""Sees each line that sets a parameter's `requires_grad`. Reading the flag runs no Python code."""
 
 import os
 import sys
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
 from types import FrameType
 from typing import Any, NamedTuple
@@ -15,13 +16,15 @@ from freezelint.locations import Location
 _FLAG = torch.Tensor.requires_grad
 _INSTALLED = ("site-packages", "dist-packages")
 _PLUMBING = ("torch.", "freezelint.")
+_IMITATIONS = "freezelint.worker.libraries."
+Lines = tuple[tuple[str, int], ...]
 
 
 class Setting(NamedTuple):
     """One line setting the flag."""
 
     value: bool
-    lines: tuple[tuple[str, int], ...]
+    lines: Lines
     """The project's lines that led to it, innermost first."""
     via: str
     """The library function that did it on the project's behalf."""
@@ -68,35 +71,43 @@ def is_library(path: str) -> bool:
     return is_standard or any(folder in path for folder in _INSTALLED)
 
 
-def _callers() -> tuple[tuple[tuple[str, int], ...], str]:
-    """The project's lines and the library function that they called.
-
-    In a job that is installed as a package, the innermost line outside torch.
-    """
+def callers(is_own: Callable[[str], bool]) -> tuple[Lines, str]:
+    """The lines on the stack that lie in the project's files, and the library function that the innermost called."""
     frame: FrameType | None = sys._getframe(1)
-    lines, innermost, via = [], None, ""
-    while frame and frame.f_globals.get("__name__") != "freezelint.run.script":
-        code = frame.f_code
-        if not frame.f_globals.get("__name__", "").startswith(_PLUMBING):
-            if not is_library(code.co_filename):
-                lines.append((code.co_filename, frame.f_lineno))
-            elif not lines:
-                innermost = innermost or (((code.co_filename, frame.f_lineno),), code.co_name)
-                via = code.co_name
+    lines, via = [], ""
+    while frame and (module := frame.f_globals.get("__name__", "")) != "freezelint.run.script":
+        name = frame.f_code.co_name
+        if is_own(frame.f_code.co_filename) and not module.startswith("freezelint."):
+            lines.append((frame.f_code.co_filename, frame.f_lineno))
+        elif not lines and (module.startswith(_IMITATIONS) or not module.startswith(("torch.nn.", "freezelint."))):
+            # A rehearsal's imitation of a function is handed the real one, or a stand-in with its dotted name.
+            function = frame.f_locals.get("function") if module.startswith(_IMITATIONS) else None
+            name = getattr(function, "__path__name__", getattr(function, "__name__", name)).rpartition(".")[2]
+            via = via if name[:1] in "<_" or name == "wrapper" else name
         frame = frame.f_back
+    return tuple(lines), via
+
+
+def _callers_in_any_job() -> tuple[Lines, str]:
+    """In a job that is installed as a package, the innermost line outside torch."""
+    lines, via = callers(lambda path: not is_library(path))
     if lines:
-        return tuple(lines), via
-    return innermost or ((("<unknown>", 1),), "")
+        return lines, via
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PLUMBING):
+        frame = frame.f_back
+    return ((frame.f_code.co_filename, frame.f_lineno),), frame.f_code.co_name
 
 
 def here() -> Location:
-    return Location.of_line(*_callers()[0][0])
+    return Location.of_line(*_callers_in_any_job()[0][0])
 
 
-def _note(parameter: Any, value: bool, before: bool) -> None:
+def note(parameter: Any, value: bool, before: bool) -> None:
+    """Keeps only the latest. Until training begins, `History` takes its place and keeps them all."""
     if not value and not before:
         return
-    _settings[id(parameter)] = setting = Setting(value, *_callers())
+    _settings[id(parameter)] = setting = Setting(value, *_callers_in_any_job())
     if value != before:
         _flips[id(parameter)] = setting
         _counts[id(parameter)] += 1
@@ -107,13 +118,13 @@ def _note(parameter: Any, value: bool, before: bool) -> None:
 def _set_flag(parameter: Any, value: Any) -> None:
     before = _FLAG.__get__(parameter)
     _FLAG.__set__(parameter, value)
-    _note(parameter, value, before)
+    note(parameter, value, before)
 
 
 def _requires_grad_(parameter: Any, requires_grad: bool = True) -> Any:
     before = _FLAG.__get__(parameter)
     torch.Tensor.requires_grad_(parameter, requires_grad)
-    _note(parameter, requires_grad, before)
+    note(parameter, requires_grad, before)
     return parameter
 
 

@@ -1,4 +1,4 @@
-"""Extends a run to the processes that the script starts itself, with `mp.spawn` or through Lightning's DDP."""
+"""Starts a run, and extends it to the processes that the script starts, with `mp.spawn` or through Lightning's DDP."""
 
 import functools
 import multiprocessing.process
@@ -7,21 +7,34 @@ import os
 import runpy
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from freezelint.probes.imports import after_import
-from freezelint.run.options import Options
-from freezelint.runtime.patches import Patches
+from freezelint.probes.patches import Patches
+from freezelint.run.options import RunOptions
+from freezelint.run.session import RunSession
 
-if TYPE_CHECKING:
-    from freezelint.run.session import Session
-
-_sessions: list["Session"] = []
+_sessions: list[RunSession] = []
 _starting = threading.local()
 
 
-def follow_children(session: "Session") -> None:
+def start_session(options: RunOptions) -> RunSession:
+    session = RunSession(options)
     _sessions.append(session)
+    session.install()
+    _follow_children(session)
+    after_import("torch", lambda _: session.attempt(_watch_job, session))
+    return session
+
+
+def _watch_job(session: RunSession) -> None:
+    from freezelint.run.live import LiveJob
+
+    session.job = job = LiveJob(session)
+    job.install()
+
+
+def _follow_children(session: RunSession) -> None:
     patches = Patches()
 
     def start(original: Any, process: Any) -> None:
@@ -54,7 +67,7 @@ def follow_children(session: "Session") -> None:
         after_import(f"{package}.strategies.launchers.subprocess_script", patch_launcher)
 
 
-def _adopt(session: "Session", process: Any) -> str | None:
+def _adopt(session: RunSession, process: Any) -> str | None:
     """Data loaders and pools run library code, and are left alone."""
     target: Any = getattr(process, "_target", None)
     is_own = getattr(getattr(target, "__code__", None), "co_filename", "") in session.program.files
@@ -66,20 +79,17 @@ def _adopt(session: "Session", process: Any) -> str | None:
 
 
 class _OnArrival:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: RunOptions) -> None:
         self._options = options
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _arrive, (self._options,)
 
 
-def _arrive(options: Options) -> None:
-    from freezelint.run.session import Session
-
+def _arrive(options: RunOptions) -> None:
     if _sessions:
         return
-    session = Session(options)
-    session.install()
+    session = start_session(options)
 
     def read_code(original: Any, *args: Any) -> Any:
         found = original(*args)
