@@ -17,6 +17,7 @@ _FLAG = torch.Tensor.requires_grad
 _INSTALLED = ("site-packages", "dist-packages")
 _PLUMBING = ("torch.", "freezelint.")
 _IMITATIONS = "freezelint.worker.libraries."
+_INTERCEPTED_CALL = ("freezelint.worker.tolerance.calls", "invoke")
 Lines = tuple[tuple[str, int], ...]
 
 
@@ -74,16 +75,17 @@ def is_library(path: str) -> bool:
 def callers(is_own: Callable[[str], bool]) -> tuple[Lines, str]:
     """The lines on the stack that lie in the project's files, and the library function that the innermost called."""
     frame: FrameType | None = sys._getframe(1)
-    lines, via = [], ""
+    lines, via, is_imitated = [], "", False
     while frame and (module := frame.f_globals.get("__name__", "")) != "freezelint.run.script":
         name = frame.f_code.co_name
         if is_own(frame.f_code.co_filename) and not module.startswith("freezelint."):
             lines.append((frame.f_code.co_filename, frame.f_lineno))
-        elif not lines and (module.startswith(_IMITATIONS) or not module.startswith(("torch.nn.", "freezelint."))):
-            # A rehearsal's imitation of a function is handed the real one, or a stand-in with its dotted name.
-            function = frame.f_locals.get("function") if module.startswith(_IMITATIONS) else None
-            name = getattr(function, "__path__name__", getattr(function, "__name__", name)).rpartition(".")[2]
+        elif not lines and not module.startswith(("torch.nn.", "freezelint.")):
             via = via if name[:1] in "<_" or name == "wrapper" else name
+        elif not lines and is_imitated and (module, name) == _INTERCEPTED_CALL:
+            # An adapter did the library's work, so only the call itself knows the library's name for it.
+            via = frame.f_locals["call"].shown_name or via
+        is_imitated |= module.startswith(_IMITATIONS)
         frame = frame.f_back
     return tuple(lines), via
 

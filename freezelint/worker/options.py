@@ -1,5 +1,6 @@
 """The options of a script, however it reads them, and the values that this rehearsal gives them."""
 
+import ast
 import inspect
 import json
 import re
@@ -10,9 +11,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from freezelint.credentials import is_credential, note_value
+from freezelint.probes.program import called_name
 from freezelint.probes.static_effects import source_of
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.variant import Variant
+from freezelint.worker.lists import is_listed
 from freezelint.worker.tolerance.standin import StandIn
 
 ANY_VALUE = "<any>"
@@ -20,6 +23,9 @@ ANY_VALUE = "<any>"
 HOLDS_MODEL = re.compile(
     r"(\w+_)?(model|net|network|module|backbone|encoder|decoder|base|body|trunk|teacher|student)s?"
 )
+_MOST_KEYS = 300
+"""A larger table is data, such as a vocabulary."""
+_MOST_DEPTH = 6
 
 
 @dataclass
@@ -60,7 +66,7 @@ class Option:
 
 
 def training_first(commands: Iterable[str]) -> list[str]:
-    return sorted(commands, key=lambda name: not re.search("train|tune|fit|main", name))
+    return sorted(commands, key=lambda name: not is_listed(name, "training_command"))
 
 
 class Options:
@@ -86,6 +92,15 @@ class Options:
         self.known.setdefault(option.name, option)
         return value
 
+    def settle_table(self, table: Any, file: str, prefix: str = "") -> None:
+        """Each entry of a table of settings counts as an option."""
+        if isinstance(table, dict) and len(table) <= _MOST_KEYS and prefix.count(".") < _MOST_DEPTH:
+            for key, value in table.items():
+                if isinstance(value, dict):
+                    self.settle_table(value, file, f"{prefix}{key}.")
+                elif isinstance(key, str):
+                    table[key] = self.settle(Option(prefix + key, value, f"{prefix}{key}: {{}}", file=file))
+
     def secret_positions(self, arguments: list[str]) -> list[int]:
         texts = (option for option in self.known.values() if type(option.value) is str)
         values = {option.value for option in texts if is_credential(option.name, option.value)}
@@ -108,21 +123,25 @@ class Options:
                 )
             elif is_missing or (value is None and name not in given and _needs_value(function, name)):
                 reason = f"no run calls {function.__name__}, and its parameter {name} has no default"
-                may_be_model = bool(HOLDS_MODEL.fullmatch(name)) or not _is_plain(parameter)
+                is_plain = parameter.annotation in (int, float, str, bool) or is_listed(name, "plain_parameter")
+                may_be_model = bool(HOLDS_MODEL.fullmatch(name)) or not is_plain
                 keywords[name] = StandIn(Doubt(reason, Cause.CALLER), may_be_model)
         return keywords
 
 
 def _needs_value(function: Any, name: str) -> bool:
     """`args=None` is no default where the code reads `args.depth` and never asks whether it has any."""
-    source = source_of(function.__init__ if inspect.isclass(function) else function)
-    asks = rf"\b{name} (is|or|and|=|!=)|(if|not|isinstance\() ?{name}\b(?!\.)"
-    return bool(re.search(rf"(?<![\w.]){name}\.\w", source)) and not re.search(asks, source)
+    try:
+        nodes = list(ast.walk(ast.parse(source_of(function.__init__ if inspect.isclass(function) else function))))
+    except SyntaxError:
+        return False
+    users = [node for node in nodes if any(getattr(child, "id", "") == name for child in ast.iter_child_nodes(node))]
+    return any(isinstance(node, ast.Attribute) for node in users) and not any(_tests(node, name) for node in users)
 
 
-def _is_plain(parameter: inspect.Parameter) -> bool:
-    sizes = (
-        r"num_|^n_|_(size|dim|len|rate|channels|features|classes|labels|dir|path)$"
-        r"|^(dim|lr|dropout|device|args|hparams|cfg|config)$"
-    )
-    return parameter.annotation in (int, float, str, bool) or bool(re.search(sizes, parameter.name))
+def _tests(node: ast.AST, variable: str) -> bool:
+    """Whether a node that holds the variable asks what it is, or gives it another value."""
+    if isinstance(node, ast.Assign):
+        return any(getattr(target, "id", "") == variable for target in node.targets)
+    is_type_test = isinstance(node, ast.Call) and called_name(node) == "isinstance"
+    return is_type_test or isinstance(node, ast.If | ast.IfExp | ast.Compare | ast.BoolOp | ast.UnaryOp)

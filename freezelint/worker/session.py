@@ -30,7 +30,7 @@ from freezelint.worker import entry
 from freezelint.worker.channel import Channel
 from freezelint.worker.leads.find import find_leads
 from freezelint.worker.libraries import every as adapters
-from freezelint.worker.log import log
+from freezelint.worker.log import describe, log
 from freezelint.worker.models.alone import rehearse_alone
 from freezelint.worker.models.doubts import Doubts
 from freezelint.worker.models.hints import Hint
@@ -41,9 +41,9 @@ from freezelint.worker.sandbox import confine
 from freezelint.worker.sandbox.disk import Disk
 from freezelint.worker.sandbox.secrets_read import watch_files, without_secrets_read
 from freezelint.worker.stage import Stage
+from freezelint.worker.syntax import uses_name
 from freezelint.worker.tolerance.compiled import compile_file
 from freezelint.worker.tolerance.execution import Director
-from freezelint.worker.tolerance.failures import describe
 from freezelint.worker.tolerance.rewriting import DIRECTOR
 from freezelint.worker.tolerance.standin import doubt_of, may_be_model, without_markers
 
@@ -126,9 +126,7 @@ class Session:
             self._recorder.observe(hint.settle_the_rest)
         else:
             self._recorder.observe(find_leads, stage, self._recorder.director.entered)
-        self._trace.unwrapped = not stage.has_wrapped and any(
-            "DataParallel" in file.source.text for file in stage.program.files.values()
-        )
+        self._trace.unwrapped = not stage.has_wrapped and uses_name(stage.program, "DataParallel")
         self.finish(ended)
 
     def _follow_carriers(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -157,11 +155,8 @@ class Session:
 
     def _why_it_left(self, leaving: SystemExit) -> Doubt:
         message = f": {without_secrets_read(leaving.code)}" if isinstance(leaving.code, str) else ""
-        frames = [
-            frame
-            for frame in traceback.extract_tb(leaving.__traceback__)
-            if frame.filename in self._stage.program.files
-        ]
+        stack = traceback.extract_tb(leaving.__traceback__)
+        frames = [frame for frame in stack if frame.filename in self._stage.program.files]
         at = f" at {Location.of_line(frames[-1].filename, frames[-1].lineno or 1)}" if frames else ""
         return Doubt(f"the script exits{at}{message}", Cause.ARGUMENTS)
 
@@ -170,11 +165,9 @@ class Session:
         is_vendored = any(path.startswith(os.path.dirname(copy) + os.sep) for copy in copies if copy)
         try:
             # A vendored library is large, and runs as an installed one would unless it holds sites itself.
-            return (
-                None
-                if is_vendored and not self._stage.channel.ask("scan", path).sites
-                else compile_file(self._stage, path)
-            )
+            if is_vendored and not self._stage.channel.ask("scan", path).sites:
+                return None
+            return compile_file(self._stage, path)
         except UnreadableError:
             return None
 

@@ -1,19 +1,21 @@
 """What the parts of a rehearsal share, and the table through which adapters replace library calls."""
 
+from freezelint.worker.training.checkpoints import Checkpoints
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from fnmatch import translate
 from typing import Any, NamedTuple
 
 from freezelint.probes.program import Program
 from freezelint.probes.recorder import Recorder
 from freezelint.records.certainty import Doubt
-from freezelint.records.job import Job
+from freezelint.records.job import Job, Recipe
 from freezelint.worker.channel import Channel
+from freezelint.worker.lists import any_of
 from freezelint.worker.models.doubts import Doubts
 from freezelint.worker.options import Options
 from freezelint.worker.sandbox.disk import Disk
+from freezelint.worker.tolerance.standin import StandIn
 from freezelint.worker.training.starts import Training
 
 Replacement = Callable[..., Any]
@@ -51,6 +53,10 @@ class Stage:
     finish: Callable[..., Any]
     invoke: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any] = field(init=False)
     """Makes a call as the project's code would: through the adapters, with a stand-in for a failure."""
+    build_from_hub: Callable[[Recipe], Any] = field(init=False)
+    build_from_registry: Callable[[str], Any] = field(init=False)
+    run_fit_hooks: Callable[[Any], None] = field(init=False)
+    """These three are set by the adapters of transformers, mmengine and Lightning."""
     steps: int = 0
     """Counts forward passes and training steps, by which a training loop is recognised."""
     models_built: int = 0
@@ -74,13 +80,14 @@ class Stage:
 
     def replace_calls(self, names: str, replacement: Replacement) -> None:
         """Replaces the project's own calls of whatever these globs name. Calls between libraries stay as they are."""
-        self._replacements.append((re.compile("|".join(map(translate, names.split()))), replacement))
+        self._replacements.append((any_of(names.split()), replacement))
 
     def replacement_for(self, name: str) -> Replacement | None:
         return next((replacement for names, replacement in self._replacements if names.match(name)), None)
 
     def __post_init__(self) -> None:
         self.training = Training(self.recorder.witness, self.doubts)
+        self.checkpoints = Checkpoints(self.recorder.loads)
 
     def is_own_code(self, function: Any) -> bool:
         return getattr(getattr(function, "__code__", None), "co_filename", "") in self.program.files
@@ -96,3 +103,6 @@ class Stage:
 
     def skipped(self, what: str) -> Doubt:
         return Doubt(f"it depends on {what} at {self.program.here()}, which a rehearsal leaves out")
+
+    def left_out(self, what: str) -> StandIn:
+        return StandIn(self.skipped(what), False)

@@ -24,7 +24,6 @@ from freezelint.probes.program import File, called_name, peek, peek_attribute
 from freezelint.records.fields import BadField, Problem
 from freezelint.records.job import MODEL_LIBRARIES, UNKNOWN_VALUE
 from freezelint.worker.models.recipes import locate
-from freezelint.worker.models.registries import from_registry
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import UNKNOWN_KEYWORDS, StandIn, doubt_of
 
@@ -88,7 +87,7 @@ class Constructions:
         for number, construction in enumerate(self._stage.job.constructions):
             found = judge_table(self._fields, construction)
             self._found += [dataclasses.replace(bad, construction=number) for bad in found]
-        build = functools.cache(lambda path: self._stage.invoke(from_registry, (path, self._stage.job.root), {}))
+        build = functools.cache(self._stage.build_from_registry)
         self._stage.recorder.carriers.conclude_registries(build)
 
     def _is_config(self, cls: type) -> bool:

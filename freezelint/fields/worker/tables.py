@@ -11,8 +11,8 @@ from freezelint.names.suggest import is_slip, nearest
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.fields import BadField, Problem
 from freezelint.records.job import Construction
+from freezelint.worker.log import describe
 from freezelint.worker.models.recipes import RESERVED_KEYS, locate
-from freezelint.worker.tolerance.failures import describe
 from freezelint.worker.tolerance.standin import UnknownError, doubt_of
 
 

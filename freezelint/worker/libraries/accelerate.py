@@ -34,16 +34,9 @@ def install(stage: Stage) -> None:
     def launch(original: Any, function: Any, args: Any = (), *others: Any, **kwargs: Any) -> None:
         function(*args)
 
-    stage.replace_calls(
-        "accelerate.accelerator.Accelerator accelerate.Accelerator accelerate.*PartialState", accelerator
-    )
+    stage.replace_calls("accelerate.*Accelerator accelerate.*PartialState", accelerator)
     stage.replace_calls("accelerate.*notebook_launcher", launch)
     stage.replace_calls("accelerate.*init_empty_weights", lambda *args, **kwargs: nullcontext())
-    stage.replace_calls(
-        "accelerate.*dispatch_model accelerate.*load_checkpoint_and_dispatch",
-        lambda function, model, *args, **kwargs: model,
-    )
-    stage.replace_calls("accelerate.logging.get_logger", lambda *args, **kwargs: data("it depends on a logger"))
 
 
 def _unwrap(model: Any, *args: Any, **kwargs: Any) -> Any:

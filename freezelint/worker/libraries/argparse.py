@@ -4,6 +4,7 @@ import argparse
 import functools
 from typing import Any
 
+from freezelint.worker.lists import is_listed
 from freezelint.worker.options import Option, training_first
 from freezelint.worker.stage import Stage
 
@@ -26,10 +27,7 @@ def install(stage: Stage) -> None:
 
     @functools.wraps(parse)
     def parse_known_args(self: Any, args: Any = None, namespace: Any = None, *more: Any, **options: Any) -> Any:
-        if (
-            type(self).__module__.startswith(("jsonargparse", "lightning", "pytorch_lightning"))
-            or "--hydra-help" in self._option_string_actions
-        ):
+        if is_listed(type(self).__module__, "own_parser") or "--hydra-help" in self._option_string_actions:
             return parse(self, args, namespace, *more, **options)
         required = [action for action in self._actions if action.required]
         for holder in (*required, *self._mutually_exclusive_groups):
@@ -63,24 +61,23 @@ def _settle(stage: Stage, parser: Any, namespace: Any) -> None:
             _enter_command(stage, action, namespace)
         elif hasattr(namespace, action.dest):
             value = getattr(namespace, action.dest)
-            flag = max(action.option_strings, key=len, default="")
-            if isinstance(action, _FLAGS):
-                switches = [
-                    other
-                    for other in parser._actions
-                    if other.dest == action.dest and getattr(other, "const", value) != value
-                ]
-                spelling = (
-                    max(switches[0].option_strings, key=len) if switches else action.option_strings[-1 if value else 0]
-                )
-            else:
-                spelling = f"{flag} {{}}".strip()
+            spelling = _spelling(parser, action, value)
             choices = [choice for choice in action.choices or () if isinstance(choice, str | int | float)]
             is_missing = action.required and value is action.default and action.nargs not in ("*", "...")
             option = Option(action.dest, value, spelling, choices, is_missing, is_number=action.type in (int, float))
             settled = stage.options.settle(option)
             is_list = action.nargs in ("+", "*") and isinstance(settled, str | int) and settled is not value
             setattr(namespace, action.dest, [settled] if is_list else settled)
+
+
+def _spelling(parser: Any, action: Any, value: Any) -> str:
+    """How a user changes the option. Of several flags for one option, it is the one that gives another value."""
+    if not isinstance(action, _FLAGS):
+        return f"{max(action.option_strings, key=len, default='')} {{}}".strip()
+    for other in parser._actions:
+        if other.dest == action.dest and getattr(other, "const", value) != value:
+            return max(other.option_strings, key=len)
+    return action.option_strings[-1 if value else 0]
 
 
 def _enter_command(stage: Stage, action: Any, namespace: Any) -> None:

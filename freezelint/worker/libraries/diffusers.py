@@ -9,8 +9,8 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.records.certainty import Cause
-from freezelint.worker.libraries.hub import config_file
 from freezelint.worker.models.doubts import BUILT_FROM, doubt_model
+from freezelint.worker.models.hub import config_file
 from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import StandIn, UnknownError, data, doubt_of
 
@@ -62,11 +62,6 @@ def install(stage: Stage) -> None:
     stage.replace_calls("diffusers.configuration_utils.ConfigMixin.from_config", from_config)
     stage.replace_calls("diffusers.pipelines.*.from_pretrained", pipeline)
     stage.replace_calls("diffusers.models.auto_model.AutoModel.from_pretrained", any_model)
-    stage.replace_calls(
-        "diffusers.schedulers.*.from_pretrained diffusers.utils.check_min_version"
-        " *.enable_xformers_memory_efficient_attention",
-        lambda *args, **kwargs: StandIn(stage.skipped("the noise scheduler"), False),
-    )
 
 
 def _from_defaults(cls: Any, error: UnknownError) -> Any:
@@ -84,6 +79,7 @@ def _from_defaults(cls: Any, error: UnknownError) -> Any:
 def _patch_models(stage: Stage, module: Any) -> None:
     base = module.ModelMixin
 
+    @functools.wraps(base.from_pretrained.__func__)
     def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, **options: Any) -> Any:
         name = pretrained_model_name_or_path
         try:

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from typing import Any
 
-from freezelint.worker.libraries.hub import config_file
+from freezelint.worker.models.hub import config_file
 from freezelint.worker.stage import Stage
 
 _ADDRESS = re.compile(r"https?://.+/bert/(?P<name>[\w.-]+?)(?P<kind>\.tar\.gz|-config\.json|-pytorch_model\.bin)")

@@ -1,13 +1,17 @@
-"""Loads and installs every adapter."""
+"""Loads and installs every adapter: each other file here, which has an `install(stage)`."""
 
 import importlib
+import pkgutil
 
+from freezelint.worker import libraries
 from freezelint.worker.stage import Stage
 
-_NAMES = """python torch distributed checkpoints vision transformers trainer diffusers peft accelerate lightning
-    lightning_cli lightning_checkpoints argparse commands sacred hydra settings sharding foreign locks unsloth wandb
-    clip callers torch_hub early_bert sqlite"""
-_ADAPTERS = [importlib.import_module(f"{__package__}.{name}") for name in _NAMES.split()]
+_FOUND = [module.name for module in pkgutil.iter_modules(libraries.__path__) if module.name != "every"]
+# The first replacement that fits a call is taken, so torch's come first and the catalogue's broad ones last.
+_ADAPTERS = [
+    importlib.import_module(f"{libraries.__name__}.{name}")
+    for name in sorted(_FOUND, key=lambda name: (name == "listed", name != "torch"))
+]
 
 
 def install(stage: Stage) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.records.certainty import Cause, Doubt
-from freezelint.worker.libraries.hub import shown
+from freezelint.worker.log import describe
+from freezelint.worker.models.hub import shown
 from freezelint.worker.options import Option
-from freezelint.worker.stage import Stage, as_given
-from freezelint.worker.tolerance.failures import describe
+from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import StandIn, doubt_of
 
 _MOST_REPAIRS = 8
@@ -19,19 +19,16 @@ _MOST_REPAIRS = 8
 def install(stage: Stage) -> None:
     after_import("hydra._internal.hydra", functools.partial(_patch_main, stage))
     after_import("hydra._internal.instantiate._instantiate2", functools.partial(_patch_instantiate, stage))
-
     after_import("omegaconf.resolvers.oc", _patch_variables)
 
     def load(function: Any, file_: Any) -> Any:
         if doubt_of(file_):
             return file_
         config = function(file_)
-        settle_config(
-            stage, config, shown(stage, str(getattr(file_, "name", file_) if hasattr(file_, "read") else file_))
-        )
+        path = getattr(file_, "name", file_) if hasattr(file_, "read") else file_
+        _settle(stage, config, shown(stage, str(path)))
         return config
 
-    stage.replace_calls("hydra.*.instantiate", as_given)
     stage.replace_calls("omegaconf.omegaconf.OmegaConf.load", load)
 
 
@@ -48,22 +45,22 @@ def _patch_variables(module: Any) -> None:
     module.env = env
 
 
-def _leaves(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, entry in value.items() if isinstance(value, dict) else ():
+def _leaves(table: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, entry in table.items():
         if isinstance(entry, dict):
             yield from _leaves(entry, f"{prefix}{key}.")
         elif not (isinstance(entry, str) and "${" in entry):
             yield f"{prefix}{key}", entry
 
 
-def settle_config(stage: Stage, config: Any, file: str = "") -> None:
+def _settle(stage: Stage, config: Any, file: str = "") -> None:
     from omegaconf import OmegaConf
 
-    for name, value in _leaves(OmegaConf.to_container(config, resolve=False)):
+    table = OmegaConf.to_container(config, resolve=False)
+    for name, value in _leaves(table if isinstance(table, dict) else {}):
         spelling = f"{name}: {{}}" if file else f"{name}={{}}"
-        settled = stage.options.settle(
-            Option(name, value, spelling, is_required=value == "???" and not file, file=file)
-        )
+        is_missing = value == "???" and not file
+        settled = stage.options.settle(Option(name, value, spelling, is_required=is_missing, file=file))
         if settled is not value:
             # A config holds only plain values, so a stand-in goes in as its marker.
             OmegaConf.update(config, name, str(settled) if type(settled) is StandIn else settled, merge=False)
@@ -80,7 +77,7 @@ def _patch_main(stage: Stage, module: Any) -> None:
         task_config = config.copy()
         with open_dict(task_config):
             del task_config["hydra"]
-        settle_config(stage, task_config)
+        _settle(stage, task_config)
         task_function(task_config)
 
     module.Hydra.run = module.Hydra.multirun = run
@@ -89,8 +86,6 @@ def _patch_main(stage: Stage, module: Any) -> None:
 
 def _compose(stage: Stage, hydra: Any, mode: Any, name: Any, overrides: list[str]) -> Any:
     """Fills in groups that must be chosen, and stands in for plugins that are not installed."""
-    from hydra.core.config_store import ConfigStore
-
     overrides += [f"{group}={choice}" for group, choice in stage.options.overrides_under("group:").items()]
     for _ in range(_MOST_REPAIRS):
         try:
@@ -98,22 +93,7 @@ def _compose(stage: Stage, hydra: Any, mode: Any, name: Any, overrides: list[str
                 config_name=name, overrides=overrides, run_mode=mode, with_log_configuration=False
             )
         except Exception as error:
-            chosen = re.search(r"You must specify '([\w/@.]+)'", str(error))
-            if chosen and (choices := _choices(hydra, chosen[1])):
-                overrides.append(f"{chosen[1]}={choices[0]}")
-                stage.recorder.witness.trace.assumed.append(overrides[-1])
-            elif plugin := re.search(r"Could not find '(hydra/\w+)/([\w-]+)'", str(error)):
-                # An empty table takes whatever settings the project has for the plugin.
-                ConfigStore.instance().store(plugin[2], {}, group=plugin[1])
-            elif (
-                (gone := re.search(r"Could not find '([\w/]+)/[^/']+'", str(error)))
-                and (choices := _choices(hydra, gone[1]))
-                and not any(given.startswith(f"{gone[1]}=") for given in overrides)
-            ):
-                # Its users must choose another, so none of the choices is the script's own.
-                overrides.append(f"{gone[1]}={choices[0]}")
-                stage.recorder.witness.trace.assumed.append(overrides[-1])
-            else:
+            if not _repair(stage, hydra, str(error), overrides):
                 stage.finish(Doubt(f"Hydra cannot compose the config: {describe(error)}", Cause.ARGUMENTS))
         else:
             for group, choice in config.hydra.runtime.choices.items():
@@ -122,6 +102,26 @@ def _compose(stage: Stage, hydra: Any, mode: Any, name: Any, overrides: list[str
                     stage.options.settle(Option(f"group:{group}", choice, f"{group}={{}}", choices))
             return config
     return stage.finish(Doubt("Hydra cannot compose the config", Cause.ARGUMENTS))
+
+
+def _repair(stage: Stage, hydra: Any, complaint: str, overrides: list[str]) -> bool:
+    """Whether there is something new to try. Hydra names what it lacks only in its message."""
+    from hydra.core.config_store import ConfigStore
+
+    if plugin := re.search(r"Could not find '(hydra/\w+)/([\w-]+)'", complaint):
+        # An empty table takes whatever settings the project has for the plugin.
+        ConfigStore.instance().store(plugin[2], {}, group=plugin[1])
+        return True
+    # The users of a default that is gone must choose another, so none of the choices is the script's own.
+    gone = re.search(r"Could not find '([\w/]+)/[^/']+'", complaint)
+    if gone and any(given.startswith(f"{gone[1]}=") for given in overrides):
+        return False
+    group = re.search(r"You must specify '([\w/@.]+)'", complaint) or gone
+    if not group or not (choices := _choices(hydra, group[1])):
+        return False
+    overrides.append(f"{group[1]}={choices[0]}")
+    stage.recorder.witness.trace.assumed.append(overrides[-1])
+    return True
 
 
 def _choices(hydra: Any, group: str) -> list[str]:
@@ -140,11 +140,8 @@ def _patch_instantiate(stage: Stage, module: Any) -> None:
         try:
             return resolve(target, *args, **kwargs)
         except Exception as error:
-            return StandIn(
-                Doubt(f"the target {target} cannot be imported: {describe(error.__cause__ or error)}"),
-                True,
-                str(target),
-            )
+            reason = f"the target {target} cannot be imported: {describe(error.__cause__ or error)}"
+            return StandIn(Doubt(reason), True, str(target))
 
     def call_target(_target_: Any, _partial_: bool, args: Any, kwargs: Any, *rest: Any) -> Any:
         if _partial_ and type(_target_) is not StandIn:

@@ -1,6 +1,14 @@
 """Lightning: `Trainer.fit` calls the hooks that come before the first step, in Lightning's order, and nothing else."""
 
+import argparse
 import functools
+import inspect
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,18 +17,26 @@ from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model, unwrapped
 from freezelint.records.certainty import Doubt
 from freezelint.records.state import STEP
-from freezelint.worker.stage import Stage, as_given
-from freezelint.worker.tolerance.standin import Size, StandIn, data, doubt_of
+from freezelint.worker.lists import is_listed
+from freezelint.worker.models.doubts import doubt_model
+from freezelint.worker.stage import Stage
+from freezelint.worker.tolerance.standin import Size, StandIn, UnknownError, data, doubt_of
 
-_KEPT = ("max_epochs", "max_steps", "min_epochs", "accumulate_grad_batches")
+_PASSED_ON = ("max_epochs", "max_steps", "min_epochs", "accumulate_grad_batches")
 _QUIET = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
 _RESULTS = "it depends on the results of training"
+_OF_THE_LOAD = ("map_location", "hparams_file", "strict", "weights_only")
+_TAKES_ALL_SETTINGS = ("hparams", "args", "opt", "opts")
 
 
 def install(stage: Stage) -> None:
     for package in ("lightning.pytorch", "pytorch_lightning"):
         after_import(f"{package}.trainer.trainer", functools.partial(_patch_trainer, stage))
-        after_import(f"{package}.core.module", _patch_module)
+        after_import(f"{package}.core.module", functools.partial(_patch_module, stage))
+        after_import(f"{package}.cli", functools.partial(_patch_command_line, stage))
+    after_import("jsonargparse._typehints", _let_linked_values_pass)
+    after_import("typeshed_client", _search_own_path)
+    stage.run_fit_hooks = functools.partial(_run_fit_hooks, stage)
 
     def fabric(function: Any, *args: Any, **kwargs: Any) -> StandIn:
         facade: Any = data("it depends on Fabric", "fabric")
@@ -37,19 +53,62 @@ def install(stage: Stage) -> None:
         )
         return facade
 
-    stage.replace_calls("*lightning*.trainer.Trainer *lightning*.trainer.Trainer.fit", as_given)
     stage.replace_calls("lightning*.fabric.Fabric", fabric)
-    stage.replace_calls(
-        "*lightning*.loggers.* *lightning*.strategies.* *lightning*.tuner.* *lightning*.profilers.*",
-        lambda *args, **kwargs: data("it depends on a logger or strategy"),
-    )
 
 
-def _patch_module(module: Any) -> None:
+def _patch_module(stage: Stage, module: Any) -> None:
     base = module.LightningModule
     # Before Lightning 1.3, `self.hparams = hparams` was the usual way.
     base.hparams = base.hparams.setter(lambda self, value: object.__setattr__(self, "_hparams", value))
     base.manual_backward = base.log = base.log_dict = lambda *args, **kwargs: None
+    original = inspect.getattr_static(base, "load_from_checkpoint")
+
+    @functools.wraps(base.load_from_checkpoint)
+    def load(cls: Any, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:
+        """Without the checkpoint, the class is built from the project's defaults, in doubt."""
+        if not (doubt := doubt_of(checkpoint_path)):
+            try:
+                return original.__get__(None, cls)(checkpoint_path, *args, **kwargs)
+            except UnknownError as error:
+                doubt = error.doubt
+            except OSError as error:
+                if stage.program.handles(error):
+                    raise
+                missing = f"the settings of {cls.__name__} are in the checkpoint {checkpoint_path}"
+                doubt = Doubt(f"{missing}, which is not there")
+        given = {key: value for key, value in kwargs.items() if key not in _OF_THE_LOAD}
+        model = stage.invoke(cls, (), _arguments(stage, cls, given))
+        if not is_model(model):
+            raise UnknownError(doubt)
+        doubt_model(model, replace(doubt, assumes_depth=True))
+        return model
+
+    base.load_from_checkpoint = classmethod(load)
+
+
+def _arguments(stage: Stage, cls: Any, given: dict[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(cls).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    declared = _declared_defaults(stage, cls)
+    known = {**{option.identifier: option.value for option in stage.options.known.values()}, **declared}
+    found = dict(declared) if takes_any else {}
+    for name in (name for name, each in parameters.items() if each.default is each.empty):
+        if name in _TAKES_ALL_SETTINGS and parameters[name].kind is inspect.Parameter.POSITIONAL_OR_KEYWORD:
+            found[name] = argparse.Namespace(**known)
+        elif name in known:
+            found[name] = known[name]
+    found.update({key: value for key, value in given.items() if takes_any or key in parameters})
+    return stage.options.for_parameters(cls, found)
+
+
+def _declared_defaults(stage: Stage, cls: Any) -> dict[str, Any]:
+    """By Lightning's convention, a class lists its own options in this method."""
+    if not stage.is_own_code(declare := getattr(cls, "add_model_specific_args", None)):
+        return {}
+    parser = argparse.ArgumentParser(add_help=False)
+    extended = stage.invoke(declare, (parser,), {})
+    parser = extended if isinstance(extended, argparse.ArgumentParser) else parser
+    return {action.dest: action.default for action in parser._actions if action.default is not argparse.SUPPRESS}
 
 
 def _patch_trainer(stage: Stage, module: Any) -> None:
@@ -58,8 +117,8 @@ def _patch_trainer(stage: Stage, module: Any) -> None:
 
     @functools.wraps(initialise)
     def initialise_quietly(self: Any, *args: Any, **kwargs: Any) -> None:
-        kept = {key: kwargs[key] for key in _KEPT if type(kwargs.get(key)) is int}
-        initialise(self, accelerator="cpu", devices=1, **_QUIET, **kept)
+        limits = {key: kwargs[key] for key in _PASSED_ON if type(kwargs.get(key)) is int}
+        initialise(self, accelerator="cpu", devices=1, **_QUIET, **limits)
         given = kwargs.get("callbacks") or []
         self.callbacks = [found for found in (given if isinstance(given, list) else [given]) if not doubt_of(found)]
 
@@ -69,8 +128,8 @@ def _patch_trainer(stage: Stage, module: Any) -> None:
         if is_model(model):
             self.strategy.connect(model)
             model.trainer = self
-            self.datamodule = kwargs.get("datamodule") or StandIn(stage.skipped("the data module"), False)
-            run_fit_hooks(stage, model, self)
+            self.datamodule = kwargs.get("datamodule") or stage.left_out("the data module")
+            _run_fit_hooks(stage, model, self)
         stage.training_begins(model)
 
     trainer.__init__, trainer.fit = initialise_quietly, fit
@@ -82,7 +141,7 @@ def _patch_trainer(stage: Stage, module: Any) -> None:
         setattr(trainer, name, Size(Doubt("it depends on the length of the dataset")))
 
 
-def run_fit_hooks(stage: Stage, model: Any, trainer: Any = None) -> None:
+def _run_fit_hooks(stage: Stage, model: Any, trainer: Any = None) -> None:
     def call(hook: str, *args: Any) -> None:
         for callback in getattr(trainer, "callbacks", ()):
             freezes = any(base.__name__ == "BaseFinetuning" for base in type(callback).__mro__)
@@ -100,7 +159,7 @@ def run_fit_hooks(stage: Stage, model: Any, trainer: Any = None) -> None:
     for hook in ("on_fit_start", "on_train_start", "on_train_epoch_start"):
         call(hook)
     if trainer is not None and stage.is_own_code(model.training_step):
-        batch = StandIn(stage.skipped("the dataset"), False)
+        batch = stage.left_out("the dataset")
         # What the step itself changes is toggling.
         stage.training.history.loops.append(STEP)
         stage.invoke(model.training_step, (batch, 0, 0)[: model.training_step.__code__.co_argcount - 1], {})
@@ -113,3 +172,93 @@ def _optimizers(configured: Any) -> Any:
     elif isinstance(configured, list | tuple | dict):
         for entry in configured.values() if isinstance(configured, dict) else configured:
             yield from _optimizers(entry)
+
+
+def _patch_command_line(stage: Stage, module: Any) -> None:
+    """`LightningCLI` builds the model, whatever is missing or outdated about the trainer and the data."""
+    command_line = module.LightningCLI
+    initialise, parse, build = command_line.__init__, command_line.parse_arguments, command_line.instantiate_classes
+
+    @functools.wraps(initialise)
+    def start(self: Any, *args: Any, **options: Any) -> None:
+        options = {key: value for key, value in options.items() if not is_listed(key, "dropped_from_lightning_cli")}
+        (options.get("parser_kwargs") or {}).pop("error_handler", None)
+        if doubt_of(options.get("datamodule_class")):
+            del options["datamodule_class"]
+        initialise(self, *args, **options)
+
+    def parse_arguments(self: Any, parser: Any, args: Any) -> None:
+        commands = list(self._subcommand_parsers) if hasattr(self, "_subcommand_parsers") else []
+        if args is None and "fit" in commands and not set(commands) & set(sys.argv[1:]):
+            sys.argv.insert(1, "fit")
+        for owner in (parser, *getattr(self, "_subcommand_parsers", {}).values()):
+            _require_nothing(owner)
+        try:
+            parse(self, parser, args)
+        except (SystemExit, Exception):
+            if args is not None:
+                raise
+            for arguments in _without_sections(sys.argv[1:]):
+                sys.argv[1:] = arguments
+                with suppress(SystemExit, Exception):
+                    parse(self, parser, args)
+                    stage.recorder.witness.trace.refused = None
+                    return
+            raise
+
+    def instantiate_classes(self: Any) -> None:
+        self.parser.add_instantiator(functools.partial(_instantiate, stage), object, prepend=True)
+        build(self)
+
+    command_line.__init__ = start
+    command_line.parse_arguments, command_line.instantiate_classes = parse_arguments, instantiate_classes
+
+
+def _require_nothing(parser: Any) -> None:
+    """What is missing becomes a stand-in when its class is built."""
+    getattr(parser, "required_args", set()).clear()
+    for action in parser._actions:
+        action.required = False
+
+
+def _search_own_path(module: Any) -> None:
+    """Asked for the type of a parameter that has none, it would start a process to learn `sys.path`."""
+    module.get_search_context = functools.partial(module.get_search_context, search_path=list(map(Path, sys.path)))
+
+
+def _let_linked_values_pass(module: Any) -> None:
+    """`link_arguments` hands the model a size from the data module, which would fail the check of its type."""
+    action = module.ActionTypeHint
+    instantiate = action.instantiate_classes
+    action.instantiate_classes = lambda self, value: value if doubt_of(value) else instantiate(self, value)
+
+
+def _instantiate(stage: Stage, cls: type, *args: Any, **kwargs: Any) -> Any:
+    if any(base.__name__ == "LightningDataModule" for base in cls.__mro__):
+        return stage.left_out("the data module")
+    given = {key: value for key, value in kwargs.items() if value is not None}
+    return stage.invoke(cls, args, {**kwargs, **stage.options.for_parameters(cls, given, "--model.NAME {}")})
+
+
+def _without_sections(arguments: list[str]) -> Iterator[list[str]]:
+    """The command line again, with config files that lack the trainer's section, and then the data's too."""
+    words = [piece for word in arguments for piece in (word.split("=", 1) if word[:2] == "--" else [word])]
+    for sections in (("trainer",), ("trainer", "data")):
+        kept: list[str] = []
+        for before, word in zip(["", *words], words, strict=False):
+            if before in ("--config", "-c"):
+                kept.append(_copy_without(word, sections))
+            elif "data" not in sections or not (word if word[:2] == "--" else before).startswith("--data."):
+                kept.append(word)
+        yield kept
+
+
+def _copy_without(path: str, sections: tuple[str, ...]) -> str:
+    import yaml
+
+    with suppress(OSError, yaml.YAMLError, AttributeError), open(path, encoding="utf-8") as file:
+        config = {key: value for key, value in yaml.safe_load(file).items() if key not in sections}
+        with tempfile.NamedTemporaryFile("w", suffix=".yaml", delete=False) as copy:
+            yaml.safe_dump(config, copy, sort_keys=False)
+            return copy.name
+    return path

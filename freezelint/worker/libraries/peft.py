@@ -3,57 +3,56 @@
 import functools
 import importlib
 import os
-import re
 from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.records.certainty import Doubt
 from freezelint.records.tree import leaf_of
-from freezelint.worker.libraries.hub import config_file
-from freezelint.worker.models.doubts import doubt_model
+from freezelint.worker.models.doubts import doubt_model, doubt_of_config, doubt_result
+from freezelint.worker.models.hub import config_file
 from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import UnknownError, doubt_of
+from freezelint.worker.syntax import uses_name
+from freezelint.worker.tolerance.standin import UnknownError, doubt_of, require_known
 
-_MEETINGS = """peft.*.get_peft_model peft.*.inject_adapter_in_model peft.peft_model.PeftModel* peft.*.add_adapter
+_INJECTIONS = """peft.*.get_peft_model peft.*.inject_adapter_in_model peft.peft_model.PeftModel* peft.*.add_adapter
     *.PeftAdapterMixin.add_adapter peft.tuners.*Model"""
+_QUANTIZED_LAYERS = ("Linear4bit", "Linear8bitLt")
 
 
 def install(stage: Stage) -> None:
     after_import("peft.config", functools.partial(_patch_configs, stage))
-    after_import("peft.peft_model", functools.partial(_patch_models, stage))
+    after_import("peft.peft_model", _patch_models)
 
-    def meet(function: Any, *args: Any, **kwargs: Any) -> Any:
+    def inject(function: Any, *args: Any, **kwargs: Any) -> Any:
         given = (*args, *kwargs.values())
-        if doubt := next(filter(None, map(doubt_of, given[:2])), None):
-            raise UnknownError(doubt)
+        require_known(*given[:2])
         for config in given:
             # These read the weights or a dataset, and give the same names as the default.
             if isinstance(getattr(config, "init_lora_weights", None), str):
                 config.init_lora_weights = True
         is_empty = (getattr(config, "target_modules", None) in ([], set()) for config in given)
-        if function.__name__ == "get_peft_model" and any(is_empty) and _seeks_quantized_layers(stage):
+        if function.__name__ == "get_peft_model" and any(is_empty) and uses_name(stage.program, *_QUANTIZED_LAYERS):
             return _with_some_adapters(given[0], stage.skipped("the quantized layers that are sought for the adapters"))
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        adapted = result if is_model(result) else getattr(function, "__self__", None)
+        doubt_result(adapted, next(filter(None, map(doubt_of_config, given)), None))
+        return result
 
-    def _load(function: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+    def load(function: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            return meet(function, model, *args, **kwargs)
+            return inject(function, model, *args, **kwargs)
         except UnknownError as error:
             if not is_model(model):
                 raise
             return _with_some_adapters(model, error.doubt)
 
-    stage.replace_calls("peft.peft_model.PeftModel.from_pretrained", _load)
+    stage.replace_calls("peft.peft_model.PeftModel.from_pretrained", load)
     stage.replace_calls("peft.*.prepare_model_for_kbit_training", _prepare_for_kbit)
-    stage.replace_calls(
-        "peft.*.set_peft_model_state_dict peft.*.replace_lora_weights_loftq peft.*.push_to_hub",
-        lambda *args, **kwargs: None,
-    )
-    stage.replace_calls(_MEETINGS, meet)
+    stage.replace_calls(_INJECTIONS, inject)
 
 
-def with_lora_everywhere(model: Any) -> Any:
+def _with_lora_everywhere(model: Any) -> Any:
     peft = importlib.import_module("peft")
     layers = [name for name, part in walk(model) if type(part).__name__ in ("Linear", "Conv1D")]
     # A list of every layer is slow to match, but a numbered layer cannot be named by its last part alone.
@@ -63,12 +62,8 @@ def with_lora_everywhere(model: Any) -> Any:
 
 def _with_some_adapters(model: Any, doubt: Doubt) -> Any:
     """Where the adapters are is not known, but the model's own names and PEFT's prefixes are."""
-    doubt_model(adapted := with_lora_everywhere(model), doubt)
+    doubt_model(adapted := _with_lora_everywhere(model), doubt)
     return adapted
-
-
-def _seeks_quantized_layers(stage: Stage) -> bool:
-    return any(re.search(r"Linear(4bit|8bitLt)", file.source.text) for file in stage.program.files.values())
 
 
 def _prepare_for_kbit(function: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -89,7 +84,7 @@ def _patch_configs(stage: Stage, module: Any) -> None:
     base._get_peft_type = classmethod(lambda cls, model_id, **options: read_type(cls, folder_of(model_id, options)))
 
 
-def _patch_models(stage: Stage, module: Any) -> None:
+def _patch_models(module: Any) -> None:
     model = module.PeftModel
     module.load_peft_weights = lambda *args, **kwargs: {}
     module.set_peft_model_state_dict = lambda *args, **kwargs: module.torch.nn.modules.module._IncompatibleKeys([], [])

@@ -1,55 +1,30 @@
-"""The standard library and NumPy: processes and threads do not start, and stand-ins pass through built-in functions."""
+"""The standard library: no process starts, no pickle loads, and stand-ins pass through built-in functions."""
 
+import functools
+import inspect
 import os
-import re
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 from freezelint.files.source import CONFIG_SUFFIXES, has_suffix
+from freezelint.probes.imports import after_import
 from freezelint.records.certainty import Cause, Doubt
-from freezelint.worker.stage import Stage, as_given
-from freezelint.worker.tolerance.standin import Size, StandIn, doubt_of, guesses
+from freezelint.worker.lists import is_listed
+from freezelint.worker.stage import Stage
+from freezelint.worker.tolerance.standin import Size, StandIn, doubt_of, first_doubt, guesses
 
-_INERT = """subprocess.* posix.system nt.system os.popen posix.fork posix.kill posix.exec* os.exec* os.spawn*
-    webbrowser.*
-    multiprocessing.context.*.Pool multiprocessing.pool.Pool multiprocessing.context.*.Manager multiprocessing.*Queue
-    multiprocessing.process.BaseProcess.join threading.Thread.start
-    threading.Thread.join concurrent.futures.*Executor urllib.request.* requests.* httpx.* _socket.* socket.*
-    smtplib.* signal.signal _signal.signal signal.alarm _signal.alarm atexit.register getpass.getpass
-    huggingface_hub._login.* huggingface_hub.hf_api.* huggingface_hub.repository.* tarfile.* zipfile.* shutil.*_archive
-    resource.setrlimit PIL.Image.open numpy.*.save* numpy.save*"""
-_TRAINS = re.compile(r"(^|_)(main|train|fit|finetune|tune)(_|$)")
 _MOST_COPIED_BYTES = 2**20
-_MOST_ENTRIES = 10_000
-"""Of a matrix that is still decomposed."""
 
 
 def install(stage: Stage) -> None:
-    def leave_out(function: Any, *args: Any, **kwargs: Any) -> StandIn:
-        return StandIn(stage.skipped(f"{getattr(function, '__name__', 'a call')}()"), False)
-
-    def copy(function: Any, src: Any, dst: Any, **options: Any) -> Any:
-        """mmcv's `Config`, and the many copies of it, import a config from a temporary copy. Data is left out."""
-        with suppress(Exception):
-            if has_suffix(os.fspath(src), (".py", *CONFIG_SUFFIXES)) and os.path.getsize(src) <= _MOST_COPIED_BYTES:
-                target = os.path.join(dst, os.path.basename(src)) if os.path.isdir(dst) else dst
-                with open(src, "rb") as source:
-                    data = source.read()
-                with open(target, "wb") as file:
-                    file.write(data)
-                return target
-        return leave_out(function)
-
     def sleep(function: Any, seconds: Any) -> None:
         # Scripts pause for some seconds so that jobs do not start together. A long sleep is a hang.
         if not stage.has_trained and not doubt_of(seconds) and seconds not in range(2, 61):
             function(seconds)
-
-    def decompose(function: Any, *args: Any, **kwargs: Any) -> Any:
-        # Metrics such as FID take seconds, even on the zeros that a rehearsal gives them.
-        is_slow = any(type(size := getattr(value, "size", 0)) is int and size > _MOST_ENTRIES for value in args)
-        return (leave_out if is_slow or any(map(doubt_of, args)) else as_given)(function, *args, **kwargs)
 
     def exit_at_once(function: Any, status: int = 0) -> None:
         stage.finish(Doubt(f"the script exits at {stage.program.here()}", Cause.ARGUMENTS))
@@ -60,28 +35,79 @@ def install(stage: Stage) -> None:
         """Of the processes that train, the first runs in this one."""
         process = function.__self__
         target = process._target
-        if stage.is_own_code(target) and _TRAINS.search(target.__name__) and target not in started:
+        if stage.is_own_code(target) and is_listed(target.__name__, "trains_in_a_process") and target not in started:
             started.add(target)
             with suppress(SystemExit):
                 stage.invoke(target, process._args, process._kwargs)
-        return leave_out(function)
+        return stage.left_out("the process")
 
-    stage.replace_calls("multiprocessing.context.*Process", as_given)
+    def refuse_pickle(function: Any, *args: Any, **kwargs: Any) -> Any:
+        return StandIn(Doubt(f"{stage.program.here()} loads a pickle, which a rehearsal never does"), False)
+
+    inspect.stack = _stack
+    after_import("multiprocessing.synchronize", _use_thread_locks)
+    after_import("sqlite3", functools.partial(_refuse_other_databases, stage))
     stage.replace_calls("multiprocessing.process.BaseProcess.start", start_process)
-    stage.replace_calls("shutil.copy shutil.copy2 shutil.copyfile", copy)
-    stage.replace_calls(_INERT, leave_out)
-    stage.replace_calls("freezelint.worker.libraries.*.<lambda>", as_given)
-    stage.replace_calls("numpy.linalg.* scipy.linalg.*", decompose)
+    stage.replace_calls("shutil.copy shutil.copy2 shutil.copyfile", functools.partial(_copy, stage))
+    stage.replace_calls("_pickle.load _pickle.loads pickle.load* joblib.* dill.* cloudpickle.*", refuse_pickle)
     stage.replace_calls("time.sleep", sleep)
     stage.replace_calls("posix._exit nt._exit", exit_at_once)
-    stage.replace_calls("builtins.print pprint.pprint", lambda *args, **kwargs: None)
     stage.replace_calls("builtins.len", _length)
     stage.replace_calls("builtins.int builtins.round math.ceil math.floor", _integer)
     stage.replace_calls("builtins.range", _range)
-    stage.replace_calls(
-        "builtins.list builtins.tuple builtins.set builtins.sorted builtins.str builtins.dict", _converted
-    )
-    stage.replace_calls("tqdm.*.tqdm tqdm.*.tqdm_* tqdm.*.trange rich.progress.track tqdm.auto.tqdm", _progress_bar)
+    for kind in ("list", "tuple", "set", "sorted", "str", "dict"):
+        stage.replace_calls(f"builtins.{kind}", _converted)
+
+
+def _copy(stage: Stage, function: Any, src: Any, dst: Any, **options: Any) -> Any:
+    """mmcv's `Config`, and the many copies of it, import a config from a temporary copy. Data is left out."""
+    with suppress(Exception):
+        if has_suffix(os.fspath(src), (".py", *CONFIG_SUFFIXES)) and os.path.getsize(src) <= _MOST_COPIED_BYTES:
+            target = os.path.join(dst, os.path.basename(src)) if os.path.isdir(dst) else dst
+            with open(src, "rb") as source:
+                data = source.read()
+            with open(target, "wb") as file:
+                file.write(data)
+            return target
+    return stage.left_out("the copy")
+
+
+def _stack(context: int = 1) -> list[inspect.FrameInfo]:
+    """Only the project's and the libraries' frames, and without source lines, which are slow to find."""
+    frames = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if not frame.f_globals.get("__name__", "").startswith("freezelint."):
+            code = frame.f_code
+            frames.append(inspect.FrameInfo(frame, code.co_filename, frame.f_lineno, code.co_name, [""], 0))
+        frame = frame.f_back
+    return frames
+
+
+def _use_thread_locks(module: Any) -> None:
+    """Locks between processes are files in /dev/shm, which a confined worker cannot make. It needs none."""
+    for name in ("Lock", "RLock", "Semaphore", "BoundedSemaphore", "Condition", "Event"):
+        kind = getattr(threading, name)
+        setattr(module, name, functools.partial(lambda kind, *args, ctx=None: kind(*args), kind))
+
+
+def _refuse_other_databases(stage: Stage, sqlite3: Any) -> None:
+    """The audit hook sees the file that sqlite3 opens, but not one that `ATTACH` or `VACUUM INTO` names later."""
+    connect = sqlite3.connect
+
+    def authorize(action: int, file: str | None, *_: Any) -> int:
+        # The file is None when the statement computes it, and empty for a temporary database.
+        if action == sqlite3.SQLITE_ATTACH and file != "" and (file is None or not stage.disk.may_write(file)):
+            return sqlite3.SQLITE_DENY
+        return sqlite3.SQLITE_OK
+
+    @functools.wraps(connect)
+    def guarded_connect(*args: Any, **kwargs: Any) -> Any:
+        connection = connect(*args, **kwargs)
+        connection.set_authorizer(authorize)
+        return connection
+
+    sqlite3.connect = sqlite3.dbapi2.connect = guarded_connect
 
 
 def _length(function: Any, value: Any) -> Any:
@@ -95,7 +121,7 @@ def _integer(function: Any, *args: Any) -> Any:
     return args[0] if doubt and type(args[0]) is Size else Size(doubt) if doubt else function(*args)
 
 
-class _UnknownRange:
+class UnknownRange:
     def __init__(self, doubt: Doubt) -> None:
         self._doubt = doubt
 
@@ -110,20 +136,13 @@ class _UnknownRange:
 
 
 def _range(function: Any, *args: Any) -> Any:
-    doubt = next(filter(None, map(doubt_of, args)), None)
-    return _UnknownRange(doubt) if doubt else function(*args)
+    doubt = first_doubt(args)
+    return UnknownRange(doubt) if doubt else function(*args)
 
 
 def _converted(function: Any, *args: Any, **kwargs: Any) -> Any:
-    if args and type(args[0]) is _UnknownRange:
+    if args and type(args[0]) is UnknownRange:
         return StandIn(args[0]._doubt, False)
     if args and type(args[0]) is Size and function is str:
         return format(args[0])
     return args[0] if args and type(args[0]) is StandIn else function(*args, **kwargs)
-
-
-def _progress_bar(function: Any, *args: Any, **kwargs: Any) -> Any:
-    if function.__name__ == "trange":
-        return _range(range, *args)
-    iterable = args[0] if args else kwargs.get("iterable")
-    return iterable if type(iterable) in (StandIn, _UnknownRange) else function(iterable, disable=True)

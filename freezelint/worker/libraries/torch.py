@@ -1,23 +1,24 @@
-"""torch: models are built but never run, there appears to be one GPU, and training begins at a backward."""
+"""torch: models are built but never run, this is rank 0 of 1 with one GPU, and training begins at a backward."""
 
 import ast
-import re
+import functools
 import weakref
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import distributed, nn
 
+from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
+from freezelint.worker.lists import is_listed
 from freezelint.worker.models.doubts import ABSENT_BASE, DOUBT, LOOP, doubt_model, under_construction
 from freezelint.worker.models.sizes import GUESSED
-from freezelint.worker.stage import FORWARD, Stage
-from freezelint.worker.tolerance.standin import StandIn, data, doubt_of, guesses, may_be_model
-
-_MODEL_BASES = ("Module", "Model", "LightningModule", "Net")
-_RUNS_A_MODEL = re.compile(r"forward(_train|_features)?|extract_feat")
+from freezelint.worker.stage import FORWARD, Stage, as_given
+from freezelint.worker.tolerance.standin import StandIn, doubt_of, guesses, may_be_model, require_known
+from freezelint.worker.training.checkpoints import UnknownWeights
 
 
 class OptimizedModule(nn.Module):
@@ -42,6 +43,10 @@ def install(stage: Stage) -> None:
     _watch_construction(stage)
     _skip_forward_passes(stage)
     _watch_optimizers(stage)
+    _fill_unknown_tensors(stage)
+    _skip_rendezvous(stage)
+    _imitate_wrappers(stage)
+    _load_no_weights(stage)
     StandIn.base_for = lambda base: _base_class(base, _defines_a_model(stage))
     for move in ("to", "cuda", "cpu", "to_empty", "half", "bfloat16", "float", "double", "share_memory"):
         setattr(nn.Module, move, lambda self, *args, **kwargs: self)
@@ -53,18 +58,6 @@ def install(stage: Stage) -> None:
 
     torch.Tensor.backward = torch.autograd.backward = backward
     stage.replace_calls("torch.amp.*GradScaler.step", backward)
-    stage.replace_calls("torch.cuda.is_available torch.cuda.is_bf16_supported", lambda *args, **kwargs: True)
-    stage.replace_calls("torch.cuda.device_count", lambda *args: 1)
-    stage.replace_calls("torch.cuda.current_device", lambda *args: 0)
-    stage.replace_calls("torch.cuda.*", lambda *args, **kwargs: data("it depends on the GPU"))
-    stage.replace_calls("torch.set_default_device torch.set_default_tensor_type", lambda *args, **kwargs: None)
-    stage.replace_calls(
-        "torch.jit._script.script torch.jit._trace.trace", lambda function, value, *args, **kwargs: value
-    )
-    stage.replace_calls(
-        "torch.utils.data.* torchvision.datasets.* torchvision.transforms.* timm.data.* torchaudio.datasets.*",
-        lambda *args, **kwargs: StandIn(stage.skipped("the dataset"), False),
-    )
 
 
 def _compile(model: Any = None, **kwargs: Any) -> Any:
@@ -84,18 +77,9 @@ def _watch_construction(stage: Stage) -> None:
             vars(self)[LOOP] = guesses.open_loops[-1]
 
     def set_attribute(self: Any, name: str, value: Any) -> None:
-        if type(value) is not StandIn:
+        if type(value) is not StandIn or name == "out_features":
             stage.recorder.observe(stage.training.assignments.note, self, name, value)
-            return assign(self, name, value)
-        if name == "out_features":
-            stage.recorder.observe(stage.training.assignments.note, self, name, value)
-        replaces_part = name in vars(self).get("_modules", ())
-        if may_be_model(value) or replaces_part:
-            doubt_model(self, value.__doubt__, whole=False)
-        if name not in vars(self).get("_parameters", ()) and name not in vars(self).get("_buffers", ()):
-            vars(self).get("_modules", {}).pop(name, None)
-            vars(self)[name] = value
-        return None
+        (_hold_stand_in if type(value) is StandIn else assign)(self, name, value)
 
     def add_module(self: Any, name: str, module: Any) -> None:
         if doubt := doubt_of(module) or doubt_of(name):
@@ -105,6 +89,17 @@ def _watch_construction(stage: Stage) -> None:
 
     nn.Module.__init__, nn.Module.__setattr__, nn.Module.add_module = note_construction, set_attribute, add_module
 
+
+def _hold_stand_in(module: Any, name: str, value: StandIn) -> None:
+    state = vars(module)
+    if may_be_model(value) or name in state.get("_modules", ()):
+        doubt_model(module, value.__doubt__, whole=False)
+    if name not in state.get("_parameters", ()) and name not in state.get("_buffers", ()):
+        state.get("_modules", {}).pop(name, None)
+        state[name] = value
+
+
+def _fill_unknown_tensors(stage: Stage) -> None:
     def parameter(function: Any, data: Any = None, requires_grad: Any = True) -> Any:
         # Pretrained vectors come from files; their values change no name.
         return function(torch.zeros(8, 8) if type(data) is StandIn else data, bool(requires_grad))
@@ -135,12 +130,12 @@ def _defines_a_model(stage: Stage) -> bool:
     place = stage.program.here()
     statement = stage.program.files[place.path].statement_at(place.span.line) if place else None
     methods = statement.body if isinstance(statement, ast.ClassDef) and len(statement.bases) == 1 else []
-    return any(isinstance(method, ast.FunctionDef) and _RUNS_A_MODEL.fullmatch(method.name) for method in methods)
+    return any(isinstance(method, ast.FunctionDef) and is_listed(method.name, "runs_a_model") for method in methods)
 
 
 def _base_class(base: StandIn, has_forward: bool) -> type:
     """What a class inherits from when its real base could not be imported."""
-    is_module = may_be_model(base) and (has_forward or base.__path__name__.endswith(_MODEL_BASES))
+    is_module = may_be_model(base) and (has_forward or is_listed(base.__path__name__, "model_base"))
 
     class Inherited(nn.Module if is_module else object):  # type: ignore[misc]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -189,3 +184,109 @@ def _watch_optimizers(stage: Stage) -> None:
 
     optimizer.__init__, optimizer.add_param_group = note_optimizer, add_param_group
     optimizer.zero_grad = lambda self, *args, **kwargs: None
+
+
+def _skip_rendezvous(stage: Stage) -> None:
+    if not distributed.is_available():
+        return
+    c10d, started = distributed.distributed_c10d, []
+
+    @functools.wraps(c10d.init_process_group)
+    def start(*args: Any, **kwargs: Any) -> None:
+        started.append(True)
+
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise RuntimeError("a rehearsal starts no rendezvous")
+
+    distributed.init_process_group = c10d.init_process_group = start
+    distributed.TCPStore = c10d.TCPStore = type("TCPStore", (), {"__init__": refuse})
+    stage.replace_calls("torch.distributed.*.init_process_group", start)
+    stage.replace_calls("torch.distributed.*.is_initialized", lambda function: bool(started))
+
+
+def _imitate_wrappers(stage: Stage) -> None:
+    def hold_module(self: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+        require_known(module)
+        nn.Module.__init__(self)
+        self.module = module
+        self.device = torch.device("cpu")
+        self.find_unused_parameters = bool(kwargs.get("find_unused_parameters"))
+        stage.has_wrapped = True
+        if isinstance(self, nn.parallel.DistributedDataParallel):
+            options = (kwargs.get("find_unused_parameters"), kwargs.get("static_graph"))
+            tolerates = any(doubt_of(option) or option for option in options)
+            stage.training.observer.wrapped(self, "DDP", stage.program.here(), freezing=tolerates)
+
+    nn.parallel.DistributedDataParallel.__init__ = nn.DataParallel.__init__ = hold_module
+    nn.parallel.DistributedDataParallel.train = nn.Module.train
+    after_import("torch.distributed.fsdp.fully_sharded_data_parallel", functools.partial(_patch_fsdp, stage))
+
+
+def _patch_fsdp(stage: Stage, module: Any) -> None:
+    def wrap(self: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+        nn.Module.__init__(self)
+        self._fsdp_wrapped_module = module
+        keeps_parameters = bool(kwargs.get("use_orig_params"))
+        stage.training.observer.wrapped(self, "FSDP", stage.program.here(), keeps_parameters, keeps_parameters)
+        doubt_model(self, Doubt(f"FSDP at {stage.program.here()} renames parameters according to its wrapping policy"))
+
+    fsdp = module.FullyShardedDataParallel
+    fsdp.__init__ = wrap
+    for name in ("named_parameters", "named_buffers", "apply"):
+        setattr(fsdp, name, getattr(nn.Module, name))
+
+
+def _load_no_weights(stage: Stage) -> None:
+    saved = stage.checkpoints
+    torch.save = functools.wraps(torch.save)(lambda *args, **kwargs: saved.save(*args, **kwargs))
+    torch.load = functools.wraps(torch.load)(lambda *args, **kwargs: saved.load(*args, **kwargs))
+    nn.Module.load_state_dict = _compare_keys
+    torch.optim.Optimizer.load_state_dict = lambda self, state_dict: None
+    stage.replace_calls("torch.nn.modules.module.Module.load_state_dict", functools.partial(load_state_dict, stage))
+    stage.replace_calls("torch.serialization.save", as_given)
+
+
+def load_state_dict(stage: Stage, function: Any, state_dict: Any, strict: Any = True, *args: Any, **kwargs: Any) -> Any:
+    if not _is_known(state_dict):
+        stage.recorder.loads.has_unknown_checkpoint = True
+    elif is_model(model := getattr(function, "__self__", None)):
+        is_lenient = type(strict) in (bool, int) and not strict and not _may_rename(model, state_dict)
+        stage.recorder.observe(stage.recorder.loads.note, model, state_dict, is_lenient)
+        if kwargs.get("assign") is True:
+            _replace_optimized(stage, model, state_dict)
+    return function(state_dict, strict)
+
+
+def _replace_optimized(stage: Stage, model: Any, state: Mapping[str, Any]) -> None:
+    """`assign=True` puts new parameters in place of the old, which matters only to an optimizer that holds those."""
+    groups = (group for optimizer, _ in stage.training.optimizers for group in getattr(optimizer, "param_groups", ()))
+    held = {id(tensor) for group in groups for tensor in group["params"]}
+    for name, old in list(model.named_parameters()):
+        if name in state and id(old) in held:
+            owner, _, attribute = name.rpartition(".")
+            setattr(model.get_submodule(owner), attribute, nn.Parameter(old.detach(), old.requires_grad))
+
+
+def _is_known(state: Any) -> bool:
+    return isinstance(state, Mapping) and not isinstance(state, UnknownWeights) and not any(map(doubt_of, state))
+
+
+def _may_rename(model: Any, state: Mapping[str, Any]) -> bool:
+    """Whether some key gets to a hook or an override, which may load it under another name."""
+    for name, module in model.named_modules():
+        is_overridden = not type(module)._load_from_state_dict.__module__.startswith("torch.nn.")
+        if is_overridden or module._load_state_dict_pre_hooks:
+            prefix = f"{name}." if name else ""
+            if any(str(key).startswith(prefix) for key in state):
+                return True
+    return False
+
+
+@functools.wraps(nn.Module.load_state_dict)
+def _compare_keys(self: Any, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
+    """Loads no value, and reports keys as a real load would."""
+    if not _is_known(state_dict):
+        return nn.modules.module._IncompatibleKeys([], [])
+    own = self.state_dict()
+    missing = [key for key in own if key not in state_dict]
+    return nn.modules.module._IncompatibleKeys(missing, [key for key in state_dict if key not in own])

@@ -1,34 +1,27 @@
 """unsloth needs a GPU even to import, so its models are built by transformers and PEFT, whose names they keep."""
 
-import re
 from typing import Any
 
 from freezelint.records.certainty import Doubt
 from freezelint.records.job import Recipe
 from freezelint.worker.models.doubts import doubt_model
-from freezelint.worker.models.recipes import from_hub, locate
+from freezelint.worker.models.recipes import locate
 from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import StandIn, UnknownError, doubt_of
+from freezelint.worker.tolerance.standin import StandIn, require_known
 
 _PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 _EMBEDDINGS = ("embed_tokens", "lm_head")
 _PASSED_ON = ("layers_to_transform", "layers_pattern", "target_parameters", "exclude_modules", "bias", "use_dora")
-_CHOOSES_PARTS = re.compile(r"finetune_\w+")
 
 
 def install(stage: Stage) -> None:
     def from_pretrained(function: Any, model_name: Any = None, *args: Any, **options: Any) -> tuple[Any, StandIn]:
-        model = stage.invoke(
-            _load, (stage, model_name), {key: options.get(key) for key in ("auto_model", "num_labels")}
-        )
-        return model, StandIn(stage.skipped("the tokenizer or processor"), False)
-
-    def switch_mode(function: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        return model
+        choices = {key: options.get(key) for key in ("auto_model", "num_labels")}
+        model = stage.invoke(_load, (stage, model_name), choices)
+        return model, stage.left_out("the tokenizer or processor")
 
     stage.replace_calls("unsloth.*Model.from_pretrained", from_pretrained)
     stage.replace_calls("unsloth.*Model.get_peft_model", _get_peft_model)
-    stage.replace_calls("unsloth.*Model.for_training unsloth.*Model.for_inference", switch_mode)
 
 
 def _load(stage: Stage, name: Any, auto_model: Any, num_labels: Any) -> Any:
@@ -37,15 +30,14 @@ def _load(stage: Stage, name: Any, auto_model: Any, num_labels: Any) -> Any:
         classes = [auto_model.__name__]
     elif num_labels is not None:
         classes = ["AutoModelForSequenceClassification"]
-    model = from_hub(stage, Recipe(hub=name, classes=classes))
+    model = stage.build_from_hub(Recipe(hub=name, classes=classes))
     if model.config.model_type == "phi3" and not str(name).startswith("unsloth/"):
         doubt_model(model, Doubt(f"unsloth may load its own copy of {name}, whose projections are not fused"))
     return model
 
 
 def _get_peft_model(function: Any, model: Any, r: Any = 16, target_modules: Any = None, *_: Any, **options: Any) -> Any:
-    if doubt := doubt_of(model) or doubt_of(target_modules):
-        raise UnknownError(doubt)
+    require_known(model, target_modules)
     peft = locate("peft")
     targets, saved = target_modules or _PROJECTIONS, list(options.get("modules_to_save") or ())
     if not isinstance(targets, str):
@@ -56,6 +48,6 @@ def _get_peft_model(function: Any, model: Any, r: Any = 16, target_modules: Any 
     config = peft.LoraConfig(r=int(r), target_modules=targets, modules_to_save=saved or None, **given)
     adapted = peft.get_peft_model(model, config)
     has_experts = any("expert" in name for name, _ in adapted.named_parameters())
-    if has_experts or hasattr(model.config, "vision_config") or any(map(_CHOOSES_PARTS.fullmatch, options)):
+    if has_experts or hasattr(model.config, "vision_config") or any(key.startswith("finetune_") for key in options):
         doubt_model(adapted, Doubt("unsloth itself chooses which parts of this model get adapters"))
     return adapted

@@ -11,7 +11,6 @@ from freezelint.probes.program import File, called_name
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import PathSite
-from freezelint.worker.libraries.lightning import run_fit_hooks
 from freezelint.worker.models.doubts import doubt_model
 from freezelint.worker.models.written_paths import root_of, steps_of, walk_path
 from freezelint.worker.stage import Stage
@@ -29,7 +28,7 @@ def rehearse_alone(stage: Stage, module: ModuleType, scope: list[str]) -> None:
         if reason := _why_unfinished(stage, target, instance, scope):
             doubt_model(instance, Doubt(f"no script builds {scope[0]}, and {reason}"))
         if hasattr(instance, "configure_optimizers"):
-            run_fit_hooks(stage, instance)
+            stage.run_fit_hooks(instance)
     if scope[1:] and scope[1] not in ("__init__", "configure_optimizers", "setup", "forward"):
         _call(stage, getattr(instance, scope[1], None))
     if is_model(instance):

@@ -16,12 +16,8 @@ from freezelint.records.certainty import Doubt
 from freezelint.records.sites import Site
 from freezelint.worker.tolerance.standin import StandIn, UnknownError, doubt_of, guesses, may_be_model
 
-DOUBT, LOOP, BUILT_AT, BUILT_FROM = (
-    "_freezelint_doubt",
-    "_freezelint_loop",
-    "_freezelint_built_at",
-    "_freezelint_built_from",
-)
+DOUBT, LOOP = "_freezelint_doubt", "_freezelint_loop"
+BUILT_AT, BUILT_FROM = "_freezelint_built_at", "_freezelint_built_from"
 ABSENT_BASE = "_freezelint_absent_base"
 _MOST_REPEATS = 1000
 
@@ -35,6 +31,24 @@ def doubt_model(model: Any, doubt: Doubt, whole: bool = True) -> None:
 def doubt_config(config: Any, doubt: Doubt) -> None:
     """A config must stay fit for JSON, so it holds the doubt's marker."""
     vars(config).setdefault(DOUBT, guesses.marker(doubt))
+
+
+def is_config(value: object) -> bool:
+    """Of a model or of its adapters."""
+    return hasattr(type(value), "model_type") or hasattr(type(value), "peft_type")
+
+
+def doubt_of_config(config: object) -> Doubt | None:
+    return doubt_of(vars(config).get(DOUBT)) if is_config(config) else None
+
+
+def doubt_result(result: Any, doubt: Doubt | None) -> Any:
+    """Hands back what a call gave, in doubt if it is a model or a config."""
+    if doubt and is_model(result):
+        doubt_model(result, doubt)
+    elif doubt and is_config(result):
+        doubt_config(result, doubt)
+    return result
 
 
 def doubt_of_base(value: object) -> Doubt | None:
@@ -109,24 +123,18 @@ class Doubts(Certainty):
         # A model that is still in its constructor has no place yet.
         outside = (frame for frame in self._program.frames() if frame.f_locals.get("self") is not model)
         here = (Location.of_line(frame.f_code.co_filename, frame.f_lineno) for frame in outside)
-        is_unfinished = under_construction() is model
-        return vars(model).get(BUILT_AT) or (next(here, None) if is_unfinished else None), vars(model).get(
-            BUILT_FROM, ""
-        )
+        unfinished_at = next(here, None) if under_construction() is model else None
+        return vars(model).get(BUILT_AT) or unfinished_at, vars(model).get(BUILT_FROM, "")
 
     def blur(self, value: Any, doubt: Doubt) -> Any:
         """What is left of a value that another branch might have set differently."""
-        if is_model(value):
-            doubt_model(value, doubt)
-        elif type(value) is tuple and any(map(is_model, value)):
+        if type(value) is tuple and any(map(is_model, value)):
             return tuple(self.blur(part, doubt) for part in value)
-        elif isinstance(value, type) and issubclass(value, nn.Module):
+        if isinstance(value, type) and issubclass(value, nn.Module):
             self.classes.setdefault(value, doubt)
         elif value is None or type(value) in (str, int, float, bool) or _is_plain_list(value):
             return StandIn(doubt, value is None)
-        elif hasattr(type(value), "model_type"):
-            doubt_config(value, doubt)
-        return value
+        return doubt_result(value, doubt)
 
     def blur_contents(self, container: Any, doubt: Doubt) -> None:
         """Another branch might have put more into this list or dict."""
@@ -141,16 +149,11 @@ class Doubts(Certainty):
     def _on_decision(self, doubt: Doubt) -> None:
         """The project's own branches are weighed one by one; inside a library's constructor any decision counts."""
         caller = sys._getframe(2)
-        is_library = caller.f_code.co_filename not in self._program.files and "freezelint" not in caller.f_globals.get(
-            "__name__", ""
-        )
-        if is_library:
-            self._stop_spinning(caller, doubt)
-        if (
-            is_library
-            and not caller.f_globals.get("__name__", "").startswith(("torch.", "logging"))
-            and (model := under_construction()) is not None
-        ):
+        module = caller.f_globals.get("__name__", "")
+        if caller.f_code.co_filename in self._program.files or module.startswith("freezelint."):
+            return
+        self._stop_spinning(caller, doubt)
+        if not module.startswith(("torch.", "logging")) and (model := under_construction()) is not None:
             doubt_model(model, doubt, whole=False)
 
     def _stop_spinning(self, caller: FrameType, doubt: Doubt) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Doubt
 from freezelint.worker.entry import import_dotted
+from freezelint.worker.log import describe
 from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.failures import describe
 from freezelint.worker.tolerance.standin import UnknownError
 
 _CALL = "__call_in_hint__"

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from freezelint.probes.facts import callees
-from freezelint.worker.libraries.hub import config_file
+from freezelint.worker.models.hub import config_file
 from freezelint.worker.stage import Stage
 
 HEADS = ("classifier", "pre_classifier", "classification_head", "score", "qa_outputs", "lm_head")

@@ -15,10 +15,8 @@ MOST_REAL_ELEMENTS = 65_536
 
 _SHAPE_POSITION = {"empty": 0, "zeros": 0, "ones": 0, "rand": 0, "randn": 0, "full": 0, "randint": -1, "normal": 2}
 _RANDOM_FILLS = frozenset(
-    (
-        *("uniform_", "normal_", "trunc_normal_", "kaiming_uniform_", "kaiming_normal_", "xavier_uniform_"),
-        *("xavier_normal_", "orthogonal_", "erfinv_", "bernoulli_"),
-    )
+    """uniform_ normal_ trunc_normal_ kaiming_uniform_ kaiming_normal_ xavier_uniform_ xavier_normal_ orthogonal_
+    erfinv_ bernoulli_""".split()
 )
 _VALUE_CHANGES = frozenset(
     ("zero_", "fill_", "copy_", "mul_", "add_", "div_", "sub_", "clamp_", "constant_", "zeros_", "ones_", "__setitem__")
@@ -39,12 +37,9 @@ class WeightlessMode(TorchFunctionMode):
             dtypes = [getattr(value, "dtype", value) for value in (*args[1:], *kwargs.values())]
             return next((first.to(dtype) for dtype in dtypes if isinstance(dtype, torch.dtype)), first)
         if name in _SHAPE_POSITION and _elements(name, args, kwargs) > MOST_REAL_ELEMENTS:
-            return torch.empty(
-                _shape(name, args, kwargs),
-                dtype=_dtype(name, kwargs),
-                device="meta",
-                requires_grad=kwargs.get("requires_grad", False),
-            )
+            dtype = kwargs.get("dtype") or (torch.int64 if name == "randint" else None)
+            is_trainable = kwargs.get("requires_grad", False)
+            return torch.empty(_shape(name, args, kwargs), dtype=dtype, device="meta", requires_grad=is_trainable)
         if name in _PRODUCTS and _is_large_product(args):
             args = tuple(value.to("meta") for value in args)
         if kwargs.get("device") is not None and "meta" not in str(kwargs["device"]):
@@ -93,10 +88,6 @@ def _shape(name: str, args: Any, kwargs: Any) -> Any:
 def _elements(name: str, args: Any, kwargs: Any) -> int:
     shape = _shape(name, args, kwargs)
     return math.prod(map(int, shape)) if all(isinstance(size, int) for size in shape) else 0
-
-
-def _dtype(name: str, kwargs: Any) -> Any:
-    return kwargs.get("dtype") or (torch.int64 if name == "randint" else None)
 
 
 def build_without_weights() -> None:

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import json
 from contextlib import suppress
 from typing import Any
 
@@ -11,10 +10,8 @@ from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import TARGET_KEYS, UNKNOWN_VALUE, Recipe
 from freezelint.records.trace import Built
-from freezelint.worker.libraries.hub import config_file
-from freezelint.worker.models.doubts import doubt_model
+from freezelint.worker.log import describe
 from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.failures import describe
 from freezelint.worker.tolerance.standin import StandIn, UnknownError, doubt_of
 
 RESERVED_KEYS = (*TARGET_KEYS, "_partial_", "_recursive_", "_convert_", "_args_")
@@ -32,7 +29,7 @@ class _Table(dict[str, Any]):
 def build(stage: Stage, recipe: Recipe) -> Any:
     if recipe.target is not None:
         return _instantiate(stage, recipe.target, is_recursive=True)
-    return stage.invoke(functools.partial(from_hub, stage), (recipe,), {})
+    return stage.invoke(stage.build_from_hub, (recipe,), {})
 
 
 def as_built(stage: Stage, model: Any) -> Built:
@@ -63,22 +60,6 @@ def locate(dotted: str) -> Any:
         needs = (Cause.PACKAGE, missing) if missing and "." not in missing else ()
         raise UnknownError(Doubt(f"{dotted} cannot be imported: {describe(error)}", *needs)) from error
     return found
-
-
-def from_hub(stage: Stage, recipe: Recipe) -> Any:
-    with open(config_file(stage, recipe.hub, "config.json", {}), encoding="utf-8") as file:
-        stated = json.load(file)
-    transformers = locate("transformers")
-    config = transformers.AutoConfig.from_pretrained(recipe.hub)
-    for name in (*recipe.classes, *(stated.get("architectures") or ()), "AutoModel"):
-        cls: Any = getattr(transformers, name, None)
-        fits = getattr(cls, "_model_mapping", None) or [getattr(cls, "config_class", None)]
-        if type(config) in fits:
-            model = cls.from_pretrained(recipe.hub, trust_remote_code=recipe.trusts_remote_code)
-            if recipe.classes and name == "AutoModel" and name not in recipe.classes:
-                doubt_model(model, Doubt(f"the config of {recipe.hub} does not say which head the model has"))
-            return model
-    raise UnknownError(Doubt(f"transformers {transformers.__version__} has no model for {recipe.hub}"))
 
 
 def _instantiate(stage: Stage, table: dict[str, Any], is_recursive: bool) -> Any:

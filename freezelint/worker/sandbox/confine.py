@@ -24,11 +24,13 @@ _SET_PARENT_DEATH_SIGNAL, _SET_NO_NEW_PRIVILEGES = 1, 38
 _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _BIND, _RECURSIVE_PRIVATE = 442, -100, 0x8000, 0x1000, 0x44000
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-_PATH_EVENTS = {
-    **dict.fromkeys(("os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.chown", "os.utime", "os.truncate"), 1),
-    **dict.fromkeys(("shutil.rmtree", "os.setxattr", "os.removexattr", "sqlite3.connect"), 1),
-    **dict.fromkeys(("os.rename", "os.link", "shutil.move"), 2),
+_CHANGED_PATHS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(("os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.chown", "os.utime", "os.truncate"), (0,)),
+    **dict.fromkeys(("open", "shutil.rmtree", "os.setxattr", "os.removexattr", "sqlite3.connect"), (0,)),
+    **dict.fromkeys(("os.rename", "os.link", "shutil.move"), (0, 1)),
+    "os.symlink": (1,),
 }
+"""For each audit event, the positions of the paths that it changes."""
 _PROCESS_EVENTS = frozenset(
     ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.startfile", "webbrowser.open")
 )
@@ -139,32 +141,36 @@ def audit(disk: Disk) -> None:
     """Refuses the side effects that Python can see, and notes what is read."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open":
-            if not arguments[2] & _WRITE_FLAGS:
-                disk.note_read(arguments[0])
-            elif not disk.may_write(arguments[0]):
-                raise RefusedError(f"a rehearsal writes no file: {arguments[0]}")
+        if event == "open" and not arguments[2] & _WRITE_FLAGS:
+            disk.note_read(arguments[0])
         elif event in ("os.listdir", "os.scandir"):
             disk.note_listing(arguments[0], bool(_SEEKS_PACKAGES.match(_listing_module())))
-        elif event in _PATH_EVENTS:
-            # `shutil.rmtree` removes entries relative to a folder that has passed this check already.
-            in_checked_folder = (
-                event in ("os.remove", "os.rmdir") and arguments[1] not in (-1, None) and _called_from("rmtree")
-            )
-            if not in_checked_folder and not all(map(disk.may_write, arguments[: _PATH_EVENTS[event]])):
-                raise RefusedError(f"a rehearsal changes no file: {arguments[0]}")
-        elif event == "os.symlink" and not disk.may_write(arguments[1]):
-            raise RefusedError(f"a rehearsal changes no file: {arguments[1]}")
-        elif event in _PROCESS_EVENTS and not _is_library_import(disk):
-            raise RefusedError("a rehearsal starts no process")
-        elif event in _NETWORK_EVENTS or (event == "socket.__new__" and not _called_from("socketpair")):
-            raise RefusedError("a rehearsal uses no network")
-        elif disk.is_rehearsing and event in ("os.fork", "os.forkpty", "os.kill", "os.killpg"):
-            raise RefusedError("a rehearsal starts and signals no process")
-        elif disk.is_rehearsing and event == "pickle.find_class" and not _is_library_import(disk):
-            raise RefusedError("a rehearsal loads no pickle")
+        elif event in _CHANGED_PATHS:
+            _refuse_changes_outside_scratch(disk, event, arguments)
+        else:
+            _refuse_other_effects(disk, event)
 
     sys.addaudithook(hook)
+
+
+def _refuse_changes_outside_scratch(disk: Disk, event: str, arguments: tuple[Any, ...]) -> None:
+    # `shutil.rmtree` removes entries relative to a folder that has passed this check already.
+    if event in ("os.remove", "os.rmdir") and arguments[1] not in (-1, None) and _called_from("rmtree"):
+        return
+    for position in _CHANGED_PATHS[event]:
+        if not disk.may_write(path := arguments[position]):
+            raise RefusedError(f"a rehearsal {'writes' if event == 'open' else 'changes'} no file: {path}")
+
+
+def _refuse_other_effects(disk: Disk, event: str) -> None:
+    if event in _PROCESS_EVENTS and not _is_library_import(disk):
+        raise RefusedError("a rehearsal starts no process")
+    if event in _NETWORK_EVENTS or (event == "socket.__new__" and not _called_from("socketpair")):
+        raise RefusedError("a rehearsal uses no network")
+    if disk.is_rehearsing and event in ("os.fork", "os.forkpty", "os.kill", "os.killpg"):
+        raise RefusedError("a rehearsal starts and signals no process")
+    if disk.is_rehearsing and event == "pickle.find_class" and not _is_library_import(disk):
+        raise RefusedError("a rehearsal loads no pickle")
 
 
 def _listing_module() -> str:

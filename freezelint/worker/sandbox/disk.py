@@ -28,9 +28,8 @@ _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".txt", ".cfg", ".ini", "
 _open, _stat, _lstat, _fstat, _mkdir = io.open, os.stat, os.lstat, os.fstat, os.mkdir
 _listdir, _scandir = os.listdir, os.scandir
 _GO_BETWEENS = ("os", "collections.abc", "_collections_abc", "copy")
-_BOOKKEEPER = (
-    "freezelint.worker.tolerance.imports"  # It compares the environment with its own copy, which is no dependence.
-)
+_BOOKKEEPER = "freezelint.worker.tolerance.imports"
+"""It compares the environment with its own copy, which is no dependence."""
 _OWN_PACKAGE = PACKAGE_FOLDER + os.sep  # The cache's seal covers it.
 _CATALOGUE = catalogue.FOLDER + os.sep  # In a clone it lies beside the package.
 
@@ -86,19 +85,14 @@ class Disk:
             self._reads["import_folders" if for_import else "listings"][absolute] = None
 
     def reads(self) -> Reads:
-        folders = [
-            os.path.abspath(folder) for folder in sys.path if not os.path.abspath(folder).startswith(self._scratch)
-        ]
+        folders = [folder for folder in map(os.path.abspath, sys.path) if not folder.startswith(self._scratch)]
         self._reads["import_folders"].update(dict.fromkeys(folders))
         for name, module in list(sys.modules.items()):
             path = getattr(module, "__dict__", {}).get("__file__")
             if isinstance(path, str) and not self.is_project_code(path):
                 builds_models = name.partition(".")[0] in MODEL_LIBRARIES[1:]
-                if (
-                    builds_models
-                    or not path.startswith(self._unwatched)
-                    or ("." not in name and path.startswith(self._installed))
-                ):
+                is_installed_package = "." not in name and path.startswith(self._installed)
+                if builds_models or is_installed_package or not path.startswith(self._unwatched):
                     self._reads["libraries"][path] = None
         return Reads(**{kind: list(found) for kind, found in self._reads.items()})
 
@@ -136,74 +130,61 @@ class Disk:
         if not isinstance(path, str | bytes | os.PathLike):
             return None
         absolute = os.path.abspath(os.fsdecode(path))
-        is_own = (
-            bool(self._root)
-            and absolute.startswith(self._root)
-            and not absolute.startswith((self._scratch, *self._installed))
-        )
+        is_in_root = bool(self._root) and absolute.startswith(self._root)
+        is_own = is_in_root and not absolute.startswith((self._scratch, *self._installed))
         return absolute if is_own or not (absolute + os.sep).startswith(self._unwatched) else None
 
     def _redirect(self) -> None:
-        def open_file(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-            if isinstance(file, int) or not any(letter in mode for letter in "wax+"):
-                return _open(self.resolve(file), mode, *args, **kwargs)
-            current, shadow = self.resolve(file), self.shadow(file)
-            if "r" in mode and os.fsdecode(current) != shadow and not self.may_write(file):
-                shutil.copyfile(current, shadow)
-            return _open(shadow, mode, *args, **kwargs)
-
-        def stat(path: Any, *args: Any, **kwargs: Any) -> Any:
-            self._note_presence(path)
-            found = self.resolve(path)
-            return self._watched_status(_stat(found, *args, **kwargs), found)
-
-        def lstat(path: Any, *, dir_fd: int | None = None) -> Any:
-            if dir_fd is not None:
-                return _lstat(path, dir_fd=dir_fd)
-            self._note_presence(path)
-            found = self._in_overlay(path)
-            return self._watched_status(_lstat(found), found)
-
-        def make_folder(path: Any, *args: Any, **kwargs: Any) -> None:
-            if self.may_write(path):
-                _mkdir(path, *args, **kwargs)
-            elif not _exists(self._in_overlay(path)):
-                os.makedirs(self.shadow(path), exist_ok=True)
-
-        def touch(path: Any, *args: Any, **kwargs: Any) -> None:
-            # pathlib's own creates the file only if setting its times fails, which it never does here.
-            if not _exists(self._in_overlay(path)):
-                open_file(path, "wb").close()
-
-        builtins.open = io.open = open_file
-        os.stat, os.lstat, os.mkdir = stat, lstat, make_folder
+        builtins.open = io.open = self._open_file
         os.access, os.readlink = self._looking_in_overlay(os.access), self._looking_in_overlay(os.readlink)
-        vars(os).update(fstat=self._status_of_open_file, listdir=self._names_in, scandir=self._entries_in)
-        pathlib.Path.touch = touch  # type: ignore[method-assign,assignment]
+        vars(os).update(stat=self._status, lstat=self._status_of_link, fstat=self._status_of_open_file)
+        vars(os).update(mkdir=self._make_folder, listdir=self._names_in, scandir=self._entries_in)
+        pathlib.Path.touch = lambda path, *args, **kwargs: self._touch(path)  # type: ignore[method-assign]
         # On Windows these are native, and would not go through `os.stat`.
         vars(os.path).update({name: getattr(genericpath, name) for name in ("exists", "isfile", "isdir")})
-        os.supports_dir_fd.add(stat)
-        os.supports_follow_symlinks.add(stat)
+        os.supports_dir_fd.add(os.stat)
+        os.supports_follow_symlinks.add(os.stat)
         os.supports_fd.update((os.listdir, os.scandir))
-        for owner, names in ((os, "chmod utime"), (shutil, "copymode copystat")):
-            for name in names.split():
-                setattr(owner, name, self._only_in_scratch(getattr(owner, name), 1))
-        for owner, names in ((os, "symlink link"), (shutil, "copytree")):
-            for name in names.split():
-                setattr(owner, name, self._only_in_scratch(getattr(owner, name), 2))
+        for owner, name in ((os, "chmod"), (os, "utime"), (shutil, "copymode"), (shutil, "copystat")):
+            setattr(owner, name, self._only_in_scratch(getattr(owner, name), 1))
+        for owner, name in ((os, "symlink"), (os, "link"), (shutil, "copytree")):
+            setattr(owner, name, self._only_in_scratch(getattr(owner, name), 2))
         for owner, name in ((os, "remove"), (os, "unlink"), (os, "rmdir"), (shutil, "rmtree")):
             setattr(owner, name, self._removing_in_overlay(getattr(owner, name)))
         for owner, name in ((os, "rename"), (os, "replace"), (shutil, "move")):
             setattr(owner, name, self._renaming_in_overlay(getattr(owner, name)))
-        if accessor := getattr(pathlib, "_normal_accessor", None):
-            # In Python 3.10, pathlib holds on to the functions that it found on import.
-            accessor.open = open_file
-            for name in "stat listdir scandir mkdir unlink rmdir chmod rename replace symlink link".split():
-                setattr(accessor, name, getattr(os, name))
-        globber: Any = getattr(glob, "_StringGlobber", None)
-        if getattr(globber, "scandir", None) is _scandir:
-            # So does its `glob` in Python 3.13.
-            globber.scandir, globber.lstat = staticmethod(os.scandir), staticmethod(os.lstat)
+        _redirect_pathlib()
+
+    def _open_file(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if isinstance(file, int) or not any(letter in mode for letter in "wax+"):
+            return _open(self.resolve(file), mode, *args, **kwargs)
+        current, shadow = self.resolve(file), self.shadow(file)
+        if "r" in mode and os.fsdecode(current) != shadow and not self.may_write(file):
+            shutil.copyfile(current, shadow)
+        return _open(shadow, mode, *args, **kwargs)
+
+    def _status(self, path: Any, *args: Any, **kwargs: Any) -> Any:
+        self._note_presence(path)
+        found = self.resolve(path)
+        return self._watched_status(_stat(found, *args, **kwargs), found)
+
+    def _status_of_link(self, path: Any, *, dir_fd: int | None = None) -> Any:
+        if dir_fd is not None:
+            return _lstat(path, dir_fd=dir_fd)
+        self._note_presence(path)
+        found = self._in_overlay(path)
+        return self._watched_status(_lstat(found), found)
+
+    def _make_folder(self, path: Any, *args: Any, **kwargs: Any) -> None:
+        if self.may_write(path):
+            _mkdir(path, *args, **kwargs)
+        elif not _exists(self._in_overlay(path)):
+            os.makedirs(self.shadow(path), exist_ok=True)
+
+    def _touch(self, path: Any) -> None:
+        # pathlib's own creates the file only if setting its times fails, which it never does here.
+        if not _exists(self._in_overlay(path)):
+            self._open_file(path, "wb").close()
 
     def _note_presence(self, path: Any) -> None:
         if absolute := self._watched(path):
@@ -225,8 +206,9 @@ class Disk:
         status = _fstat(descriptor)
 
         def note(kind: str) -> None:
-            # The content of an open file is noted already, and that covers its size.
-            for path in () if kind == "sizes" else self._reads["contents"]:
+            if kind == "sizes":
+                return  # The content of an open file is noted already, and that covers its size.
+            for path in self._reads["contents"]:
                 if _exists(path) and os.path.samestat(status, _stat(path)):
                     self._reads[kind][path] = None
 
@@ -293,10 +275,8 @@ class Disk:
 
     def _only_in_scratch(self, function: Callable[..., Any], paths: int) -> Callable[..., Any]:
         def inert(*args: Any, **kwargs: Any) -> Any:
-            allowed = kwargs.get("dir_fd") is not None or (
-                len(args) >= paths and all(map(self.may_write, args[:paths]))
-            )
-            return function(*args, **kwargs) if allowed else None
+            is_in_scratch = len(args) >= paths and all(map(self.may_write, args[:paths]))
+            return function(*args, **kwargs) if is_in_scratch or kwargs.get("dir_fd") is not None else None
 
         return inert
 
@@ -321,6 +301,18 @@ class Disk:
             return walk(mapping)
 
         environment.__getitem__, environment.__iter__ = get, iterate
+
+
+def _redirect_pathlib() -> None:
+    if accessor := getattr(pathlib, "_normal_accessor", None):
+        # In Python 3.10, pathlib holds on to the functions that it found on import.
+        accessor.open = io.open
+        for name in "stat listdir scandir mkdir unlink rmdir chmod rename replace symlink link".split():
+            setattr(accessor, name, getattr(os, name))
+    globber: Any = getattr(glob, "_StringGlobber", None)
+    if getattr(globber, "scandir", None) is _scandir:
+        # So does its `glob` in Python 3.13.
+        globber.scandir, globber.lstat = staticmethod(os.scandir), staticmethod(os.lstat)
 
 
 def _only_passes_on(module: str) -> bool:

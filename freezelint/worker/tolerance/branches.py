@@ -10,17 +10,10 @@ from freezelint.locations import Location
 from freezelint.probes.program import File, called_name, peek
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.leads.conditions import identifier_of
+from freezelint.worker.lists import is_listed
+from freezelint.worker.syntax import has_listed, identifiers, targets_of
 
 _COUNTER = re.compile(r"((current|cur|curr|global|i)_)?(epoch|step|iter|iteration)(_?(i|id|idx|index|num|no))?")
-_FILE_TESTS = ("exists", "isfile", "isdir", "is_file", "is_dir")
-_SETTINGS = re.compile(r"args|cfg|config|hparams|opts?\b")
-_TELLS_APART = re.compile(r"""["']|isinstance|hasattr|type|model|net|arch|backbone|encoder""", re.IGNORECASE)
-_MAY_CHANGE_NAMES = re.compile(
-    r"\bnn\.|peft|adapter|lora|add_module|setattr|\bdel |(model|net)[\w.\[\]]*(?<!requires_grad) = |"
-    r"grow|expand|prune|convert|replace|fuse|quantiz|inject|add_(?!param_group|scalar)|(^|= )[\w.]*\b[A-Z]\w*\(",
-    re.MULTILINE,
-)
-_BUILDS_OPTIMIZER = re.compile(r"^.*(optim|sched).* = .*$", re.MULTILINE)
 
 
 def missed_code(file: File, branch: ast.If | ast.IfExp, wanted: bool) -> list[Any]:
@@ -75,13 +68,14 @@ def waits_for_later_step(branch: ast.If | ast.IfExp) -> bool:
     return any(
         isinstance(part, ast.Name | ast.Attribute)
         and _COUNTER.fullmatch(identifier_of(part) or "")
-        and not _SETTINGS.search(ast.unparse(part))
+        and not has_listed(part, "holds_settings")
         for part in compared
     )
 
 
 def asks_for_a_file(branch: ast.If) -> bool:
-    return any(isinstance(node, ast.Call) and called_name(node) in _FILE_TESTS for node in ast.walk(branch.test))
+    calls = (node for node in ast.walk(branch.test) if isinstance(node, ast.Call))
+    return any(is_listed(called_name(call), "tests_for_a_file") for call in calls)
 
 
 def ends_search_for_file(file: File, statement: ast.stmt) -> bool:
@@ -96,7 +90,8 @@ def ends_search_for_file(file: File, statement: ast.stmt) -> bool:
 
 def may_tell_models_apart(branch: ast.If) -> bool:
     """Then the code behind it may be meant for another model than the one that a hint names."""
-    return not asks_for_a_file(branch) and bool(_TELLS_APART.search(ast.unparse(branch.test)))
+    has_text = any(isinstance(node, ast.Constant) and type(node.value) is str for node in ast.walk(branch.test))
+    return not asks_for_a_file(branch) and (has_text or has_listed(branch.test, "tells_models_apart"))
 
 
 def doubt_about_forcing(file: File, branch: ast.If, files: Iterable[File]) -> Doubt | None:
@@ -106,16 +101,23 @@ def doubt_about_forcing(file: File, branch: ast.If, files: Iterable[File]) -> Do
         return Doubt(f"it matches nothing here, and no option leads into the branch {condition}", Cause.BORROWED)
     for other in files:
         for found in other.branches.values():
-            if found is not branch and waits_for_later_step(found) and _may_change_names(ast.unparse(found)):
+            if found is not branch and waits_for_later_step(found) and _may_change_names(found):
                 return Doubt(
                     f"only a later step gets here, and {condition_of(other.source.path, found)} may come first"
                 )
     loops = [outer for outer in file.ancestors(branch) if isinstance(outer, ast.For | ast.While)]
     around = (statement for loop in loops for statement in loop.body if statement is not branch)
-    if any(_may_change_names(ast.unparse(statement)) for statement in around):
+    if any(_may_change_names(statement) for statement in around):
         return Doubt("only a later step of training gets here, and the steps before it may change the model")
     return None
 
 
-def _may_change_names(code: str) -> bool:
-    return bool(_MAY_CHANGE_NAMES.search(_BUILDS_OPTIMIZER.sub("", code)))
+def _may_change_names(node: ast.AST) -> bool:
+    assigned = {name.lower() for target in targets_of(node) for name in identifiers(target)}
+    if any("optim" in name or "sched" in name for name in assigned):
+        return False
+    if any("model" in name or "net" in name for name in assigned) and "requires_grad" not in assigned:
+        return True
+    if isinstance(node, ast.Call) and is_listed(called_name(node), "changes_names_between_steps"):
+        return True
+    return isinstance(node, ast.Delete) or any(map(_may_change_names, ast.iter_child_nodes(node)))

@@ -15,6 +15,7 @@ from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.models.doubts import doubt_model, under_construction
 from freezelint.worker.sandbox.secrets_read import without_secrets_read
 from freezelint.worker.stage import Stage
+from freezelint.worker.syntax import attributes_and_callees, identifiers, own_statements, targets_of
 from freezelint.worker.tolerance.branches import (
     doubt_about_forcing,
     ends_search_for_file,
@@ -28,7 +29,6 @@ from freezelint.worker.tolerance.effects import containers_at_stake, models_at_s
 from freezelint.worker.tolerance.failures import Failures
 from freezelint.worker.tolerance.imports import Imports
 from freezelint.worker.tolerance.loops import LoopWatch
-from freezelint.worker.tolerance.rewriting import own_statements
 from freezelint.worker.tolerance.standin import UNKNOWN_KEYWORDS, StandIn, UnknownError, doubt_of, guesses
 
 Place = tuple[int, int]
@@ -146,13 +146,13 @@ class Director:
             return False
         statement = self._file(frame).statements[place]
         self._blurring = doubt
-        self._stage.training.skipped(ast.unparse(statement), doubt)
-        for model, whole in models_at_stake([statement], frame):
+        self._stage.training.skipped(statement, doubt)
+        for model, whole in models_at_stake(statement, frame):
             doubt_model(model, doubt, whole)
-        for container in containers_at_stake([statement], frame):
+        for container in containers_at_stake(statement, frame):
             self._stage.doubts.blur_contents(container, doubt)
         for inner in own_statements([statement]):
-            for target in inner.targets if isinstance(inner, ast.Assign) else ():
+            for target in targets_of(inner):
                 if isinstance(target, ast.Attribute) and target.attr not in ("requires_grad", "data"):
                     self._blur_attribute(peek(target.value, frame), target.attr)
         return True
@@ -168,7 +168,7 @@ class Director:
 
     def returned(self, value: Any) -> Any:
         frame = sys._getframe(1)
-        for place, doubt in self._guessed.get(frame, {}).items() if self._guessed else ():
+        for place, doubt in self._guessed.get(frame, {}).items():
             if any(isinstance(inner, ast.Return) for inner in own_statements([self._file(frame).statements[place]])):
                 return self._stage.doubts.blur(value, doubt)
         return value
@@ -202,10 +202,11 @@ class Director:
             loops.remove(run)
 
     def _guess_at_loop(self, frame: FrameType, place: Place, doubt: Doubt) -> None:
+        loop = self._file(frame).statements[place]
         if under_construction() is not None:
             self._note(frame, place, doubt)
-        elif "requires_grad" in (code := ast.unparse(self._file(frame).statements[place])) and "backward" not in code:
-            self._stage.training.skipped(code, doubt)
+        elif (used := attributes_and_callees(loop)) & {"requires_grad", "requires_grad_"} and "backward" not in used:
+            self._stage.training.skipped(loop, doubt)
 
     def turns(self, place: Place) -> Iterator[None]:
         frame = sys._getframe(1)
@@ -264,5 +265,5 @@ def _is_guard(file: File, statement: ast.stmt) -> bool:
         return False
     guard = file.parent[statement]
     return isinstance(guard, ast.ExceptHandler) or (
-        isinstance(guard, ast.If) and "__name__" not in ast.unparse(guard.test)
+        isinstance(guard, ast.If) and "__name__" not in identifiers(guard.test)
     )

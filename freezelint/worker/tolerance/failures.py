@@ -1,43 +1,37 @@
 """Decides whether a rehearsal can go on after an error, and what is unknown if it does."""
 
 import ast
-import re
 import traceback
 from types import FrameType
-from typing import Any
 
 from freezelint.locations import Location
 from freezelint.probes.program import File, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.leads.conditions import identifier_of
-from freezelint.worker.log import log
+from freezelint.worker.lists import NAMELESS_KEYWORDS, is_listed
+from freezelint.worker.log import describe, log
 from freezelint.worker.models.doubts import (
     doubt_config,
     doubt_model,
     doubt_of_base,
+    is_config,
     mend_construction,
     under_construction,
 )
 from freezelint.worker.sandbox.confine import RefusedError
-from freezelint.worker.sandbox.secrets_read import without_secrets_read
 from freezelint.worker.stage import MissedKey, Stage
+from freezelint.worker.syntax import identifiers, targets_of
 from freezelint.worker.tolerance.effects import is_plain_value, models_at_stake
-from freezelint.worker.tolerance.standin import StandIn, UnknownError, doubt_of, may_be_model, without_markers
-
-_MOST_CHARACTERS = 4096
-_ABOUT_THE_MODEL = re.compile(r"model|arch|backbone|lora|peft|freez|encoder|finetun|layers|adapter", re.IGNORECASE)
-_BUILDS_MODEL = re.compile(r"(create|build|get|load|make)_(model|backbone|net)")
-_COUNTS_PARTS = re.compile(r"layers|depth|blocks|stages|experts|bias|tie_|is_decoder|cross_att")
-_ABOUT_THE_MACHINE = re.compile(
-    r"exists|isfile|isdir|is_file|is_dir|path|dir|cuda|gpu|version|keys|shape|size|len\(|device|dtype"
+from freezelint.worker.tolerance.standin import (
+    StandIn,
+    UnknownError,
+    doubt_of,
+    first_doubt,
+    may_be_model,
 )
 
-
-def describe(error: BaseException) -> str:
-    # Masked before it is cut short, since half a credential would not be recognised.
-    text = without_secrets_read(str(error).strip()[:_MOST_CHARACTERS]).split("\n")[0]
-    return without_markers(f"{type(error).__name__}: {text[:160]}" if text else type(error).__name__)
+_DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
 
 
 class Failures:
@@ -79,57 +73,37 @@ class Failures:
         """The stand-in for a statement that failed. The models that it could have changed become uncertain."""
         header = [child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr | ast.withitem)]
         parts = [node for child in header for node in ast.walk(child)]
-        values = [
-            peek(node, frame)
-            for node in parts
-            if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
-        ]
-        doubt = self.doubt_for(error, next(filter(None, map(doubt_of, values)), None))
+        read = [node for node in parts if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)]
+        values = [peek(node, frame) for node in read]
+        doubt = self.doubt_for(error, first_doubt(values))
         if any(getattr(node, "attr", "") == "__init__" for node in parts):
             mend_construction(under_construction(), doubt)
-        if isinstance(error, KeyError):
-            self._note_missed_keys(parts, frame, doubt)
+        for node in parts:
+            if isinstance(error, KeyError) and isinstance(node, ast.Subscript):
+                self._note_missed_key(node.slice, node.value, frame, doubt)
         if isinstance(error, UnboundLocalError) or isinstance(statement, ast.Raise | ast.Assert):
             self._stage.dead_ends.add((file.source.path, frame.f_code.co_name))
-        if not isinstance(
-            statement, ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef | ast.Raise | ast.Assert
-        ):
-            self._stage.training.skipped(ast.unparse(statement), doubt)
-        if not hasattr(statement, "body"):
-            for model, whole in models_at_stake([statement], frame):
-                doubt_model(model, doubt, whole)
-        for target in statement.targets if isinstance(statement, ast.Assign) else ():
-            config = peek(target.value, frame) if isinstance(target, ast.Attribute) else None
-            if hasattr(type(config), "model_type") and _COUNTS_PARTS.search(ast.unparse(target)):
-                doubt_config(config, doubt)
         if isinstance(statement, ast.Raise | ast.Assert):
-            self._note_refused_keys(
-                statement if isinstance(statement, ast.Assert) else file.parent[statement], frame, doubt
-            )
+            self._note_refused_keys(_guard_of(file, statement), frame, doubt)
             self.passed_guard(file, statement, frame)
+        elif not isinstance(statement, _DEFINITIONS):
+            self._stage.training.skipped(statement, doubt)
+        if not hasattr(statement, "body"):
+            _doubt_what_it_changes(statement, frame, doubt)
         if isinstance(statement, ast.Assign) and is_plain_value(statement.value):
             return StandIn(doubt, False)
-        calls = any(isinstance(node, ast.Call) for node in parts) or isinstance(
-            statement, ast.ClassDef | ast.FunctionDef | ast.Import | ast.ImportFrom
-        )
-        is_plain = not calls and isinstance(error, AttributeError | KeyError | TypeError)
-        holds_model = any(
-            may_be_model(value) or (is_model(value) and value is not frame.f_locals.get("self")) for value in values
-        )
-        return StandIn(doubt, not is_plain or holds_model)
+        builds = isinstance(statement, _DEFINITIONS) or any(isinstance(node, ast.Call) for node in parts)
+        is_lookup = not builds and isinstance(error, AttributeError | KeyError | TypeError)
+        others = (value for value in values if value is not frame.f_locals.get("self"))
+        return StandIn(doubt, not is_lookup or any(map(may_be_model, values)) or any(map(is_model, others)))
 
-    def _note_missed_keys(self, parts: list[ast.AST], frame: FrameType, doubt: Doubt) -> None:
-        for node in parts:
-            if isinstance(node, ast.Subscript):
-                self._note_missed_key(node.slice, node.value, frame, doubt)
-
-    def _note_refused_keys(self, guard: ast.AST, frame: FrameType, doubt: Doubt) -> None:
+    def _note_refused_keys(self, test: ast.expr, frame: FrameType, doubt: Doubt) -> None:
         """`if name not in MODELS: raise ...`."""
-        for node in ast.walk(guard.test) if isinstance(guard, ast.If | ast.Assert) else ():
+        for node in ast.walk(test):
             if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn):
-                table = node.comparators[0]
-                is_keys = isinstance(table, ast.Call) and getattr(table.func, "attr", "") == "keys"
-                self._note_missed_key(node.left, table.func.value if is_keys else table, frame, doubt)  # type: ignore[attr-defined]
+                match node.comparators[0]:
+                    case ast.Call(func=ast.Attribute(attr="keys", value=table)) | table:
+                        self._note_missed_key(node.left, table, frame, doubt)
 
     def _note_missed_key(self, variable: ast.expr, holder: ast.expr, frame: FrameType, doubt: Doubt) -> None:
         if isinstance(table := peek(holder, frame), dict):
@@ -139,16 +113,48 @@ class Failures:
                 own = [key for key in keys if getattr(table[key], "__module__", None) == table["__name__"]]
                 keys = sorted(own, key=lambda name: isinstance(table[name], type)) or keys
             if keys and (type(key) is StandIn or (isinstance(key, str | None) and key not in keys)):
-                is_in_model = under_construction() is not None or bool(_BUILDS_MODEL.search(frame.f_code.co_name))
+                is_in_model = under_construction() is not None or is_listed(frame.f_code.co_name, "builds_the_model")
                 self._stage.missed_keys.append(MissedKey(identifier_of(variable) or "", key, keys, doubt, is_in_model))
 
     def passed_guard(self, file: File, statement: ast.stmt, frame: FrameType) -> None:
         """Going on where the script would stop is harmless when it wants data or a GPU, not another model."""
-        guard: Any = statement if isinstance(statement, ast.Assert) else file.parent[statement]
-        if not isinstance(guard, ast.If | ast.Assert) or self._stage.doubts.of_route() or self._stage.has_trained:
+        if self._stage.doubts.of_route() or self._stage.has_trained:
             return
-        condition = ast.unparse(guard.test)
-        is_guess = any(doubt_of(peek(node, frame)) for node in ast.walk(guard.test))
-        if _ABOUT_THE_MODEL.search(condition) and not _ABOUT_THE_MACHINE.search(condition) and not is_guess:
+        test = _guard_of(file, statement)
+        values = [peek(node, frame) for node in ast.walk(test)]
+        names = _names_behind(file, test)
+        wants_model = any(map(is_model, values)) or any(is_listed(name, "about_the_model") for name in names)
+        if wants_model and not any(is_listed(name, "about_the_machine") for name in names) and not first_doubt(values):
             place = Location.of_line(file.source.path, statement.lineno)
             self._stage.doubts.everything = Doubt(f"with these options the script stops at {place}", Cause.ARGUMENTS)
+
+
+def _guard_of(file: File, statement: ast.stmt) -> ast.expr:
+    """The condition on which a statement stops the script."""
+    guard = statement if isinstance(statement, ast.Assert) else file.parent[statement]
+    return guard.test if isinstance(guard, ast.If | ast.Assert) else ast.Constant(True)
+
+
+def _names_behind(file: File, test: ast.expr) -> set[str]:
+    """Its identifiers, with what a local variable is computed from in place of that variable's own name."""
+    scope = next((outer for outer in file.ancestors(test) if isinstance(outer, ast.FunctionDef)), file.tree)
+    owners = {node.value for node in ast.walk(test) if isinstance(node, ast.Attribute | ast.Subscript)}
+    bare = {node.id for node in ast.walk(test) if isinstance(node, ast.Name) and node not in owners}
+    read: list[ast.AST] = [test]
+    local: set[str] = set()
+    for node in ast.walk(scope):
+        assigned = {target.id for target in targets_of(node) if isinstance(target, ast.Name)}
+        local |= assigned
+        if assigned & bare:
+            read.append(node)
+    return {name for node in read for name in identifiers(node, but_for=local)}
+
+
+def _doubt_what_it_changes(statement: ast.stmt, frame: FrameType, doubt: Doubt) -> None:
+    for model, whole in models_at_stake(statement, frame):
+        doubt_model(model, doubt, whole)
+    for target in targets_of(statement):
+        if isinstance(target, ast.Attribute) and target.attr not in NAMELESS_KEYWORDS:
+            owner = peek(target.value, frame)
+            if is_config(owner) and hasattr(owner, target.attr):
+                doubt_config(owner, doubt)

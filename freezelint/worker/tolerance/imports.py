@@ -14,49 +14,13 @@ from typing import Any
 from freezelint.probes.imports import would_import_from
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import MODEL_LIBRARIES
+from freezelint.worker.lists import IMPORTS, is_listed
+from freezelint.worker.log import describe
 from freezelint.worker.sandbox.clients import is_native_client, left_out
 from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.failures import describe
 from freezelint.worker.tolerance.standin import StandIn
 
-_INERT = re.compile(
-    r"(wandb|mlflow|comet_ml|neptune|clearml|aim|swanlab|trackio|dvclive|tensorboard|tensorboardX|torch\.utils\.tensorboard"
-    r"|visdom|matplotlib|seaborn|plotly|IPython|ipywidgets|google\.colab|gradio|streamlit|datasets|evaluate|sklearn|pandas"
-    r"|cv2|skimage|nltk|spacy|librosa|soundfile|albumentations|webdataset|pycocotools|h5py|lmdb|seqeval|rouge_score"
-    r"|sacrebleu|jiwer|faiss|torchinfo|torchsummary|thop|ptflops|pdb|ipdb|codecarbon|kaggle|gdown|boto3|openai"
-    r"|unsloth|unsloth_zoo)(\.|$)"
-)
-_NOT_PREDICTIVE = re.compile(
-    r"CUDA|NCCL|TOKENIZERS|OMP_|MKL_|WANDB|_HOME|CACHE|DIR$|VERBOSITY|PYTORCH_|TF_|MASTER_|RANK|WORLD_SIZE|HF_HUB|HF_ENDPOINT|TOKEN|PATH$|PYTHON|KMP_|PROXY",
-    re.IGNORECASE,
-)
-_MOVED_MODULES = (
-    (r"pytorch_lightning", "lightning.pytorch"),
-    (r"lightning(\.pytorch)?", "pytorch_lightning"),
-    (r"pytorch_transformers|pytorch_pretrained_bert", "transformers"),
-    (r"(pytorch_transformers|pytorch_pretrained_bert)\.\w+", "transformers"),
-    (r"ruamel[._]yaml", "yaml"),
-    (r"timm\.models\.layers", "timm.layers"),
-    (r"transformers\.((?:modeling|configuration)_(\w+))", r"transformers.models.\2.\1"),
-    (r"torchvision\.models\.utils", "torch.hub"),
-)
-_MOVED_NAMES = {
-    "AdamW": "torch.optim.AdamW",
-    "BertAdam": "torch.optim.AdamW",
-    "FusedAdam": "torch.optim.AdamW",
-    "BertLayerNorm": "torch.nn.LayerNorm",
-    "FusedLayerNorm": "torch.nn.LayerNorm",
-    "prepare_model_for_int8_training": "peft.prepare_model_for_kbit_training",
-    "container_abcs": "collections.abc",
-    "inf": "math.inf",
-}
-_GONE = re.compile(r"AdamW|BertAdam|AutoModel\w+|Warmup\w+Schedule|\w+_ARCHIVE_(MAP|LIST)")
-_OTHER_HOMES = {
-    "transformers": ("transformers", "transformers.pytorch_utils", "transformers.utils", "transformers.activations"),
-    "timm": ("timm.layers", "timm.models", "timm.optim", "timm.utils"),
-    "peft": ("peft", "peft.utils"),
-    "diffusers": ("diffusers", "diffusers.models"),
-}
+_LEFT_OUT = tuple(f"{module}." for module in IMPORTS["left_out"])
 
 
 class Imports:
@@ -106,7 +70,7 @@ class Imports:
         offered = set(getattr(library, "__all__", None) or dir(library))
         files = self._stage.program.files.values()
         for name in sorted({node.id for file in files for node in file.nodes if isinstance(node, ast.Name)}):
-            if name in offered or (_GONE.fullmatch(name) and name not in frame.f_globals):
+            if name in offered or (is_listed(name, "gone_from_transformers") and name not in frame.f_globals):
                 frame.f_globals[name] = self.name_from(library.__name__, name, 0)
 
     def names_lost(self, module: str) -> None:
@@ -137,9 +101,11 @@ class Imports:
         """A folder `peft/` with no `__init__.py` serves only where no package of that name is installed."""
         root, _, part = missing.partition(".")
         places = getattr(sys.modules.get(root), "__path__", None) if part else None
-        for folder in (os.path.realpath(os.path.join(entry, root)) for entry in sys.path if type(places) is list):
+        if not places or type(places) is not list:
+            return False
+        for folder in (os.path.realpath(os.path.join(entry, root)) for entry in sys.path):
             is_there = any(os.path.exists(os.path.join(folder, part + suffix)) for suffix in ("", ".py"))
-            if is_there and self._stage.disk.is_project_code(folder) and places and folder not in places:
+            if is_there and self._stage.disk.is_project_code(folder) and folder not in places:
                 places.append(folder)
                 return True
         return False
@@ -151,12 +117,12 @@ class Imports:
             return root != "torch"
         changed = {name for name, value in os.environ.items() if self._environment.get(name) != value}
         return root != "torch" and any(
-            not _NOT_PREDICTIVE.search(name) for name in changed & self._stage.disk.preloaded_variables
+            not is_listed(name, "machine_variable") for name in changed & self._stage.disk.preloaded_variables
         )
 
     def _is_inert(self, name: str) -> bool:
         root = name.partition(".")[0]
-        if not _INERT.match(name) and not is_native_client(name):
+        if not f"{name}.".startswith(_LEFT_OUT) and not is_native_client(name):
             return False
         # Projects have packages of their own called `datasets` and `evaluate`.
         spec = PathFinder.find_spec(root)
@@ -183,7 +149,7 @@ def _holds_code(place: str) -> bool:
 
 
 def _moved_module(name: str) -> Any:
-    for old, new in _MOVED_MODULES:
+    for old, new in IMPORTS["moved_modules"].items():
         if re.match(rf"(?:{old})(\.|$)", name):
             with suppress(Exception):
                 return importlib.import_module(re.sub(old, new, name, count=1))
@@ -202,8 +168,10 @@ def _moved_name(module: str, name: str) -> Any:
     root = module.partition(".")[0]
     if (moved := _moved_module(module)) and hasattr(moved, name):
         return getattr(moved, name)
-    homes = [(home, name) for home in _OTHER_HOMES.get(root, ())]
-    if (new := _MOVED_NAMES.get(name)) and (root in (*MODEL_LIBRARIES, "apex") or moved):
+    homes = [(home, name) for home in IMPORTS["other_homes"].get(root, ())]
+    if (new := IMPORTS["moved_names"].get(name)) and (
+        root in (*MODEL_LIBRARIES, *IMPORTS["vendors_of_moved_names"]) or moved
+    ):
         homes.insert(0, new.rpartition(".")[::2])
     for home, attribute in homes:
         with suppress(Exception):

@@ -1,15 +1,16 @@
 """Cuts loops short: training loops after one turn, loops that only make data after a few."""
 
 import ast
-import re
 import time
 from typing import Any
 
 from freezelint.locations import Location
 from freezelint.probes.program import File
 from freezelint.records.certainty import Doubt
+from freezelint.worker.lists import is_listed
 from freezelint.worker.models.doubts import under_construction
 from freezelint.worker.stage import Stage
+from freezelint.worker.syntax import attributes_and_callees, identifiers
 from freezelint.worker.tolerance.standin import guesses
 
 MOST_ARMS = 64
@@ -19,10 +20,6 @@ _MOST_STEPS = 500
 _LATER_SECONDS = 10
 _DATA_TURNS = 2000
 _DATA_SECONDS = 1.0
-_TOUCHES_MODELS = re.compile(
-    r"requires_grad|named_|parameters|modules?\b|layers?\b|nn\.|freez|optim|lora|\.train\(|\.eval\(|arg|config|cfg",
-    re.IGNORECASE,
-)
 
 
 class LoopWatch:
@@ -76,10 +73,8 @@ class LoopWatch:
 
     def _is_outermost(self) -> bool:
         """Epochs are worth going through, and the batches of an epoch are not."""
-        return (
-            len(self._stage.training.history.loops) <= 1
-            or "epoch" in ast.unparse(getattr(self._file.statements[self._place], "target", ast.Pass())).lower()
-        )
+        counters = identifiers(getattr(self._file.statements[self._place], "target", ast.Pass()))
+        return len(self._stage.training.history.loops) <= 1 or any("epoch" in name.lower() for name in counters)
 
     def _only_makes_data(self) -> bool:
         loop: Any = self._file.statements[self._place]
@@ -88,5 +83,6 @@ class LoopWatch:
         never_ends = isinstance(getattr(loop, "test", None), ast.Constant) and not any(
             isinstance(node, ast.Break | ast.Return | ast.Yield) for node in ast.walk(loop)
         )
-        text = re.sub(r"\b(args|config|cfg)\.", "", ast.unparse(loop))
-        return not never_ends and not _TOUCHES_MODELS.search(text) and under_construction() is None
+        used = attributes_and_callees(loop) - {"args", "config", "cfg"}
+        touches_models = any(is_listed(name, "touches_models") for name in used)
+        return not never_ends and not touches_models and under_construction() is None

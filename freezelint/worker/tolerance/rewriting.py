@@ -5,23 +5,15 @@ Line numbers are kept. The inserted calls go to `Director`; a statement is known
 
 import ast
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from freezelint.probes.program import called_name
 from freezelint.probes.taps import RECORDER, call_on
+from freezelint.worker.lists import IMPORTS, is_listed
+from freezelint.worker.syntax import own_statements, targets_of
 
 DIRECTOR = "__rehearsal__"
-IMPORTED_BY_USE = ("transformers", "pytorch_transformers", "pytorch_pretrained_bert")
-"""A star import of these would load every model that they have."""
-_ONCE_EXPORTED_ALL = "transformers.models."
-"""Before these modules had an `__all__`, a star import also gave what they imported themselves."""
-_UNWRAPPED_CALLS = frozenset(
-    (
-        *("super", "locals", "globals", "vars", "dir", "eval", "exec", "_getframe", "currentframe"),
-        *("save_hyperparameters", "namedtuple", "NamedTuple", "TypeVar", "Enum", "breakpoint"),
-        *("isinstance", "issubclass", "hasattr", "type", "id", "zip", "enumerate", "any", "all", "iter"),
-    )
-)
 _TOLERATED_DUNDERS = ("__init__", "__post_init__", "__call__", "__new__")
 _SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return, ast.Raise, ast.Assert, ast.Delete)
 
@@ -43,44 +35,58 @@ def _block(body: list[ast.stmt]) -> list[ast.stmt]:
     return [ast.copy_location(new, node) for node in body for new in _statement(node)]
 
 
-def _statement(node: ast.stmt) -> Iterator[ast.stmt]:
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        yield from _import(node)
-    elif isinstance(node, ast.FunctionDef | ast.ClassDef):
-        if isinstance(node, ast.ClassDef) or not _raises_on_purpose(node):
-            node.body = _block(node.body)
-        node.decorator_list = [_Calls().visit(decorator) for decorator in node.decorator_list]
-        yield _attempt(node, node, _bind(ast.Name(node.name, ast.Store())))
-    elif isinstance(node, ast.If):
-        afterwards = _blur_if_guessed(node)
+def _statement(node: ast.stmt) -> Iterable[ast.stmt]:
+    if isinstance(node, ast.Import):
+        return [_import(node, alias) for alias in node.names]
+    if isinstance(node, ast.ImportFrom):
+        return _import_from(node)
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return [_definition(node)]
+    if isinstance(node, ast.If | ast.For | ast.Match):
+        return _branching(node)
+    if isinstance(node, ast.While) and not node.orelse:
+        return [_while(node)]
+    if isinstance(node, ast.With):
+        return _with(node, node.items)
+    return [_simple(node) if isinstance(node, _SIMPLE) else _with_tolerant_blocks(node)]
+
+
+def _definition(node: ast.FunctionDef | ast.ClassDef) -> ast.stmt:
+    if isinstance(node, ast.ClassDef) or not _raises_on_purpose(node):
+        node.body = _block(node.body)
+    node.decorator_list = [_Expressions().visit(decorator) for decorator in node.decorator_list]
+    return _attempt(node, node, _bind(ast.Name(node.name, ast.Store())))
+
+
+def _branching(node: ast.If | ast.For | ast.Match) -> Iterator[ast.stmt]:
+    afterwards = _blur_if_guessed(node)
+    if isinstance(node, ast.If):
         yield _hold(node, node.test)
         yield ast.If(_ask("branch", _place(node)), _block(node.body), _block(node.orelse))
-        yield afterwards
     elif isinstance(node, ast.For):
-        afterwards = _blur_if_guessed(node)
         yield _hold(node, node.iter)
         yield ast.For(node.target, _ask("loop", _place(node)), _block(node.body), _block(node.orelse), None)
-        yield afterwards
-    elif isinstance(node, ast.While) and not node.orelse:
-        leave = ast.If(_ask("loop_ends", _place(node)), [ast.Break()], [])
-        body = [_hold(node, node.test), leave, *_block(node.body)]
-        yield ast.For(ast.Name("__turn__", ast.Store()), _ask("turns", _place(node)), body, [], None)
-    elif isinstance(node, ast.With):
-        yield from _with(node, node.items)
-    elif isinstance(node, _SIMPLE):
-        yield _simple(node)
-    elif isinstance(node, ast.Match):
-        afterwards = _blur_if_guessed(node)
+    else:
         yield _hold(node, node.subject)
         cases = [ast.match_case(case.pattern, case.guard, _block(case.body)) for case in node.cases]
         yield ast.Match(_ask("subject", _place(node)), cases)
-        yield afterwards
-    else:
-        for owner in (node, *getattr(node, "handlers", ())) if not isinstance(node, ast.AsyncFunctionDef) else ():
-            for part in ("body", "orelse", "finalbody"):
-                if hasattr(owner, part):
-                    setattr(owner, part, _block(getattr(owner, part)))
-        yield node
+    yield afterwards
+
+
+def _while(node: ast.While) -> ast.stmt:
+    leave = ast.If(_ask("loop_ends", _place(node)), [ast.Break()], [])
+    body = [_hold(node, node.test), leave, *_block(node.body)]
+    return ast.For(ast.Name("__turn__", ast.Store()), _ask("turns", _place(node)), body, [], None)
+
+
+def _with_tolerant_blocks(node: ast.stmt) -> ast.stmt:
+    if isinstance(node, ast.AsyncFunctionDef):
+        return node
+    for owner in (node, *getattr(node, "handlers", ())):
+        for part in ("body", "orelse", "finalbody"):
+            if hasattr(owner, part):
+                setattr(owner, part, _block(getattr(owner, part)))
+    return node
 
 
 def _raises_on_purpose(function: ast.FunctionDef) -> bool:
@@ -91,22 +97,11 @@ def _raises_on_purpose(function: ast.FunctionDef) -> bool:
 
 
 def _simple(node: ast.stmt) -> ast.stmt:
-    is_inert = isinstance(getattr(node, "value", node), ast.Constant | None)
-    if (
-        isinstance(node, ast.Expr | ast.AnnAssign)
-        and is_inert
-        and not isinstance(getattr(node, "target", None), ast.Attribute)
-    ):
+    is_constant = isinstance(node, ast.Expr | ast.AnnAssign) and isinstance(node.value, ast.Constant | None)
+    if is_constant and not isinstance(getattr(node, "target", None), ast.Attribute):
         return node
-    targets = (
-        node.targets
-        if isinstance(node, ast.Assign)
-        else [node.target]
-        if isinstance(node, ast.AnnAssign | ast.AugAssign)
-        else []
-    )
-    recovery = [statement for target in targets for statement in _bind(target)]
-    _Calls().generic_visit(node)
+    recovery = [statement for target in targets_of(node) for statement in _bind(target)]
+    _Expressions().generic_visit(node)
     if isinstance(node, ast.Return):
         recovery = [ast.Return(_ask("stand_in"))]
         if node.value and not isinstance(node.value, ast.Starred):
@@ -116,13 +111,8 @@ def _simple(node: ast.stmt) -> ast.stmt:
 
 def _attempt(origin: ast.stmt, statement: ast.stmt, recovery: list[ast.stmt]) -> ast.stmt:
     gives_up = ast.If(_ask("must_raise", _place(origin)), [ast.Raise()], [])
-    attempt = ast.Try(
-        [ast.copy_location(statement, origin) if statement is not origin else statement],
-        [ast.ExceptHandler(None, None, [gives_up, *recovery])],
-        [],
-        [],
-    )
-    return ast.copy_location(attempt, origin)
+    handler = ast.ExceptHandler(None, None, [gives_up, *recovery])
+    return ast.copy_location(ast.Try([ast.copy_location(statement, origin)], [handler], [], []), origin)
 
 
 def _quietly(statement: ast.stmt) -> ast.stmt:
@@ -149,7 +139,7 @@ def _bind(target: ast.expr) -> list[ast.stmt]:
 
 
 def _hold(origin: ast.stmt, value: ast.expr) -> ast.stmt:
-    evaluate = ast.Expr(_ask("hold", _ask("mark"), _Calls().visit(value)))
+    evaluate = ast.Expr(_ask("hold", _ask("mark"), _Expressions().visit(value)))
     return _attempt(origin, evaluate, [ast.Expr(_ask("hold", 0, _ask("stand_in")))])
 
 
@@ -161,53 +151,40 @@ def _with(node: ast.With, items: list[ast.withitem]) -> Iterator[ast.stmt]:
 
 def _blur_if_guessed(node: ast.stmt) -> ast.stmt:
     """Whatever either arm of a guessed branch assigns is unknown afterwards."""
-    names = dict.fromkeys(assigned_names([node]))
+    leaves = (leaf for inner in own_statements([node]) for target in targets_of(inner) for leaf in _leaves(target))
+    names = dict.fromkeys(leaf.id for leaf in leaves if isinstance(leaf, ast.Name))
     blurs = [
         _quietly(ast.Assign([ast.Name(name, ast.Store())], _ask("blur", ast.Name(name, ast.Load())))) for name in names
     ]
     return ast.If(_ask("was_guessed", _place(node)), blurs or [ast.Pass()], [])
 
 
-def assigned_names(body: list[ast.stmt]) -> Iterator[str]:
-    for node in own_statements(body):
-        if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            yield from (leaf.id for target in targets for leaf in _leaves(target) if isinstance(leaf, ast.Name))
+def _import(node: ast.Import, alias: ast.alias) -> ast.stmt:
+    module = _ask("import_module", alias.name, bool(alias.asname))
+    return _assignment(node, alias.asname or alias.name.partition(".")[0], module)
 
 
-def own_statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """The statements of a block at any depth, leaving out inner functions and classes."""
-    for node in body:
+def _import_from(node: ast.ImportFrom) -> Iterator[ast.stmt]:
+    module = node.module or ""
+    if module == "__future__":
         yield node
-        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            for owner in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
-                for part in ("body", "orelse", "finalbody"):
-                    yield from own_statements(getattr(owner, part, []))
+    elif node.names[0].name != "*":
+        for alias in node.names:
+            yield _assignment(node, alias.asname or alias.name, _ask("import_from", module, alias.name, node.level))
+    elif not node.level and module in IMPORTS["star_by_use"]:
+        yield _attempt(node, ast.Expr(_ask("import_used", module)), [])
+    else:
+        yield _attempt(node, node, [])
+        if not node.level and module.startswith(tuple(IMPORTS["star_once_gave_all"])):
+            yield _attempt(node, ast.Expr(_ask("import_lost", module)), [])
 
 
-def _import(node: ast.Import | ast.ImportFrom) -> Iterator[ast.stmt]:
-    if getattr(node, "module", "") == "__future__":
-        yield node
-        return
-    for alias in node.names:
-        if alias.name == "*":
-            is_lazy = isinstance(node, ast.ImportFrom) and not node.level and node.module in IMPORTED_BY_USE
-            module = getattr(node, "module", "") or ""
-            yield _attempt(node, ast.Expr(_ask("import_used", module)) if is_lazy else node, [])
-            if module.startswith(_ONCE_EXPORTED_ALL) and not getattr(node, "level", 0):
-                yield _attempt(node, ast.Expr(_ask("import_lost", module)), [])
-            continue
-        if isinstance(node, ast.Import):
-            name, value = (
-                alias.asname or alias.name.partition(".")[0],
-                _ask("import_module", alias.name, bool(alias.asname)),
-            )
-        else:
-            name, value = alias.asname or alias.name, _ask("import_from", node.module or "", alias.name, node.level)
-        yield _attempt(node, ast.Assign([ast.Name(name, ast.Store())], value), _bind(ast.Name(name, ast.Store())))
+def _assignment(origin: ast.stmt, name: str, value: ast.expr) -> ast.stmt:
+    target = ast.Name(name, ast.Store())
+    return _attempt(origin, ast.Assign([target], value), _bind(target))
 
 
-class _Calls(ast.NodeTransformer):
+class _Expressions(ast.NodeTransformer):
     """Lets the director choose what each call really calls, and see which way a conditional expression went."""
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
@@ -216,7 +193,7 @@ class _Calls(ast.NodeTransformer):
             keyword.value = keyword.value if keyword.arg else _ask("keywords", keyword.value)
         function = node.func
         is_tap = getattr(getattr(function, "value", None), "id", "") == RECORDER
-        if not is_tap and (getattr(function, "id", None) or getattr(function, "attr", "")) not in _UNWRAPPED_CALLS:
+        if not is_tap and not is_listed(called_name(node), "never_intercepted"):
             node.func = ast.copy_location(_ask("callee", function), function)
         return node
 

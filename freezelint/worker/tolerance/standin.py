@@ -4,7 +4,7 @@ import dis
 import re
 import sys
 from argparse import ArgumentParser
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from freezelint.records.certainty import Doubt
@@ -71,6 +71,15 @@ def doubt_of(value: object) -> Doubt | None:
     if kind is str and "\u2e28" in value and (found := _MARKER.search(value)):  # type: ignore[operator,call-overload]
         return guesses.doubts[int(found[1])]
     return None
+
+
+def first_doubt(values: Iterable[object]) -> Doubt | None:
+    return next(filter(None, map(doubt_of, values)), None)
+
+
+def require_known(*values: object) -> None:
+    if doubt := first_doubt(values):
+        raise UnknownError(doubt)
 
 
 def without_markers(text: str) -> str:
@@ -221,21 +230,7 @@ def _comparison(name: str) -> Callable[[Size, Any], Any]:
     return compare
 
 
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "floordiv",
-    "mod",
-    "truediv",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-):
+for _name in "add sub mul floordiv mod truediv pow matmul and or xor lshift rshift".split():
     for _dunder in (f"__{_name}__", f"__r{_name}__"):
         setattr(StandIn, _dunder, StandIn._another)
         if _name in ("add", "sub", "mul", "floordiv", "mod"):

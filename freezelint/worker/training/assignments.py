@@ -1,5 +1,7 @@
 """Watches what the project assigns to finished modules: new parts, replaced parts, and attributes with no effect."""
 
+from freezelint.worker.lists import is_listed
+from freezelint.worker.syntax import loaded_nodes
 import ast
 import re
 from typing import Any
@@ -27,11 +29,7 @@ from freezelint.worker.models.sizes import note_parameter
 from freezelint.worker.tolerance.standin import doubt_of
 
 _SIZES = ("out_features", "out_channels")
-_REPLACE_A_PART = ("reset_classifier", "resize_token_embeddings", "set_input_embeddings", "set_output_embeddings")
-_HEAD = re.compile(r"\w*heads?|classifier|fc|score")
-_MODEL_LIBRARIES = ("torchvision.models.", "timm.models.", "transformers.models.")
 _MOST_IN_A_HEAD = 8
-_KEPT_BESIDE = re.compile(r"(^|_)(ema|teacher|ref|reference|shadow|loss|criterion)($|_)")
 
 
 class Assignments:
@@ -64,14 +62,14 @@ class Assignments:
     def _note_part(self, owner: Any, name: str, value: Any) -> None:
         is_being_built = _is_being_built(owner)
         # A subclass that inherits a library's `forward` can use only the heads which that knows of.
-        may_be_unused = not is_being_built or (_HEAD.fullmatch(name) and _has_forward_of_library(owner))
+        may_be_unused = not is_being_built or (is_listed(name, "head") and _has_forward_of_library(owner))
         if may_be_unused and is_model(value) and _is_new_attribute(owner, name) and parameters_of(value):
             self._judge_at_the_end(owner, name, value)
         if is_being_built or not (place := self._program.here()):
             return
         callers = self._program.library_frames()
         by = "PEFT" if callers and callers[0].f_globals.get("__name__", "").startswith("peft.") else ""
-        if callers and not by and callers[-1].f_code.co_name not in _REPLACE_A_PART:
+        if callers and not by and not is_listed(callers[-1].f_code.co_name, "replaces_a_part"):
             return
         old = vars(owner).get("_modules", {}).get(name, vars(owner).get("_parameters", {}).get(name))
         added = self._observer.note_replacement(self._state, place, name, old, value)
@@ -102,15 +100,11 @@ class Assignments:
             return found if value != found.size and not is_stale and not self._doubts.of_model(owner) else None
         found.value = "the new number"
         # Pruning code cuts the weights down too, with indexes that a rehearsal does not have.
-        return (
-            None
-            if any(_sets_a_weight(node) for file in self._program.files_with("weight") for node in file.nodes)
-            else found
-        )
+        return None if any(_sets_a_weight(node) for _, node in loaded_nodes(self._program, "weight")) else found
 
     def _unused_part(self, owner: Any, name: str, value: Any, found: Assignment) -> Assignment | None:
         if (
-            _KEPT_BESIDE.search(name)
+            is_listed(name, "kept_beside_the_model")
             or "forward" in vars(owner)
             or any(id(part) in self.called for _, part in walk(value))
             or classes_read(owner, name)
@@ -135,7 +129,7 @@ def _is_being_built(owner: Any) -> bool:
 
 
 def _has_forward_of_library(owner: Any) -> bool:
-    return getattr(type(owner).forward, "__module__", "").startswith(_MODEL_LIBRARIES)
+    return is_listed(getattr(type(owner).forward, "__module__", ""), "model_zoo")
 
 
 def _is_new_attribute(owner: Any, name: str) -> bool:

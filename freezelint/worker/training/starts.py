@@ -1,34 +1,30 @@
 """Follows a rehearsal up to each start of training, and records the state there."""
 
 import ast
-import re
 from typing import Any, NamedTuple
 
 from freezelint.locations import Location
 from freezelint.probes.history import History
 from freezelint.probes.passes import Passes
+from freezelint.probes.program import called_name
 from freezelint.probes.snapshot import innermost, is_model, walk
 from freezelint.probes.starts import Observer, outermost
-from freezelint.probes.static_effects import leads_to_a_step, mentions, steady_modules, step_sets_modes
+from freezelint.probes.static_effects import leads_to_a_step, steady_modules, step_sets_modes
 from freezelint.probes.witness import Witness
 from freezelint.records.certainty import Doubt
 from freezelint.records.state import STEP, Model, Optimizer, Start, Statistics
 from freezelint.records.trace import Stall
+from freezelint.worker.lists import is_listed
 from freezelint.worker.models.doubts import Doubts
 from freezelint.worker.models.sizes import GUESSED, REGISTERED, guessed_parameters
-from freezelint.worker.tolerance.gaps import Gaps
+from freezelint.worker.syntax import attributes_and_callees, identifiers
+from freezelint.worker.training import updates
 from freezelint.worker.training.assignments import Assignments
 from freezelint.worker.training.exhaustion import WatchedParameters
+from freezelint.worker.training.gaps import Gaps
 
 _MOST_STARTS = 16
 """Past this many, a start is recorded only if no earlier one had the same tensors, flags and optimizers."""
-_MAY_TRAIN = re.compile(r"(^|_)(train|fit|learn|run|finetune|tune|grad$)")
-_STEPS = re.compile(r"\.step\(")
-_UPDATES_BY_HAND = re.compile(r"(\._?grad(\.data)?\s{0,9}=(?!=|\s*None)|-=|\.(add|sub)_\()[^\n]{0,200}\.grad\b")
-_AVERAGES_WEIGHTS = re.compile(
-    r"lerp|\.mul_\([^\n]{0,80}\.add_|(\b|_)ema(\b|_)|E(ma|MA)|Averaged|update_momentum"
-    r"|(\.data\s?=|copy_\()[^\n]{0,200}\*|zip\([^\n]{0,80}parameters\(\),[^\n]{0,80}parameters\("
-)
 
 
 class _Resting(NamedTuple):
@@ -54,6 +50,7 @@ class Training:
         self.history.on_tensor = self._alive.append
         self.history.watch_iterator = lambda found: WatchedParameters(found, self._program, self._state, doubts)
         self._gaps = Gaps(self._program)
+        self.skipped = self._gaps.skipped
         self._passes = self._latest_passes = Passes(self._program, self.observer)
         self._latest: list[Any] = []
         self._resting: list[_Resting] = []
@@ -74,13 +71,9 @@ class Training:
         self.assignments.called[id(model)] = model
         self.history.phase += bool(self.history.loops)
 
-    def skipped(self, code: str, doubt: Doubt) -> None:
-        """Some code did not run as it really would."""
-        self._gaps.skipped(code, doubt)
-
     def unknown_call(self, name: str, given: list[Any], doubt: Doubt) -> None:
         self._gaps.unknown_call(name, given, doubt)
-        self.history.phase += bool(_MAY_TRAIN.search(name))
+        self.history.phase += is_listed(name, "may_train")
 
     def begins(self, models: list[Any], has_begun: bool = True) -> None:
         """`models` are those that a framework trains; otherwise the ones that were just called count."""
@@ -109,7 +102,7 @@ class Training:
                 self._record(has_begun, bool(models) and has_begun, phase)
 
     def _is_analysis(self) -> bool:
-        trains_elsewhere = self._state.starts or any(mentions(self._program, _STEPS))
+        trains_elsewhere = self._state.starts or updates.takes_steps(self._program)
         return bool(trains_elsewhere) and not leads_to_a_step(self._program)
 
     def _record(self, has_begun: bool, by_framework: bool, phase: int) -> None:
@@ -122,12 +115,12 @@ class Training:
             found.reason if found else None for found in (flags, self._gaps.modes, self._optimizer_doubt())
         )
         if any(state.updating for state in states) or self._resting:
-            start.averages_weights = any(mentions(self._program, _AVERAGES_WEIGHTS))
+            start.averages_weights = updates.averages_weights(self._program)
         self._state.starts.append(start)
 
     def _optimizer_doubt(self) -> Doubt | None:
-        for path, line in mentions(self._program, _UPDATES_BY_HAND):
-            return Doubt(f"{Location.of_line(path, line)} applies gradients by hand")
+        if place := updates.applies_gradients_at(self._program):
+            return Doubt(f"{place} applies gradients by hand")
         return self._gaps.optimizers or next((stall.doubt for stall in self._stalls if self._may_group(stall)), None)
 
     def _may_group(self, stall: Stall) -> bool:
@@ -137,7 +130,7 @@ class Training:
         if file is None or statement is None:
             return False
         loop = next((node for node in file.ancestors(statement) if isinstance(node, ast.For)), statement)
-        return "named_parameters" in ast.unparse(loop)
+        return "named_parameters" in attributes_and_callees(loop)
 
     def _current_optimizers(self) -> list[tuple[Any, Location | None]]:
         """Without those whose variable has since been given another for the same model."""
@@ -160,7 +153,7 @@ class Training:
         function = next((node for node in file.ancestors(statement) if isinstance(node, ast.FunctionDef)), None)
         name = statement.targets[0].id
         # A factory's variable is no sign: each call hands out an optimizer of its own.
-        is_handed_out = function and re.search(rf"(return|append).*\b{name}\b", ast.unparse(function))
+        is_handed_out = function and any(_hands_out(node, name) for node in ast.walk(function))
         return "" if is_handed_out else f"{place.path} {function.lineno if function else 0} {name}"
 
     def _optimizer(self, optimizer: Any, place: Location | None, models: list[Model]) -> Optimizer:
@@ -170,7 +163,9 @@ class Training:
             for group in state.groups:
                 if field and getattr(group, field) == optimizer.defaults.get(key):
                     setattr(group, field, None)
-        for tensor in _tensors(optimizer) if state.trains_other_tensors else ():
+        if not state.trains_other_tensors:
+            return state
+        for tensor in _tensors(optimizer):
             is_known = any(str(self.observer.identities.of(tensor)) in model.parameters for model in models)
             if tensor.requires_grad and not is_known and REGISTERED in vars(tensor):
                 state.other_sizes.append(tensor.numel())
@@ -221,6 +216,11 @@ class Training:
                 if not touched.isdisjoint(map(self.observer.identities.of, model.parameters()))
             ]
             self.begins(models or candidates[:1], has_begun=False)
+
+
+def _hands_out(node: ast.AST, variable: str) -> bool:
+    is_append = isinstance(node, ast.Call) and called_name(node) == "append"
+    return (is_append or isinstance(node, ast.Return)) and variable in identifiers(node)
 
 
 def _tensors(optimizer: Any) -> list[Any]:

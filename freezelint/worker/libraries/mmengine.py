@@ -1,7 +1,8 @@
-"""Builds the model of an OpenMMLab config file, as its runner would."""
+"""mmengine and mmcv: the model of an OpenMMLab config file is built as its runner would."""
 
 import glob
 import importlib.util
+import inspect
 import os
 import sys
 from collections.abc import Iterator
@@ -9,12 +10,25 @@ from typing import Any
 
 from freezelint.records.certainty import Doubt
 from freezelint.worker.models.recipes import locate
+from freezelint.worker.stage import Stage
 from freezelint.worker.tolerance.standin import UnknownError
 
 _TOOLBOXES = ("mmdet", "mmseg", "mmcls", "mmaction", "mmpose", "mmdet3d")
 
 
-def from_registry(path: str, root: str) -> Any:
+def install(stage: Stage) -> None:
+    def registry(function: Any, *args: Any, **kwargs: Any) -> Any:
+        """An OpenMMLab registry is named after the package that makes it."""
+        caller = next(iter(stage.program.frames()), None)
+        if caller and len(args) < 4 and "scope" in inspect.signature(function).parameters:
+            kwargs["scope"] = kwargs.get("scope") or caller.f_globals["__name__"].partition(".")[0]
+        return function(*args, **kwargs)
+
+    stage.replace_calls("mmengine.registry.registry.Registry", registry)
+    stage.build_from_registry = lambda path: stage.invoke(_from_registry, (path, stage.job.root), {})
+
+
+def _from_registry(path: str, root: str) -> Any:
     has_engine = importlib.util.find_spec("mmengine") or not importlib.util.find_spec("mmcv")
     config = locate("mmengine.config.Config" if has_engine else "mmcv.Config").fromfile(path)
     if "model" not in config:

@@ -1,4 +1,4 @@
-"""torchvision and timm: pretrained models are built without their weights."""
+"""timm: pretrained models are built without their weights."""
 
 import functools
 import sys
@@ -6,8 +6,8 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model
-from freezelint.worker.libraries.hub import config_file
 from freezelint.worker.models.doubts import BUILT_FROM
+from freezelint.worker.models.hub import config_file
 from freezelint.worker.stage import Stage
 
 _OLDER_OPTIONS = ("default_cfg", "pretrained_custom_load")
@@ -20,7 +20,6 @@ def install(stage: Stage) -> None:
     after_import("timm.models._pretrained", _allow_old_lookups)
     after_import("timm.models._hub", functools.partial(_patch_hub, stage))
     stage.replace_calls("timm.models.*.build_model_with_cfg", _build_as_once)
-    stage.replace_calls("timm.models.*.load_pretrained timm.models.*.load_checkpoint", lambda *args, **kwargs: None)
 
 
 def _build_as_once(function: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Module trees that are not torch's, such as Hidet's: they get no weights, and have no `requires_grad` to set."""
+"""Hidet, and other module trees that are not torch's: they get no weights, and have no `requires_grad` to set."""
 
 import functools
 import sys
@@ -9,15 +9,16 @@ from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import describe, is_foreign, own_tensors, size_of, walk
 from freezelint.records.state import Assignment
 from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import data, doubt_of
+from freezelint.worker.tolerance.standin import doubt_of
 
 
 def install(stage: Stage) -> None:
     watched: set[type] = set()
-    loads = stage.recorder.loads
 
     def watch_classes(model: Any) -> None:
-        for name, module in walk(model) if is_foreign(model) else ():
+        if not is_foreign(model):
+            return
+        for name, module in walk(model):
             for part in (module, *(tensor for _, _, tensor in own_tensors(name, module))):
                 if type(part) not in watched and not hasattr(part, "requires_grad"):
                     watched.add(type(part))
@@ -25,18 +26,13 @@ def install(stage: Stage) -> None:
 
     def load(function: Any, keys: Any, *args: Any, **kwargs: Any) -> None:
         if isinstance(keys, dict) and not any(map(doubt_of, keys)):
-            stage.recorder.observe(loads.note, function.__self__, keys, True)
+            stage.recorder.observe(stage.recorder.loads.note, function.__self__, keys, True)
 
     stage.on_built.append(watch_classes)
     after_import("hidet", _without_weights)
     stage.replace_calls("hidet.*Module.load_state_dict", load)
-    stage.replace_calls(
-        "hidet.*Module.cuda hidet.*Module.to hidet.*Module.hip", lambda function, *_, **__: function.__self__
-    )
-    stage.replace_calls(
-        "hidet.*.flow_graph_for hidet.*.trace_from hidet.*.optimize hidet.*.download",
-        lambda *args, **kwargs: data("it depends on compiling the model"),
-    )
+    for move in ("cuda", "to", "hip"):
+        stage.replace_calls(f"hidet.*Module.{move}", lambda function, *args, **kwargs: function.__self__)
 
 
 def _watch_flag(stage: Stage, cls: Any) -> None:
@@ -47,9 +43,8 @@ def _watch_flag(stage: Stage, cls: Any) -> None:
             assignments = stage.recorder.witness.trace.state.assignments
             if all(found.place != place for found in assignments):
                 owner = f"{cls.__module__.partition('.')[0]}'s {describe(self)}"
-                assignments.append(
-                    Assignment("foreign", place, owner, name, 0 if is_foreign(self) else size_of(self)[0])
-                )
+                size = 0 if is_foreign(self) else size_of(self)[0]
+                assignments.append(Assignment("foreign", place, owner, name, size))
         assign(self, name, value)
 
     # A built-in type cannot be patched, and refuses the attribute itself.

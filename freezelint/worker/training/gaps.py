@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import re
 from types import CodeType
 from typing import Any
 
@@ -12,28 +11,25 @@ from freezelint.probes.program import Program, called_name
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.probes.static_effects import sets_modes, with_callees
 from freezelint.records.certainty import Cause, Doubt
-from freezelint.worker.tolerance.effects import keeps_names
+from freezelint.worker.leads.conditions import identifier_of
+from freezelint.worker.lists import is_listed, keeps_names
+from freezelint.worker.syntax import ADDING_METHODS, has_listed, identifiers, targets_of
 from freezelint.worker.training.exhaustion import WatchedParameters
-
-_CHANGES_FLAGS = re.compile(r"requires_grad|toggle_grad|freez|trainable|peft|adapter|lora", re.IGNORECASE)
-_ONLY_READS = re.compile(r"_?(print|count|num|log|save|is|has|show)_|get_(?!peft_model$)|.*Config$")
-_MAKES_OPTIMIZER = re.compile(r"optim|adam|sgd|lars|lamb$|lion|rmsprop|adafactor|add_param_group", re.IGNORECASE)
-_COLLECTS_PARAMETERS = re.compile(r"param|group|decay|trainable")
 
 
 class Gaps:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._seen: set[str] = set()
+        self._seen: set[ast.stmt] = set()
         self.flags: Doubt | None = None
         self.modes: Doubt | None = None
         self.optimizers: Doubt | None = None
 
-    def skipped(self, code: str, doubt: Doubt) -> None:
-        if code in self._seen:
+    def skipped(self, statement: ast.stmt, doubt: Doubt) -> None:
+        if statement in self._seen:
             return
-        self._seen.add(code)
-        nodes = with_callees(code, self._program)
+        self._seen.add(statement)
+        nodes = with_callees(ast.unparse(statement), self._program)
         if any(map(_changes_flags, nodes)):
             self.flags = self.flags or doubt
         if sets_modes(nodes):
@@ -59,38 +55,42 @@ class Gaps:
 
     def unknown_call(self, name: str, given: list[Any], doubt: Doubt) -> None:
         has_parameters = any(map(_holds_parameters, given))
+        makes_optimizer = is_listed(name, "makes_optimizer")
         is_grad_upkeep = name.startswith("clip_grad")
-        if _MAKES_OPTIMIZER.search(name) or name == "initialize" or (has_parameters and not is_grad_upkeep):
+        if makes_optimizer or name == "initialize" or (has_parameters and not is_grad_upkeep):
             self.optimizers = self.optimizers or doubt
         # A function of a missing package may do anything to what it is given.
-        is_opaque = doubt.cause is Cause.PACKAGE and not keeps_names(name) and not _MAKES_OPTIMIZER.search(name)
+        is_opaque = doubt.cause is Cause.PACKAGE and not keeps_names(name) and not makes_optimizer
         if has_parameters or any(map(is_model, given)):
-            if is_opaque or (_CHANGES_FLAGS.search(name) and not _ONLY_READS.match(name)):
+            if is_opaque or _may_change_flags(name):
                 self.flags = self.flags or doubt
-            if is_opaque or re.search("freez|eval$|train$", name):
+            if is_opaque or is_listed(name, "changes_modes"):
                 self.modes = self.modes or doubt
+
+
+def _may_change_flags(function: str) -> bool:
+    return function == "get_peft_model" or is_listed(function, "changes_flags")
 
 
 def _changes_flags(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
         name = called_name(node)
-        is_setattr = name == "setattr" and "requires_grad" in ast.unparse(node)
-        is_reload = name == "from_pretrained" and "Peft" in ast.unparse(node.func)
-        return is_setattr or is_reload or bool(_CHANGES_FLAGS.search(name) and not _ONLY_READS.match(name))
+        is_setattr = name == "setattr" and "requires_grad" in identifiers(node)
+        is_reload = name == "from_pretrained" and any("Peft" in owner for owner in identifiers(node.func))
+        return is_setattr or is_reload or _may_change_flags(name)
     return isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr == "requires_grad"
 
 
 def _changes_optimizers(node: ast.AST) -> bool:
-    if isinstance(node, ast.Call):
-        if called_name(node) in ("append", "extend", "insert", "update"):
-            return bool(_COLLECTS_PARAMETERS.search(ast.unparse(node)))
-        return bool(_MAKES_OPTIMIZER.search(called_name(node))) and not called_name(node).endswith("step")
-    if isinstance(node, ast.Assign | ast.AugAssign):
-        target = ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
-        return bool(re.search(r"(optim\w*|params|parameters|groups|\['params'\])$", target)) and not re.match(
-            r"(n|num|total)_", target
-        )
-    return False
+    if not isinstance(node, ast.Call):
+        return any(is_listed(identifier_of(target) or "", "holds_optimizer_input") for target in _unpacked(node))
+    if (name := called_name(node)) in ADDING_METHODS:
+        return has_listed(node, "collects_parameters")
+    return is_listed(name, "makes_optimizer") and not name.endswith("step")
+
+
+def _unpacked(assignment: ast.AST) -> list[ast.expr]:
+    return [part for target in targets_of(assignment) for part in getattr(target, "elts", [target])]
 
 
 def _holds_parameters(value: Any) -> bool:

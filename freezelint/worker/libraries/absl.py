@@ -1,0 +1,29 @@
+"""absl: the main function is called with stand-ins for required flags."""
+
+import functools
+import sys
+from typing import Any
+
+from freezelint.worker.options import Option
+from freezelint.worker.stage import Stage
+
+
+def install(stage: Stage) -> None:
+    stage.replace_calls("absl.app.run", functools.partial(_absl, stage))
+
+
+def _absl(stage: Stage, original: Any, main: Any, *args: Any, **kwargs: Any) -> Any:
+    from absl import flags
+
+    values = flags.FLAGS
+    required = {name for name in values if any("other than None" in check.message for check in values[name].validators)}
+    for name in values:
+        values[name].validators.clear()
+    rest = values(sys.argv, known_only=True)
+    for name in values:
+        flag = values[name]
+        spelling = f"--{'no' if flag.value else ''}{name}" if flag.boolean else f"--{name} {{}}"
+        choices = list(getattr(flag.parser, "enum_values", ()))
+        is_missing = name in required and flag.value is None
+        flag.value = stage.options.settle(Option(name, flag.value, spelling, choices, is_missing))
+    return main(rest)

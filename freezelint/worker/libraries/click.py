@@ -1,0 +1,51 @@
+"""click, and typer on top of it: required options become stand-ins, and variants change defaults."""
+
+import functools
+from typing import Any
+
+from freezelint.probes.imports import after_import
+from freezelint.worker.options import Option, training_first
+from freezelint.worker.stage import Stage
+
+
+def install(stage: Stage) -> None:
+    for core in ("click.core", "typer._click.core"):
+        after_import(core, functools.partial(_patch_click, stage))
+
+
+def _type_of(parameter: Any) -> Any:
+    """Recent versions of typer describe a type in their own way."""
+    return getattr(parameter, "type_descriptor", None) or parameter.type
+
+
+def _patch_click(stage: Stage, module: Any) -> None:
+    command = module.Command
+    parse, make_context = command.parse_args, command.make_context
+
+    def parse_args(self: Any, context: Any, args: list[str]) -> Any:
+        required = [parameter for parameter in self.params if parameter.required or getattr(parameter, "prompt", None)]
+        for parameter in required:
+            parameter.required, parameter.prompt = False, None
+        for parameter in self.params:
+            limits = getattr(_type_of(parameter), "parameter_info", _type_of(parameter))
+            if hasattr(limits, "exists"):
+                limits.exists = False
+        rest = parse(self, context, args)
+        for parameter in (found for found in self.params if found.name in context.params):
+            value, flag = context.params[parameter.name], max(parameter.opts, key=len)
+            switch = parameter.secondary_opts[0] if value is True and parameter.secondary_opts else flag
+            spelling = switch if getattr(parameter, "is_flag", False) else f"{flag} {{}}" if flag[0] == "-" else "{}"
+            choices = list(getattr(_type_of(parameter), "choices", None) or ())
+            is_missing = parameter in required and (value in (None, (), []) or type(value).__name__ == "Sentinel")
+            option = Option(parameter.name, value, spelling, choices, is_missing)
+            context.params[parameter.name] = stage.options.settle(option)
+        return rest
+
+    def with_command(self: Any, info_name: Any, args: list[str], *more: Any, **options: Any) -> Any:
+        names = training_first(getattr(self, "commands", ()))
+        if names and not set(names) & set(args) and not getattr(self, "invoke_without_command", False):
+            args.append(stage.options.settle(Option(f"command:{self.name}", names[0], "{}", names)))
+        self.no_args_is_help = False
+        return make_context(self, info_name, args, *more, **options)
+
+    command.parse_args, command.make_context = parse_args, with_command

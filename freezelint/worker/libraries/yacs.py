@@ -1,0 +1,19 @@
+"""yacs, and fvcore on top of it, change a table of defaults in place. Its entries count as options."""
+
+from typing import Any
+
+from freezelint.worker.models.hub import shown
+from freezelint.worker.stage import Stage
+from freezelint.worker.tolerance.standin import doubt_of
+
+
+def install(stage: Stage) -> None:
+    def merge(function: Any, filename: Any, *args: Any, **kwargs: Any) -> None:
+        path = "" if doubt_of(filename) else str(filename)
+        try:
+            if not doubt_of(filename):
+                function(filename, *args, **kwargs)
+        finally:
+            stage.options.settle_table(function.__self__, shown(stage, path) or "the config")
+
+    stage.replace_calls("*.CfgNode.merge_from_file", merge)

@@ -1,0 +1,46 @@
+"""Finds the ways in which the project's code updates weights, which a rehearsal never gets to run."""
+
+import ast
+
+from freezelint.locations import Location
+from freezelint.probes.program import Program, called_name
+from freezelint.worker.lists import is_listed
+from freezelint.worker.syntax import attributes_and_callees, loaded_nodes, targets_of
+
+
+def takes_steps(program: Program) -> bool:
+    return any(isinstance(node, ast.Call) and called_name(node) == "step" for _, node in loaded_nodes(program, "step"))
+
+
+def applies_gradients_at(program: Program) -> Location | None:
+    """Where a gradient is subtracted from a weight or handed to another tensor."""
+    for path, node in loaded_nodes(program, ".grad"):
+        match node:
+            case ast.AugAssign(op=ast.Sub(), value=value):
+                operands = [value]
+            case ast.Assign(targets=[target], value=value) if attributes_and_callees(target) & {"grad", "_grad"}:
+                operands = [value]
+            case ast.Call(func=ast.Attribute(attr="add_" | "sub_"), args=operands):
+                pass
+            case _:
+                continue
+        if any("grad" in attributes_and_callees(operand) for operand in operands):
+            return Location.of_line(path, node.lineno)
+    return None
+
+
+def averages_weights(program: Program) -> bool:
+    return any(_is_averaging(node) for file in program.files.values() for node in file.nodes)
+
+
+def _is_averaging(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(func=ast.Attribute(attr="add_", value=receiver)):
+            return "mul_" in attributes_and_callees(receiver)
+        case ast.Call(func=ast.Attribute(attr="copy_")) | ast.Assign(targets=[ast.Attribute(attr="data")]):
+            return any(isinstance(part, ast.Mult) for part in ast.walk(node))
+        case ast.Call(func=ast.Name(id="zip"), args=lists):
+            return sum(bool(attributes_and_callees(each) & {"parameters", "named_parameters"}) for each in lists) > 1
+        case ast.Call(func=ast.Name(id=name)) | ast.Attribute(attr=name) | ast.FunctionDef(name=name):
+            return is_listed(name, "averages_weights")
+    return False
