@@ -1,6 +1,5 @@
 """What the parts of a rehearsal share, and the table through which adapters replace library calls."""
 
-from freezelint.worker.training.checkpoints import Checkpoints
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from freezelint.worker.models.doubts import Doubts
 from freezelint.worker.options import Options
 from freezelint.worker.sandbox.disk import Disk
 from freezelint.worker.tolerance.standin import StandIn
+from freezelint.worker.training.checkpoints import Checkpoints
 from freezelint.worker.training.starts import Training
 
 Replacement = Callable[..., Any]

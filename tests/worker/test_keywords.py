@@ -19,7 +19,7 @@ def configured(config, **settings):
 
 unknown = json.load(open("absent.json"))["value"]
 model = {}
-chosen = [p for n, p in model.named_parameters() if "weight" in n or "extra_head" in n]
+chosen = [p for n, p in model.named_parameters() if "extra_head" in n or "weight" in n]
 """
 
 
@@ -57,3 +57,8 @@ def test_listed_keywords_leave_the_names_certain(project, build, keywords):
 )
 def test_any_other_keyword_is_a_doubt(project, build, keywords):
     assert verdicts(project, build, keywords) == ("matched", "unverified")
+
+
+def test_a_made_up_width_that_does_not_fit_gives_way_to_the_default(project):
+    build = "timm.create_model('vit_tiny_patch16_224', depth=1, {})"
+    assert verdicts(project, build, "embed_dim") == ("matched", "unverified")

@@ -17,7 +17,7 @@ from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import Recipe
 from freezelint.worker.lists import LOADING_KEYWORDS, NAMELESS_KEYWORDS, SIZE_KEYWORDS
-from freezelint.worker.models.doubts import BUILT_FROM, doubt_config, doubt_model, doubt_of_config
+from freezelint.worker.models.doubts import BUILT_FROM, doubt_config, doubt_model, doubt_of_config, doubt_setting
 from freezelint.worker.models.hub import config_file, shown
 from freezelint.worker.models.recipes import locate
 from freezelint.worker.models.sizes import GUESSED
@@ -122,8 +122,7 @@ def _patch_configs(stage: Stage, module: Any) -> None:
         if doubt := doubt_of(value):
             if name == "num_labels":
                 vars(self)[GUESSED] = True
-            if name not in NAMELESS_KEYWORDS and hasattr(self, name):
-                doubt_config(self, doubt)
+            doubt_setting(self, name, doubt)
             if type(value) is StandIn and hasattr(self, name):
                 if name not in SIZE_KEYWORDS:
                     return

@@ -14,6 +14,7 @@ from freezelint.probes.snapshot import is_model, walk
 from freezelint.probes.witness import Certainty
 from freezelint.records.certainty import Doubt
 from freezelint.records.sites import Site
+from freezelint.worker.lists import NAMELESS_KEYWORDS
 from freezelint.worker.tolerance.standin import StandIn, UnknownError, doubt_of, guesses, may_be_model
 
 DOUBT, LOOP = "_freezelint_doubt", "_freezelint_loop"
@@ -40,6 +41,12 @@ def is_config(value: object) -> bool:
 
 def doubt_of_config(config: object) -> Doubt | None:
     return doubt_of(vars(config).get(DOUBT)) if is_config(config) else None
+
+
+def doubt_setting(owner: object, name: str, doubt: Doubt) -> None:
+    """An attribute has got an unknown value. That matters if it is a config's own, and may change a name."""
+    if is_config(owner) and name not in NAMELESS_KEYWORDS and hasattr(owner, name):
+        doubt_config(owner, doubt)
 
 
 def doubt_result(result: Any, doubt: Doubt | None) -> Any:

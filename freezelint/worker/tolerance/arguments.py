@@ -5,7 +5,7 @@ from typing import Any
 
 from freezelint.records.certainty import Doubt
 from freezelint.worker.lists import DISPENSABLE_KEYWORDS, SIZE_KEYWORDS, is_listed
-from freezelint.worker.tolerance.standin import Size, StandIn, first_doubt, may_be_model
+from freezelint.worker.tolerance.standin import Size, StandIn, first_doubt
 
 _MOST_ENTRIES = 64
 
@@ -23,7 +23,7 @@ def fitted_positional(callee: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
     return _as_size(args) if takes_sizes else args
 
 
-def fitted_keywords(callee: str, kwargs: dict[str, Any], own: Container[str]) -> tuple[dict[str, Any], Doubt | None]:
+def fitted_keywords(kwargs: dict[str, Any], own: Container[str]) -> tuple[dict[str, Any], Doubt | None]:
     """Unknown sizes become small integers, and other unknown values are left out. `own` keywords stay as they are.
 
     The doubt is that of the first keyword which may change a name, going by `rules/rehearsal/keywords.toml`.
@@ -35,7 +35,7 @@ def fitted_keywords(callee: str, kwargs: dict[str, Any], own: Container[str]) ->
         is_number = type(value) is Size and not is_listed(key, "counts_parts")
         if doubt is None or is_number or key in own or is_listed(key, "passed_on_unknown"):
             fitted[key] = value
-        elif key in SIZE_KEYWORDS and (callee.startswith("torch.") or not may_be_model(value)):
+        elif key in SIZE_KEYWORDS:
             fitted[key] = _as_size(value)
         elif key == "id2label":
             fitted.setdefault("num_labels", Size(doubt))

@@ -15,13 +15,14 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Doubt
 from freezelint.worker.lists import DISPENSABLE_KEYWORDS, is_listed, keeps_names
-from freezelint.worker.models.doubts import BUILT_AT, doubt_model, doubt_result, mend_construction
+from freezelint.worker.models.doubts import BUILT_AT, doubt_model, doubt_result, doubt_setting, mend_construction
 from freezelint.worker.models.sizes import GUESSED, layer_with_other_sizes
 from freezelint.worker.stage import FORWARD, Stage
 from freezelint.worker.tolerance.arguments import fitted_keywords, fitted_positional, with_entries
 from freezelint.worker.tolerance.failures import Failures
 from freezelint.worker.tolerance.standin import (
     UNKNOWN_KEYWORDS,
+    Size,
     StandIn,
     UnknownError,
     data,
@@ -148,8 +149,16 @@ class Calls:
         if inspect.isclass(call.owner) and self._stage.is_own_code(call.owner.__init__):
             # `from_pretrained` hands these on to a constructor of the project, which can take stand-ins.
             own = set(inspect.signature(call.owner.__init__).parameters) - {"config"}
-        keywords, doubt = fitted_keywords(callee, call.kwargs, own)
-        result = self._call_with_known_keywords(call.function, fitted_positional(callee, call.args), keywords)
+        keywords, doubt = fitted_keywords(call.kwargs, own)
+        positional = fitted_positional(callee, call.args)
+        try:
+            result = self._call_with_known_keywords(call.function, positional, keywords)
+        except (ValueError, AssertionError):
+            # A made-up width may not divide by the number of heads, where the default does.
+            if not (doubt := first_doubt(value for value in keywords.values() if type(value) is Size)):
+                raise
+            keywords = {key: value for key, value in keywords.items() if type(value) is not Size}
+            result = self._call_with_known_keywords(call.function, positional, keywords)
         if isinstance(result, torch.optim.Optimizer):
             vars(result)[GUESSED] = call.kwargs.keys() - keywords.keys()
         return doubt_result(result, doubt)
@@ -171,6 +180,8 @@ class Calls:
         doubt = self._failures.doubt_for(error, first_doubt(with_entries(call.values)))
         if call.leaf == "__init__":
             mend_construction(call.owner, doubt)
+        elif call.function is setattr and len(call.args) == 3:
+            doubt_setting(call.args[0], str(call.args[1]), doubt)
         layer = layer_with_other_sizes(call.function, call.args, call.kwargs, doubt)
         return self._unknown_result(call, doubt) if layer is None else layer
 

@@ -9,13 +9,12 @@ from freezelint.probes.program import File, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.leads.conditions import identifier_of
-from freezelint.worker.lists import NAMELESS_KEYWORDS, is_listed
+from freezelint.worker.lists import is_listed
 from freezelint.worker.log import describe, log
 from freezelint.worker.models.doubts import (
-    doubt_config,
     doubt_model,
     doubt_of_base,
-    is_config,
+    doubt_setting,
     mend_construction,
     under_construction,
 )
@@ -154,7 +153,5 @@ def _doubt_what_it_changes(statement: ast.stmt, frame: FrameType, doubt: Doubt) 
     for model, whole in models_at_stake(statement, frame):
         doubt_model(model, doubt, whole)
     for target in targets_of(statement):
-        if isinstance(target, ast.Attribute) and target.attr not in NAMELESS_KEYWORDS:
-            owner = peek(target.value, frame)
-            if is_config(owner) and hasattr(owner, target.attr):
-                doubt_config(owner, doubt)
+        if isinstance(target, ast.Attribute):
+            doubt_setting(peek(target.value, frame), target.attr, doubt)

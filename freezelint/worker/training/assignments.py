@@ -1,9 +1,6 @@
 """Watches what the project assigns to finished modules: new parts, replaced parts, and attributes with no effect."""
 
-from freezelint.worker.lists import is_listed
-from freezelint.worker.syntax import loaded_nodes
 import ast
-import re
 from typing import Any
 
 from torch import nn
@@ -24,8 +21,10 @@ from freezelint.probes.snapshot import (
 )
 from freezelint.probes.starts import Observer
 from freezelint.records.state import Assignment, State
+from freezelint.worker.lists import is_listed
 from freezelint.worker.models.doubts import BUILT_AT, Doubts, under_construction
 from freezelint.worker.models.sizes import note_parameter
+from freezelint.worker.syntax import loaded_nodes
 from freezelint.worker.tolerance.standin import doubt_of
 
 _SIZES = ("out_features", "out_channels")

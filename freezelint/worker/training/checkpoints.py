@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from freezelint.probes.loads import Loads
 from freezelint.records.certainty import Doubt
 from freezelint.worker.log import describe
 from freezelint.worker.tolerance.standin import UnknownError, require_known
-from freezelint.probes.loads import Loads
 
 _TICKET = b"freezelint-save "
 _MOST_HEADER_BYTES = 100 * 2**20

@@ -5,7 +5,7 @@ import ast
 from freezelint.locations import Location
 from freezelint.probes.program import Program, called_name
 from freezelint.worker.lists import is_listed
-from freezelint.worker.syntax import attributes_and_callees, loaded_nodes, targets_of
+from freezelint.worker.syntax import attributes_and_callees, loaded_nodes
 
 
 def takes_steps(program: Program) -> bool:
