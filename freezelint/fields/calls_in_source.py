@@ -1,31 +1,21 @@
-"""Finds the files that construct configs of models and training, from their text alone."""
+"""Finds the files that construct configs of models and training, from their syntax trees."""
 
+import ast
 import re
 from dataclasses import dataclass, field
 
 from freezelint.files.reader import Reader
 from freezelint.files.store import Store
+from freezelint.files.syntax_tree import SyntaxTree, name_of, path_of, string_of
 from freezelint.names.configs import CONFIG_NAME, is_training_config
 from freezelint.records.codec import stored
 
-_CLASS = re.compile(r"^([ \t]*)class (\w+)(?:\(([^)]*)\))?:((?:\n(?:\1[ \t].*)?){0,200})", re.MULTILINE)
-_NESTED_CLASS = re.compile(r"^[ \t]+class (\w+)\(([^)]*)\):", re.MULTILINE)
-_USE = re.compile(
-    r"(?<!class )\b([A-Z]\w*)(?:\(|\.from_(?:json|dict|yaml))|(?:from_(?:json|dict)|structured)\(\s*(?:\w+=)?([A-Z]\w*)"
-)
-_FROM_LIBRARY = re.compile(
-    r"^[ \t]*from (?:transformers|peft|trl|diffusers)\b[\w.]* import (\([^)]*\)|.*)", re.MULTILINE
-)
-_QUALIFIED = re.compile(r"\b(?:transformers|peft|trl)\.[\w.]*(?:Config|Arguments)\(")
-_OVERRIDES = re.compile(r"\.(?:from_pretrained|for_model)\(([^()]*)")
+_LIBRARIES = ("transformers", "peft", "trl", "diffusers")
 _LOADING = re.compile(
     r"\w*(?:dtype|token|path|dir|_map|config|revision|folder|_code|_bit|_only|_usage|implementation|pretrained|fast"
     r"|download|safetensors|variant|side|length|trainable|name|sizes|from_tf|num_labels|id2label|label2id|use_cache)"
 )
-_GROUP = re.compile(r"""["']params["']\s*:|dict\(\s*params\s*=""")
-_LOADS = re.compile(
-    r"\*\*|from_(?:json|dict|yaml)|_replace\(|replace\(|structured\(|parse_\w+_file|from_pretrained|params"
-)
+_FILLS = re.compile(r"\w*from_(json|dict|yaml)\w*|_?replace|structured|parse_\w+_file|from_pretrained")
 
 
 @stored
@@ -59,40 +49,47 @@ def files_filling_configs(root: str, files: list[str], store: Store, reader: Rea
 
 
 def _read(path: str, reader: Reader) -> ConfigCalls:
-    calls = ConfigCalls(reader.stamp(path))
-    text = re.sub(r"(?m)^[ \t]*(?:#|>>>|\.\.\. ).*", "", reader.text(path))
-    for _, name, bases, body in _CLASS.findall(text) if "class " in text else ():
-        is_dataclass = re.search(rf"dataclass.*\n(?:\s*@.*\n)*\s*class {name}\b", text)
-        if (is_dataclass and is_training_config(name, body)) or re.search(
-            r"(?i)PretrainedConfig|TrainingArguments", bases
-        ):
-            calls.defined.append(name)
-        elif "Config" in bases or re.fullmatch(CONFIG_NAME, name):
-            calls.derived[name] = re.findall(r"\w+", bases)
-    calls.derived.update(
-        {name: re.findall(r"\w+", bases) for name, bases in _NESTED_CLASS.findall(text) if "Config" in bases}
-    )
-    used = {called or loaded for called, loaded in _USE.findall(text)}
-    if "_replace(" in text or "dataclasses" in text or "HfArgumentParser" in text:
-        used.update(
-            re.findall(r"(?<!class )\b[A-Z]\w*", text)
-            if re.search(r"\breplace\(|_replace\(|parse_\w+_file", text)
-            else ()
-        )
-    calls.used = sorted(used)
-    imported = {
-        name for names in _FROM_LIBRARY.findall(text) for name in re.findall(r"\w+(?:Config|Arguments)\b", names)
-    }
-    keywords = (
-        [word for call in _OVERRIDES.findall(text) for word in re.findall(r"(\w+)\s*=", call)]
-        if "transformers" in text
-        else []
-    )
-    calls.is_sure = bool(
-        (used & imported) - {"AutoConfig", "GenerationConfig"}
-        or _QUALIFIED.search(text)
-        or not all(map(_LOADING.fullmatch, keywords))
-        or ("optim" in text and _GROUP.search(text))
-    )
-    calls.needs_a_run = bool(_LOADS.search(text))
+    calls, tree = ConfigCalls(reader.stamp(path)), SyntaxTree(reader.text(path))
+    for cls in tree.all(ast.ClassDef):
+        bases = [name for base in (*cls.bases, *(each.value for each in cls.keywords)) for name in path_of(base)]
+        if _is_config(cls, bases):
+            calls.defined.append(cls.name)
+        elif any("Config" in base for base in bases) or re.fullmatch(CONFIG_NAME, cls.name):
+            calls.derived[cls.name] = bases
+    every = tree.all(ast.Call)
+    loaders = [call for call in every if _FILLS.fullmatch(name_of(call.func))]
+    # What a loader fills may be made anywhere in the file.
+    used = tree.all(ast.Name, ast.Attribute) if loaders else [call.func for call in every]
+    calls.used = sorted({name for node in used if (name := name_of(node))[:1].isupper()})
+    keys = [string_of(key) for table in tree.all(ast.Dict) for key in table.keys]
+    keywords = [keyword.arg for keyword in tree.all(ast.keyword)]
+    has_groups = "params" in keys or any(each.arg == "params" for call in tree.calls("dict") for each in call.keywords)
+    calls.is_sure = _fills_config_of_library(tree) or (has_groups and _uses_optimizers(tree))
+    calls.needs_a_run = bool(loaders) or has_groups or None in keywords
     return calls
+
+
+def _is_config(cls: ast.ClassDef, bases: list[str]) -> bool:
+    is_dataclass = any(name_of(getattr(each, "func", each)) == "dataclass" for each in cls.decorator_list)
+    fields = " ".join(name_of(each.target) for each in cls.body if isinstance(each, ast.AnnAssign))
+    is_derived = any(base.lower().endswith(("pretrainedconfig", "trainingarguments")) for base in bases)
+    return is_derived or (is_dataclass and is_training_config(cls.name, fields))
+
+
+def _uses_optimizers(tree: SyntaxTree) -> bool:
+    names = [*(module + name for module, name, _ in tree.imports), *map(name_of, tree.all(ast.Attribute))]
+    return any("optim" in name for name in names)
+
+
+def _fills_config_of_library(tree: SyntaxTree) -> bool:
+    imported = {each.asname or each.name for module, _, each in tree.imports if module.partition(".")[0] in _LIBRARIES}
+    for call in tree.all(ast.Call):
+        path = path_of(call.func)
+        if path[-1] in ("from_pretrained", "for_model"):
+            fills = bool(imported) and not all(_LOADING.fullmatch(each.arg) for each in call.keywords if each.arg)
+        else:
+            is_config = any(name.endswith(("Config", "Arguments")) for name in path)
+            fills = is_config and path[0] in imported - {"AutoConfig", "GenerationConfig"}
+        if fills:
+            return True
+    return False

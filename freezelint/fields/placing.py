@@ -1,5 +1,6 @@
 """Rehearses the code and the tables that fill config classes, and places what the worker found wrong in them."""
 
+import ast
 import os
 import re
 from collections import defaultdict
@@ -13,6 +14,7 @@ from freezelint.fields import messages
 from freezelint.fields.calls_in_source import files_filling_configs
 from freezelint.files.source import UnreadableError
 from freezelint.files.store import Store, digest
+from freezelint.files.syntax_tree import SyntaxTree, name_of
 from freezelint.locations import Location
 from freezelint.project.mentions import Mentions
 from freezelint.project.settings import ancestors
@@ -93,7 +95,9 @@ def _in_config_files(planner: Planner, bad: BadField) -> Location | None:
     from freezelint.configs.reading import read_config
 
     keys = bad.path[:-1] if bad.problem is Problem.MISSING else bad.path
-    for path in reversed(bad.files) if keys else ():
+    if not keys:
+        return None
+    for path in reversed(bad.files):
         with suppress(UnreadableError):
             for _, node in read_config(planner.scans.source(path)).select(".".join(["**", *keys])):
                 if bad.problem is not Problem.TYPE:
@@ -148,10 +152,16 @@ def _with_callee(filling: "Filling", mentions: Mentions, root: str) -> "Filling 
     if not filling.stored_as:
         return filling
     path, cls = mentions.stored_schemas.get(filling.stored_as, ("", ""))
-    if not path or not re.search(r"torch|lightning|transformers|\blr\b|learning_rate|epochs", mentions.texts[path]):
+    if not path or not _is_about_training(mentions.texts[path]):
         return None
     module = os.path.splitext(os.path.relpath(path, root))[0].replace(os.sep, ".").removesuffix(".__init__")
     return replace(filling, construction=replace(filling.construction, callee=f"{module}.{cls}"))
+
+
+def _is_about_training(text: str) -> bool:
+    tree = SyntaxTree(text)
+    names = [*(module for module, _, _ in tree.imports), *(name_of(each.target) for each in tree.all(ast.AnnAssign))]
+    return any(re.search(r"torch|lightning|transformers|^lr$|learning_rate|epochs", name) for name in names)
 
 
 def _outcomes(group: "list[Filling]", runs: list[Run]) -> "Iterator[tuple[Filling, BadField]]":

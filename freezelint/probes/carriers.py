@@ -54,10 +54,12 @@ class Carriers:
         held = {id(value) for value in _nested(given, _MOST_DEPTH)} if waiting else set()
         involved = [carried for carried in waiting if not held.isdisjoint(map(id, carried.holders))]
         model = next(filter(is_model, given), None) if involved else None
-        for carried in involved if model is not None else ():
+        if model is None:
+            return involved
+        for carried in involved:
             if not carried.met:
                 self._meet(carried, model)
-        return involved if model is None else []
+        return []
 
     def after_call(self, involved: list[_Carried], result: Any, lost: Doubt | None) -> None:
         """`lost` is why the call, which takes or gives a model, did not have a real one."""
@@ -82,8 +84,8 @@ class Carriers:
     def conclude(self, models: list[Any]) -> None:
         """What no call brought to a model is meant for the script's own."""
         doubt = Doubt("it never met a model, and the script has several") if models[1:] else None
-        for carried in self._carried if models else ():
-            if not carried.is_settled and not carried.is_of_class:
+        for carried in self._carried:
+            if models and not carried.is_settled and not carried.is_of_class:
                 model = innermost(max(models, key=lambda each: sum(1 for _ in walk(each))))
                 self._meet(carried, model, doubt)
 

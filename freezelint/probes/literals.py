@@ -54,10 +54,6 @@ class Literals:
                 hole = found[1] if len(found.groups()) == 1 else None
                 yield Literal(self._file.span(node), self._labels(node), hole=hole)
 
-    def bound_to(self, names: set[str]) -> Iterator[ast.Constant]:
-        strings = (node for node in self._constants if isinstance(node.value, str) and node.value)
-        return (node for node in strings if not names.isdisjoint(self._labels(node)))
-
     def names_in(self, span: Span) -> set[str]:
         nodes = [node for node in self._file.nodes if isinstance(node, ast.expr) and node.lineno == span.line]
         return {name for node in nodes if span.contains(self._file.span(node)) for name in identifiers(node)}

@@ -51,8 +51,9 @@ class Recorder:
 
     def source(self, number: int, method: Any) -> Any:
         path, source = self.enrolled[number]
-        for site in self.tests_of(path, source) if self.witness.certainty.of_value(method) else ():
-            method = self.witness.certainty.hinted(path, site, method)
+        if self.witness.certainty.of_value(method):
+            for site in self.tests_of(path, source):
+                method = self.witness.certainty.hinted(path, site, method)
 
         def offer(*args: Any, **kwargs: Any) -> Any:
             result = self.invoke(method, args, kwargs)

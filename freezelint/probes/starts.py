@@ -67,7 +67,8 @@ class Observer:
     def statistics(self, name: str, module: Any) -> Statistics:
         """For a module in training mode: the line that put it there, and the `eval()` that this undid."""
         found = Statistics(name, None)
-        for change in reversed(self.history.modes.get(id(module), []) if self.history else []):
+        changes = self.history.modes.get(id(module), []) if self.history else []
+        for change in reversed(changes):
             if not change.training:
                 found.was_in_eval_at = change.place if change.is_direct and found.set_at else None
                 break

@@ -3,12 +3,14 @@
 import ast
 import inspect
 import re
+import textwrap
 from collections.abc import Container, Iterator
 from functools import cache
 from typing import Any
 
 from torch import nn
 
+from freezelint.files.syntax_tree import name_of
 from freezelint.probes.program import File, Program, called_name
 from freezelint.probes.snapshot import unwrapped, walk
 
@@ -21,14 +23,14 @@ _MOST_CALL_DEPTH = 3
 @cache
 def source_of(function: Any) -> str:
     try:
-        return inspect.getsource(function)
+        return textwrap.dedent(inspect.getsource(function))
     except (OSError, TypeError, SyntaxError, ValueError):
         return ""
 
 
 @cache
 def nodes_in(source: str) -> list[ast.AST]:
-    """Outermost first. The code may be indented."""
+    """Outermost first. A comment at the margin leaves a method indented."""
     try:
         return list(ast.walk(ast.parse("if True:\n" + source if source[:1].isspace() else source)))
     except (SyntaxError, ValueError):
@@ -111,7 +113,7 @@ def with_callees(code: str | list[ast.AST], program: Program) -> list[ast.AST]:
 def _callees(call: ast.Call) -> list[str]:
     """`model.apply(freeze_norms)` calls its argument."""
     given = call.args if called_name(call) == "apply" else []
-    return [called_name(call), *(getattr(node, "attr", None) or getattr(node, "id", "") for node in given)]
+    return [called_name(call), *map(name_of, given)]
 
 
 def sets_modes(nodes: list[ast.AST]) -> bool:
@@ -181,7 +183,7 @@ def _only_without_gradients(nodes: list[ast.AST]) -> set[str]:
 
 def _stops_gradients(node: ast.AST) -> bool:
     marks = [part for mark in getattr(node, "items", getattr(node, "decorator_list", ())) for part in ast.walk(mark)]
-    is_marked = any(getattr(part, "attr", getattr(part, "id", "")) in _WITHOUT_GRADIENTS for part in marks)
+    is_marked = any(name_of(part) in _WITHOUT_GRADIENTS for part in marks)
     return is_marked or getattr(node, "attr", "") == "detach"
 
 

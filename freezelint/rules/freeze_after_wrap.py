@@ -22,7 +22,9 @@ _FLATTENED = "FSDP has merged them into flat parameters: make the change before 
 
 def check(moment: Moment) -> Iterator[Diagnostic]:
     start = moment.start
-    for model in start.models if start.has_begun or start.optimizers else ():
+    if not start.has_begun and not start.optimizers:
+        return
+    for model in start.models:
         for wrapper in model.wrappers:
             for (how, place), rows in _changed(moment, model, wrapper).items():
                 at = f" at {wrapper.place}" if wrapper.place else ""

@@ -18,12 +18,14 @@ _AVERAGED = re.compile(r"(^|[._])(ema|momentum|target|key|k|m|avg|averaged|shado
 
 def check(moment: Moment) -> Iterator[Diagnostic]:
     start = moment.start
-    for model in start.models if start.has_begun and not frozen_model(moment) else ():
+    if not start.has_begun or frozen_model(moment):
+        return
+    for model in (model for model in start.models if model.updating):
         # A model that is frozen throughout and has an optimizer takes turns with another, as a discriminator does.
         if not model.trainable and len(start.optimizers) > 1 and model.rows[0].identity in moment.optimized:
             continue
         under: dict[str, list[TensorRow]] = defaultdict(list)
-        for row in model.tree.parameters if model.updating else ():
+        for row in model.tree.parameters:
             for name in lineage(parent_of(row.name)):
                 under[name].append(row)
         drifting: dict[Location | None, list[tuple[Statistics, Change | None]]] = defaultdict(list)

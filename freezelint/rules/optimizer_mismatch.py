@@ -128,7 +128,7 @@ def _holds_removed(moment: Moment) -> bool:
 def _gone(moment: Moment) -> Iterator[Diagnostic]:
     present = {int(identity) for model in moment.start.models for identity in model.parameters}
     optimizers = moment.start.optimizers
-    for position, found in enumerate(optimizers if moment.state.removals else ()):
+    for position, found in enumerate(optimizers):
         held = _held([found])
         # An optimizer is out of use if a later one has taken over its parameters, or it has none left.
         if found is not optimizers[-1] and (held.isdisjoint(present) or held & _held(optimizers[position + 1 :])):

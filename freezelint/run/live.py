@@ -28,7 +28,7 @@ from freezelint.runtime.instances import follow_gc_freeze, live_instances
 from freezelint.runtime.moves import held_by
 from freezelint.runtime.ranks import Link
 from freezelint.runtime.replicas import forget_replicas, note_replica
-from freezelint.runtime.watch import Watch
+from freezelint.runtime.watch import TrainingWatch
 
 _FREE_SEARCHES = 8
 _SHARE_FOR_SEARCHES = 0.005
@@ -50,7 +50,7 @@ class LiveJob:
         self._recorder.attempt, self._recorder.enrolled = session.attempt, session.gate.enrolled
         self._has_lock = find_lock(session.folder) is not None
         self._setup = SetupProbes(self._recorder, notes_calls=self._has_lock)
-        self.watch = Watch(session.options.allow, "run", sees_exports=True)
+        self.watch = TrainingWatch(session.options.allow, "run", sees_exports=True)
         self._audit = self.watch.audit
         self._audit.observer, self._audit.state = self._setup.observer, session.trace.state
         self._on_backward, self._in_first_step, self._patches = Patches(), Patches(), Patches()
@@ -214,7 +214,7 @@ class LiveJob:
             return []
         note_replica(model, group)
         self._connect()
-        watch = Watch(self._session.options.allow, "wrap")
+        watch = TrainingWatch(self._session.options.allow, "wrap")
         watch.audit.observer, watch.audit.state = self._audit.observer, self._audit.state
         return watch.compare_ranks([model])
 

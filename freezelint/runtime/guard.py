@@ -23,7 +23,7 @@ from freezelint.runtime.coverage import could_not_check
 from freezelint.runtime.hooks import StepHooks
 from freezelint.runtime.patterns import DeadPatternError, Patterns, Query, as_list
 from freezelint.runtime.violations import is_worth_stopping_for
-from freezelint.runtime.watch import Watch
+from freezelint.runtime.watch import TrainingWatch
 
 OnViolation = Literal["raise", "warn"]
 _REHEARSAL = "__rehearsal__"
@@ -75,7 +75,7 @@ class Guard:
         check_on_violation(on_violation)
         self.findings: list[Finding] = []
         self._allow, self._raises = as_list(allow, "allow"), on_violation == "raise"
-        self._watch: Watch | None = None
+        self._watch: TrainingWatch | None = None
         self._hooks: StepHooks | None = None
         self._seen: set[tuple[Any, ...]] = set()
         self._first_step = 0
@@ -96,7 +96,7 @@ class Guard:
             raise RuntimeError("this guard is already in use")
         if self._is_inert:
             return self
-        self._watch = watch = Watch(self._allow, "guard", self._first_step)
+        self._watch = watch = TrainingWatch(self._allow, "guard", self._first_step)
         self._hooks = StepHooks(
             lambda *step: self._attempt(watch.before_step, *step), lambda *step: self._attempt(watch.after_step, *step)
         )
@@ -208,7 +208,7 @@ def is_missing_gradient(error: BaseException) -> bool:
 def _require_matches(models: list[Any], patterns: list[str]) -> None:
     """Each pattern must match in one of the models, or in what one of them wraps."""
     queries = []
-    for model in models if patterns else ():
+    for model in models:
         while model is not None:
             queries.append(model)
             model = unwrapped(model)

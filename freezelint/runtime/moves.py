@@ -81,9 +81,10 @@ def _sharing_memory(slots: list[Slot], tensors: list[Any]) -> list[Slot]:
 
     trained = sorted(extent for tensor in tensors if tensor.requires_grad for extent in extents(tensor))
     found = []
-    for slot in slots if trained else ():
-        tensor = slot.tensor()
-        for start, end in extents(tensor) if tensor is not None and not tensor.requires_grad else ():
+    for slot in slots:
+        if not trained or (tensor := slot.tensor()) is None or tensor.requires_grad:
+            continue
+        for start, end in extents(tensor):
             nearest = bisect.bisect_left(trained, (end, 0)) - 1
             if nearest >= 0 and trained[nearest][1] > start:
                 found.append(slot)

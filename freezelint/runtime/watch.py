@@ -25,7 +25,7 @@ _MOST_SCANS_A_STEP = 4
 _STEPS_BETWEEN_WALKS = 256
 
 
-class Watch:
+class TrainingWatch:
     def __init__(self, allow: list[str], name: str, step: int = 0, sees_exports: bool = False) -> None:
         self.inventory = Inventory(allow)
         self.audit = Audit(self.inventory)

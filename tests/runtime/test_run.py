@@ -346,14 +346,16 @@ def test_a_guard_in_the_script_keeps_its_own_choices(jobs):
     assert jobs.report["diagnostics"][0]["names"] == ["body.1.weight"]
 
 
-@pytest.mark.parametrize("target", ["Watch.before_step", "Selections.pattern"])
+@pytest.mark.parametrize("target", ["TrainingWatch.before_step", "Selections.pattern"])
 def test_a_fault_inside_freezelint_does_not_end_training(jobs, target):
-    imports = "from freezelint.runtime.watch import Watch\nfrom freezelint.probes.selections import Selections\n"
+    imports = (
+        "from freezelint.runtime.watch import TrainingWatch\nfrom freezelint.probes.selections import Selections\n"
+    )
     jobs.write("train.py", MODEL, imports, f"{target} = None\n", TYPO.replace("haed", "body.2"), TRAIN)
     outcome = jobs.run("--on-violation", "warn", "train.py", has_fault=True)
     assert (outcome.status, outcome.stderr.count("freezelint: internal error")) == (0, 1) and "step 5" in outcome.stdout
     assert "internal error" in jobs.report["remarks"][0]
-    assert ("warning: guarding ended" in outcome.stderr.splitlines()[-1]) == target.startswith("Watch")
+    assert ("warning: guarding ended" in outcome.stderr.splitlines()[-1]) == target.startswith("Training")
 
 
 def test_weights_are_bit_identical_with_the_trainer_and_peft(jobs):

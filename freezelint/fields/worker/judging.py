@@ -227,7 +227,9 @@ def _is_read_by_library(callee: Any, name: str) -> bool:
     """Code that takes any keyword may read this one, as a model reads a setting that its config does not list."""
     for owner in getattr(callee, "__mro__", [callee]):
         path = getattr(sys.modules.get(owner.__module__), "__file__", None) or ""
-        for each in {path, path.replace("configuration_", "modeling_")} if "site-packages" in path else ():
+        if "site-packages" not in path:
+            continue
+        for each in {path, path.replace("configuration_", "modeling_")}:
             with suppress(OSError), open(each, encoding="utf-8") as file:
                 text = file.read()
                 if any(f"{before}{name}{after}" in text for before, after in ('""', "''", ("config.", ""))):
