@@ -27,10 +27,7 @@ def prepare_imports(job: Job) -> str:
     while os.path.isfile(os.path.join(top, "__init__.py")) and os.path.dirname(top) != top:
         top = os.path.dirname(top)
     sys.argv = [job.script, *job.arguments, *job.variant.arguments]
-    if top != folder and job.alone:
-        sys.path.insert(0, top)
-    else:
-        sys.path.insert(0, folder)
+    sys.path.insert(0, top if job.alone else folder)
     # These stand in for `python -m`, PYTHONPATH and an editable install, and hide nothing that is installed.
     above = [folder]
     while above[-1].startswith(job.root + os.sep):

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from freezelint.worker.sandbox.secrets_read import without_secrets_read
-from freezelint.worker.tolerance.standin import without_markers
+from freezelint.worker.unknowns.standin import without_markers
 
 _MOST_CHARACTERS = 4096
 _OWN_FUNCTION = re.compile(r"^(_|[\w.]*<)[\w.<>]*\(\)")

@@ -16,13 +16,10 @@ from freezelint.probes.static_effects import source_of
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.variant import Variant
 from freezelint.worker.lists import is_listed
-from freezelint.worker.tolerance.standin import StandIn
+from freezelint.worker.unknowns.standin import StandIn
 
 ANY_VALUE = "<any>"
 """In a variant: the option is given, with a value that is not known."""
-HOLDS_MODEL = re.compile(
-    r"(\w+_)?(model|net|network|module|backbone|encoder|decoder|base|body|trunk|teacher|student)s?"
-)
 _MOST_KEYS = 300
 """A larger table is data, such as a vocabulary."""
 _MOST_DEPTH = 6
@@ -106,9 +103,6 @@ class Options:
         values = {option.value for option in texts if is_credential(option.name, option.value)}
         return [index for index, word in enumerate(arguments) if word in values]
 
-    def overrides_under(self, prefix: str) -> dict[str, Any]:
-        return {name.removeprefix(prefix): value for name, value in self._overrides.items() if name.startswith(prefix)}
-
     def for_parameters(self, function: Any, given: dict[str, Any], spelling: str | None = None) -> dict[str, Any]:
         """Keywords for a call that nobody spells out. With a spelling, its parameters are the script's options."""
         keywords = dict(given)
@@ -118,13 +112,12 @@ class Options:
             value = given.get(name, parameter.default)
             is_missing = value is parameter.empty
             if spelling:
-                keywords[name] = self.settle(
-                    Option(name, value, spelling.replace("NAME", name), is_required=is_missing)
-                )
+                option = Option(name, value, spelling.replace("NAME", name), is_required=is_missing)
+                keywords[name] = self.settle(option)
             elif is_missing or (value is None and name not in given and _needs_value(function, name)):
                 reason = f"no run calls {function.__name__}, and its parameter {name} has no default"
                 is_plain = parameter.annotation in (int, float, str, bool) or is_listed(name, "plain_parameter")
-                may_be_model = bool(HOLDS_MODEL.fullmatch(name)) or not is_plain
+                may_be_model = is_listed(name, "holds_a_model") or not is_plain
                 keywords[name] = StandIn(Doubt(reason, Cause.CALLER), may_be_model)
         return keywords
 

@@ -32,30 +32,30 @@ from freezelint.worker.leads.find import find_leads
 from freezelint.worker.libraries import every as adapters
 from freezelint.worker.log import describe, log
 from freezelint.worker.models.alone import rehearse_alone
-from freezelint.worker.models.doubts import Doubts
 from freezelint.worker.models.hints import Hint
 from freezelint.worker.models.meta import build_without_weights
 from freezelint.worker.models.recipes import as_built, build
 from freezelint.worker.options import Options
+from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.sandbox import confine
 from freezelint.worker.sandbox.disk import Disk
 from freezelint.worker.sandbox.secrets_read import watch_files, without_secrets_read
-from freezelint.worker.stage import Stage
 from freezelint.worker.syntax import uses_name
 from freezelint.worker.tolerance.compiled import compile_file
-from freezelint.worker.tolerance.execution import Director
-from freezelint.worker.tolerance.rewriting import DIRECTOR
-from freezelint.worker.tolerance.standin import doubt_of, may_be_model, without_markers
+from freezelint.worker.tolerance.interceptor import Interceptor
+from freezelint.worker.tolerance.rewriting import INTERCEPTOR
+from freezelint.worker.unknowns.doubts import Doubts
+from freezelint.worker.unknowns.standin import doubt_of, may_be_model, without_markers
 
 _exit = os._exit
 
 
 class _RehearsalRecorder(Recorder):
-    director: Director
+    interceptor: Interceptor
     fault: str | None = None
 
     def invoke(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self.director.callee(callee)(*args, **kwargs)
+        return self.interceptor.callee(callee)(*args, **kwargs)
 
     def observe(self, probe: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -77,86 +77,95 @@ class Session:
         self._recorder = _RehearsalRecorder(Witness(program, doubts))
         self._trace = self._recorder.witness.trace
         self._trace.confinement = confinement
-        self._stage = Stage(job, channel, disk, program, doubts, self._recorder, Options(job.variant), self.finish)
+        self._rehearsal = Rehearsal(
+            job, channel, disk, program, doubts, self._recorder, Options(job.variant), self.finish
+        )
 
     def run(self) -> NoReturn:
-        job, stage = self._job, self._stage
+        job, rehearsal = self._job, self._rehearsal
         signal.signal(signal.SIGTERM, self._out_of_time)
         confine.limit_memory(job.memory_limit)
         # Syntax trees and modules are many small objects that all stay alive.
         gc.set_threshold(50_000)
         os.chdir(job.cwd)
-        facts.keep_in(os.path.dirname(stage.channel.folder))
-        stage.doubts.everything = job.variant.doubt
-        stage.disk.begin(job.root, stage.channel.folder, [os.path.dirname(job.script), job.root])
+        facts.keep_in(os.path.dirname(rehearsal.channel.folder))
+        rehearsal.doubts.everything = job.variant.doubt
+        rehearsal.disk.begin(job.root, rehearsal.channel.folder, [os.path.dirname(job.script), job.root])
         build_without_weights()
         self._recorder.install()
-        adapters.install(stage)
-        self._recorder.director = Director(stage)
-        stage.invoke = self._recorder.director.calls.invoke
-        setattr(builtins, DIRECTOR, self._recorder.director)
+        adapters.install(rehearsal)
+        self._recorder.interceptor = Interceptor(rehearsal)
+        rehearsal.invoke = self._recorder.interceptor.calls.invoke
+        setattr(builtins, INTERCEPTOR, self._recorder.interceptor)
         instrument_imports(job.root, self._compile_import)
-        stage.on_training.append(self._keep_what_is_known)
-        hint = Hint(stage)
-        stage.doubts.replace_unknown = hint.replacing
-        constructions = Constructions(stage)
-        stage.watchers += [constructions.watch, self._follow_carriers]
-        stage.on_built.append(self._recorder.built)
-        ended = None
-        stage.training.history.install()
-        for path, data in stage.program.reader.unsaved.items():
-            if not has_suffix(path, PYTHON_SUFFIXES):
-                with open(path, "wb") as file:
-                    file.write(data)
-        try:
-            self._run_script(hint)
-        except SystemExit as leaving:
-            ended = self._why_it_left(leaving)
-        except UnreadableError as error:
-            ended = Doubt(f"the script cannot be read: {error}")
-        except BaseException as error:
-            log(traceback.format_exc())
-            ended = Doubt(f"the script raised {describe(error)}")
-        stage.disk.show_real_files()
-        if not job.hint:
-            self._recorder.observe(stage.training.conclude)
-            self._recorder.observe(self._conclude_carriers)
-            self._recorder.observe(constructions.conclude)
+        rehearsal.on_training.append(self._keep_what_is_known)
+        hint = Hint(rehearsal)
+        rehearsal.doubts.replace_unknown = hint.replacing
+        constructions = Constructions(rehearsal)
+        rehearsal.watchers += [constructions.watch, self._follow_carriers]
+        rehearsal.on_built.append(self._recorder.built)
+        rehearsal.training.history.install()
+        self._write_unsaved_configs()
+        ended = self._run_to_the_end(hint)
+        rehearsal.disk.show_real_files()
         if job.hint:
             self._recorder.observe(hint.settle_the_rest)
         else:
-            self._recorder.observe(find_leads, stage, self._recorder.director.entered)
-        self._trace.unwrapped = not stage.has_wrapped and uses_name(stage.program, "DataParallel")
+            self._recorder.observe(rehearsal.training.conclude)
+            self._recorder.observe(self._conclude_carriers)
+            self._recorder.observe(constructions.conclude)
+            self._recorder.observe(find_leads, rehearsal, self._recorder.interceptor.entered)
+        self._trace.unwrapped = not rehearsal.has_wrapped and uses_name(rehearsal.program, "DataParallel")
         self.finish(ended)
+
+    def _write_unsaved_configs(self) -> None:
+        for path, data in self._rehearsal.program.reader.unsaved.items():
+            if not has_suffix(path, PYTHON_SUFFIXES):
+                with open(path, "wb") as file:
+                    file.write(data)
+
+    def _run_to_the_end(self, hint: Hint) -> Doubt | None:
+        """Returns why the script stopped early, if it did."""
+        try:
+            self._run_script(hint)
+        except SystemExit as leaving:
+            return self._why_it_left(leaving)
+        except UnreadableError as error:
+            return Doubt(f"the script cannot be read: {error}")
+        except BaseException as error:
+            log(traceback.format_exc())
+            return Doubt(f"the script raised {describe(error)}")
+        return None
 
     def _follow_carriers(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         carriers = self._recorder.carriers
-        if not (
-            involved := carriers.before_call([function, getattr(function, "__self__", None), *args, *kwargs.values()])
-        ):
+        involved = carriers.before_call([function, getattr(function, "__self__", None), *args, *kwargs.values()])
+        if not involved:
             return None
         unknown = doubt_of(kwargs.get("model", args[0] if args and may_be_model(args[0]) else None))
         loads = name.endswith("from_pretrained")
         return lambda result: carriers.after_call(involved, result, doubt_of(result) if loads else unknown)
 
     def _conclude_carriers(self) -> None:
-        alive = (model for reference in self._stage.training.built if (model := reference()) is not None)
+        alive = (model for reference in self._rehearsal.training.built if (model := reference()) is not None)
         self._recorder.carriers.conclude(outermost(alive))
 
     def _run_script(self, hint: Hint) -> None:
         job, package = self._job, entry.prepare_imports(self._job)
         if has_suffix(job.script, CONFIG_SUFFIXES):
             if job.recipe or job.hint:
-                self._trace.built = as_built(self._stage, build(self._stage, job.recipe) if job.recipe else hint.model)
+                self._trace.built = as_built(
+                    self._rehearsal, build(self._rehearsal, job.recipe) if job.recipe else hint.model
+                )
         elif self._job.alone:
-            rehearse_alone(self._stage, entry.import_as_module(self._job, package), self._job.alone)
+            rehearse_alone(self._rehearsal, entry.import_as_module(self._job, package), self._job.alone)
         else:
-            entry.run_as_script(self._job, package, compile_file(self._stage, self._job.script))
+            entry.run_as_script(self._job, package, compile_file(self._rehearsal, self._job.script))
 
     def _why_it_left(self, leaving: SystemExit) -> Doubt:
         message = f": {without_secrets_read(leaving.code)}" if isinstance(leaving.code, str) else ""
         stack = traceback.extract_tb(leaving.__traceback__)
-        frames = [frame for frame in stack if frame.filename in self._stage.program.files]
+        frames = [frame for frame in stack if frame.filename in self._rehearsal.program.files]
         at = f" at {Location.of_line(frames[-1].filename, frames[-1].lineno or 1)}" if frames else ""
         return Doubt(f"the script exits{at}{message}", Cause.ARGUMENTS)
 
@@ -165,20 +174,20 @@ class Session:
         is_vendored = any(path.startswith(os.path.dirname(copy) + os.sep) for copy in copies if copy)
         try:
             # A vendored library is large, and runs as an installed one would unless it holds sites itself.
-            if is_vendored and not self._stage.channel.ask("scan", path).sites:
+            if is_vendored and not self._rehearsal.channel.ask("scan", path).sites:
                 return None
-            return compile_file(self._stage, path)
+            return compile_file(self._rehearsal, path)
         except UnreadableError:
             return None
 
     def _out_of_time(self, *_: Any) -> None:
-        place = self._stage.program.here()
+        place = self._rehearsal.program.here()
         log(*traceback.format_stack(limit=12))
         self.finish(Doubt("the rehearsal timed out", Cause.TIME, f" at {place}" if place else ""), complete=False)
 
     def _keep_what_is_known(self) -> None:
         """In case the rest of the script crashes the process."""
-        if not self._stage.has_trained:
+        if not self._rehearsal.has_trained:
             self._write(Result(self._trace, complete=False))
 
     def finish(self, ended: Doubt | None, complete: bool = True, needs_fresh_worker: bool = False) -> NoReturn:
@@ -186,7 +195,7 @@ class Session:
             confine.release_reserve()
             self._trace.ended = ended
             self._write(
-                Result(self._trace, self._stage.disk.reads(), complete, needs_fresh_worker, self._recorder.fault)
+                Result(self._trace, self._rehearsal.disk.reads(), complete, needs_fresh_worker, self._recorder.fault)
             )
         except BaseException:
             self._write(Result(Trace(), complete=False, fault=traceback.format_exc()))
@@ -197,16 +206,16 @@ class Session:
     def _mask_credentials(self, result: Result) -> None:
         """The linter masks what it prints, but knows neither the script's options nor the files that it read."""
         trace = result.trace
-        trace.secret_arguments = self._stage.options.secret_positions(self._stage.program.arguments)
+        trace.secret_arguments = self._rehearsal.options.secret_positions(self._rehearsal.program.arguments)
         trace.refused = trace.refused and without_secrets_read(trace.refused)
         result.fault = result.fault and without_secrets_read(result.fault)
         for bad in trace.bad_fields:
             bad.outcome = without_secrets_read(bad.outcome)
 
     def _write(self, result: Result) -> None:
-        self._trace.files = list(self._stage.program.files)
+        self._trace.files = list(self._rehearsal.program.files)
         self._mask_credentials(result)
-        path = os.path.join(self._stage.channel.folder, RESULT_FILE)
+        path = os.path.join(self._rehearsal.channel.folder, RESULT_FILE)
         with open(path + ".part", "w", encoding="utf-8") as file:
             file.write(without_markers(codec.dumps(result)))
         os.replace(path + ".part", path)

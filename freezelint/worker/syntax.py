@@ -25,6 +25,24 @@ def identifiers(tree: ast.AST, but_for: Container[str] = ()) -> set[str]:
     return found
 
 
+def identifier_of(node: ast.AST) -> str | None:
+    """`x` for `x`, `args.x`, `config["x"]`, `config.get("x")`, `getattr(args, "x")`, `x.lower()` and `len(x)`."""
+    match node:
+        case ast.Name(id=name) | ast.Attribute(attr=name):
+            return name
+        case ast.Subscript(slice=ast.Constant(value=str(name))):
+            return name
+        case ast.Call(func=ast.Attribute(attr="get"), args=[ast.Constant(value=str(name)), *_]):
+            return name
+        case ast.Call(func=ast.Name(id="getattr" | "hasattr"), args=[_, ast.Constant(value=str(name)), *_]):
+            return name
+        case ast.Call(func=ast.Attribute(attr="lower" | "upper" | "strip", value=inner)):
+            return identifier_of(inner)
+        case ast.Call(func=ast.Name(id="len" | "bool" | "int" | "str"), args=[inner]):
+            return identifier_of(inner)
+    return None
+
+
 def has_listed(tree: ast.AST, kind: str) -> bool:
     return any(is_listed(name, kind) for name in identifiers(tree))
 

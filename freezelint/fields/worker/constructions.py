@@ -24,8 +24,8 @@ from freezelint.probes.program import File, called_name, peek, peek_attribute
 from freezelint.records.fields import BadField, Problem
 from freezelint.records.job import MODEL_LIBRARIES, UNKNOWN_VALUE
 from freezelint.worker.models.recipes import locate
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import UNKNOWN_KEYWORDS, StandIn, doubt_of
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import UNKNOWN_KEYWORDS, StandIn, doubt_of
 
 LOADER = re.compile(r"(?:^|_)from_(?:json|dict|yaml)|^(?:parse|load|build)_config|^structure$")
 _STRICT_LOADERS = re.compile(r"config_from_json$")
@@ -34,9 +34,9 @@ _ASKS_THE_LIBRARY = re.compile(r"__version__|version\.parse|Version\(|_version\(
 
 
 class Constructions:
-    def __init__(self, stage: Stage) -> None:
-        self._stage, self._fields = stage, Fields(stage)
-        self._found = stage.recorder.witness.trace.bad_fields
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self._rehearsal, self._fields = rehearsal, Fields(rehearsal)
+        self._found = rehearsal.recorder.witness.trace.bad_fields
         self._seen: set[tuple[Any, ...]] = set()
         self._reached: set[ast.Call] = set()
 
@@ -69,7 +69,7 @@ class Constructions:
     def conclude(self) -> None:
         """Calls that did not run are judged on what is written, and so are the job's tables."""
         modules = {getattr(module, "__file__", None): module for module in list(sys.modules.values())[::-1]}
-        for path, file in list(self._stage.program.files.items()):
+        for path, file in list(self._rehearsal.program.files.items()):
             scope: Any = SimpleNamespace(f_locals={}, f_globals=vars(modules.get(path, ast)), f_builtins={})
             called = (
                 functools.reduce(peek_attribute, rest, peek(ast.Name(root), scope)) for root, *rest in callees(file)
@@ -84,11 +84,11 @@ class Constructions:
                     given = _given(cls, tuple(map(_literal, call.args)), values)
                     given.is_whole &= not is_starred
                     self._report(self._fields.judge(cls, given), file, call)
-        for number, construction in enumerate(self._stage.job.constructions):
+        for number, construction in enumerate(self._rehearsal.job.constructions):
             found = judge_table(self._fields, construction)
             self._found += [dataclasses.replace(bad, construction=number) for bad in found]
-        build = functools.cache(self._stage.build_from_registry)
-        self._stage.recorder.carriers.conclude_registries(build)
+        build = functools.cache(self._rehearsal.build_from_registry)
+        self._rehearsal.recorder.carriers.conclude_registries(build)
 
     def _is_config(self, cls: type) -> bool:
         if is_config_base(cls) or is_model_config(cls):
@@ -99,13 +99,15 @@ class Constructions:
 
     def _constructed(self, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         file, call = self._call_here(lambda node, frame: peek(node.func, frame) is cls)
-        key = (cls, call, self._stage.program.here(), *kwargs)
+        key = (cls, call, self._rehearsal.program.here(), *kwargs)
         # What `_replace` passes on was judged at its own call.
-        if key not in self._seen and all(frame.f_code.co_name != "_replace" for frame in self._stage.program.frames()):
+        if key not in self._seen and all(
+            frame.f_code.co_name != "_replace" for frame in self._rehearsal.program.frames()
+        ):
             self._seen.add(key)
             given = _given(cls, args, kwargs)
             unpacks = call is None or any(word.arg is None for word in call.keywords)
-            given.is_whole &= not unpacks or not self._stage.doubts.of_route()
+            given.is_whole &= not unpacks or not self._rehearsal.doubts.of_route()
             self._report(self._fields.judge(cls, given), file, call)
 
     def _replaced(self, config: Any, changes: dict[str, Any], leaf: str) -> None:
@@ -129,10 +131,10 @@ class Constructions:
         if (
             cls
             and table is not None
-            and not any(LOADER.search(frame.f_code.co_name) for frame in self._stage.program.frames())
+            and not any(LOADER.search(frame.f_code.co_name) for frame in self._rehearsal.program.frames())
         ):
             is_strict = leaf == "merge" or bool(_STRICT_LOADERS.search(leaf))
-            if leaf != "merge" and self._stage.is_own_code(function) and given[0] in (None, cls):
+            if leaf != "merge" and self._rehearsal.is_own_code(function) and given[0] in (None, cls):
                 arguments = [copy.deepcopy(each) if each is table else each for each in given[1:]]
                 if is_strict and not isinstance(self._fields.attempt(function, *arguments), Exception):
                     return
@@ -181,10 +183,10 @@ class Constructions:
                     )
 
     def _call_here(self, is_it: Callable[[ast.Call, Any], bool]) -> tuple[File | None, ast.Call | None]:
-        frame = next(self._stage.program.frames(), None)
+        frame = next(self._rehearsal.program.frames(), None)
         if frame is None:
             return None, None
-        file = self._stage.program.files[frame.f_code.co_filename]
+        file = self._rehearsal.program.files[frame.f_code.co_filename]
         around = (
             node
             for node in file.nodes
@@ -200,14 +202,14 @@ class Constructions:
         return file, call
 
     def _report(self, found: list[BadField], file: File | None, call: ast.Call | None) -> None:
-        is_live = next(self._stage.program.frames(), None) is not None
-        if not found or file is None or (is_live and self._stage.program.handles(TypeError())):
+        is_live = next(self._rehearsal.program.frames(), None) is not None
+        if not found or file is None or (is_live and self._rehearsal.program.handles(TypeError())):
             return
         if call and _is_guarded(file, call, is_live):
             return
         for bad in found:
-            bad.call_at = Location(file.source.path, file.span(call.func)) if call else self._stage.program.here()
-            bad.files = list(self._stage.program.config_files)
+            bad.call_at = Location(file.source.path, file.span(call.func)) if call else self._rehearsal.program.here()
+            bad.files = list(self._rehearsal.program.config_files)
             span = _written_at(file, call, bad) if call and bad.problem is not Problem.MISSING else None
             bad.written_at = Location(file.source.path, span) if span else None
             is_explicit = call and any(word.arg == bad.path[0] for word in call.keywords)

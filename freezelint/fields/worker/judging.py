@@ -17,8 +17,8 @@ from freezelint.files.store import digest
 from freezelint.names.suggest import is_slip, nearest
 from freezelint.records.fields import BadField, Problem
 from freezelint.records.job import UNKNOWN_VALUE
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import doubt_of
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import doubt_of
 
 _MOST_VERSIONS = 1024
 _FAILED = object()
@@ -42,8 +42,8 @@ class Given:
 
 
 class Fields:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self._rehearsal = rehearsal
 
     def judge(self, callee: Any, given: Given) -> list[BadField]:
         schema = self._model_schema(callee) if is_model_config(callee) else schema_of(callee)
@@ -65,13 +65,13 @@ class Fields:
 
     def attempt(self, function: Any, *args: Any, **kwargs: Any) -> Any:
         """The result, or the exception. Statements that fail are not skipped meanwhile."""
-        was_strict, self._stage.is_strict = self._stage.is_strict, True
+        was_strict, self._rehearsal.is_strict = self._rehearsal.is_strict, True
         try:
             return function(*args, **kwargs)
         except Exception as error:
             return error
         finally:
-            self._stage.is_strict = was_strict
+            self._rehearsal.is_strict = was_strict
 
     def _accepts(self, cls: type, values: dict[str, Any]) -> bool:
         return not isinstance(self.attempt(cls, **values), Exception)
@@ -177,7 +177,7 @@ class Fields:
             module = sys.modules.get(owner.__module__)
             top = sys.modules.get(owner.__module__.partition(".")[0])
             version = getattr(top, "__version__", None)
-            if getattr(module, "__file__", "") not in self._stage.program.files and isinstance(version, str):
+            if getattr(module, "__file__", "") not in self._rehearsal.program.files and isinstance(version, str):
                 is_stable = top is None or top.__name__ == "peft"
                 return "" if is_stable else f"{owner.__module__.partition('.')[0]} {version}"
         return ""

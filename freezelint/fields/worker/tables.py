@@ -13,7 +13,7 @@ from freezelint.records.fields import BadField, Problem
 from freezelint.records.job import Construction
 from freezelint.worker.log import describe
 from freezelint.worker.models.recipes import RESERVED_KEYS, locate
-from freezelint.worker.tolerance.standin import UnknownError, doubt_of
+from freezelint.worker.unknowns.standin import UnknownError, doubt_of
 
 
 def judge_table(fields: Fields, construction: Construction) -> list[BadField]:

@@ -17,7 +17,7 @@ from freezelint.worker.models.written_sites import WrittenSites, part_variable
 
 
 def pair_unreached_sites(run: FinishedRun) -> None:
-    trace, training = run.trace, run.stage.training
+    trace, training = run.trace, run.rehearsal.training
     # A PEFT config that is never applied has got to its site, and to no model.
     unapplied = {site_id(stall.path, stall.site) for stall in trace.stalls if stall.doubt.cause is Cause.BORROWED}
     unreached = (run.open_sites.keys() - run.reached - run.for_other_models) | unapplied
@@ -28,7 +28,7 @@ def pair_unreached_sites(run: FinishedRun) -> None:
     if main is None:
         main = max(models, key=lambda model: len(list(model.parameters())), default=None)
     instances = {cls.__name__: part for model in models for _, part in walk(model) for cls in type(part).__mro__}
-    written = WrittenSites(run.stage)
+    written = WrittenSites(run.rehearsal)
     # The probes record as they do for a site that is reached, so they get lists of their own for now.
     recorded = trace.uses, trace.paths, trace.stalls, trace.dismissed
     trace.uses, trace.paths, trace.stalls, trace.dismissed = [], [], [], []

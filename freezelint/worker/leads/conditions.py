@@ -5,6 +5,8 @@ import itertools
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from freezelint.worker.syntax import identifier_of
+
 _MOST_WAYS = 4
 
 
@@ -15,24 +17,6 @@ class Constraint:
     identifier: str
     relation: Literal["true", "false", "is", "is-not", "contains", "lacks"]
     values: tuple[Any, ...] = ()
-
-
-def identifier_of(node: ast.AST) -> str | None:
-    """`x` for `x`, `args.x`, `config["x"]`, `config.get("x")`, `getattr(args, "x")`, `x.lower()` and `len(x)`."""
-    match node:
-        case ast.Name(id=name) | ast.Attribute(attr=name):
-            return name
-        case ast.Subscript(slice=ast.Constant(value=str(name))):
-            return name
-        case ast.Call(func=ast.Attribute(attr="get"), args=[ast.Constant(value=str(name)), *_]):
-            return name
-        case ast.Call(func=ast.Name(id="getattr" | "hasattr"), args=[_, ast.Constant(value=str(name)), *_]):
-            return name
-        case ast.Call(func=ast.Attribute(attr="lower" | "upper" | "strip", value=inner)):
-            return identifier_of(inner)
-        case ast.Call(func=ast.Name(id="len" | "bool" | "int" | "str"), args=[inner]):
-            return identifier_of(inner)
-    return None
 
 
 def literal_values(node: ast.AST) -> tuple[Any, ...]:

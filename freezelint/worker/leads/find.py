@@ -3,13 +3,13 @@
 from freezelint.worker.leads import optional_parts, other_branches, other_models, other_patterns
 from freezelint.worker.leads.borrowed import pair_unreached_sites
 from freezelint.worker.leads.finished_run import FinishedRun
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 
 
-def find_leads(stage: Stage, loops: dict[tuple[str, tuple[int, int]], bool]) -> None:
+def find_leads(rehearsal: Rehearsal, loops: dict[tuple[str, tuple[int, int]], bool]) -> None:
     """`loops` says whether each loop had a turn."""
-    other_models.doubt_unmerged_defaults(stage)
-    run = FinishedRun(stage)
+    other_models.doubt_unmerged_defaults(rehearsal)
+    run = FinishedRun(rehearsal)
     run.trace.as_hint = run.as_hint()
     other_branches.follow_later_steps(run)
     other_branches.follow_branches(run)

@@ -11,13 +11,13 @@ from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import Site
 from freezelint.records.trace import Lead, site_id
 from freezelint.records.variant import Change, ForceBranch, SetConstant, SetOption
+from freezelint.worker.constants import Constant
 from freezelint.worker.leads.call_graph import CallGraph, Distances
-from freezelint.worker.leads.constants import Constant
 from freezelint.worker.leads.option_solver import NewValues, OptionSolver
 from freezelint.worker.leads.option_values import picks_model
 from freezelint.worker.leads.sibling_configs import by_other_config
 from freezelint.worker.options import Option
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.tolerance.branches import condition_of
 
 FAR = 8
@@ -33,27 +33,29 @@ class OneWayBranch(NamedTuple):
 
 
 class FinishedRun:
-    def __init__(self, stage: Stage) -> None:
-        self.stage, self.variant, self.files = stage, stage.job.variant, stage.program.files
-        self.trace = stage.recorder.witness.trace
-        self.reached = stage.recorder.witness.reached
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self.rehearsal, self.variant, self.files = rehearsal, rehearsal.job.variant, rehearsal.program.files
+        self.trace = rehearsal.recorder.witness.trace
+        self.reached = rehearsal.recorder.witness.reached
         met: list[Any] = [*self.trace.uses, *self.trace.paths]
         settled = {site_id(use.path, use.site) for use in met if not use.doubt} | set(self.trace.dismissed)
         doubts = {each.doubt for each in (*self.trace.stalls, *met) if each.doubt}
         self.blocking = {doubt.subject for doubt in doubts}
         """The options, packages and hub ids for want of which sites are open."""
         self.sites = {
-            site_id(path, site.key): (path, site) for path, site in stage.recorder.enrolled if isinstance(site, Site)
+            site_id(path, site.key): (path, site)
+            for path, site in rehearsal.recorder.enrolled
+            if isinstance(site, Site)
         }
         self.open_sites = {key: entry for key, entry in self.sites.items() if key not in settled}
         self.for_other_models: set[str] = set()
         """The sites in arms that only another choice of model leads into."""
-        self.solver = OptionSolver(stage, doubts)
+        self.solver = OptionSolver(rehearsal, doubts)
         self.calls = CallGraph(self.files, self.open_sites)
         self._distances_of_reasons: Distances = {}
 
     def one_way_branches(self) -> Iterator[OneWayBranch]:
-        for (path, place), taken in self.stage.program.decisions.items():
+        for (path, place), taken in self.rehearsal.program.decisions.items():
             if len(taken) == 1 and (branch := self.files[path].branches.get(place)):
                 yield OneWayBranch(self.files[path], branch, True not in taken)
 
@@ -67,11 +69,18 @@ class FinishedRun:
 
     def as_hint(self) -> Doubt | None:
         """How a user would ask for this very run, if arguments or one setting can."""
-        known, variant = self.stage.options.known, self.variant
-        if self.stage.job.alone or variant.is_forced or variant.constants or not known.keys() >= variant.options.keys():
+        known, variant = self.rehearsal.options.known, self.variant
+        if (
+            self.rehearsal.job.alone
+            or variant.is_forced
+            or variant.constants
+            or not known.keys() >= variant.options.keys()
+        ):
             return None
         if not variant.options:
-            return Doubt("", Cause.ARGUMENTS, shlex.join(self.stage.program.arguments)) if variant.arguments else None
+            return (
+                Doubt("", Cause.ARGUMENTS, shlex.join(self.rehearsal.program.arguments)) if variant.arguments else None
+            )
         hint = doubt_settled_by("", [{name: (known[name], value) for name, value in variant.options.items()}])
         return hint if hint.subject else None
 
@@ -80,7 +89,7 @@ class FinishedRun:
     ) -> None:
         if not (towards or changes_model or imports):
             return
-        values = by_other_config(self.stage, values) or values
+        values = by_other_config(self.rehearsal, values) or values
         is_repair = changes_model and bool(towards)
         changes = [_as_change(option, value, is_repair) for option, value in values.values()]
         distance = min(towards.values(), default=1)

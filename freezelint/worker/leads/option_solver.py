@@ -12,12 +12,13 @@ from freezelint.probes.facts import callees
 from freezelint.probes.literals import identifiers
 from freezelint.probes.origins import rings
 from freezelint.records.certainty import Doubt
-from freezelint.worker.leads.conditions import Constraint, identifier_of, literal_values, ways_to_make
-from freezelint.worker.leads.constants import Constant, constants_in
+from freezelint.worker.constants import Constant, constants_in
+from freezelint.worker.leads.conditions import Constraint, literal_values, ways_to_make
 from freezelint.worker.leads.option_values import CONFIG_SUFFIXES, lacks_config, values_meeting
 from freezelint.worker.options import Option
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import doubt_of
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.syntax import identifier_of
+from freezelint.worker.unknowns.standin import doubt_of
 
 _CONFIG_FOLDERS = ("configs", "config", "cfgs", "cfg", "conf", "experiments", "exps", "options")
 _MOST_HOPS = 5
@@ -26,17 +27,17 @@ NewValues = dict[str, tuple[Option, Any]]
 
 
 class OptionSolver:
-    def __init__(self, stage: Stage, blocking: set[Doubt]) -> None:
+    def __init__(self, rehearsal: Rehearsal, blocking: set[Doubt]) -> None:
         """`blocking` are the doubts that keep sites open."""
-        self._stage, self._blocking = stage, blocking
-        self._files = stage.program.files
-        self.options = list(stage.options.known.values())
+        self._rehearsal, self._blocking = rehearsal, blocking
+        self._files = rehearsal.program.files
+        self.options = list(rehearsal.options.known.values())
         self._fed_by: dict[str, set[str]] = {}
         self._compared: dict[str, list[Any]] = {}
 
     def ways(self, test: ast.expr, outcome: bool) -> list[NewValues]:
         """Each would give the condition this outcome."""
-        words, held = identifiers(test), self._stage.operands.get(test, {})
+        words, held = identifiers(test), self._rehearsal.operands.get(test, {})
         ways = (
             dict(item for each in way for item in self._solve(each, words, held.get(each.identifier)).items())
             for way in ways_to_make(test, outcome)
@@ -57,7 +58,7 @@ class OptionSolver:
 
     def _sources(self, name: str) -> set[str]:
         if name not in self._fed_by:
-            origins = self._stage.recorder.witness.origins
+            origins = self._rehearsal.recorder.witness.origins
             paths = (path for path, file in self._files.items() if name in file.words)
             self._fed_by[name] = {source for path in paths for source in origins.of(path).feeds.get(name, ())}
         return self._fed_by[name]
@@ -91,7 +92,7 @@ class OptionSolver:
     def refused(self) -> dict[str, list[str]]:
         """For each option whose value was missing from a table on the way to a model, the keys that the table has."""
         found: dict[str, list[str]] = {}
-        for variable, key, keys, doubt, is_in_model in self._stage.missed_keys:
+        for variable, key, keys, doubt, is_in_model in self._rehearsal.missed_keys:
             if not is_in_model and doubt not in self._blocking:
                 continue
             names = {name.lower() for name in self._feeding(variable)}
@@ -133,7 +134,7 @@ class OptionSolver:
     @cached_property
     def _config_files(self) -> list[str]:
         """One from each folder in turn, since the files of a folder mostly share a model."""
-        job = self._stage.job
+        job = self._rehearsal.job
         called = callees(self._files[job.script]) if job.script in self._files else ()
         suffixes = (".py",) if any(callee[-2:] == ("Config", "fromfile") for callee in called) else CONFIG_SUFFIXES
         own = os.path.dirname(job.script)

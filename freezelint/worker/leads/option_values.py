@@ -5,10 +5,10 @@ import re
 from typing import Any
 
 from freezelint.files.source import has_suffix
+from freezelint.worker.constants import Constant
 from freezelint.worker.leads.conditions import Constraint
-from freezelint.worker.leads.constants import Constant
 from freezelint.worker.options import ANY_VALUE, Option
-from freezelint.worker.tolerance.standin import doubt_of
+from freezelint.worker.unknowns.standin import doubt_of
 
 MOST_CHOICES = 6
 """How many other values of one option are tried."""

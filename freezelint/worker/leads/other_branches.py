@@ -12,11 +12,11 @@ from freezelint.records.sites import NameTest
 from freezelint.records.trace import Lead
 from freezelint.records.variant import LaterSteps
 from freezelint.worker.leads.call_graph import Distances, imported_by
-from freezelint.worker.leads.conditions import identifier_of
 from freezelint.worker.leads.finished_run import FinishedRun, Imports, doubt_settled_by, lies_in
 from freezelint.worker.leads.option_solver import NewValues
 from freezelint.worker.leads.option_values import picks_model
 from freezelint.worker.leads.selectors import selections
+from freezelint.worker.syntax import identifier_of
 from freezelint.worker.tolerance.branches import (
     asks_for_a_file,
     condition_of,
@@ -31,11 +31,11 @@ _LATER_STEP = Doubt("only a later step of training gets here")
 
 def follow_later_steps(run: FinishedRun) -> None:
     later = []
-    for path, place in sorted(run.stage.training_loops):
+    for path, place in sorted(run.rehearsal.training_loops):
         behind = run.calls.behind(run.files[path], [run.files[path].statements[place]])
         later += [key for key in behind if key not in run.reached]
     run.trace.detours.update(dict.fromkeys(later, _LATER_STEP))
-    branches = filter(None, (run.files[path].branches.get(place) for path, place in run.stage.program.decisions))
+    branches = filter(None, (run.files[path].branches.get(place) for path, place in run.rehearsal.program.decisions))
     if later and not run.variant.takes_later_steps and any(map(waits_for_later_step, branches)):
         run.trace.leads.append(Lead(run.variant.plus(LaterSteps()), later))
 
@@ -55,7 +55,7 @@ def follow_branches(run: FinishedRun) -> None:
         for values in ways:
             run.add_lead(values, rest, imports=[entry for entry in imports if entry not in in_arms])
         left = [key for key in near if key not in in_arms]
-        if left and not ways and isinstance(branch, ast.If) and (run.stage.models_built or asks_for_a_file(branch)):
+        if left and not ways and isinstance(branch, ast.If) and (run.rehearsal.models_built or asks_for_a_file(branch)):
             run.add_forced_branch(file, branch, missed, left)
 
 
@@ -76,7 +76,7 @@ def _note_why_unreached(
 ) -> None:
     path = file.source.path
     condition, place = condition_of(path, branch), (branch.lineno, branch.col_offset)
-    guesses = run.stage.doubts.guessed.items()
+    guesses = run.rehearsal.doubts.guessed.items()
     guess = next((at[place] for frame, at in guesses if frame.f_code.co_filename == path and place in at), None)
     if waits_for_later_step(branch):
         doubt = _LATER_STEP
@@ -102,7 +102,7 @@ def follow_short_circuits(run: FinishedRun) -> None:
     for key, (path, site) in run.open_sites.items():
         if key in run.reached or not isinstance(site, NameTest):
             continue
-        if not run.stage.recorder.selections.offer_to(path, site):
+        if not run.rehearsal.recorder.selections.offer_to(path, site):
             continue
         if ways := run.solver.ways(ast.BoolOp(ast.And(), _tests_before(run.files[path], site)), True):
             run.add_lead(ways[0], {key: 0})

@@ -4,25 +4,25 @@ import ast
 from typing import Any
 
 from freezelint.probes.program import called_name
-from freezelint.worker.leads.conditions import identifier_of
-from freezelint.worker.leads.constants import Constant
+from freezelint.worker.constants import Constant
 from freezelint.worker.leads.finished_run import FinishedRun
 from freezelint.worker.leads.option_values import MOST_CHOICES, lacks_config, names_config, picks_model
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.syntax import identifier_of
 from freezelint.worker.tolerance.branches import arms_of_choice, function_around
-from freezelint.worker.tolerance.standin import doubt_of
+from freezelint.worker.unknowns.standin import doubt_of
 
 _SETTINGS = ("__dict__", "args", "cfg", "config", "opt", "opts")
 _WHOLE_SETUPS = ("experiment", "task")
 _MOST_ARMS = 3
 
 
-def doubt_unmerged_defaults(stage: Stage) -> None:
+def doubt_unmerged_defaults(rehearsal: Rehearsal) -> None:
     """A script that lays a required config file over its defaults does not train the model of those defaults."""
-    configs = filter(names_config, stage.options.known.values())
+    configs = filter(names_config, rehearsal.options.known.values())
     doubt = next(filter(None, (doubt_of(option.value) for option in configs)), None)
-    if doubt and any(_merges_settings(node) for file in stage.program.files.values() for node in file.nodes):
-        trace = stage.recorder.witness.trace
+    if doubt and any(_merges_settings(node) for file in rehearsal.program.files.values() for node in file.nodes):
+        trace = rehearsal.recorder.witness.trace
         missed: list[Any] = [use for use in trace.paths if use.failed_step is not None]
         for use in (*trace.uses, *missed):
             use.doubt = use.doubt or doubt
@@ -43,10 +43,13 @@ def follow_refusals(run: FinishedRun) -> None:
     """Where no arm of a choice accepts an option's value, and so no model is built, each arm may give one."""
     if not run.blocking:
         return
-    decisions = run.stage.program.decisions
+    decisions = run.rehearsal.program.decisions
     for file, branch, _ in run.one_way_branches():
         path = file.source.path
-        if not isinstance(branch, ast.If) or (path, function_around(file, branch)) not in run.stage.dead_ends:
+        if (
+            not isinstance(branch, ast.If)
+            or (path, function_around(file, branch)) not in run.rehearsal.refusing_functions
+        ):
             continue
         arms = arms_of_choice(file, branch)
         if any(decisions.get((path, (arm.lineno, arm.col_offset))) != {False} for arm in arms):
@@ -69,7 +72,7 @@ def follow_other_models(run: FinishedRun) -> None:
         lacks_value = is_blocking or bool(doubt_of(option.value)) or lacks_config(option)
         may_reach_sites = lacks_value or is_command or option.name.startswith("group:")
         towards = dict.fromkeys(run.open_sites if may_reach_sites else (), int(not is_blocking))
-        imports = [[run.stage.job.script, ""]] if lacks_value else []
+        imports = [[run.rehearsal.job.script, ""]] if lacks_value else []
         values = [value for value in run.solver.candidates(option) if value != str(option.value)]
         for value in values[:MOST_CHOICES]:
             run.add_lead({option.name: (option, value)}, towards, changes_model=True, imports=imports)

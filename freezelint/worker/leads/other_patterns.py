@@ -9,11 +9,12 @@ from freezelint.probes.program import File, called_name
 from freezelint.records.certainty import Cause
 from freezelint.records.sites import CallSite, NameTest
 from freezelint.records.trace import site_id
-from freezelint.worker.leads.conditions import identifier_of, literal_values, ways_to_make
-from freezelint.worker.leads.constants import Constant
+from freezelint.worker.constants import Constant
+from freezelint.worker.leads.conditions import literal_values, ways_to_make
 from freezelint.worker.leads.finished_run import FinishedRun
 from freezelint.worker.leads.option_values import MOST_CHOICES, picks_model
 from freezelint.worker.options import Option
+from freezelint.worker.syntax import identifier_of
 from freezelint.worker.tolerance.branches import missed_code
 
 

@@ -11,13 +11,13 @@ from freezelint.probes.facts import callees, per_file
 from freezelint.probes.literals import identifiers
 from freezelint.probes.program import File, called_name
 from freezelint.worker.leads.call_graph import CallGraph
-from freezelint.worker.leads.conditions import identifier_of
 from freezelint.worker.leads.finished_run import FinishedRun, Imports
 from freezelint.worker.leads.option_solver import OptionSolver
 from freezelint.worker.leads.option_values import picks_model
 from freezelint.worker.options import Option
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import doubt_of
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.syntax import identifier_of
+from freezelint.worker.unknowns.standin import doubt_of
 
 _MOST_SIBLINGS = 64
 
@@ -34,7 +34,7 @@ def selections(run: FinishedRun, calls: CallGraph) -> Iterator[Selection]:
     """Of the options that the run's variant has not set."""
     files = list(run.files.values())
     options = [option for option in run.solver.options if not option.name.startswith("group:")]
-    found = [*_from_tables(files, run.solver, calls), *_from_definitions(files, options), *_from_groups(run.stage)]
+    found = [*_from_tables(files, run.solver, calls), *_from_definitions(files, options), *_from_groups(run.rehearsal)]
     if any(callee[-1] in ("import_module", "__import__") for file in files for callee in callees(file)):
         found += _from_modules(list(run.files), options)
     return (each for each in found if each.option.name not in {*run.variant.options, *run.variant.constants})
@@ -138,15 +138,15 @@ def _from_modules(loaded: list[str], options: list[Option]) -> Iterator[Selectio
                     yield Selection(option, package + dot + other, set(), [[path, "." + other]])
 
 
-def _from_groups(stage: Stage) -> Iterator[Selection]:
+def _from_groups(rehearsal: Rehearsal) -> Iterator[Selection]:
     """The `_target_`s in the other files of one of Hydra's groups."""
-    folders = {os.path.dirname(path) for path in stage.program.config_files}
-    for option in (each for each in list(stage.options.known.values()) if each.name.startswith("group:")):
+    folders = {os.path.dirname(path) for path in rehearsal.program.config_files}
+    for option in (each for each in list(rehearsal.options.known.values()) if each.name.startswith("group:")):
         group = option.name.removeprefix("group:").partition("@")[0].replace("/", os.sep)
         for folder in sorted(folder for folder in folders if folder.endswith(os.sep + group))[:1]:
             for choice in [choice for choice in option.choices if choice != option.value][:_MOST_SIBLINGS]:
                 targets = [each.rpartition(".") for each in _targets_in_file(os.path.join(folder, f"{choice}.yaml"))]
-                imports = [[stage.job.script, module] for module, _, _ in targets if module]
+                imports = [[rehearsal.job.script, module] for module, _, _ in targets if module]
                 yield Selection(option, choice, {name for _, _, name in targets}, imports)
 
 

@@ -9,19 +9,19 @@ from typing import Any
 from freezelint.files.source import UnreadableError, has_suffix, read_source
 from freezelint.worker.leads.option_solver import NewValues
 from freezelint.worker.options import Option
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 
 _MOST_SIBLINGS = 200
 
 
-def by_other_config(stage: Stage, changes: NewValues) -> NewValues | None:
+def by_other_config(rehearsal: Rehearsal, changes: NewValues) -> NewValues | None:
     """The same change, made by naming a file beside the one that the script was given."""
     if len(changes) != 1:
         return None
     [(key, value)] = changes.values()
     if not key.file or type(value) is not str:
         return None
-    options = (option for option in stage.options.known.values() if _names_file(option, key.file))
+    options = (option for option in rehearsal.options.known.values() if _names_file(option, key.file))
     if chooser := next(options, None):
         setting = re.compile(
             rf"""\b{re.escape(key.identifier)}["']?\s*[:=]\s*["']?{re.escape(value)}["']?\s*([,#}}]|$)""", re.M

@@ -5,14 +5,14 @@ import sys
 from typing import Any
 
 from freezelint.worker.options import Option
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 
 
-def install(stage: Stage) -> None:
-    stage.replace_calls("absl.app.run", functools.partial(_absl, stage))
+def install(rehearsal: Rehearsal) -> None:
+    rehearsal.replace_calls("absl.app.run", functools.partial(_absl, rehearsal))
 
 
-def _absl(stage: Stage, original: Any, main: Any, *args: Any, **kwargs: Any) -> Any:
+def _absl(rehearsal: Rehearsal, original: Any, main: Any, *args: Any, **kwargs: Any) -> Any:
     from absl import flags
 
     values = flags.FLAGS
@@ -25,5 +25,5 @@ def _absl(stage: Stage, original: Any, main: Any, *args: Any, **kwargs: Any) -> 
         spelling = f"--{'no' if flag.value else ''}{name}" if flag.boolean else f"--{name} {{}}"
         choices = list(getattr(flag.parser, "enum_values", ()))
         is_missing = name in required and flag.value is None
-        flag.value = stage.options.settle(Option(name, flag.value, spelling, choices, is_missing))
+        flag.value = rehearsal.options.settle(Option(name, flag.value, spelling, choices, is_missing))
     return main(rest)

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from freezelint.probes.snapshot import unwrapped
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import StandIn, data
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import StandIn, data
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     def accelerator(function: Any, *args: Any, **kwargs: Any) -> StandIn:
         facade: Any = data("it depends on the accelerator", "accelerator")
         vars(facade).update(
@@ -24,7 +24,7 @@ def install(stage: Stage) -> None:
             prepare=lambda *values, **options: values[0] if len(values) == 1 else values,
             prepare_model=lambda model, *values, **options: model,
             unwrap_model=_unwrap,
-            backward=lambda *values, **options: stage.training_begins(),
+            backward=lambda *values, **options: rehearsal.training_begins(),
             accumulate=lambda *models: nullcontext(),
         )
         facade.state = data("it depends on the accelerator")
@@ -34,9 +34,9 @@ def install(stage: Stage) -> None:
     def launch(original: Any, function: Any, args: Any = (), *others: Any, **kwargs: Any) -> None:
         function(*args)
 
-    stage.replace_calls("accelerate.*Accelerator accelerate.*PartialState", accelerator)
-    stage.replace_calls("accelerate.*notebook_launcher", launch)
-    stage.replace_calls("accelerate.*init_empty_weights", lambda *args, **kwargs: nullcontext())
+    rehearsal.replace_calls("accelerate.*Accelerator accelerate.*PartialState", accelerator)
+    rehearsal.replace_calls("accelerate.*notebook_launcher", launch)
+    rehearsal.replace_calls("accelerate.*init_empty_weights", lambda *args, **kwargs: nullcontext())
 
 
 def _unwrap(model: Any, *args: Any, **kwargs: Any) -> Any:

@@ -4,15 +4,15 @@ from typing import Any
 
 from torch import nn
 
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     def initialize(function: Any, model: Any, optimizers: Any = None, **kwargs: Any) -> Any:
         return model if optimizers is None else (model, optimizers)
 
     def wrap(function: Any, module: Any, **kwargs: Any) -> Any:
         return nn.parallel.DistributedDataParallel(module)
 
-    stage.replace_calls("apex.amp.initialize", initialize)
-    stage.replace_calls("apex.parallel.DistributedDataParallel", wrap)
+    rehearsal.replace_calls("apex.amp.initialize", initialize)
+    rehearsal.replace_calls("apex.parallel.DistributedDataParallel", wrap)

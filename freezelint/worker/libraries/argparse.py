@@ -6,7 +6,7 @@ from typing import Any
 
 from freezelint.worker.lists import is_listed
 from freezelint.worker.options import Option, training_first
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 
 _FLAGS = (argparse._StoreConstAction, argparse.BooleanOptionalAction, argparse._CountAction)
 
@@ -18,12 +18,12 @@ class _SharedFields(argparse.Namespace):
         vars(self).pop(name, None)
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     parser = argparse.ArgumentParser
     inner = "_parse_known_args2" if hasattr(parser, "_parse_known_args2") else "parse_known_args"
     parse = getattr(parser, inner)
     # A documented command may be older than the script or its libraries. The user's own is taken at its word.
-    is_lenient = bool(stage.job.variant.arguments) and not stage.job.arguments
+    is_lenient = bool(rehearsal.job.variant.arguments) and not rehearsal.job.arguments
 
     @functools.wraps(parse)
     def parse_known_args(self: Any, args: Any = None, namespace: Any = None, *more: Any, **options: Any) -> Any:
@@ -37,7 +37,7 @@ def install(stage: Stage) -> None:
         finally:
             for action in required:
                 action.required = True
-        _settle(stage, self, result)
+        _settle(rehearsal, self, result)
         if not hasattr(self, "parse_args_into_dataclasses"):
             return result, rest
         return _SharedFields(**vars(result)), [] if is_lenient else rest
@@ -45,7 +45,7 @@ def install(stage: Stage) -> None:
     def error(self: Any, message: str) -> None:
         if is_lenient and message.startswith("unrecognized arguments"):
             return
-        stage.recorder.witness.trace.refused = message
+        rehearsal.recorder.witness.trace.refused = message
         raise SystemExit(message)
 
     # A library's newer version may define an option that the script adds too.
@@ -55,17 +55,17 @@ def install(stage: Stage) -> None:
     parser.error = error  # type: ignore[assignment,method-assign]
 
 
-def _settle(stage: Stage, parser: Any, namespace: Any) -> None:
+def _settle(rehearsal: Rehearsal, parser: Any, namespace: Any) -> None:
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
-            _enter_command(stage, action, namespace)
+            _enter_command(rehearsal, action, namespace)
         elif hasattr(namespace, action.dest):
             value = getattr(namespace, action.dest)
             spelling = _spelling(parser, action, value)
             choices = [choice for choice in action.choices or () if isinstance(choice, str | int | float)]
             is_missing = action.required and value is action.default and action.nargs not in ("*", "...")
             option = Option(action.dest, value, spelling, choices, is_missing, is_number=action.type in (int, float))
-            settled = stage.options.settle(option)
+            settled = rehearsal.options.settle(option)
             is_list = action.nargs in ("+", "*") and isinstance(settled, str | int) and settled is not value
             setattr(namespace, action.dest, [settled] if is_list else settled)
 
@@ -80,11 +80,11 @@ def _spelling(parser: Any, action: Any, value: Any) -> str:
     return action.option_strings[-1 if value else 0]
 
 
-def _enter_command(stage: Stage, action: Any, namespace: Any) -> None:
+def _enter_command(rehearsal: Rehearsal, action: Any, namespace: Any) -> None:
     """With no sub-command given, the one that trains is taken; the others are variants."""
-    if not action.choices or any(argument in action.choices for argument in stage.program.arguments):
+    if not action.choices or any(argument in action.choices for argument in rehearsal.program.arguments):
         return
     names = training_first(action.choices)
     key = "command" if action.dest is argparse.SUPPRESS else action.dest
-    name = stage.options.settle(Option(f"command:{key}", names[0], "{}", names))
+    name = rehearsal.options.settle(Option(f"command:{key}", names[0], "{}", names))
     vars(namespace).update(vars(action.choices[name].parse_known_args([])[0]), **{key: name})

@@ -5,12 +5,12 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.worker.options import Option, training_first
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     for core in ("click.core", "typer._click.core"):
-        after_import(core, functools.partial(_patch_click, stage))
+        after_import(core, functools.partial(_patch_click, rehearsal))
 
 
 def _type_of(parameter: Any) -> Any:
@@ -18,7 +18,7 @@ def _type_of(parameter: Any) -> Any:
     return getattr(parameter, "type_descriptor", None) or parameter.type
 
 
-def _patch_click(stage: Stage, module: Any) -> None:
+def _patch_click(rehearsal: Rehearsal, module: Any) -> None:
     command = module.Command
     parse, make_context = command.parse_args, command.make_context
 
@@ -38,13 +38,13 @@ def _patch_click(stage: Stage, module: Any) -> None:
             choices = list(getattr(_type_of(parameter), "choices", None) or ())
             is_missing = parameter in required and (value in (None, (), []) or type(value).__name__ == "Sentinel")
             option = Option(parameter.name, value, spelling, choices, is_missing)
-            context.params[parameter.name] = stage.options.settle(option)
+            context.params[parameter.name] = rehearsal.options.settle(option)
         return rest
 
     def with_command(self: Any, info_name: Any, args: list[str], *more: Any, **options: Any) -> Any:
         names = training_first(getattr(self, "commands", ()))
         if names and not set(names) & set(args) and not getattr(self, "invoke_without_command", False):
-            args.append(stage.options.settle(Option(f"command:{self.name}", names[0], "{}", names)))
+            args.append(rehearsal.options.settle(Option(f"command:{self.name}", names[0], "{}", names)))
         self.no_args_is_help = False
         return make_context(self, info_name, args, *more, **options)
 

@@ -10,8 +10,8 @@ import torch
 
 from freezelint.probes.imports import after_import
 from freezelint.records.certainty import Doubt
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import StandIn
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import StandIn
 
 Shapes = Iterator[tuple[str, tuple[int, ...]]]
 _CONTEXT, _VOCABULARY, _TEXT_LAYERS = 77, 49408, 12
@@ -55,7 +55,7 @@ class _Archive:
         return getattr(StandIn(Doubt("it depends on the TorchScript code in a CLIP checkpoint")), name)
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     load = torch.jit.load
 
     @functools.wraps(load)
@@ -69,7 +69,7 @@ def install(stage: Stage) -> None:
             return file.name
 
     torch.jit.load = load_archive
-    stage.disk.known_files.update(_CHECKPOINTS)
+    rehearsal.disk.known_files.update(_CHECKPOINTS)
     after_import("clip.clip", lambda module: setattr(module, "_download", download))
 
 
@@ -123,10 +123,10 @@ def _numbered(block: str, channels: list[int], kernels: list[int]) -> Shapes:
 def _resnet(clip: _Architecture, stages: tuple[int, ...]) -> Shapes:
     inputs = clip.width
     yield from _numbered("visual", [3, inputs // 2, inputs // 2, inputs], [3, 3, 3])
-    for stage, depth in enumerate(stages):
-        width = clip.width * 2**stage
+    for level, depth in enumerate(stages):
+        width = clip.width * 2**level
         for number in range(depth):
-            block = f"visual.layer{stage + 1}.{number}"
+            block = f"visual.layer{level + 1}.{number}"
             yield from _numbered(block, [inputs, width, width, 4 * width], [1, 3, 1])
             if not number:
                 yield from _convolution(f"{block}.downsample.0", f"{block}.downsample.1", inputs, 4 * width, 1)

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import data, require_known
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import data, require_known
 
 _OF_AN_ENGINE = ("backward", "step", "optimizer", "local_rank", "global_rank", "device", "load_checkpoint")
 
@@ -27,14 +27,16 @@ class DeepSpeedEngine(nn.Module):
         raise AttributeError(f"'DeepSpeedEngine' object has no attribute {name!r}")
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     def initialize(
         function: Any, args: Any = None, model: Any = None, optimizer: Any = None, *_: Any, **__: Any
     ) -> Any:
         require_known(model)
         unknown = data("it depends on DeepSpeed's config")
-        stage.training.unknown_call("initialize", [], unknown.__doubt__)
+        rehearsal.training.unknown_call("initialize", [], unknown.__doubt__)
         return DeepSpeedEngine(model), unknown if optimizer is None else optimizer, unknown, unknown
 
-    stage.replace_calls("deepspeed.initialize", initialize)
-    stage.replace_calls("deepspeed.*init_distributed", lambda *args, **kwargs: torch.distributed.init_process_group())
+    rehearsal.replace_calls("deepspeed.initialize", initialize)
+    rehearsal.replace_calls(
+        "deepspeed.*init_distributed", lambda *args, **kwargs: torch.distributed.init_process_group()
+    )

@@ -9,17 +9,17 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.records.certainty import Cause
-from freezelint.worker.models.doubts import BUILT_FROM, doubt_model
 from freezelint.worker.models.hub import config_file
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import StandIn, UnknownError, data, doubt_of
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.doubts import BUILT_FROM, doubt_model
+from freezelint.worker.unknowns.standin import StandIn, UnknownError, data, doubt_of
 
 
 class _Pipeline:
     """Builds each model of a pipeline when the script first asks for it."""
 
-    def __init__(self, stage: Stage, name: Any, options: dict[str, Any]) -> None:
-        with open(config_file(stage, name, "model_index.json", options), encoding="utf-8") as file:
+    def __init__(self, rehearsal: Rehearsal, name: Any, options: dict[str, Any]) -> None:
+        with open(config_file(rehearsal, name, "model_index.json", options), encoding="utf-8") as file:
             self._parts = json.load(file)
         self._name = name
         vars(self).update({key: value for key, value in options.items() if key in self._parts})
@@ -43,14 +43,14 @@ class _Pipeline:
         return data("it depends on running a pipeline")
 
 
-def install(stage: Stage) -> None:
-    after_import("diffusers.models.modeling_utils", functools.partial(_patch_models, stage))
+def install(rehearsal: Rehearsal) -> None:
+    after_import("diffusers.models.modeling_utils", functools.partial(_patch_models, rehearsal))
 
     def pipeline(function: Any, pretrained_model_name_or_path: Any, **options: Any) -> _Pipeline:
-        return _Pipeline(stage, pretrained_model_name_or_path, options)
+        return _Pipeline(rehearsal, pretrained_model_name_or_path, options)
 
     def any_model(function: Any, pretrained_model_or_path: Any, **options: Any) -> Any:
-        with open(config_file(stage, pretrained_model_or_path, "config.json", options), encoding="utf-8") as file:
+        with open(config_file(rehearsal, pretrained_model_or_path, "config.json", options), encoding="utf-8") as file:
             cls = getattr(sys.modules["diffusers"], json.load(file)["_class_name"])
         return cls.from_pretrained(pretrained_model_or_path, **options)
 
@@ -59,9 +59,9 @@ def install(stage: Stage) -> None:
             return _from_defaults(function.__self__, UnknownError(doubt))
         return function(config, *args, **options)
 
-    stage.replace_calls("diffusers.configuration_utils.ConfigMixin.from_config", from_config)
-    stage.replace_calls("diffusers.pipelines.*.from_pretrained", pipeline)
-    stage.replace_calls("diffusers.models.auto_model.AutoModel.from_pretrained", any_model)
+    rehearsal.replace_calls("diffusers.configuration_utils.ConfigMixin.from_config", from_config)
+    rehearsal.replace_calls("diffusers.pipelines.*.from_pretrained", pipeline)
+    rehearsal.replace_calls("diffusers.models.auto_model.AutoModel.from_pretrained", any_model)
 
 
 def _from_defaults(cls: Any, error: UnknownError) -> Any:
@@ -76,14 +76,14 @@ def _from_defaults(cls: Any, error: UnknownError) -> Any:
     return model.eval()
 
 
-def _patch_models(stage: Stage, module: Any) -> None:
+def _patch_models(rehearsal: Rehearsal, module: Any) -> None:
     base = module.ModelMixin
 
     @functools.wraps(base.from_pretrained.__func__)
     def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, **options: Any) -> Any:
         name = pretrained_model_name_or_path
         try:
-            with open(config_file(stage, name, cls.config_name, options), encoding="utf-8") as file:
+            with open(config_file(rehearsal, name, cls.config_name, options), encoding="utf-8") as file:
                 config = json.load(file)
         except UnknownError as error:
             return _from_defaults(cls, error)

@@ -7,12 +7,12 @@ import tempfile
 from typing import Any
 
 from freezelint.worker.models.hub import config_file
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 
 _ADDRESS = re.compile(r"https?://.+/bert/(?P<name>[\w.-]+?)(?P<kind>\.tar\.gz|-config\.json|-pytorch_model\.bin)")
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     def cached_path(function: Any, *args: Any, **kwargs: Any) -> Any:
         address = _ADDRESS.fullmatch(args[0]) if args and type(args[0]) is str else None
         if address is None:
@@ -20,7 +20,7 @@ def install(stage: Stage) -> None:
         folder = tempfile.mkdtemp()
         if address["kind"].endswith(".bin"):
             return os.path.join(folder, "pytorch_model.bin")
-        config = config_file(stage, address["name"], "config.json", {})
+        config = config_file(rehearsal, address["name"], "config.json", {})
         if address["kind"].endswith(".json"):
             return config
         # The loaders take a folder in place of the archive, and differ in what they call the config.
@@ -28,4 +28,4 @@ def install(stage: Stage) -> None:
             shutil.copyfile(config, os.path.join(folder, name))
         return folder
 
-    stage.replace_calls("*.cached_path", cached_path)
+    rehearsal.replace_calls("*.cached_path", cached_path)

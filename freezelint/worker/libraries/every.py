@@ -1,10 +1,10 @@
-"""Loads and installs every adapter: each other file here, which has an `install(stage)`."""
+"""Loads and installs every adapter: each other file here, which has an `install(rehearsal)`."""
 
 import importlib
 import pkgutil
 
 from freezelint.worker import libraries
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 
 _FOUND = [module.name for module in pkgutil.iter_modules(libraries.__path__) if module.name != "every"]
 # The first replacement that fits a call is taken, so torch's come first and the catalogue's broad ones last.
@@ -14,6 +14,6 @@ _ADAPTERS = [
 ]
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     for adapter in _ADAPTERS:
-        adapter.install(stage)
+        adapter.install(rehearsal)

@@ -6,14 +6,14 @@ import sys
 from typing import Any
 
 from freezelint.worker.options import Option, training_first
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 
 
-def install(stage: Stage) -> None:
-    stage.replace_calls("fire.core.Fire fire.Fire", functools.partial(_fire, stage))
+def install(rehearsal: Rehearsal) -> None:
+    rehearsal.replace_calls("fire.core.Fire fire.Fire", functools.partial(_fire, rehearsal))
 
 
-def _fire(stage: Stage, original: Any, component: Any = None, *args: Any, **kwargs: Any) -> Any:
+def _fire(rehearsal: Rehearsal, original: Any, component: Any = None, *args: Any, **kwargs: Any) -> Any:
     """Fire's own parser reads the values that are given."""
     words = sys.argv[1:]
     component = vars(sys.modules["__main__"]) if component is None else component
@@ -21,19 +21,21 @@ def _fire(stage: Stage, original: Any, component: Any = None, *args: Any, **kwar
     while not inspect.isroutine(component):
         if inspect.isclass(component):
             own = {key: keywords.pop(key) for key in list(keywords) if key in inspect.signature(component).parameters}
-            component = stage.invoke(component, (), stage.options.for_parameters(component, own, "--NAME {}"))
+            component = rehearsal.invoke(component, (), rehearsal.options.for_parameters(component, own, "--NAME {}"))
         members = component
         if not isinstance(component, dict):
             members = {name: getattr(component, name, None) for name in dir(component)}
-        names = training_first(name for name, member in members.items() if stage.is_own_code(member) and name[0] != "_")
+        names = training_first(
+            name for name, member in members.items() if rehearsal.is_own_code(member) and name[0] != "_"
+        )
         if positional and str(positional[0]).replace("-", "_") in members:
             component = members[str(positional.pop(0)).replace("-", "_")]
         elif names:
-            component = members[stage.options.settle(Option("command", names[0], "{}", names))]
+            component = members[rehearsal.options.settle(Option("command", names[0], "{}", names))]
         else:
             return None
     keywords.update(zip(inspect.signature(component).parameters, positional, strict=False))
-    return component(**stage.options.for_parameters(component, keywords, "--NAME {}"))
+    return component(**rehearsal.options.for_parameters(component, keywords, "--NAME {}"))
 
 
 def _fire_arguments(words: list[str]) -> tuple[list[Any], dict[str, Any]]:

@@ -8,11 +8,11 @@ from typing import Any
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import describe, is_foreign, own_tensors, size_of, walk
 from freezelint.records.state import Assignment
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import doubt_of
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import doubt_of
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     watched: set[type] = set()
 
     def watch_classes(model: Any) -> None:
@@ -22,25 +22,25 @@ def install(stage: Stage) -> None:
             for part in (module, *(tensor for _, _, tensor in own_tensors(name, module))):
                 if type(part) not in watched and not hasattr(part, "requires_grad"):
                     watched.add(type(part))
-                    _watch_flag(stage, type(part))
+                    _watch_flag(rehearsal, type(part))
 
     def load(function: Any, keys: Any, *args: Any, **kwargs: Any) -> None:
         if isinstance(keys, dict) and not any(map(doubt_of, keys)):
-            stage.recorder.observe(stage.recorder.loads.note, function.__self__, keys, True)
+            rehearsal.recorder.observe(rehearsal.recorder.loads.note, function.__self__, keys, True)
 
-    stage.on_built.append(watch_classes)
+    rehearsal.on_built.append(watch_classes)
     after_import("hidet", _without_weights)
-    stage.replace_calls("hidet.*Module.load_state_dict", load)
+    rehearsal.replace_calls("hidet.*Module.load_state_dict", load)
     for move in ("cuda", "to", "hip"):
-        stage.replace_calls(f"hidet.*Module.{move}", lambda function, *args, **kwargs: function.__self__)
+        rehearsal.replace_calls(f"hidet.*Module.{move}", lambda function, *args, **kwargs: function.__self__)
 
 
-def _watch_flag(stage: Stage, cls: Any) -> None:
+def _watch_flag(rehearsal: Rehearsal, cls: Any) -> None:
     assign = cls.__setattr__
 
     def set_attribute(self: Any, name: str, value: Any) -> None:
-        if name == "requires_grad" and (place := stage.program.here()):
-            assignments = stage.recorder.witness.trace.state.assignments
+        if name == "requires_grad" and (place := rehearsal.program.here()):
+            assignments = rehearsal.recorder.witness.trace.state.assignments
             if all(found.place != place for found in assignments):
                 owner = f"{cls.__module__.partition('.')[0]}'s {describe(self)}"
                 size = 0 if is_foreign(self) else size_of(self)[0]

@@ -10,15 +10,15 @@ from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.log import describe
 from freezelint.worker.models.hub import shown
 from freezelint.worker.options import Option
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import StandIn, doubt_of
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import StandIn, doubt_of
 
 _MOST_REPAIRS = 8
 
 
-def install(stage: Stage) -> None:
-    after_import("hydra._internal.hydra", functools.partial(_patch_main, stage))
-    after_import("hydra._internal.instantiate._instantiate2", functools.partial(_patch_instantiate, stage))
+def install(rehearsal: Rehearsal) -> None:
+    after_import("hydra._internal.hydra", functools.partial(_patch_main, rehearsal))
+    after_import("hydra._internal.instantiate._instantiate2", functools.partial(_patch_instantiate, rehearsal))
     after_import("omegaconf.resolvers.oc", _patch_variables)
 
     def load(function: Any, file_: Any) -> Any:
@@ -26,10 +26,10 @@ def install(stage: Stage) -> None:
             return file_
         config = function(file_)
         path = getattr(file_, "name", file_) if hasattr(file_, "read") else file_
-        _settle(stage, config, shown(stage, str(path)))
+        _settle(rehearsal, config, shown(rehearsal, str(path)))
         return config
 
-    stage.replace_calls("omegaconf.omegaconf.OmegaConf.load", load)
+    rehearsal.replace_calls("omegaconf.omegaconf.OmegaConf.load", load)
 
 
 def _patch_variables(module: Any) -> None:
@@ -53,58 +53,59 @@ def _leaves(table: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]
             yield f"{prefix}{key}", entry
 
 
-def _settle(stage: Stage, config: Any, file: str = "") -> None:
+def _settle(rehearsal: Rehearsal, config: Any, file: str = "") -> None:
     from omegaconf import OmegaConf
 
     table = OmegaConf.to_container(config, resolve=False)
     for name, value in _leaves(table if isinstance(table, dict) else {}):
         spelling = f"{name}: {{}}" if file else f"{name}={{}}"
         is_missing = value == "???" and not file
-        settled = stage.options.settle(Option(name, value, spelling, is_required=is_missing, file=file))
+        settled = rehearsal.options.settle(Option(name, value, spelling, is_required=is_missing, file=file))
         if settled is not value:
             # A config holds only plain values, so a stand-in goes in as its marker.
             OmegaConf.update(config, name, str(settled) if type(settled) is StandIn else settled, merge=False)
 
 
-def _patch_main(stage: Stage, module: Any) -> None:
+def _patch_main(rehearsal: Rehearsal, module: Any) -> None:
     def run(self: Any, config_name: Any, task_function: Any, overrides: list[str], *args: Any, **kwargs: Any) -> None:
         from hydra.core.hydra_config import HydraConfig
         from omegaconf import open_dict
 
-        config = _compose(stage, self, module.RunMode.RUN, config_name, list(overrides))
-        config.hydra.runtime.output_dir = stage.channel.folder
+        config = _compose(rehearsal, self, module.RunMode.RUN, config_name, list(overrides))
+        config.hydra.runtime.output_dir = rehearsal.channel.folder
         HydraConfig.instance().set_config(config)
         task_config = config.copy()
         with open_dict(task_config):
             del task_config["hydra"]
-        _settle(stage, task_config)
+        _settle(rehearsal, task_config)
         task_function(task_config)
 
     module.Hydra.run = module.Hydra.multirun = run
     module.Hydra.get_mode = lambda *args, **kwargs: module.RunMode.RUN
 
 
-def _compose(stage: Stage, hydra: Any, mode: Any, name: Any, overrides: list[str]) -> Any:
+def _compose(rehearsal: Rehearsal, hydra: Any, mode: Any, name: Any, overrides: list[str]) -> Any:
     """Fills in groups that must be chosen, and stands in for plugins that are not installed."""
-    overrides += [f"{group}={choice}" for group, choice in stage.options.overrides_under("group:").items()]
+    options = rehearsal.job.variant.options
+    overrides += [f"{key.removeprefix('group:')}={options[key]}" for key in options if key.startswith("group:")]
     for _ in range(_MOST_REPAIRS):
         try:
             config = hydra.compose_config(
                 config_name=name, overrides=overrides, run_mode=mode, with_log_configuration=False
             )
         except Exception as error:
-            if not _repair(stage, hydra, str(error), overrides):
-                stage.finish(Doubt(f"Hydra cannot compose the config: {describe(error)}", Cause.ARGUMENTS))
+            if not _repair(rehearsal, hydra, str(error), overrides):
+                rehearsal.finish(Doubt(f"Hydra cannot compose the config: {describe(error)}", Cause.ARGUMENTS))
         else:
             for group, choice in config.hydra.runtime.choices.items():
                 if not group.startswith("hydra/"):
                     choices = _choices(hydra, group)
-                    stage.options.settle(Option(f"group:{group}", choice, f"{group}={{}}", choices))
+                    rehearsal.options.settle(Option(f"group:{group}", choice, f"{group}={{}}", choices))
             return config
-    return stage.finish(Doubt("Hydra cannot compose the config", Cause.ARGUMENTS))
+    return rehearsal.finish(Doubt("Hydra cannot compose the config", Cause.ARGUMENTS))
 
 
-def _repair(stage: Stage, hydra: Any, complaint: str, overrides: list[str]) -> bool:
+def _repair(rehearsal: Rehearsal, hydra: Any, complaint: str, overrides: list[str]) -> bool:
     """Whether there is something new to try. Hydra names what it lacks only in its message."""
     from hydra.core.config_store import ConfigStore
 
@@ -120,7 +121,7 @@ def _repair(stage: Stage, hydra: Any, complaint: str, overrides: list[str]) -> b
     if not group or not (choices := _choices(hydra, group[1])):
         return False
     overrides.append(f"{group[1]}={choices[0]}")
-    stage.recorder.witness.trace.assumed.append(overrides[-1])
+    rehearsal.recorder.witness.trace.assumed.append(overrides[-1])
     return True
 
 
@@ -133,7 +134,7 @@ def _choices(hydra: Any, group: str) -> list[str]:
     return listed(group) or [f"{name}/{choice}" for name in folders for choice in _choices(hydra, f"{group}/{name}")]
 
 
-def _patch_instantiate(stage: Stage, module: Any) -> None:
+def _patch_instantiate(rehearsal: Rehearsal, module: Any) -> None:
     resolve, call = module._resolve_target, module._call_target
 
     def resolve_target(target: Any, *args: Any, **kwargs: Any) -> Any:
@@ -147,11 +148,8 @@ def _patch_instantiate(stage: Stage, module: Any) -> None:
         if _partial_ and type(_target_) is not StandIn:
             return call(_target_, _partial_, args, kwargs, *rest)
         positional, keywords = module._extract_pos_args(args, kwargs)
-        unknown = {
-            key: StandIn(doubt, False)
-            for key, value in keywords.items()
-            if type(value) is str and (doubt := doubt_of(value))
-        }
-        return stage.invoke(_target_, tuple(positional), {**keywords, **unknown})
+        doubts = {key: doubt_of(value) for key, value in keywords.items() if type(value) is str}
+        unknown = {key: StandIn(doubt, False) for key, doubt in doubts.items() if doubt}
+        return rehearsal.invoke(_target_, tuple(positional), {**keywords, **unknown})
 
     module._resolve_target, module._call_target = resolve_target, call_target

@@ -18,9 +18,9 @@ from freezelint.probes.snapshot import is_model, unwrapped
 from freezelint.records.certainty import Doubt
 from freezelint.records.state import STEP
 from freezelint.worker.lists import is_listed
-from freezelint.worker.models.doubts import doubt_model
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import Size, StandIn, UnknownError, data, doubt_of
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.doubts import doubt_model
+from freezelint.worker.unknowns.standin import StandIn, UnknownError, UnknownSize, data, doubt_of
 
 _PASSED_ON = ("max_epochs", "max_steps", "min_epochs", "accumulate_grad_batches")
 _QUIET = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
@@ -29,14 +29,14 @@ _OF_THE_LOAD = ("map_location", "hparams_file", "strict", "weights_only")
 _TAKES_ALL_SETTINGS = ("hparams", "args", "opt", "opts")
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     for package in ("lightning.pytorch", "pytorch_lightning"):
-        after_import(f"{package}.trainer.trainer", functools.partial(_patch_trainer, stage))
-        after_import(f"{package}.core.module", functools.partial(_patch_module, stage))
-        after_import(f"{package}.cli", functools.partial(_patch_command_line, stage))
+        after_import(f"{package}.trainer.trainer", functools.partial(_patch_trainer, rehearsal))
+        after_import(f"{package}.core.module", functools.partial(_patch_module, rehearsal))
+        after_import(f"{package}.cli", functools.partial(_patch_command_line, rehearsal))
     after_import("jsonargparse._typehints", _let_linked_values_pass)
     after_import("typeshed_client", _search_own_path)
-    stage.run_fit_hooks = functools.partial(_run_fit_hooks, stage)
+    rehearsal.run_fit_hooks = functools.partial(_run_fit_hooks, rehearsal)
 
     def fabric(function: Any, *args: Any, **kwargs: Any) -> StandIn:
         facade: Any = data("it depends on Fabric", "fabric")
@@ -45,7 +45,7 @@ def install(stage: Stage) -> None:
             setup_module=lambda model, **options: model,
             setup_optimizers=lambda *optimizers: optimizers[0] if len(optimizers) == 1 else optimizers,
             launch=lambda main=None, *values, **options: main(facade, *values, **options) if main else None,
-            backward=lambda *values, **options: stage.training_begins(),
+            backward=lambda *values, **options: rehearsal.training_begins(),
             device=torch.device("cpu"),
             global_rank=0,
             world_size=1,
@@ -53,10 +53,10 @@ def install(stage: Stage) -> None:
         )
         return facade
 
-    stage.replace_calls("lightning*.fabric.Fabric", fabric)
+    rehearsal.replace_calls("lightning*.fabric.Fabric", fabric)
 
 
-def _patch_module(stage: Stage, module: Any) -> None:
+def _patch_module(rehearsal: Rehearsal, module: Any) -> None:
     base = module.LightningModule
     # Before Lightning 1.3, `self.hparams = hparams` was the usual way.
     base.hparams = base.hparams.setter(lambda self, value: object.__setattr__(self, "_hparams", value))
@@ -72,12 +72,12 @@ def _patch_module(stage: Stage, module: Any) -> None:
             except UnknownError as error:
                 doubt = error.doubt
             except OSError as error:
-                if stage.program.handles(error):
+                if rehearsal.program.handles(error):
                     raise
                 missing = f"the settings of {cls.__name__} are in the checkpoint {checkpoint_path}"
                 doubt = Doubt(f"{missing}, which is not there")
         given = {key: value for key, value in kwargs.items() if key not in _OF_THE_LOAD}
-        model = stage.invoke(cls, (), _arguments(stage, cls, given))
+        model = rehearsal.invoke(cls, (), _arguments(rehearsal, cls, given))
         if not is_model(model):
             raise UnknownError(doubt)
         doubt_model(model, replace(doubt, assumes_depth=True))
@@ -86,11 +86,11 @@ def _patch_module(stage: Stage, module: Any) -> None:
     base.load_from_checkpoint = classmethod(load)
 
 
-def _arguments(stage: Stage, cls: Any, given: dict[str, Any]) -> dict[str, Any]:
+def _arguments(rehearsal: Rehearsal, cls: Any, given: dict[str, Any]) -> dict[str, Any]:
     parameters = inspect.signature(cls).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    declared = _declared_defaults(stage, cls)
-    known = {**{option.identifier: option.value for option in stage.options.known.values()}, **declared}
+    declared = _declared_defaults(rehearsal, cls)
+    known = {**{option.identifier: option.value for option in rehearsal.options.known.values()}, **declared}
     found = dict(declared) if takes_any else {}
     for name in (name for name, each in parameters.items() if each.default is each.empty):
         if name in _TAKES_ALL_SETTINGS and parameters[name].kind is inspect.Parameter.POSITIONAL_OR_KEYWORD:
@@ -98,20 +98,20 @@ def _arguments(stage: Stage, cls: Any, given: dict[str, Any]) -> dict[str, Any]:
         elif name in known:
             found[name] = known[name]
     found.update({key: value for key, value in given.items() if takes_any or key in parameters})
-    return stage.options.for_parameters(cls, found)
+    return rehearsal.options.for_parameters(cls, found)
 
 
-def _declared_defaults(stage: Stage, cls: Any) -> dict[str, Any]:
+def _declared_defaults(rehearsal: Rehearsal, cls: Any) -> dict[str, Any]:
     """By Lightning's convention, a class lists its own options in this method."""
-    if not stage.is_own_code(declare := getattr(cls, "add_model_specific_args", None)):
+    if not rehearsal.is_own_code(declare := getattr(cls, "add_model_specific_args", None)):
         return {}
     parser = argparse.ArgumentParser(add_help=False)
-    extended = stage.invoke(declare, (parser,), {})
+    extended = rehearsal.invoke(declare, (parser,), {})
     parser = extended if isinstance(extended, argparse.ArgumentParser) else parser
     return {action.dest: action.default for action in parser._actions if action.default is not argparse.SUPPRESS}
 
 
-def _patch_trainer(stage: Stage, module: Any) -> None:
+def _patch_trainer(rehearsal: Rehearsal, module: Any) -> None:
     trainer = module.Trainer
     initialise = trainer.__init__
 
@@ -128,9 +128,9 @@ def _patch_trainer(stage: Stage, module: Any) -> None:
         if is_model(model):
             self.strategy.connect(model)
             model.trainer = self
-            self.datamodule = kwargs.get("datamodule") or stage.left_out("the data module")
-            _run_fit_hooks(stage, model, self)
-        stage.training_begins(model)
+            self.datamodule = kwargs.get("datamodule") or rehearsal.left_out("the data module")
+            _run_fit_hooks(rehearsal, model, self)
+        rehearsal.training_begins(model)
 
     trainer.__init__, trainer.fit = initialise_quietly, fit
     trainer.from_argparse_args = classmethod(lambda cls, args, **kwargs: cls(**kwargs))
@@ -138,32 +138,32 @@ def _patch_trainer(stage: Stage, module: Any) -> None:
     for name in ("validate", "test", "predict", "save_checkpoint"):
         setattr(trainer, name, functools.wraps(getattr(trainer, name))(lambda *args, **kwargs: data(_RESULTS)))
     for name in ("estimated_stepping_batches", "num_training_batches"):
-        setattr(trainer, name, Size(Doubt("it depends on the length of the dataset")))
+        setattr(trainer, name, UnknownSize(Doubt("it depends on the length of the dataset")))
 
 
-def _run_fit_hooks(stage: Stage, model: Any, trainer: Any = None) -> None:
+def _run_fit_hooks(rehearsal: Rehearsal, model: Any, trainer: Any = None) -> None:
     def call(hook: str, *args: Any) -> None:
         for callback in getattr(trainer, "callbacks", ()):
             freezes = any(base.__name__ == "BaseFinetuning" for base in type(callback).__mro__)
-            if stage.is_own_code(method := getattr(callback, hook, None)) or (freezes and method):
-                stage.invoke(method, (trainer, model, *args), {})
-        if stage.is_own_code(method := getattr(model, hook, None)):
-            stage.invoke(method, args, {})
+            if rehearsal.is_own_code(method := getattr(callback, hook, None)) or (freezes and method):
+                rehearsal.invoke(method, (trainer, model, *args), {})
+        if rehearsal.is_own_code(method := getattr(model, hook, None)):
+            rehearsal.invoke(method, args, {})
 
     call("setup", "fit")
     call("configure_model")
-    if stage.is_own_code(model.configure_optimizers) or "configure_optimizers" in vars(model):
-        optimizers = list(_optimizers(stage.invoke(model.configure_optimizers, (), {})))
+    if rehearsal.is_own_code(model.configure_optimizers) or "configure_optimizers" in vars(model):
+        optimizers = list(_optimizers(rehearsal.invoke(model.configure_optimizers, (), {})))
         if trainer is not None:
             trainer.optimizers = optimizers
     for hook in ("on_fit_start", "on_train_start", "on_train_epoch_start"):
         call(hook)
-    if trainer is not None and stage.is_own_code(model.training_step):
-        batch = stage.left_out("the dataset")
+    if trainer is not None and rehearsal.is_own_code(model.training_step):
+        batch = rehearsal.left_out("the dataset")
         # What the step itself changes is toggling.
-        stage.training.history.loops.append(STEP)
-        stage.invoke(model.training_step, (batch, 0, 0)[: model.training_step.__code__.co_argcount - 1], {})
-        stage.training.history.loops.pop()
+        rehearsal.training.history.loops.append(STEP)
+        rehearsal.invoke(model.training_step, (batch, 0, 0)[: model.training_step.__code__.co_argcount - 1], {})
+        rehearsal.training.history.loops.pop()
 
 
 def _optimizers(configured: Any) -> Any:
@@ -174,7 +174,7 @@ def _optimizers(configured: Any) -> Any:
             yield from _optimizers(entry)
 
 
-def _patch_command_line(stage: Stage, module: Any) -> None:
+def _patch_command_line(rehearsal: Rehearsal, module: Any) -> None:
     """`LightningCLI` builds the model, whatever is missing or outdated about the trainer and the data."""
     command_line = module.LightningCLI
     initialise, parse, build = command_line.__init__, command_line.parse_arguments, command_line.instantiate_classes
@@ -202,12 +202,12 @@ def _patch_command_line(stage: Stage, module: Any) -> None:
                 sys.argv[1:] = arguments
                 with suppress(SystemExit, Exception):
                     parse(self, parser, args)
-                    stage.recorder.witness.trace.refused = None
+                    rehearsal.recorder.witness.trace.refused = None
                     return
             raise
 
     def instantiate_classes(self: Any) -> None:
-        self.parser.add_instantiator(functools.partial(_instantiate, stage), object, prepend=True)
+        self.parser.add_instantiator(functools.partial(_instantiate, rehearsal), object, prepend=True)
         build(self)
 
     command_line.__init__ = start
@@ -233,11 +233,11 @@ def _let_linked_values_pass(module: Any) -> None:
     action.instantiate_classes = lambda self, value: value if doubt_of(value) else instantiate(self, value)
 
 
-def _instantiate(stage: Stage, cls: type, *args: Any, **kwargs: Any) -> Any:
+def _instantiate(rehearsal: Rehearsal, cls: type, *args: Any, **kwargs: Any) -> Any:
     if any(base.__name__ == "LightningDataModule" for base in cls.__mro__):
-        return stage.left_out("the data module")
+        return rehearsal.left_out("the data module")
     given = {key: value for key, value in kwargs.items() if value is not None}
-    return stage.invoke(cls, args, {**kwargs, **stage.options.for_parameters(cls, given, "--model.NAME {}")})
+    return rehearsal.invoke(cls, args, {**kwargs, **rehearsal.options.for_parameters(cls, given, "--model.NAME {}")})
 
 
 def _without_sections(arguments: list[str]) -> Iterator[list[str]]:

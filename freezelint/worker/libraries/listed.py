@@ -5,11 +5,11 @@ from typing import Any
 
 from freezelint.worker.lists import CALLS
 from freezelint.worker.models.hub import shown
-from freezelint.worker.stage import Replacement, Stage, as_given
-from freezelint.worker.tolerance.standin import StandIn, doubt_of
+from freezelint.worker.rehearsal import Rehearsal, Replacement, as_given
+from freezelint.worker.unknowns.standin import StandIn, doubt_of
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     replacements: dict[str, Replacement] = {
         "as_given": as_given,
         "return_none": lambda *args, **kwargs: None,
@@ -19,25 +19,25 @@ def install(stage: Stage) -> None:
         "return_the_model": lambda function, *args, **kwargs: next(iter([*args, *kwargs.values()])),
         "spawn": _spawn,
         "launch": lambda function, main, *others, args=(), **kwargs: main(*args),
-        "read_settings": functools.partial(_read_settings, stage),
+        "read_settings": functools.partial(_read_settings, rehearsal),
     }
     for kind, replacement in replacements.items():
-        stage.replace_calls(" ".join(CALLS[kind]), replacement)
+        rehearsal.replace_calls(" ".join(CALLS[kind]), replacement)
     for what, callees in CALLS["left_out"].items():
-        stage.replace_calls(" ".join(callees), functools.partial(_leave_out, stage, what))
+        rehearsal.replace_calls(" ".join(callees), functools.partial(_leave_out, rehearsal, what))
 
 
 def _spawn(function: Any, fn: Any, args: Any = (), *others: Any, **kwargs: Any) -> None:
     fn(0, *args)
 
 
-def _read_settings(stage: Stage, function: Any, file: Any, *args: Any, **kwargs: Any) -> Any:
+def _read_settings(rehearsal: Rehearsal, function: Any, file: Any, *args: Any, **kwargs: Any) -> Any:
     if doubt_of(file):
         return file
     loaded = function(file, *args, **kwargs)
-    stage.options.settle_table(loaded, shown(stage, str(getattr(file, "name", "the config"))))
+    rehearsal.options.settle_table(loaded, shown(rehearsal, str(getattr(file, "name", "the config"))))
     return loaded
 
 
-def _leave_out(stage: Stage, what: str, /, *args: Any, **kwargs: Any) -> StandIn:
-    return stage.left_out(what)
+def _leave_out(rehearsal: Rehearsal, what: str, /, *args: Any, **kwargs: Any) -> StandIn:
+    return rehearsal.left_out(what)

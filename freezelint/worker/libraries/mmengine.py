@@ -10,22 +10,22 @@ from typing import Any
 
 from freezelint.records.certainty import Doubt
 from freezelint.worker.models.recipes import locate
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import UnknownError
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import UnknownError
 
 _TOOLBOXES = ("mmdet", "mmseg", "mmcls", "mmaction", "mmpose", "mmdet3d")
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     def registry(function: Any, *args: Any, **kwargs: Any) -> Any:
         """An OpenMMLab registry is named after the package that makes it."""
-        caller = next(iter(stage.program.frames()), None)
+        caller = next(iter(rehearsal.program.frames()), None)
         if caller and len(args) < 4 and "scope" in inspect.signature(function).parameters:
             kwargs["scope"] = kwargs.get("scope") or caller.f_globals["__name__"].partition(".")[0]
         return function(*args, **kwargs)
 
-    stage.replace_calls("mmengine.registry.registry.Registry", registry)
-    stage.build_from_registry = lambda path: stage.invoke(_from_registry, (path, stage.job.root), {})
+    rehearsal.replace_calls("mmengine.registry.registry.Registry", registry)
+    rehearsal.build_from_registry = lambda path: rehearsal.invoke(_from_registry, (path, rehearsal.job.root), {})
 
 
 def _from_registry(path: str, root: str) -> Any:

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import first_doubt
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import first_doubt
 
 _MOST_ENTRIES = 10_000
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     def decompose(function: Any, *args: Any, **kwargs: Any) -> Any:
         is_slow = any(type(size := getattr(value, "size", 0)) is int and size > _MOST_ENTRIES for value in args)
-        return stage.left_out("the decomposition") if is_slow or first_doubt(args) else function(*args, **kwargs)
+        return rehearsal.left_out("the decomposition") if is_slow or first_doubt(args) else function(*args, **kwargs)
 
-    stage.replace_calls("numpy.linalg.* scipy.linalg.*", decompose)
+    rehearsal.replace_calls("numpy.linalg.* scipy.linalg.*", decompose)

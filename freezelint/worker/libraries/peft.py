@@ -9,19 +9,19 @@ from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.records.certainty import Doubt
 from freezelint.records.tree import leaf_of
-from freezelint.worker.models.doubts import doubt_model, doubt_of_config, doubt_result
 from freezelint.worker.models.hub import config_file
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.syntax import uses_name
-from freezelint.worker.tolerance.standin import UnknownError, doubt_of, require_known
+from freezelint.worker.unknowns.doubts import doubt_model, doubt_of_config, doubt_result
+from freezelint.worker.unknowns.standin import UnknownError, doubt_of, require_known
 
 _INJECTIONS = """peft.*.get_peft_model peft.*.inject_adapter_in_model peft.peft_model.PeftModel* peft.*.add_adapter
     *.PeftAdapterMixin.add_adapter peft.tuners.*Model"""
 _QUANTIZED_LAYERS = ("Linear4bit", "Linear8bitLt")
 
 
-def install(stage: Stage) -> None:
-    after_import("peft.config", functools.partial(_patch_configs, stage))
+def install(rehearsal: Rehearsal) -> None:
+    after_import("peft.config", functools.partial(_patch_configs, rehearsal))
     after_import("peft.peft_model", _patch_models)
 
     def inject(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -32,8 +32,10 @@ def install(stage: Stage) -> None:
             if isinstance(getattr(config, "init_lora_weights", None), str):
                 config.init_lora_weights = True
         is_empty = (getattr(config, "target_modules", None) in ([], set()) for config in given)
-        if function.__name__ == "get_peft_model" and any(is_empty) and uses_name(stage.program, *_QUANTIZED_LAYERS):
-            return _with_some_adapters(given[0], stage.skipped("the quantized layers that are sought for the adapters"))
+        if function.__name__ == "get_peft_model" and any(is_empty) and uses_name(rehearsal.program, *_QUANTIZED_LAYERS):
+            return _with_some_adapters(
+                given[0], rehearsal.skipped("the quantized layers that are sought for the adapters")
+            )
         result = function(*args, **kwargs)
         adapted = result if is_model(result) else getattr(function, "__self__", None)
         doubt_result(adapted, next(filter(None, map(doubt_of_config, given)), None))
@@ -47,9 +49,9 @@ def install(stage: Stage) -> None:
                 raise
             return _with_some_adapters(model, error.doubt)
 
-    stage.replace_calls("peft.peft_model.PeftModel.from_pretrained", load)
-    stage.replace_calls("peft.*.prepare_model_for_kbit_training", _prepare_for_kbit)
-    stage.replace_calls(_INJECTIONS, inject)
+    rehearsal.replace_calls("peft.peft_model.PeftModel.from_pretrained", load)
+    rehearsal.replace_calls("peft.*.prepare_model_for_kbit_training", _prepare_for_kbit)
+    rehearsal.replace_calls(_INJECTIONS, inject)
 
 
 def _with_lora_everywhere(model: Any) -> Any:
@@ -70,12 +72,12 @@ def _prepare_for_kbit(function: Any, model: Any, *args: Any, **kwargs: Any) -> A
     return model if doubt_of(model) else model.requires_grad_(False)
 
 
-def _patch_configs(stage: Stage, module: Any) -> None:
+def _patch_configs(rehearsal: Rehearsal, module: Any) -> None:
     base = module.PeftConfigMixin
     read, read_type = base.from_pretrained.__func__, base._get_peft_type.__func__
 
     def folder_of(name: Any, options: dict[str, Any]) -> str:
-        return os.path.dirname(config_file(stage, name, "adapter_config.json", options))
+        return os.path.dirname(config_file(rehearsal, name, "adapter_config.json", options))
 
     def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, subfolder: Any = None, **options: Any) -> Any:
         return read(cls, folder_of(pretrained_model_name_or_path, {**options, "subfolder": subfolder}))

@@ -14,20 +14,20 @@ from freezelint.files.source import CONFIG_SUFFIXES, has_suffix
 from freezelint.probes.imports import after_import
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.lists import is_listed
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import Size, StandIn, doubt_of, first_doubt, guesses
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import StandIn, UnknownSize, doubt_of, first_doubt, guesses
 
 _MOST_COPIED_BYTES = 2**20
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     def sleep(function: Any, seconds: Any) -> None:
         # Scripts pause for some seconds so that jobs do not start together. A long sleep is a hang.
-        if not stage.has_trained and not doubt_of(seconds) and seconds not in range(2, 61):
+        if not rehearsal.has_trained and not doubt_of(seconds) and seconds not in range(2, 61):
             function(seconds)
 
     def exit_at_once(function: Any, status: int = 0) -> None:
-        stage.finish(Doubt(f"the script exits at {stage.program.here()}", Cause.ARGUMENTS))
+        rehearsal.finish(Doubt(f"the script exits at {rehearsal.program.here()}", Cause.ARGUMENTS))
 
     started: set[Any] = set()
 
@@ -35,31 +35,35 @@ def install(stage: Stage) -> None:
         """Of the processes that train, the first runs in this one."""
         process = function.__self__
         target = process._target
-        if stage.is_own_code(target) and is_listed(target.__name__, "trains_in_a_process") and target not in started:
+        if (
+            rehearsal.is_own_code(target)
+            and is_listed(target.__name__, "trains_in_a_process")
+            and target not in started
+        ):
             started.add(target)
             with suppress(SystemExit):
-                stage.invoke(target, process._args, process._kwargs)
-        return stage.left_out("the process")
+                rehearsal.invoke(target, process._args, process._kwargs)
+        return rehearsal.left_out("the process")
 
     def refuse_pickle(function: Any, *args: Any, **kwargs: Any) -> Any:
-        return StandIn(Doubt(f"{stage.program.here()} loads a pickle, which a rehearsal never does"), False)
+        return StandIn(Doubt(f"{rehearsal.program.here()} loads a pickle, which a rehearsal never does"), False)
 
     inspect.stack = _stack
     after_import("multiprocessing.synchronize", _use_thread_locks)
-    after_import("sqlite3", functools.partial(_refuse_other_databases, stage))
-    stage.replace_calls("multiprocessing.process.BaseProcess.start", start_process)
-    stage.replace_calls("shutil.copy shutil.copy2 shutil.copyfile", functools.partial(_copy, stage))
-    stage.replace_calls("_pickle.load _pickle.loads pickle.load* joblib.* dill.* cloudpickle.*", refuse_pickle)
-    stage.replace_calls("time.sleep", sleep)
-    stage.replace_calls("posix._exit nt._exit", exit_at_once)
-    stage.replace_calls("builtins.len", _length)
-    stage.replace_calls("builtins.int builtins.round math.ceil math.floor", _integer)
-    stage.replace_calls("builtins.range", _range)
+    after_import("sqlite3", functools.partial(_refuse_other_databases, rehearsal))
+    rehearsal.replace_calls("multiprocessing.process.BaseProcess.start", start_process)
+    rehearsal.replace_calls("shutil.copy shutil.copy2 shutil.copyfile", functools.partial(_copy, rehearsal))
+    rehearsal.replace_calls("_pickle.load _pickle.loads pickle.load* joblib.* dill.* cloudpickle.*", refuse_pickle)
+    rehearsal.replace_calls("time.sleep", sleep)
+    rehearsal.replace_calls("posix._exit nt._exit", exit_at_once)
+    rehearsal.replace_calls("builtins.len", _length)
+    rehearsal.replace_calls("builtins.int builtins.round math.ceil math.floor", _integer)
+    rehearsal.replace_calls("builtins.range", _range)
     for kind in ("list", "tuple", "set", "sorted", "str", "dict"):
-        stage.replace_calls(f"builtins.{kind}", _converted)
+        rehearsal.replace_calls(f"builtins.{kind}", _converted)
 
 
-def _copy(stage: Stage, function: Any, src: Any, dst: Any, **options: Any) -> Any:
+def _copy(rehearsal: Rehearsal, function: Any, src: Any, dst: Any, **options: Any) -> Any:
     """mmcv's `Config`, and the many copies of it, import a config from a temporary copy. Data is left out."""
     with suppress(Exception):
         if has_suffix(os.fspath(src), (".py", *CONFIG_SUFFIXES)) and os.path.getsize(src) <= _MOST_COPIED_BYTES:
@@ -69,7 +73,7 @@ def _copy(stage: Stage, function: Any, src: Any, dst: Any, **options: Any) -> An
             with open(target, "wb") as file:
                 file.write(data)
             return target
-    return stage.left_out("the copy")
+    return rehearsal.left_out("the copy")
 
 
 def _stack(context: int = 1) -> list[inspect.FrameInfo]:
@@ -91,13 +95,13 @@ def _use_thread_locks(module: Any) -> None:
         setattr(module, name, functools.partial(lambda kind, *args, ctx=None: kind(*args), kind))
 
 
-def _refuse_other_databases(stage: Stage, sqlite3: Any) -> None:
+def _refuse_other_databases(rehearsal: Rehearsal, sqlite3: Any) -> None:
     """The audit hook sees the file that sqlite3 opens, but not one that `ATTACH` or `VACUUM INTO` names later."""
     connect = sqlite3.connect
 
     def authorize(action: int, file: str | None, *_: Any) -> int:
         # The file is None when the statement computes it, and empty for a temporary database.
-        if action == sqlite3.SQLITE_ATTACH and file != "" and (file is None or not stage.disk.may_write(file)):
+        if action == sqlite3.SQLITE_ATTACH and file != "" and (file is None or not rehearsal.disk.may_write(file)):
             return sqlite3.SQLITE_DENY
         return sqlite3.SQLITE_OK
 
@@ -113,12 +117,12 @@ def _refuse_other_databases(stage: Stage, sqlite3: Any) -> None:
 def _length(function: Any, value: Any) -> Any:
     entries = value if type(value) in (list, tuple, set, dict) and len(value) <= 64 else ()
     doubt = doubt_of(value) or next((doubt_of(entry) for entry in entries if type(entry) is StandIn), None)
-    return Size(doubt) if doubt else function(value)
+    return UnknownSize(doubt) if doubt else function(value)
 
 
 def _integer(function: Any, *args: Any) -> Any:
     doubt = doubt_of(args[0]) if args else None
-    return args[0] if doubt and type(args[0]) is Size else Size(doubt) if doubt else function(*args)
+    return args[0] if doubt and type(args[0]) is UnknownSize else UnknownSize(doubt) if doubt else function(*args)
 
 
 class UnknownRange:
@@ -143,6 +147,6 @@ def _range(function: Any, *args: Any) -> Any:
 def _converted(function: Any, *args: Any, **kwargs: Any) -> Any:
     if args and type(args[0]) is UnknownRange:
         return StandIn(args[0]._doubt, False)
-    if args and type(args[0]) is Size and function is str:
+    if args and type(args[0]) is UnknownSize and function is str:
         return format(args[0])
     return args[0] if args and type(args[0]) is StandIn else function(*args, **kwargs)

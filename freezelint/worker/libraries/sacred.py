@@ -7,14 +7,14 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.worker.options import Option
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 
 
-def install(stage: Stage) -> None:
-    after_import("sacred", functools.partial(_patch, stage))
+def install(rehearsal: Rehearsal) -> None:
+    after_import("sacred", functools.partial(_patch, rehearsal))
 
 
-def _patch(stage: Stage, module: Any) -> None:
+def _patch(rehearsal: Rehearsal, module: Any) -> None:
     # sacred calls the main function by itself, after starting processes to learn about the machine.
     module.dependencies.get_commit_if_possible = lambda *args, **kwargs: (None, None, None)
     module.initialize.get_host_info = lambda *args, **kwargs: {}
@@ -25,7 +25,7 @@ def _patch(stage: Stage, module: Any) -> None:
     def set_up_config(self: Any) -> None:
         set_up(self)
         if not self.path:
-            _settle(stage, self.config, _named_values(self.named_configs))
+            _settle(rehearsal, self.config, _named_values(self.named_configs))
 
     scaffold.set_up_config = set_up_config
 
@@ -40,10 +40,10 @@ def _named_values(named_configs: dict[str, Any]) -> dict[str, list[Any]]:
     return values
 
 
-def _settle(stage: Stage, config: dict[str, Any], named: dict[str, list[Any]]) -> None:
+def _settle(rehearsal: Rehearsal, config: dict[str, Any], named: dict[str, list[Any]]) -> None:
     start = "" if "with" in sys.argv else "with "
     for key, value in config.items():
         if isinstance(value, str | int | float | None):
             others = [other for other in named.get(key, ()) if type(other) is str]
             choices = list(dict.fromkeys([value, *others])) if others and type(value) is str else []
-            config[key] = stage.options.settle(Option(key, value, f"{start}{key}={{}}", choices))
+            config[key] = rehearsal.options.settle(Option(key, value, f"{start}{key}={{}}", choices))

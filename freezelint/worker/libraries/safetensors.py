@@ -4,8 +4,8 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.worker.libraries.torch import load_state_dict
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import data
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import data
 
 
 class _OpenTensors:
@@ -23,8 +23,8 @@ class _OpenTensors:
         return None
 
 
-def install(stage: Stage) -> None:
-    save, load = stage.checkpoints.save, stage.checkpoints.load
+def install(rehearsal: Rehearsal) -> None:
+    save, load = rehearsal.checkpoints.save, rehearsal.checkpoints.load
 
     def patch(module: Any) -> None:
         module.save_file = lambda tensors, filename, *args, **kwargs: save(tensors, filename)
@@ -33,9 +33,9 @@ def install(stage: Stage) -> None:
         module.serialize_file = lambda tensors, filename, *args, **kwargs: save({}, filename)
 
     def load_model(function: Any, model: Any, filename: Any, strict: Any = True, *args: Any, **kwargs: Any) -> Any:
-        return load_state_dict(stage, model.load_state_dict, load(filename), strict)
+        return load_state_dict(rehearsal, model.load_state_dict, load(filename), strict)
 
     after_import("safetensors.torch", patch)
-    stage.replace_calls("safetensors.*.save_file", lambda function, tensors, filename, **_: save(tensors, filename))
-    stage.replace_calls("safetensors.torch.load_model", load_model)
-    stage.replace_calls("*.safe_open", lambda function, filename, *args, **kwargs: _OpenTensors(load(filename)))
+    rehearsal.replace_calls("safetensors.*.save_file", lambda function, tensors, filename, **_: save(tensors, filename))
+    rehearsal.replace_calls("safetensors.torch.load_model", load_model)
+    rehearsal.replace_calls("*.safe_open", lambda function, filename, *args, **kwargs: _OpenTensors(load(filename)))

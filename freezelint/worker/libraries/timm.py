@@ -6,20 +6,20 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model
-from freezelint.worker.models.doubts import BUILT_FROM
 from freezelint.worker.models.hub import config_file
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.doubts import BUILT_FROM
 
 _OLDER_OPTIONS = ("default_cfg", "pretrained_custom_load")
 _NEWER_OPTIONS = ("pretrained_cfg", "pretrained_cfg_overlay", "cache_dir")
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     after_import("timm.models._builder", _skip_loading)
-    after_import("timm.models._factory", functools.partial(_patch_factory, stage))
+    after_import("timm.models._factory", functools.partial(_patch_factory, rehearsal))
     after_import("timm.models._pretrained", _allow_old_lookups)
-    after_import("timm.models._hub", functools.partial(_patch_hub, stage))
-    stage.replace_calls("timm.models.*.build_model_with_cfg", _build_as_once)
+    after_import("timm.models._hub", functools.partial(_patch_hub, rehearsal))
+    rehearsal.replace_calls("timm.models.*.build_model_with_cfg", _build_as_once)
 
 
 def _build_as_once(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -37,7 +37,7 @@ def _skip_loading(module: Any) -> None:
     module.load_pretrained = module.load_custom_pretrained = lambda *args, **kwargs: None
 
 
-def _patch_factory(stage: Stage, module: Any) -> None:
+def _patch_factory(rehearsal: Rehearsal, module: Any) -> None:
     module.load_checkpoint = lambda *args, **kwargs: None
     find_builder = module.model_entrypoint
 
@@ -45,7 +45,7 @@ def _patch_factory(stage: Stage, module: Any) -> None:
         def build(**options: Any) -> Any:
             # A builder that was registered for an older timm hands these on to a class that does not take them.
             options = {key: value for key, value in options.items() if value is not None or key not in _NEWER_OPTIONS}
-            model = stage.invoke(find_builder(name, *args, **kwargs), (), options)
+            model = rehearsal.invoke(find_builder(name, *args, **kwargs), (), options)
             if is_model(model):
                 vars(model).setdefault(BUILT_FROM, f"{name} (timm {sys.modules['timm'].__version__})")
             return model
@@ -55,9 +55,9 @@ def _patch_factory(stage: Stage, module: Any) -> None:
     module.model_entrypoint = model_entrypoint
 
 
-def _patch_hub(stage: Stage, module: Any) -> None:
+def _patch_hub(rehearsal: Rehearsal, module: Any) -> None:
     def download_from_hf(model_id: str, filename: str, **kwargs: Any) -> str:
         name, revision = module.hf_split(model_id)
-        return config_file(stage, name, filename, {"revision": revision})
+        return config_file(rehearsal, name, filename, {"revision": revision})
 
     module.download_from_hf = download_from_hf

@@ -14,11 +14,11 @@ from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.lists import is_listed
-from freezelint.worker.models.doubts import ABSENT_BASE, DOUBT, LOOP, doubt_model, under_construction
-from freezelint.worker.models.sizes import GUESSED
-from freezelint.worker.stage import FORWARD, Stage, as_given
-from freezelint.worker.tolerance.standin import StandIn, doubt_of, guesses, may_be_model, require_known
+from freezelint.worker.rehearsal import FORWARD, Rehearsal, as_given
 from freezelint.worker.training.checkpoints import UnknownWeights
+from freezelint.worker.unknowns.doubts import ABSENT_BASE, DOUBT, LOOP, doubt_model, under_construction
+from freezelint.worker.unknowns.sizes import GUESSED
+from freezelint.worker.unknowns.standin import StandIn, doubt_of, guesses, may_be_model, require_known
 
 
 class OptimizedModule(nn.Module):
@@ -39,25 +39,25 @@ class OptimizedModule(nn.Module):
             setattr(self._orig_mod, name, value)
 
 
-def install(stage: Stage) -> None:
-    _watch_construction(stage)
-    _skip_forward_passes(stage)
-    _watch_optimizers(stage)
-    _fill_unknown_tensors(stage)
-    _skip_rendezvous(stage)
-    _imitate_wrappers(stage)
-    _load_no_weights(stage)
-    StandIn.base_for = lambda base: _base_class(base, _defines_a_model(stage))
+def install(rehearsal: Rehearsal) -> None:
+    _watch_construction(rehearsal)
+    _skip_forward_passes(rehearsal)
+    _watch_optimizers(rehearsal)
+    _fill_unknown_tensors(rehearsal)
+    _skip_rendezvous(rehearsal)
+    _imitate_wrappers(rehearsal)
+    _load_no_weights(rehearsal)
+    StandIn.base_for = lambda base: _base_class(base, _defines_a_model(rehearsal))
     for move in ("to", "cuda", "cpu", "to_empty", "half", "bfloat16", "float", "double", "share_memory"):
         setattr(nn.Module, move, lambda self, *args, **kwargs: self)
     nn.Module.compile = lambda self, *args, **kwargs: None
     torch.compile = _compile
 
     def backward(*args: Any, **kwargs: Any) -> None:
-        stage.training_begins()
+        rehearsal.training_begins()
 
     torch.Tensor.backward = torch.autograd.backward = backward
-    stage.replace_calls("torch.amp.*GradScaler.step", backward)
+    rehearsal.replace_calls("torch.amp.*GradScaler.step", backward)
 
 
 def _compile(model: Any = None, **kwargs: Any) -> Any:
@@ -66,25 +66,25 @@ def _compile(model: Any = None, **kwargs: Any) -> Any:
     return OptimizedModule(model) if isinstance(model, nn.Module) else model
 
 
-def _watch_construction(stage: Stage) -> None:
+def _watch_construction(rehearsal: Rehearsal) -> None:
     initialise, assign, add = nn.Module.__init__, nn.Module.__setattr__, nn.Module.add_module
 
     def note_construction(self: Any, *args: Any, **kwargs: Any) -> None:
         initialise(self, *args, **kwargs)
-        stage.models_built += 1
-        stage.training.built.append(weakref.ref(self))
+        rehearsal.models_built += 1
+        rehearsal.training.built.append(weakref.ref(self))
         if guesses.open_loops:
             vars(self)[LOOP] = guesses.open_loops[-1]
 
     def set_attribute(self: Any, name: str, value: Any) -> None:
         if type(value) is not StandIn or name == "out_features":
-            stage.recorder.observe(stage.training.assignments.note, self, name, value)
+            rehearsal.recorder.observe(rehearsal.training.assignments.note, self, name, value)
         (_hold_stand_in if type(value) is StandIn else assign)(self, name, value)
 
     def add_module(self: Any, name: str, module: Any) -> None:
         if doubt := doubt_of(module) or doubt_of(name):
             doubt_model(self, doubt, whole=False)
-        stage.recorder.observe(stage.training.assignments.note, self, str(name), module)
+        rehearsal.recorder.observe(rehearsal.training.assignments.note, self, str(name), module)
         add(self, str(name), _Unknown(doubt) if type(module) is StandIn else module)
 
     nn.Module.__init__, nn.Module.__setattr__, nn.Module.add_module = note_construction, set_attribute, add_module
@@ -99,7 +99,7 @@ def _hold_stand_in(module: Any, name: str, value: StandIn) -> None:
         state[name] = value
 
 
-def _fill_unknown_tensors(stage: Stage) -> None:
+def _fill_unknown_tensors(rehearsal: Rehearsal) -> None:
     def parameter(function: Any, data: Any = None, requires_grad: Any = True) -> Any:
         # Pretrained vectors come from files; their values change no name.
         return function(torch.zeros(8, 8) if type(data) is StandIn else data, bool(requires_grad))
@@ -112,9 +112,9 @@ def _fill_unknown_tensors(stage: Stage) -> None:
         vars(layer)[GUESSED] = ("weight",) * (type(embeddings) is StandIn)
         return layer
 
-    stage.replace_calls("torch.nn.parameter.Parameter", parameter)
-    stage.replace_calls("torch.nn.modules.module.Module.register_buffer", buffer)
-    stage.replace_calls("torch.nn.modules.sparse.Embedding.from_pretrained", embedding)
+    rehearsal.replace_calls("torch.nn.parameter.Parameter", parameter)
+    rehearsal.replace_calls("torch.nn.modules.module.Module.register_buffer", buffer)
+    rehearsal.replace_calls("torch.nn.modules.sparse.Embedding.from_pretrained", embedding)
 
 
 class _Unknown(nn.Module):
@@ -125,10 +125,10 @@ class _Unknown(nn.Module):
         self.__dict__[DOUBT] = doubt
 
 
-def _defines_a_model(stage: Stage) -> bool:
+def _defines_a_model(rehearsal: Rehearsal) -> bool:
     """Whether the class statement that is running has a single base, and a `forward`."""
-    place = stage.program.here()
-    statement = stage.program.files[place.path].statement_at(place.span.line) if place else None
+    place = rehearsal.program.here()
+    statement = rehearsal.program.files[place.path].statement_at(place.span.line) if place else None
     methods = statement.body if isinstance(statement, ast.ClassDef) and len(statement.bases) == 1 else []
     return any(isinstance(method, ast.FunctionDef) and is_listed(method.name, "runs_a_model") for method in methods)
 
@@ -150,21 +150,21 @@ def _base_class(base: StandIn, has_forward: bool) -> type:
     return Inherited
 
 
-def _skip_forward_passes(stage: Stage) -> None:
+def _skip_forward_passes(rehearsal: Rehearsal) -> None:
     """Constructors may probe shapes with a forward pass, and libraries may trace one; the script's own are skipped."""
 
     def call(model: Any, *args: Any, **kwargs: Any) -> Any:
         is_traced = any(type(value).__name__ == "Proxy" for value in args)
         if is_traced or (under_construction() is not None and not any(map(doubt_of, args))):
             return model(*args, **kwargs)
-        stage.steps += under_construction() is None
-        stage.training.called(model if is_model(model) else model.__self__)
-        return StandIn(replace(stage.skipped("the forward pass"), cause=Cause.FORWARD_PASS), False)
+        rehearsal.steps += under_construction() is None
+        rehearsal.training.called(model if is_model(model) else model.__self__)
+        return StandIn(replace(rehearsal.skipped("the forward pass"), cause=Cause.FORWARD_PASS), False)
 
-    stage.replace_calls(f"{FORWARD} *.GenerationMixin.generate peft.*.generate", call)
+    rehearsal.replace_calls(f"{FORWARD} *.GenerationMixin.generate peft.*.generate", call)
 
 
-def _watch_optimizers(stage: Stage) -> None:
+def _watch_optimizers(rehearsal: Rehearsal) -> None:
     optimizer = torch.optim.Optimizer
     # These wrappers import the compiler, which takes a second and changes nothing here.
     for name in ("add_param_group", "zero_grad", "state_dict", "load_state_dict"):
@@ -172,21 +172,21 @@ def _watch_optimizers(stage: Stage) -> None:
     initialise, add_group = optimizer.__init__, optimizer.add_param_group
 
     def note_optimizer(self: Any, params: Any, defaults: dict[str, Any]) -> None:
-        stage.training.optimizers.append((self, stage.program.here()))
+        rehearsal.training.optimizers.append((self, rehearsal.program.here()))
         groups = params if isinstance(params, torch.Tensor) else list(params)
         # An empty list would raise, where FZ202 can say why it is empty.
         initialise(self, groups if len(groups) else [{"params": []}], defaults)
 
     def add_param_group(self: Any, group: dict[str, Any]) -> None:
         decay = group.get("weight_decay", self.defaults.get("weight_decay", 0))
-        stage.recorder.witness.trace.decays.append(float(decay) if isinstance(decay, int | float) else 1.0)
+        rehearsal.recorder.witness.trace.decays.append(float(decay) if isinstance(decay, int | float) else 1.0)
         add_group(self, group)
 
     optimizer.__init__, optimizer.add_param_group = note_optimizer, add_param_group
     optimizer.zero_grad = lambda self, *args, **kwargs: None
 
 
-def _skip_rendezvous(stage: Stage) -> None:
+def _skip_rendezvous(rehearsal: Rehearsal) -> None:
     if not distributed.is_available():
         return
     c10d, started = distributed.distributed_c10d, []
@@ -200,35 +200,37 @@ def _skip_rendezvous(stage: Stage) -> None:
 
     distributed.init_process_group = c10d.init_process_group = start
     distributed.TCPStore = c10d.TCPStore = type("TCPStore", (), {"__init__": refuse})
-    stage.replace_calls("torch.distributed.*.init_process_group", start)
-    stage.replace_calls("torch.distributed.*.is_initialized", lambda function: bool(started))
+    rehearsal.replace_calls("torch.distributed.*.init_process_group", start)
+    rehearsal.replace_calls("torch.distributed.*.is_initialized", lambda function: bool(started))
 
 
-def _imitate_wrappers(stage: Stage) -> None:
+def _imitate_wrappers(rehearsal: Rehearsal) -> None:
     def hold_module(self: Any, module: Any, *args: Any, **kwargs: Any) -> None:
         require_known(module)
         nn.Module.__init__(self)
         self.module = module
         self.device = torch.device("cpu")
         self.find_unused_parameters = bool(kwargs.get("find_unused_parameters"))
-        stage.has_wrapped = True
+        rehearsal.has_wrapped = True
         if isinstance(self, nn.parallel.DistributedDataParallel):
             options = (kwargs.get("find_unused_parameters"), kwargs.get("static_graph"))
             tolerates = any(doubt_of(option) or option for option in options)
-            stage.training.observer.wrapped(self, "DDP", stage.program.here(), freezing=tolerates)
+            rehearsal.training.observer.wrapped(self, "DDP", rehearsal.program.here(), freezing=tolerates)
 
     nn.parallel.DistributedDataParallel.__init__ = nn.DataParallel.__init__ = hold_module
     nn.parallel.DistributedDataParallel.train = nn.Module.train
-    after_import("torch.distributed.fsdp.fully_sharded_data_parallel", functools.partial(_patch_fsdp, stage))
+    after_import("torch.distributed.fsdp.fully_sharded_data_parallel", functools.partial(_patch_fsdp, rehearsal))
 
 
-def _patch_fsdp(stage: Stage, module: Any) -> None:
+def _patch_fsdp(rehearsal: Rehearsal, module: Any) -> None:
     def wrap(self: Any, module: Any, *args: Any, **kwargs: Any) -> None:
         nn.Module.__init__(self)
         self._fsdp_wrapped_module = module
         keeps_parameters = bool(kwargs.get("use_orig_params"))
-        stage.training.observer.wrapped(self, "FSDP", stage.program.here(), keeps_parameters, keeps_parameters)
-        doubt_model(self, Doubt(f"FSDP at {stage.program.here()} renames parameters according to its wrapping policy"))
+        rehearsal.training.observer.wrapped(self, "FSDP", rehearsal.program.here(), keeps_parameters, keeps_parameters)
+        doubt_model(
+            self, Doubt(f"FSDP at {rehearsal.program.here()} renames parameters according to its wrapping policy")
+        )
 
     fsdp = module.FullyShardedDataParallel
     fsdp.__init__ = wrap
@@ -236,30 +238,36 @@ def _patch_fsdp(stage: Stage, module: Any) -> None:
         setattr(fsdp, name, getattr(nn.Module, name))
 
 
-def _load_no_weights(stage: Stage) -> None:
-    saved = stage.checkpoints
+def _load_no_weights(rehearsal: Rehearsal) -> None:
+    saved = rehearsal.checkpoints
     torch.save = functools.wraps(torch.save)(lambda *args, **kwargs: saved.save(*args, **kwargs))
     torch.load = functools.wraps(torch.load)(lambda *args, **kwargs: saved.load(*args, **kwargs))
     nn.Module.load_state_dict = _compare_keys
     torch.optim.Optimizer.load_state_dict = lambda self, state_dict: None
-    stage.replace_calls("torch.nn.modules.module.Module.load_state_dict", functools.partial(load_state_dict, stage))
-    stage.replace_calls("torch.serialization.save", as_given)
+    rehearsal.replace_calls(
+        "torch.nn.modules.module.Module.load_state_dict", functools.partial(load_state_dict, rehearsal)
+    )
+    rehearsal.replace_calls("torch.serialization.save", as_given)
 
 
-def load_state_dict(stage: Stage, function: Any, state_dict: Any, strict: Any = True, *args: Any, **kwargs: Any) -> Any:
+def load_state_dict(
+    rehearsal: Rehearsal, function: Any, state_dict: Any, strict: Any = True, *args: Any, **kwargs: Any
+) -> Any:
     if not _is_known(state_dict):
-        stage.recorder.loads.has_unknown_checkpoint = True
+        rehearsal.recorder.loads.has_unknown_checkpoint = True
     elif is_model(model := getattr(function, "__self__", None)):
         is_lenient = type(strict) in (bool, int) and not strict and not _may_rename(model, state_dict)
-        stage.recorder.observe(stage.recorder.loads.note, model, state_dict, is_lenient)
+        rehearsal.recorder.observe(rehearsal.recorder.loads.note, model, state_dict, is_lenient)
         if kwargs.get("assign") is True:
-            _replace_optimized(stage, model, state_dict)
+            _replace_optimized(rehearsal, model, state_dict)
     return function(state_dict, strict)
 
 
-def _replace_optimized(stage: Stage, model: Any, state: Mapping[str, Any]) -> None:
+def _replace_optimized(rehearsal: Rehearsal, model: Any, state: Mapping[str, Any]) -> None:
     """`assign=True` puts new parameters in place of the old, which matters only to an optimizer that holds those."""
-    groups = (group for optimizer, _ in stage.training.optimizers for group in getattr(optimizer, "param_groups", ()))
+    groups = (
+        group for optimizer, _ in rehearsal.training.optimizers for group in getattr(optimizer, "param_groups", ())
+    )
     held = {id(tensor) for group in groups for tensor in group["params"]}
     for name, old in list(model.named_parameters()):
         if name in state and id(old) in held:

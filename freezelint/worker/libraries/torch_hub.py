@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from freezelint.records.certainty import Cause, Doubt
-from freezelint.worker.models.doubts import BUILT_FROM, doubt_model
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import UnknownError
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.doubts import BUILT_FROM, doubt_model
+from freezelint.worker.unknowns.standin import UnknownError
 
 _HUB_OPTIONS = ("source", "trust_repo", "force_reload", "verbose", "skip_validation")
 _DINO = re.compile(r"facebookresearch/(dino(?:v2)?) \1_(?:vit([sbl])(8|14|16)(_reg)?|resnet50)")
@@ -18,15 +18,17 @@ _SIZES = {"s": "small", "b": "base", "l": "large"}
 _ONLY_IN_TIMM = ("fc_norm", "head_drop", "norm_pre", "patch_drop", "q_norm", "k_norm", "reg_token")
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     def load(function: Any, repo_or_dir: Any, model: Any = "", *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("source") == "local":
             return function(repo_or_dir, model, *args, **kwargs)
         repository = str(repo_or_dir).partition(":")[0]
         if repository == "pytorch/vision":
             options = {key: value for key, value in kwargs.items() if key not in _HUB_OPTIONS}
-            return stage.invoke(importlib.import_module("torchvision.models").get_model_builder(model), args, options)
-        doubt = Doubt(f"torch.hub.load at {stage.program.here()} would run code from the hub")
+            return rehearsal.invoke(
+                importlib.import_module("torchvision.models").get_model_builder(model), args, options
+            )
+        doubt = Doubt(f"torch.hub.load at {rehearsal.program.here()} would run code from the hub")
         if not (found := _DINO.fullmatch(f"{repository} {model}")):
             raise UnknownError(doubt)
         try:
@@ -37,7 +39,7 @@ def install(stage: Stage) -> None:
         vars(likeness)[BUILT_FROM] = f"a likeness of {model}"
         return likeness
 
-    stage.replace_calls("torch.hub.load", load)
+    rehearsal.replace_calls("torch.hub.load", load)
 
 
 def _dino_resnet() -> Any:

@@ -6,14 +6,14 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model
-from freezelint.worker.models.doubts import BUILT_FROM
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.training.checkpoints import UnknownWeights
+from freezelint.worker.unknowns.doubts import BUILT_FROM
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     after_import("torchvision.models._api", _skip_downloads)
-    stage.watchers.append(_watch_builders)
+    rehearsal.watchers.append(_watch_builders)
 
 
 def _skip_downloads(module: Any) -> None:

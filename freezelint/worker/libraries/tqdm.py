@@ -3,15 +3,15 @@
 from typing import Any
 
 from freezelint.worker.libraries.python import UnknownRange
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import StandIn
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import StandIn
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     def progress_bar(function: Any, *args: Any, **kwargs: Any) -> Any:
         if function.__name__ == "trange":
-            return stage.invoke(range, args, {})
+            return rehearsal.invoke(range, args, {})
         iterable = args[0] if args else kwargs.get("iterable")
         return iterable if type(iterable) in (StandIn, UnknownRange) else function(iterable, disable=True)
 
-    stage.replace_calls("tqdm.*.tqdm tqdm.*.tqdm_* tqdm.*.trange rich.progress.track", progress_bar)
+    rehearsal.replace_calls("tqdm.*.tqdm tqdm.*.tqdm_* tqdm.*.trange rich.progress.track", progress_bar)

@@ -17,12 +17,20 @@ from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import Recipe
 from freezelint.worker.lists import LOADING_KEYWORDS, NAMELESS_KEYWORDS, SIZE_KEYWORDS
-from freezelint.worker.models.doubts import BUILT_FROM, doubt_config, doubt_model, doubt_of_config, doubt_setting
 from freezelint.worker.models.hub import config_file, shown
 from freezelint.worker.models.recipes import locate
-from freezelint.worker.models.sizes import GUESSED
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import Size, StandIn, UnknownError, data, doubt_of, first_doubt, require_known
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.doubts import BUILT_FROM, doubt_config, doubt_model, doubt_of_config, doubt_setting
+from freezelint.worker.unknowns.sizes import GUESSED
+from freezelint.worker.unknowns.standin import (
+    StandIn,
+    UnknownError,
+    UnknownSize,
+    data,
+    doubt_of,
+    first_doubt,
+    require_known,
+)
 
 RESULTS = "it depends on the results of training"
 _POSITIONAL = ("model", "args", "data_collator", "train_dataset", "eval_dataset", "processing_class", "model_init")
@@ -35,21 +43,21 @@ _WITHOUT_HARDWARE = {
 }
 
 
-def install(stage: Stage) -> None:
-    after_import("transformers.configuration_utils", functools.partial(_patch_configs, stage))
-    after_import("transformers.models.auto.configuration_auto", functools.partial(_patch_auto_config, stage))
-    after_import("transformers.models.auto.auto_factory", functools.partial(_patch_auto_models, stage))
+def install(rehearsal: Rehearsal) -> None:
+    after_import("transformers.configuration_utils", functools.partial(_patch_configs, rehearsal))
+    after_import("transformers.models.auto.configuration_auto", functools.partial(_patch_auto_config, rehearsal))
+    after_import("transformers.models.auto.auto_factory", functools.partial(_patch_auto_models, rehearsal))
     after_import("transformers.models.auto.modeling_auto", _use_base_methods)
-    after_import("transformers.modeling_utils", functools.partial(_patch_models, stage))
+    after_import("transformers.modeling_utils", functools.partial(_patch_models, rehearsal))
     after_import("transformers.training_args", _patch_arguments)
-    after_import("transformers.trainer", functools.partial(_patch_trainer, stage))
-    stage.build_from_hub = functools.partial(_from_hub, stage)
-    stage.replace_calls("transformers.configuration_utils.*.from_json_file", _from_file)
-    stage.replace_calls("transformers.*.resize_token_embeddings", _resize)
+    after_import("transformers.trainer", functools.partial(_patch_trainer, rehearsal))
+    rehearsal.build_from_hub = functools.partial(_from_hub, rehearsal)
+    rehearsal.replace_calls("transformers.configuration_utils.*.from_json_file", _from_file)
+    rehearsal.replace_calls("transformers.*.resize_token_embeddings", _resize)
 
 
-def _from_hub(stage: Stage, recipe: Recipe) -> Any:
-    with open(config_file(stage, recipe.hub, "config.json", {}), encoding="utf-8") as file:
+def _from_hub(rehearsal: Rehearsal, recipe: Recipe) -> Any:
+    with open(config_file(rehearsal, recipe.hub, "config.json", {}), encoding="utf-8") as file:
         stated = json.load(file)
     transformers = locate("transformers")
     config = transformers.AutoConfig.from_pretrained(recipe.hub)
@@ -77,8 +85,8 @@ def _config_options(options: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if key not in LOADING_KEYWORDS}
 
 
-def _read_config(stage: Stage, read: Any, name: Any, options: dict[str, Any]) -> Any:
-    path = config_file(stage, name, "config.json", options)
+def _read_config(rehearsal: Rehearsal, read: Any, name: Any, options: dict[str, Any]) -> Any:
+    path = config_file(rehearsal, name, "config.json", options)
     result = read(path, **_config_options(options))
     config: Any = result[0] if isinstance(result, tuple) else result
     config.name_or_path = str(name)
@@ -108,13 +116,13 @@ def _from_file(function: Any, json_file: Any) -> Any:
     return function(json_file)
 
 
-def _patch_configs(stage: Stage, module: Any) -> None:
+def _patch_configs(rehearsal: Rehearsal, module: Any) -> None:
     base = getattr(module, "PreTrainedConfig", None) or module.PretrainedConfig
     read, assign = base.from_pretrained.__func__, base.__setattr__
 
     def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, **options: Any) -> Any:
         try:
-            return _read_config(stage, functools.partial(read, cls), pretrained_model_name_or_path, options)
+            return _read_config(rehearsal, functools.partial(read, cls), pretrained_model_name_or_path, options)
         except UnknownError as error:
             return _default_config(cls, options, error)
 
@@ -126,20 +134,20 @@ def _patch_configs(stage: Stage, module: Any) -> None:
             if type(value) is StandIn and hasattr(self, name):
                 if name not in SIZE_KEYWORDS:
                     return
-                value = Size(doubt)
+                value = UnknownSize(doubt)
         assign(self, name, value)
 
     base.from_pretrained, base.__setattr__ = classmethod(from_pretrained), set_attribute
 
 
-def _patch_auto_config(stage: Stage, module: Any) -> None:
+def _patch_auto_config(rehearsal: Rehearsal, module: Any) -> None:
     read = module.AutoConfig.from_pretrained
 
     @functools.wraps(read)
     def from_pretrained(pretrained_model_name_or_path: Any, **options: Any) -> Any:
         name = pretrained_model_name_or_path
         try:
-            path = config_file(stage, name, "config.json", options)
+            path = config_file(rehearsal, name, "config.json", options)
         except UnknownError as error:
             kind = None if doubt_of(name) else model_type_of(str(name))
             if kind not in module.CONFIG_MAPPING:
@@ -149,12 +157,12 @@ def _patch_auto_config(stage: Stage, module: Any) -> None:
             stated = json.load(file)
         if "auto_map" in stated and stated.get("model_type") not in module.CONFIG_MAPPING:
             raise UnknownError(Doubt(f"{name} is defined by code on the hub, which a rehearsal does not run"))
-        return _read_config(stage, functools.partial(read, trust_remote_code=False), name, options)
+        return _read_config(rehearsal, functools.partial(read, trust_remote_code=False), name, options)
 
     module.AutoConfig.from_pretrained = staticmethod(from_pretrained)
 
 
-def _patch_auto_models(stage: Stage, module: Any) -> None:
+def _patch_auto_models(rehearsal: Rehearsal, module: Any) -> None:
     auto = module._BaseAutoModelClass
     from_config = auto.from_config.__func__
 
@@ -199,7 +207,7 @@ def _doubt_hub_code(model: Any, auto_class: type, config: Any, options: dict[str
     return model
 
 
-def _patch_models(stage: Stage, module: Any) -> None:
+def _patch_models(rehearsal: Rehearsal, module: Any) -> None:
     base = module.PreTrainedModel
     initialise = base.__init__
 
@@ -218,8 +226,8 @@ def _patch_models(stage: Stage, module: Any) -> None:
 
     @functools.wraps(base.from_pretrained.__func__)
     def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any = None, *args: Any, **options: Any) -> Any:
-        model = _build_model(stage, cls, pretrained_model_name_or_path, args, options)
-        return (model, stage.left_out("the loaded weights")) if options.get("output_loading_info") else model
+        model = _build_model(rehearsal, cls, pretrained_model_name_or_path, args, options)
+        return (model, rehearsal.left_out("the loaded weights")) if options.get("output_loading_info") else model
 
     @functools.wraps(base.save_pretrained)
     def save_pretrained(self: Any, save_directory: Any, *args: Any, **kwargs: Any) -> None:
@@ -232,7 +240,7 @@ def _patch_models(stage: Stage, module: Any) -> None:
     base.initialize_weights = lambda self, *args, **kwargs: None
 
 
-def _build_model(stage: Stage, cls: Any, name: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _build_model(rehearsal: Rehearsal, cls: Any, name: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     config = options.pop("config", None)
     if hasattr(type(config), "model_type"):
         config, extra = copy.deepcopy(config), _config_options(options)
@@ -251,7 +259,7 @@ def _build_model(stage: Stage, cls: Any, name: Any, args: tuple[Any, ...], optio
         doubt_model(model, doubt)
     version = sys.modules["transformers"].__version__
     _imitate_loading(model, version)
-    vars(model)[BUILT_FROM] = f"{shown(stage, config.name_or_path)} (transformers {version})"
+    vars(model)[BUILT_FROM] = f"{shown(rehearsal, config.name_or_path)} (transformers {version})"
     return model
 
 
@@ -282,7 +290,7 @@ def _patch_arguments(module: Any) -> None:
     arguments.__post_init__ = post_init
 
 
-def set_up_trainer(stage: Stage, trainer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def set_up_trainer(rehearsal: Rehearsal, trainer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     given = {**dict(zip(_POSITIONAL, args, strict=False)), **kwargs}
     model, config = given.get("model"), given.get("peft_config")
     try:
@@ -296,9 +304,9 @@ def set_up_trainer(stage: Stage, trainer: Any, args: tuple[Any, ...], kwargs: di
     except UnknownError as error:
         model = StandIn(error.doubt)
     if config is not None and (doubt := doubt_of(model)):
-        stage.recorder.adapters.missed(config, doubt)
+        rehearsal.recorder.adapters.missed(config, doubt)
     elif config is not None:
-        model = stage.invoke(_get_peft_model(), (model, config), {})
+        model = rehearsal.invoke(_get_peft_model(), (model, config), {})
     optimizer, scheduler = given.get("optimizers") or (None, None)
     vars(trainer).update(given, model=model, model_wrapped=model, optimizer=optimizer, lr_scheduler=scheduler)
 
@@ -310,7 +318,7 @@ def _get_peft_model() -> Any:
         return StandIn(error.doubt, True, "peft.get_peft_model")
 
 
-def _patch_trainer(stage: Stage, module: Any) -> None:
+def _patch_trainer(rehearsal: Rehearsal, module: Any) -> None:
     base = module.Trainer
 
     @functools.wraps(base.__init__)
@@ -318,7 +326,7 @@ def _patch_trainer(stage: Stage, module: Any) -> None:
         vars(self).update(
             dict.fromkeys(_POSITIONAL), optimizer_cls_and_kwargs=None, is_deepspeed_enabled=False, is_fsdp_enabled=False
         )
-        set_up_trainer(stage, self, args, kwargs)
+        set_up_trainer(rehearsal, self, args, kwargs)
         self.args = self.args or module.TrainingArguments(output_dir="output")
         self.state = SimpleNamespace(global_step=0, epoch=0, log_history=[])
         self.accelerator = self.callback_handler = self.control = data(RESULTS)
@@ -327,10 +335,10 @@ def _patch_trainer(stage: Stage, module: Any) -> None:
     def train(self: Any, *args: Any, **kwargs: Any) -> Any:
         if is_model(self.model):
             if self.optimizer is None:
-                stage.invoke(self.create_optimizer, (), {})
+                rehearsal.invoke(self.create_optimizer, (), {})
             self.model.train()
-            _start_callbacks(stage, self)
-        stage.training_begins(self.model)
+            _start_callbacks(rehearsal, self)
+        rehearsal.training_begins(self.model)
         return data(RESULTS)
 
     base.__init__, base.train = initialise, train
@@ -340,9 +348,9 @@ def _patch_trainer(stage: Stage, module: Any) -> None:
     base.is_world_process_zero = base.is_local_process_zero = lambda self: True
 
 
-def _start_callbacks(stage: Stage, trainer: Any) -> None:
+def _start_callbacks(rehearsal: Rehearsal, trainer: Any) -> None:
     for callback in trainer.callbacks:
         for hook in ("on_train_begin", "on_epoch_begin", "on_step_begin"):
             method: Any = getattr(callback, hook, None)
-            if stage.is_own_code(method) and not isinstance(callback, type):
+            if rehearsal.is_own_code(method) and not isinstance(callback, type):
                 method(trainer.args, trainer.state, trainer.control, model=trainer.model, optimizer=trainer.optimizer)

@@ -6,19 +6,19 @@ from typing import Any
 
 from freezelint.probes.snapshot import is_model
 from freezelint.worker.libraries.transformers import RESULTS, set_up_trainer
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import data
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import data
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     def make_trainer(function: Any, *args: Any, **kwargs: Any) -> Any:
         trainer: Any = data(RESULTS)
-        set_up_trainer(stage, trainer, args, kwargs)
-        trainer.train = functools.partial(_train, stage, trainer.model)
+        set_up_trainer(rehearsal, trainer, args, kwargs)
+        trainer.train = functools.partial(_train, rehearsal, trainer.model)
         return trainer
 
-    stage.replace_calls("trl.*Trainer", make_trainer)
-    stage.replace_calls("trl.*Config", _settings)
+    rehearsal.replace_calls("trl.*Trainer", make_trainer)
+    rehearsal.replace_calls("trl.*Config", _settings)
 
 
 def _settings(function: Any, *args: Any, **given: Any) -> Any:
@@ -29,8 +29,8 @@ def _settings(function: Any, *args: Any, **given: Any) -> Any:
     return settings
 
 
-def _train(stage: Stage, model: Any, *args: Any, **kwargs: Any) -> Any:
+def _train(rehearsal: Rehearsal, model: Any, *args: Any, **kwargs: Any) -> Any:
     if is_model(model):
         model.train()
-    stage.training_begins(model)
+    rehearsal.training_begins(model)
     return data(RESULTS)

@@ -4,33 +4,33 @@ from typing import Any
 
 from freezelint.records.certainty import Doubt
 from freezelint.records.job import Recipe
-from freezelint.worker.models.doubts import doubt_model
 from freezelint.worker.models.recipes import locate
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import StandIn, require_known
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.doubts import doubt_model
+from freezelint.worker.unknowns.standin import StandIn, require_known
 
 _PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 _EMBEDDINGS = ("embed_tokens", "lm_head")
 _PASSED_ON = ("layers_to_transform", "layers_pattern", "target_parameters", "exclude_modules", "bias", "use_dora")
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     def from_pretrained(function: Any, model_name: Any = None, *args: Any, **options: Any) -> tuple[Any, StandIn]:
         choices = {key: options.get(key) for key in ("auto_model", "num_labels")}
-        model = stage.invoke(_load, (stage, model_name), choices)
-        return model, stage.left_out("the tokenizer or processor")
+        model = rehearsal.invoke(_load, (rehearsal, model_name), choices)
+        return model, rehearsal.left_out("the tokenizer or processor")
 
-    stage.replace_calls("unsloth.*Model.from_pretrained", from_pretrained)
-    stage.replace_calls("unsloth.*Model.get_peft_model", _get_peft_model)
+    rehearsal.replace_calls("unsloth.*Model.from_pretrained", from_pretrained)
+    rehearsal.replace_calls("unsloth.*Model.get_peft_model", _get_peft_model)
 
 
-def _load(stage: Stage, name: Any, auto_model: Any, num_labels: Any) -> Any:
+def _load(rehearsal: Rehearsal, name: Any, auto_model: Any, num_labels: Any) -> Any:
     classes = ["AutoModelForImageTextToText", "AutoModelForCausalLM"]
     if isinstance(auto_model, type):
         classes = [auto_model.__name__]
     elif num_labels is not None:
         classes = ["AutoModelForSequenceClassification"]
-    model = stage.build_from_hub(Recipe(hub=name, classes=classes))
+    model = rehearsal.build_from_hub(Recipe(hub=name, classes=classes))
     if model.config.model_type == "phi3" and not str(name).startswith("unsloth/"):
         doubt_model(model, Doubt(f"unsloth may load its own copy of {name}, whose projections are not fused"))
     return model

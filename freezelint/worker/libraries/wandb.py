@@ -3,8 +3,8 @@
 from typing import Any
 
 from freezelint.records.certainty import Doubt
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import StandIn, doubt_of
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import StandIn, doubt_of
 
 _LEFT_OUT = Doubt("it depends on wandb, which a rehearsal leaves out")
 
@@ -28,14 +28,14 @@ class _Config(dict[str, Any]):
             super().update(settings if hasattr(settings, "keys") else getattr(settings, "__dict__", {}))
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     def init(function: Any, *args: Any, **kwargs: Any) -> StandIn:
         run = StandIn(_LEFT_OUT, False)
         if kwargs.get("config") is not None and not doubt_of(kwargs["config"]):
             config = _Config()
             config.update(kwargs["config"])
-            for owner in (run, stage.inert.get("wandb", run)):
+            for owner in (run, rehearsal.unloaded.get("wandb", run)):
                 vars(owner)["config"] = config
         return run
 
-    stage.replace_calls("wandb.init", init)
+    rehearsal.replace_calls("wandb.init", init)

@@ -3,17 +3,17 @@
 from typing import Any
 
 from freezelint.worker.models.hub import shown
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import doubt_of
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import doubt_of
 
 
-def install(stage: Stage) -> None:
+def install(rehearsal: Rehearsal) -> None:
     def merge(function: Any, filename: Any, *args: Any, **kwargs: Any) -> None:
         path = "" if doubt_of(filename) else str(filename)
         try:
             if not doubt_of(filename):
                 function(filename, *args, **kwargs)
         finally:
-            stage.options.settle_table(function.__self__, shown(stage, path) or "the config")
+            rehearsal.options.settle_table(function.__self__, shown(rehearsal, path) or "the config")
 
-    stage.replace_calls("*.CfgNode.merge_from_file", merge)
+    rehearsal.replace_calls("*.CfgNode.merge_from_file", merge)

@@ -11,58 +11,58 @@ from freezelint.probes.program import File, called_name
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import PathSite
-from freezelint.worker.models.doubts import doubt_model
 from freezelint.worker.models.written_paths import root_of, steps_of, walk_path
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.doubts import doubt_model
 
 _ADDING_PARTS = ("add_module", "add_adapter", "register_module", "register_parameter")
 
 
-def rehearse_alone(stage: Stage, module: ModuleType, scope: list[str]) -> None:
+def rehearse_alone(rehearsal: Rehearsal, module: ModuleType, scope: list[str]) -> None:
     target: Any = getattr(module, scope[0], None) if scope[0] else None
     if not inspect.isclass(target):
-        _call(stage, target)
+        _call(rehearsal, target)
         return
-    instance = _call(stage, target)
+    instance = _call(rehearsal, target)
     if is_model(instance):
-        if reason := _why_unfinished(stage, target, instance, scope):
+        if reason := _why_unfinished(rehearsal, target, instance, scope):
             doubt_model(instance, Doubt(f"no script builds {scope[0]}, and {reason}"))
         if hasattr(instance, "configure_optimizers"):
-            stage.run_fit_hooks(instance)
+            rehearsal.run_fit_hooks(instance)
     if scope[1:] and scope[1] not in ("__init__", "configure_optimizers", "setup", "forward"):
-        _call(stage, getattr(instance, scope[1], None))
+        _call(rehearsal, getattr(instance, scope[1], None))
     if is_model(instance):
         if scope[1:] == ["forward"]:
-            _walk_paths_of_forward(stage, instance, scope)
-        _doubt_optional_parts(stage, instance, scope[0])
+            _walk_paths_of_forward(rehearsal, instance, scope)
+        _doubt_optional_parts(rehearsal, instance, scope[0])
 
 
-def _walk_paths_of_forward(stage: Stage, model: Any, scope: list[str]) -> None:
+def _walk_paths_of_forward(rehearsal: Rehearsal, model: Any, scope: list[str]) -> None:
     """There is no input to call it with, but its paths from `self` need none."""
-    script, paths = stage.job.script, stage.recorder.witness.trace.paths
+    script, paths = rehearsal.job.script, rehearsal.recorder.witness.trace.paths
     known = len(paths)
-    for path, site in stage.recorder.enrolled:
+    for path, site in rehearsal.recorder.enrolled:
         steps = steps_of(site) if path == script and isinstance(site, PathSite) and site.scope == scope else []
         if steps and _starts_at_self(steps[0]) and hasattr(model, getattr(steps[0], "attr", "")):
-            walk_path(stage.recorder, stage.program.files[script], site, model)
+            walk_path(rehearsal.recorder, rehearsal.program.files[script], site, model)
     for use in (use for use in paths[known:] if use.failed_step is not None):
         use.doubt = use.doubt or Doubt(
             f"no run calls {scope[0]}.forward, which may change the model first", Cause.BORROWED
         )
 
 
-def _call(stage: Stage, function: Any) -> Any:
+def _call(rehearsal: Rehearsal, function: Any) -> Any:
     if not inspect.isclass(function) and not inspect.isroutine(function):
         return None
-    return stage.invoke(function, (), stage.options.for_parameters(function, {}))
+    return rehearsal.invoke(function, (), rehearsal.options.for_parameters(function, {}))
 
 
-def _why_unfinished(stage: Stage, cls: type, model: Any, scope: list[str]) -> str | None:
+def _why_unfinished(rehearsal: Rehearsal, cls: type, model: Any, scope: list[str]) -> str | None:
     """A model that something else completes has other names by the time its methods run."""
     if cls.__subclasses__() or inspect.isabstract(cls) or next(model.parameters(), None) is None:
         return "it is a base for other classes"
     skipped = ("__init__", "setup", "configure_model", "forward", *scope[1:2])
-    for method in _methods(stage.program.files[stage.job.script], scope[0]):
+    for method in _methods(rehearsal.program.files[rehearsal.job.script], scope[0]):
         if method.name in skipped:
             continue
         replaced = (getattr(model, name, None) for name in _parts_built(method))
@@ -83,11 +83,11 @@ def _starts_at_self(node: ast.expr) -> bool:
     return getattr(root_of(node), "id", "") == "self"
 
 
-def _doubt_optional_parts(stage: Stage, model: Any, name: str) -> None:
+def _doubt_optional_parts(rehearsal: Rehearsal, model: Any, name: str) -> None:
     """A pattern for a part that other arguments would build is not dead."""
-    methods = _methods(stage.program.files[stage.job.script], name)
+    methods = _methods(rehearsal.program.files[rehearsal.job.script], name)
     built = {part for method in methods for part in _parts_built(method)}
-    trace = stage.recorder.witness.trace
+    trace = rehearsal.recorder.witness.trace
     for part in sorted(part for part in built if getattr(model, part, None) is None):
         doubt = Doubt(f"no script builds {name}, and its defaults leave out {part}")
         for use in trace.uses:

@@ -12,8 +12,8 @@ from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Doubt
 from freezelint.worker.entry import import_dotted
 from freezelint.worker.log import describe
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import UnknownError
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import UnknownError
 
 _CALL = "__call_in_hint__"
 
@@ -35,9 +35,9 @@ class _Calls(ast.NodeTransformer):
         return ast.Call(ast.Name(_CALL, ast.Load()), [node.func, *node.args], node.keywords)
 
 
-def build_from_factory(stage: Stage, hint: str) -> Any:
+def build_from_factory(rehearsal: Rehearsal, hint: str) -> Any:
     def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return stage.invoke(function, args, {**_left_out(stage, function, len(args), kwargs), **kwargs})
+        return rehearsal.invoke(function, args, {**_left_out(rehearsal, function, len(args), kwargs), **kwargs})
 
     module_name, _, text = hint.partition(":")
     try:
@@ -56,11 +56,11 @@ def build_from_factory(stage: Stage, hint: str) -> Any:
     return made if is_model(made) or isinstance(expression.body, ast.Call) else call(made)
 
 
-def _left_out(stage: Stage, function: Any, positional: int, keywords: dict[str, Any]) -> dict[str, Any]:
+def _left_out(rehearsal: Rehearsal, function: Any, positional: int, keywords: dict[str, Any]) -> dict[str, Any]:
     """Stand-ins for the required parameters that the hint does not give."""
     try:
         given = list(inspect.signature(function).parameters)[:positional]
     except (TypeError, ValueError):
         return {}
-    filled = stage.options.for_parameters(function, {**dict.fromkeys(given), **keywords})
+    filled = rehearsal.options.for_parameters(function, {**dict.fromkeys(given), **keywords})
     return {name: value for name, value in filled.items() if name not in given}

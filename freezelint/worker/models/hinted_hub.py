@@ -8,20 +8,20 @@ import torch
 
 from freezelint.probes.facts import callees
 from freezelint.worker.models.hub import config_file
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 
 HEADS = ("classifier", "pre_classifier", "classification_head", "score", "qa_outputs", "lm_head")
 """What transformers calls the heads that a script may put on a checkpoint."""
 
 
-def build_from_hub(stage: Stage, hint: str) -> list[Any]:
+def build_from_hub(rehearsal: Rehearsal, hint: str) -> list[Any]:
     """Where the script does not say which class loads it, the checkpoint's own, then its other form."""
-    with open(config_file(stage, hint, "config.json", {}), encoding="utf-8") as file:
+    with open(config_file(rehearsal, hint, "config.json", {}), encoding="utf-8") as file:
         config = json.load(file)
     if "pretrained_cfg" in config:
         return [importlib.import_module("timm").create_model(f"hf-hub:{hint}")]
     library = importlib.import_module("diffusers" if "_class_name" in config else "transformers")
-    if cls := _class_in_script(stage, library, config):
+    if cls := _class_in_script(rehearsal, library, config):
         return [cls.from_pretrained(hint)]
     name = config.get("_class_name") or (config.get("architectures") or ["AutoModel"])[0]
     classes = [getattr(library, name, None) or library.AutoModel]
@@ -34,9 +34,9 @@ def build_from_hub(stage: Stage, hint: str) -> list[Any]:
     return models
 
 
-def _class_in_script(stage: Stage, library: Any, config: dict[str, Any]) -> Any:
+def _class_in_script(rehearsal: Rehearsal, library: Any, config: dict[str, Any]) -> Any:
     """A checkpoint is often a bare encoder, and the class that loads it adds a head and a prefix."""
-    called = (callee for file in stage.program.files.values() for callee in callees(file))
+    called = (callee for file in rehearsal.program.files.values() for callee in callees(file))
     names = sorted({callee[-2] for callee in called if callee[1:][-1:] == ("from_pretrained",) and "For" in callee[-2]})
     classes = (getattr(library, name, None) for name in names if "model_type" in config)
     fitting = [cls for cls in classes if cls and _can_load(library, cls, config["model_type"])]

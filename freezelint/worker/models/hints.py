@@ -9,30 +9,30 @@ from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import PathSite, Site
 from freezelint.records.trace import PathUse, Stall, Use, site_id
-from freezelint.worker.models.doubts import BUILT_FROM
 from freezelint.worker.models.factories import build_from_factory
 from freezelint.worker.models.hinted_hub import HEADS, build_from_hub
 from freezelint.worker.models.written_paths import steps_of
 from freezelint.worker.models.written_sites import WrittenSites, part_variable
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import StandIn, doubt_of, name_of
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.doubts import BUILT_FROM
+from freezelint.worker.unknowns.standin import StandIn, doubt_of, name_of
 
 _NO_PATTERN = Doubt("the hint gives a model, but no run gives this site a pattern", Cause.PATTERN)
 
 
 class Hint:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self._witness = stage.recorder.witness
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self._rehearsal = rehearsal
+        self._witness = rehearsal.recorder.witness
         self._replaced: set[str] = set()
 
     @cached_property
     def _models(self) -> list[Any]:
         """The hinted model, then its form with or without a head if the script may hold either."""
-        hint = self._stage.job.hint
+        hint = self._rehearsal.job.hint
         is_factory = ":" in hint
-        built = self._stage.invoke(
-            partial(build_from_factory if is_factory else build_from_hub, self._stage), (hint,), {}
+        built = self._rehearsal.invoke(
+            partial(build_from_factory if is_factory else build_from_hub, self._rehearsal), (hint,), {}
         )
         parts = built if type(built) in (tuple, list) else [built]
         models = list(filter(is_model, parts))[: 1 if is_factory else 2]
@@ -56,7 +56,11 @@ class Hint:
 
     def replacing(self, path: str, site: Site, value: Any) -> Any:
         """A stand-in remembers the attributes that led to it, and they are followed on the hinted model."""
-        if type(value) is not StandIn or site_id(path, site.key) not in self._stage.job.hinted or self.model is None:
+        if (
+            type(value) is not StandIn
+            or site_id(path, site.key) not in self._rehearsal.job.hinted
+            or self.model is None
+        ):
             return value
         self._replaced.add(site_id(path, site.key))
         attributes = [name for name in name_of(value).split(".") if name]
@@ -70,16 +74,16 @@ class Hint:
 
     def settle_the_rest(self) -> None:
         """Pairs the hinted model with the sites that the run brought no certain model to."""
-        trace, hinted = self._witness.trace, self._stage.job.hinted
+        trace, hinted = self._witness.trace, self._rehearsal.job.hinted
         with_patterns: list[Stall | Use] = [*trace.stalls, *trace.uses]
         self._drop_overruled()
         settled = set(map(_site_of, self._met()))
         sites = [
             (path, site)
-            for path, site in self._stage.recorder.enrolled
+            for path, site in self._rehearsal.recorder.enrolled
             if isinstance(site, Site) and site_id(path, site.key) in hinted and self.model is not None
         ]
-        written = WrittenSites(self._stage)
+        written = WrittenSites(self._rehearsal)
         for path, site in sites:
             if (key := site_id(path, site.key)) not in settled:
                 seen = (pattern for each in with_patterns if _site_of(each) == key for pattern in each.patterns)
@@ -102,7 +106,7 @@ class Hint:
 
     def _drop_overruled(self) -> None:
         """The hint also overrules a model that is in doubt, or that was built only from defaults or by a variant."""
-        trace, job = self._witness.trace, self._stage.job
+        trace, job = self._witness.trace, self._rehearsal.job
 
         def stands(use: Use | PathUse) -> bool:
             is_weak = use.doubt or job.alone or job.variant.changes
@@ -111,11 +115,11 @@ class Hint:
         trace.uses, trace.paths = list(filter(stands, trace.uses)), list(filter(stands, trace.paths))
         for use in trace.uses:
             if _site_of(use) in self._replaced:
-                use.doubt = None if self._stage.doubts.everything else self._stage.doubts.of_model(self.model)
+                use.doubt = None if self._rehearsal.doubts.everything else self._rehearsal.doubts.of_model(self.model)
 
     def _doubt_misses_on_part(self, path: str, site: Site) -> None:
         """A hint names the whole model."""
-        if variable := part_variable(self._stage.program.files[path], site):
+        if variable := part_variable(self._rehearsal.program.files[path], site):
             doubt = Doubt(f"no run gets here, and {variable} may be only a part of the hinted model", Cause.ARGUMENTS)
             for use in self._met():
                 is_found = isinstance(use, PathUse) and use.failed_step is None
@@ -124,7 +128,7 @@ class Hint:
 
     def _try_other_form(self) -> None:
         """A checkpoint does not say which head the script puts on it, and a head changes every name's prefix."""
-        trace, hint = self._witness.trace, self._stage.job.hint
+        trace, hint = self._witness.trace, self._rehearsal.job.hint
         for other in self._models[1:]:
             first, second = self._witness.tree_of(self.model), self._witness.tree_of(other)
             uses = [use for use in trace.uses if use.is_assumed and use.tree == first and isinstance(use.offered, str)]

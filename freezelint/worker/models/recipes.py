@@ -11,8 +11,8 @@ from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import TARGET_KEYS, UNKNOWN_VALUE, Recipe
 from freezelint.records.trace import Built
 from freezelint.worker.log import describe
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import StandIn, UnknownError, doubt_of
+from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import StandIn, UnknownError, doubt_of
 
 RESERVED_KEYS = (*TARGET_KEYS, "_partial_", "_recursive_", "_convert_", "_args_")
 
@@ -26,22 +26,22 @@ class _Table(dict[str, Any]):
         return self[name]
 
 
-def build(stage: Stage, recipe: Recipe) -> Any:
+def build(rehearsal: Rehearsal, recipe: Recipe) -> Any:
     if recipe.target is not None:
-        return _instantiate(stage, recipe.target, is_recursive=True)
-    return stage.invoke(stage.build_from_hub, (recipe,), {})
+        return _instantiate(rehearsal, recipe.target, is_recursive=True)
+    return rehearsal.invoke(rehearsal.build_from_hub, (recipe,), {})
 
 
-def as_built(stage: Stage, model: Any) -> Built:
+def as_built(rehearsal: Rehearsal, model: Any) -> Built:
     if not is_model(model):
         return Built(None, doubt_of(model) or Doubt(f"the config gives a {type(model).__name__}, not a model"))
-    witness = stage.recorder.witness
+    witness = rehearsal.recorder.witness
     tree = witness.trace.trees[witness.tree_of(model)]
     tree.fused = fused_names(model, tree)
     tree.is_multimodal = any(
         hasattr(getattr(model, "config", None), part) for part in ("vision_config", "audio_config")
     )
-    return Built(tree, stage.doubts.of_model(model))
+    return Built(tree, rehearsal.doubts.of_model(model))
 
 
 def locate(dotted: str) -> Any:
@@ -62,7 +62,7 @@ def locate(dotted: str) -> Any:
     return found
 
 
-def _instantiate(stage: Stage, table: dict[str, Any], is_recursive: bool) -> Any:
+def _instantiate(rehearsal: Rehearsal, table: dict[str, Any], is_recursive: bool) -> Any:
     try:
         target = locate(next(table[key] for key in TARGET_KEYS if key in table))
     except UnknownError as error:
@@ -71,25 +71,27 @@ def _instantiate(stage: Stage, table: dict[str, Any], is_recursive: bool) -> Any
     is_recursive = bool(table.get("_recursive_", is_recursive and "_target_" in table))
     is_plain = table.get("_convert_") in ("all", "partial", "object")
     given = {
-        key: _argument(stage, value, is_recursive, is_plain) for key, value in table.items() if key not in RESERVED_KEYS
+        key: _argument(rehearsal, value, is_recursive, is_plain)
+        for key, value in table.items()
+        if key not in RESERVED_KEYS
     }
-    positional = tuple(_argument(stage, value, is_recursive, is_plain) for value in table.get("_args_") or ())
+    positional = tuple(_argument(rehearsal, value, is_recursive, is_plain) for value in table.get("_args_") or ())
     if table.get("_partial_") is True:
         return functools.partial(target, *positional, **given)
-    supplied = given if positional else {**stage.options.for_parameters(target, given), **given}
-    return stage.invoke(target, positional, supplied)
+    supplied = given if positional else {**rehearsal.options.for_parameters(target, given), **given}
+    return rehearsal.invoke(target, positional, supplied)
 
 
-def _argument(stage: Stage, value: Any, is_recursive: bool, is_plain: bool) -> Any:
+def _argument(rehearsal: Rehearsal, value: Any, is_recursive: bool, is_plain: bool) -> Any:
     if isinstance(value, str) and value.startswith(UNKNOWN_VALUE):
         return StandIn(Doubt(f"the config's value {value.removeprefix(UNKNOWN_VALUE)} is known only in a run"), False)
     if isinstance(value, list):
-        return [_argument(stage, entry, is_recursive, is_plain) for entry in value]
+        return [_argument(rehearsal, entry, is_recursive, is_plain) for entry in value]
     if not isinstance(value, dict):
         return value
     if is_recursive and isinstance(value.get("_target_"), str):
-        return _instantiate(stage, value, is_recursive)
-    entries = {key: _argument(stage, entry, is_recursive, is_plain) for key, entry in value.items()}
+        return _instantiate(rehearsal, value, is_recursive)
+    entries = {key: _argument(rehearsal, entry, is_recursive, is_plain) for key, entry in value.items()}
     if not is_plain:
         with suppress(Exception):
             return importlib.import_module("omegaconf").OmegaConf.create(entries)

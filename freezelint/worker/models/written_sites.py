@@ -11,21 +11,21 @@ from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import CallSite, NameTest, PathSite, Site
 from freezelint.records.trace import Pattern, Use
 from freezelint.worker.models.written_paths import root_of, walk_path
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 
 
 class WrittenSites:
-    def __init__(self, stage: Stage) -> None:
-        self._stage, self._witness = stage, stage.recorder.witness
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self._rehearsal, self._witness = rehearsal, rehearsal.recorder.witness
         self._trees: dict[int, int] = {}
 
     def pair(self, path: str, site: Site, model: Any, patterns: list[Pattern] | None = None) -> None:
         """`patterns` are those that a run gave the site, if any did."""
-        adapters = self._stage.recorder.adapters
+        adapters = self._rehearsal.recorder.adapters
         literals = [Pattern(each.text, Location(path, each.span)) for each in site.written if each.is_literal]
         patterns = patterns or literals
         if isinstance(site, PathSite):
-            walk_path(self._stage.recorder, self._stage.program.files[path], site, model)
+            walk_path(self._rehearsal.recorder, self._rehearsal.program.files[path], site, model)
         elif isinstance(site, NameTest) and patterns:
             self._pair_test(path, site, model, patterns)
         elif isinstance(site, CallSite) and (configs := adapters.written_at(path, site)):
@@ -40,9 +40,9 @@ class WrittenSites:
         return self._trees[id(model)]
 
     def _pair_test(self, path: str, site: NameTest, model: Any, patterns: list[Pattern]) -> None:
-        sources = (_node_at(self._stage.program.files[path], span) for span in site.sources)
+        sources = (_node_at(self._rehearsal.program.files[path], span) for span in site.sources)
         view = next(filter(None, (VIEWS.get(getattr(source, "attr", "")) for source in sources)), "parameters")
-        doubt = self._stage.doubts.of_model(model)
+        doubt = self._rehearsal.doubts.of_model(model)
         if site.steps is None or site.flags:
             doubt = Doubt("it matches none of the model's names, which the code may change first", Cause.PATTERN)
         dialect = "equals" if site.dialect in ("member", "case") else site.dialect
@@ -60,7 +60,7 @@ class WrittenSites:
                 self._witness, path, site, argument, own[0].text if is_bare else [each.text for each in own]
             )
             listed.patterns = own
-            listed.use(self._witness, self._tree_of(model), self._stage.doubts.of_model(model))
+            listed.use(self._witness, self._tree_of(model), self._rehearsal.doubts.of_model(model))
 
 
 def part_variable(file: File, site: Site) -> str | None:

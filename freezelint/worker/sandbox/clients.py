@@ -9,7 +9,7 @@ from types import ModuleType
 
 from freezelint.files import catalogue
 from freezelint.records.certainty import Doubt
-from freezelint.worker.tolerance.standin import StandIn
+from freezelint.worker.unknowns.standin import StandIn
 
 
 @cache
@@ -30,24 +30,24 @@ def left_out(name: str) -> StandIn:
 def leave_out_everywhere(is_project_code: Callable[[str], bool]) -> None:
     """For a system that cannot stop a client which a library imports, as SQLAlchemy imports its drivers."""
     _prefixes()  # Reading the list imports a TOML parser, which must not happen within an import.
-    sys.meta_path.insert(0, _InertImporter(is_project_code))
+    sys.meta_path.insert(0, _LeftOutImporter(is_project_code))
 
 
-class _InertModule(ModuleType):
+class _LeftOutModule(ModuleType):
     def __getattr__(self, name: str) -> StandIn:
         if name == "__file__":
             raise AttributeError(name)  # `inspect` takes that of every loaded module for a real path.
         return getattr(left_out(self.__name__), name)
 
 
-class _InertImporter:
+class _LeftOutImporter:
     def __init__(self, is_project_code: Callable[[str], bool]) -> None:
         self._is_project_code = is_project_code
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if not is_native_client(name):
             return None
-        if not isinstance(sys.modules.get(name.rpartition(".")[0]), _InertModule):
+        if not isinstance(sys.modules.get(name.rpartition(".")[0]), _LeftOutModule):
             # One that is not installed stays missing, and a project may have a module of the same name.
             real = PathFinder.find_spec(name, path)
             if real is None or not real.origin or self._is_project_code(os.path.realpath(real.origin)):
@@ -55,7 +55,7 @@ class _InertImporter:
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return _InertModule(spec.name)
+        return _LeftOutModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         """It has no code to run."""

@@ -21,14 +21,14 @@ from freezelint.files.source import has_suffix
 from freezelint.probes.imports import is_project_file
 from freezelint.records.job import EVERY_VARIABLE, MODEL_LIBRARIES, Reads
 from freezelint.worker.sandbox.overlay import Overlay
-from freezelint.worker.sandbox.status import Entries, Entry, WatchedStatus
+from freezelint.worker.sandbox.status import FolderEntries, FolderEntry, WatchedStatus
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/usr/lib", "/usr/share/", "/lib/", "/lib64/")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".txt", ".cfg", ".ini", ".gin", ".jsonc", ".json5")
 _open, _stat, _lstat, _fstat, _mkdir = io.open, os.stat, os.lstat, os.fstat, os.mkdir
 _listdir, _scandir = os.listdir, os.scandir
-_GO_BETWEENS = ("os", "collections.abc", "_collections_abc", "copy")
-_BOOKKEEPER = "freezelint.worker.tolerance.imports"
+_WRAPPING_MODULES = ("os", "collections.abc", "_collections_abc", "copy")
+_IMPORTS_MODULE = "freezelint.worker.tolerance.imports"
 """It compares the environment with its own copy, which is no dependence."""
 _OWN_PACKAGE = PACKAGE_FOLDER + os.sep  # The cache's seal covers it.
 _CATALOGUE = catalogue.FOLDER + os.sep  # In a clone it lies beside the package.
@@ -231,9 +231,9 @@ class Disk:
         if self._watched(path) is None:
             return _scandir(path)
         if self._changed_folder(path):
-            return Entries(Entry(path, name) for name in self._names_in(path))
+            return FolderEntries(FolderEntry(path, name) for name in self._names_in(path))
         real = _scandir(path)
-        return Entries((Entry(path, entry.name, entry) for entry in real), real.close)
+        return FolderEntries((FolderEntry(path, entry.name, entry) for entry in real), real.close)
 
     def _removing_in_overlay(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def remove(path: Any, *args: Any, **kwargs: Any) -> None:
@@ -287,7 +287,9 @@ class Disk:
         def get(mapping: Any, key: Any) -> Any:
             # Libraries copy the whole environment on import, which says nothing about what they depend on.
             caller = sys._getframe(1)
-            is_copy = caller.f_code.co_name in ("__iter__", "copy") or caller.f_globals.get("__name__") == _BOOKKEEPER
+            is_copy = (
+                caller.f_code.co_name in ("__iter__", "copy") or caller.f_globals.get("__name__") == _IMPORTS_MODULE
+            )
             if isinstance(key, str | bytes) and not is_copy:
                 names[os.fsdecode(key)] = None
             return read(mapping, key)
@@ -316,7 +318,7 @@ def _redirect_pathlib() -> None:
 
 
 def _only_passes_on(module: str) -> bool:
-    return module in _GO_BETWEENS or (module.startswith("freezelint.") and module != _BOOKKEEPER)
+    return module in _WRAPPING_MODULES or (module.startswith("freezelint.") and module != _IMPORTS_MODULE)
 
 
 def _exists(path: Any) -> bool:

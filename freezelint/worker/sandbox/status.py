@@ -61,7 +61,7 @@ class WatchedStatus:
         return self._whole().__reduce__()
 
 
-class Entry:
+class FolderEntry:
     """An `os.DirEntry` that asks the rehearsal's `os.stat`. `real` answers for its type without a system call."""
 
     def __init__(self, folder: Any, name: Any, real: "os.DirEntry[Any] | None" = None) -> None:
@@ -93,19 +93,19 @@ class Entry:
         return self._real.is_file() if self._real else os.path.isfile(self.path)
 
 
-class Entries:
+class FolderEntries:
     """What `os.scandir` returns: an iterator that is also a context manager."""
 
-    def __init__(self, entries: Iterator[Entry], close: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, entries: Iterator[FolderEntry], close: Callable[[], None] = lambda: None) -> None:
         self._entries, self.close = entries, close
 
-    def __iter__(self) -> "Entries":
+    def __iter__(self) -> "FolderEntries":
         return self
 
-    def __next__(self) -> Entry:
+    def __next__(self) -> FolderEntry:
         return next(self._entries)
 
-    def __enter__(self) -> "Entries":
+    def __enter__(self) -> "FolderEntries":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from freezelint.records.certainty import Doubt
 from freezelint.worker.lists import DISPENSABLE_KEYWORDS, SIZE_KEYWORDS, is_listed
-from freezelint.worker.tolerance.standin import Size, StandIn, first_doubt
+from freezelint.worker.unknowns.standin import StandIn, UnknownSize, first_doubt
 
 _MOST_ENTRIES = 64
 
@@ -32,13 +32,13 @@ def fitted_keywords(kwargs: dict[str, Any], own: Container[str]) -> tuple[dict[s
     doubts = []
     for key, value in kwargs.items():
         doubt = first_doubt(with_entries([value]))
-        is_number = type(value) is Size and not is_listed(key, "counts_parts")
+        is_number = type(value) is UnknownSize and not is_listed(key, "counts_parts")
         if doubt is None or is_number or key in own or is_listed(key, "passed_on_unknown"):
             fitted[key] = value
         elif key in SIZE_KEYWORDS:
             fitted[key] = _as_size(value)
         elif key == "id2label":
-            fitted.setdefault("num_labels", Size(doubt))
+            fitted.setdefault("num_labels", UnknownSize(doubt))
         elif key not in DISPENSABLE_KEYWORDS:
             doubts.append(doubt)
     return fitted, next(iter(doubts), None)
@@ -47,4 +47,4 @@ def fitted_keywords(kwargs: dict[str, Any], own: Container[str]) -> tuple[dict[s
 def _as_size(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_as_size, value))
-    return Size(value.__doubt__) if type(value) is StandIn else value
+    return UnknownSize(value.__doubt__) if type(value) is StandIn else value

@@ -9,9 +9,8 @@ from typing import Any
 from freezelint.locations import Location
 from freezelint.probes.program import File, called_name, peek
 from freezelint.records.certainty import Cause, Doubt
-from freezelint.worker.leads.conditions import identifier_of
 from freezelint.worker.lists import is_listed
-from freezelint.worker.syntax import has_listed, identifiers, targets_of
+from freezelint.worker.syntax import has_listed, identifier_of, identifiers, targets_of
 
 _COUNTER = re.compile(r"((current|cur|curr|global|i)_)?(epoch|step|iter|iteration)(_?(i|id|idx|index|num|no))?")
 
@@ -102,9 +101,8 @@ def doubt_about_forcing(file: File, branch: ast.If, files: Iterable[File]) -> Do
     for other in files:
         for found in other.branches.values():
             if found is not branch and waits_for_later_step(found) and _may_change_names(found):
-                return Doubt(
-                    f"only a later step gets here, and {condition_of(other.source.path, found)} may come first"
-                )
+                earlier = condition_of(other.source.path, found)
+                return Doubt(f"only a later step gets here, and {earlier} may come first")
     loops = [outer for outer in file.ancestors(branch) if isinstance(outer, ast.For | ast.While)]
     around = (statement for loop in loops for statement in loop.body if statement is not branch)
     if any(_may_change_names(statement) for statement in around):

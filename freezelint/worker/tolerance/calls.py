@@ -15,16 +15,16 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Doubt
 from freezelint.worker.lists import DISPENSABLE_KEYWORDS, is_listed, keeps_names
-from freezelint.worker.models.doubts import BUILT_AT, doubt_model, doubt_result, doubt_setting, mend_construction
-from freezelint.worker.models.sizes import GUESSED, layer_with_other_sizes
-from freezelint.worker.stage import FORWARD, Stage
+from freezelint.worker.rehearsal import FORWARD, Rehearsal
 from freezelint.worker.tolerance.arguments import fitted_keywords, fitted_positional, with_entries
 from freezelint.worker.tolerance.failures import Failures
-from freezelint.worker.tolerance.standin import (
+from freezelint.worker.unknowns.doubts import BUILT_AT, doubt_model, doubt_result, doubt_setting, mend_construction
+from freezelint.worker.unknowns.sizes import GUESSED, layer_with_other_sizes
+from freezelint.worker.unknowns.standin import (
     UNKNOWN_KEYWORDS,
-    Size,
     StandIn,
     UnknownError,
+    UnknownSize,
     data,
     first_doubt,
     may_be_model,
@@ -64,11 +64,11 @@ class _Call:
 
 
 class Calls:
-    def __init__(self, stage: Stage, failures: Failures) -> None:
-        self._stage = stage
+    def __init__(self, rehearsal: Rehearsal, failures: Failures) -> None:
+        self._rehearsal = rehearsal
         self._failures = failures
-        self._files = stage.program.files
-        self._replacement = functools.cache(stage.replacement_for)
+        self._files = rehearsal.program.files
+        self._replacement = functools.cache(rehearsal.replacement_for)
 
     def callee(self, function: Any) -> Any:
         code = getattr(function, "__code__", None) if type(function) in (FunctionType, MethodType) else None
@@ -80,11 +80,13 @@ class Calls:
         if not kwargs and _is_plain_call(function, args):
             with suppress(Exception):
                 return function(*args)
-        call, stage = _Call(function, args, kwargs), self._stage
+        call, rehearsal = _Call(function, args, kwargs), self._rehearsal
         followers: list[Any] = []
-        if not stage.is_strict:
-            for watch in stage.watchers:
-                stage.recorder.observe(lambda watch: followers.append(watch(function, call.name, args, kwargs)), watch)
+        if not rehearsal.is_strict:
+            for watch in rehearsal.watchers:
+                rehearsal.recorder.observe(
+                    lambda watch: followers.append(watch(function, call.name, args, kwargs)), watch
+                )
         try:
             result = self._dispatch(call)
         except Exception as error:
@@ -93,7 +95,7 @@ class Calls:
             result = self._recover(call, error)
         self._note_result(result)
         for follow in filter(None, followers):
-            stage.recorder.observe(follow, result)
+            rehearsal.recorder.observe(follow, result)
         return result
 
     def _dispatch(self, call: _Call) -> Any:
@@ -106,15 +108,15 @@ class Calls:
             decorated = function(*call.args, **call.kwargs)
             return self._unknown_result(call, function.__doubt__) if type(decorated) is StandIn else decorated
         if isinstance(function, type) and issubclass(function, Dataset | Sampler | DataLoader):
-            return self._stage.left_out("the dataset")
+            return self._rehearsal.left_out("the dataset")
         if isinstance(call.owner, torch.optim.Optimizer) and call.leaf == "step":
             return self._step(call.kwargs.get("closure", call.args[0] if call.args else None))
         return self._call_project(call) if self._is_own(function) else self._call_library(call)
 
     def _step(self, closure: Any) -> StandIn:
-        if self._stage.is_own_code(closure):
+        if self._rehearsal.is_own_code(closure):
             closure()
-        self._stage.training_begins()
+        self._rehearsal.training_begins()
         return data("it depends on a training step")
 
     def _call_project(self, call: _Call) -> Any:
@@ -135,18 +137,18 @@ class Calls:
             return self._call_with_known_keywords(call.function, call.args, call.kwargs)
         if any(map(is_model, (call.owner, *call.values))):
             return self._build(call, call.name)
-        self._stage.training.unknown_call(call.leaf, call.values, unknown[0].__doubt__)
+        self._rehearsal.training.unknown_call(call.leaf, call.values, unknown[0].__doubt__)
         return StandIn(unknown[0].__doubt__, any(map(may_be_model, unknown)))
 
     def _is_own(self, function: Any) -> bool:
         module = sys.modules.get(getattr(function, "__module__", None) or "")
         inner = getattr(function, "__wrapped__", function)
-        return getattr(module, "__file__", "") in self._files or self._stage.is_own_code(inner)
+        return getattr(module, "__file__", "") in self._files or self._rehearsal.is_own_code(inner)
 
     def _build(self, call: _Call, callee: str) -> Any:
         """Makes a call that builds or changes a model, though some of its arguments are unknown."""
         own: set[str] = set()
-        if inspect.isclass(call.owner) and self._stage.is_own_code(call.owner.__init__):
+        if inspect.isclass(call.owner) and self._rehearsal.is_own_code(call.owner.__init__):
             # `from_pretrained` hands these on to a constructor of the project, which can take stand-ins.
             own = set(inspect.signature(call.owner.__init__).parameters) - {"config"}
         keywords, doubt = fitted_keywords(call.kwargs, own)
@@ -155,9 +157,9 @@ class Calls:
             result = self._call_with_known_keywords(call.function, positional, keywords)
         except (ValueError, AssertionError):
             # A made-up width may not divide by the number of heads, where the default does.
-            if not (doubt := first_doubt(value for value in keywords.values() if type(value) is Size)):
+            if not (doubt := first_doubt(value for value in keywords.values() if type(value) is UnknownSize)):
                 raise
-            keywords = {key: value for key, value in keywords.items() if type(value) is not Size}
+            keywords = {key: value for key, value in keywords.items() if type(value) is not UnknownSize}
             result = self._call_with_known_keywords(call.function, positional, keywords)
         if isinstance(result, torch.optim.Optimizer):
             vars(result)[GUESSED] = call.kwargs.keys() - keywords.keys()
@@ -169,7 +171,7 @@ class Calls:
             return function(*args, **kwargs)
         except TypeError as error:
             found = _UNEXPECTED.search(str(error))
-            if not found or found[1] not in kwargs or self._stage.program.handles(error):
+            if not found or found[1] not in kwargs or self._rehearsal.program.handles(error):
                 raise
             doubt = self._failures.doubt_for(error)
             known = {key: value for key, value in kwargs.items() if key != found[1]}
@@ -186,29 +188,29 @@ class Calls:
         return self._unknown_result(call, doubt) if layer is None else layer
 
     def _note_result(self, result: Any) -> None:
-        stage = self._stage
+        rehearsal = self._rehearsal
         if isinstance(result, torch.nn.Module) and "_modules" not in vars(result):
             mend_construction(result, Doubt(f"the base class of {type(result).__name__} could not be set up"))
-        if chosen_by := stage.doubts.classes.get(type(result)):
+        if chosen_by := rehearsal.doubts.classes.get(type(result)):
             doubt_model(result, chosen_by)
         if is_model(result) and BUILT_AT not in vars(result):
-            vars(result)[BUILT_AT] = stage.program.here()
-            for listener in stage.on_built:
-                stage.recorder.observe(listener, result)
+            vars(result)[BUILT_AT] = rehearsal.program.here()
+            for listener in rehearsal.on_built:
+                rehearsal.recorder.observe(listener, result)
 
     def _unknown_result(self, call: _Call, doubt: Doubt) -> StandIn:
         """For a call that could not be made. The models that it was given may have changed."""
         function, given = call.function, [call.owner, *call.values]
         models = [value for value in given if is_model(value)]
-        adapters = self._stage.recorder.adapters
+        adapters = self._rehearsal.recorder.adapters
         for config in filter(adapters.is_config, given):
             if models:
                 adapters.meet(config, models[0])
             elif unknown := [value for value in given if type(value) is StandIn and value is not config]:
                 adapters.missed(config, unknown[0].__doubt__)
-        self._stage.training.unknown_call(call.leaf, given, doubt)
+        self._rehearsal.training.unknown_call(call.leaf, given, doubt)
         if call.leaf == "backward":
-            self._stage.training_begins()
+            self._rehearsal.training_begins()
         if is_model(function) or (type(function) is StandIn and not may_be_model(function)):
             return StandIn(doubt, False)
         if not keeps_names(call.leaf):

@@ -8,22 +8,22 @@ from freezelint.probes.program import File, parse
 from freezelint.probes.taps import insert_taps, plan_taps
 from freezelint.records import codec
 from freezelint.records.sites import FileScan
-from freezelint.worker.leads.constants import override_constants
-from freezelint.worker.stage import Stage
+from freezelint.worker.constants import override_constants
+from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.tolerance.rewriting import make_tolerant
 
 
-def compile_file(stage: Stage, path: str) -> CodeType:
+def compile_file(rehearsal: Rehearsal, path: str) -> CodeType:
     """Raises UnreadableError."""
-    file = File(stage.program.reader.source(path))
-    scan: FileScan = stage.channel.ask("scan", path)
-    constants = {name: value for name, value in stage.job.variant.constants.items() if name in file.source.text}
-    first_number = len(stage.recorder.enrolled) if scan.sites or scan.sources else 0
+    file = File(rehearsal.program.reader.source(path))
+    scan: FileScan = rehearsal.channel.ask("scan", path)
+    constants = {name: value for name, value in rehearsal.job.variant.constants.items() if name in file.source.text}
+    first_number = len(rehearsal.recorder.enrolled) if scan.sites or scan.sources else 0
     key = codec.dumps([path, file.source.text, scan, first_number, constants])
     code: CodeType | None = facts.load(key)
     tree = None if code else parse(file.source)
-    stage.program.files[path] = file
-    taps = plan_taps(scan, functools.partial(stage.recorder.enrol, path))
+    rehearsal.program.files[path] = file
+    taps = plan_taps(scan, functools.partial(rehearsal.recorder.enrol, path))
     if code is None:
         assert tree
         insert_taps(tree, file, taps)

@@ -11,7 +11,7 @@ from freezelint.probes.program import MISSING, called_name, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.worker.lists import keeps_names
 from freezelint.worker.syntax import ADDING_METHODS, own_statements, targets_of
-from freezelint.worker.tolerance.standin import may_be_model
+from freezelint.worker.unknowns.standin import may_be_model
 
 
 def models_at_stake(statement: ast.stmt, frame: FrameType) -> Iterator[tuple[Any, bool]]:

@@ -8,21 +8,20 @@ from freezelint.locations import Location
 from freezelint.probes.program import File, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
-from freezelint.worker.leads.conditions import identifier_of
 from freezelint.worker.lists import is_listed
 from freezelint.worker.log import describe, log
-from freezelint.worker.models.doubts import (
+from freezelint.worker.rehearsal import MissedKey, Rehearsal
+from freezelint.worker.sandbox.confine import RefusedError
+from freezelint.worker.syntax import identifier_of, identifiers, targets_of
+from freezelint.worker.tolerance.effects import is_plain_value, models_at_stake
+from freezelint.worker.unknowns.doubts import (
     doubt_model,
     doubt_of_base,
     doubt_setting,
     mend_construction,
     under_construction,
 )
-from freezelint.worker.sandbox.confine import RefusedError
-from freezelint.worker.stage import MissedKey, Stage
-from freezelint.worker.syntax import identifiers, targets_of
-from freezelint.worker.tolerance.effects import is_plain_value, models_at_stake
-from freezelint.worker.tolerance.standin import (
+from freezelint.worker.unknowns.standin import (
     StandIn,
     UnknownError,
     doubt_of,
@@ -34,21 +33,19 @@ _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
 
 
 class Failures:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self._rehearsal = rehearsal
         self._raising: BaseException | None = None
 
     def must_raise(self, error: BaseException, line: int | None = None) -> bool:
         if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
-            limit = self._stage.job.memory_limit
-            self._stage.finish(
-                Doubt(f"the rehearsal ran out of its {limit} MB at {self._stage.program.here()}", Cause.MEMORY),
-                complete=False,
-            )
-        if self._stage.is_strict or error is self._raising or not isinstance(error, Exception):
+            limit = self._rehearsal.job.memory_limit
+            reason = f"the rehearsal ran out of its {limit} MB at {self._rehearsal.program.here()}"
+            self._rehearsal.finish(Doubt(reason, Cause.MEMORY), complete=False)
+        if self._rehearsal.is_strict or error is self._raising or not isinstance(error, Exception):
             return True
         is_own = isinstance(error, UnknownError | RefusedError) or "StandIn" in str(error)
-        if not is_own and self._stage.program.handles(error, line):
+        if not is_own and self._rehearsal.program.handles(error, line):
             self._raising = error
             return True
         return False
@@ -56,11 +53,10 @@ class Failures:
     def doubt_for(self, error: BaseException, cause: Doubt | None = None) -> Doubt:
         if isinstance(error, UnknownError):
             return error.doubt
-        place = self._stage.program.here()
+        place = self._rehearsal.program.here()
         if isinstance(error, ModuleNotFoundError) and error.name:
-            return Doubt(
-                f"{place} needs {error.name}, which is not installed", Cause.PACKAGE, error.name.partition(".")[0]
-            )
+            package = error.name.partition(".")[0]
+            return Doubt(f"{place} needs {error.name}, which is not installed", Cause.PACKAGE, package)
         if isinstance(error, AttributeError) and (absent := doubt_of_base(error.obj)):
             return cause or absent
         if isinstance(error, EOFError) and "reading a line" in str(error):
@@ -81,12 +77,12 @@ class Failures:
             if isinstance(error, KeyError) and isinstance(node, ast.Subscript):
                 self._note_missed_key(node.slice, node.value, frame, doubt)
         if isinstance(error, UnboundLocalError) or isinstance(statement, ast.Raise | ast.Assert):
-            self._stage.dead_ends.add((file.source.path, frame.f_code.co_name))
+            self._rehearsal.refusing_functions.add((file.source.path, frame.f_code.co_name))
         if isinstance(statement, ast.Raise | ast.Assert):
             self._note_refused_keys(_guard_of(file, statement), frame, doubt)
             self.passed_guard(file, statement, frame)
         elif not isinstance(statement, _DEFINITIONS):
-            self._stage.training.skipped(statement, doubt)
+            self._rehearsal.training.skipped(statement, doubt)
         if not hasattr(statement, "body"):
             _doubt_what_it_changes(statement, frame, doubt)
         if isinstance(statement, ast.Assign) and is_plain_value(statement.value):
@@ -113,11 +109,13 @@ class Failures:
                 keys = sorted(own, key=lambda name: isinstance(table[name], type)) or keys
             if keys and (type(key) is StandIn or (isinstance(key, str | None) and key not in keys)):
                 is_in_model = under_construction() is not None or is_listed(frame.f_code.co_name, "builds_the_model")
-                self._stage.missed_keys.append(MissedKey(identifier_of(variable) or "", key, keys, doubt, is_in_model))
+                self._rehearsal.missed_keys.append(
+                    MissedKey(identifier_of(variable) or "", key, keys, doubt, is_in_model)
+                )
 
     def passed_guard(self, file: File, statement: ast.stmt, frame: FrameType) -> None:
         """Going on where the script would stop is harmless when it wants data or a GPU, not another model."""
-        if self._stage.doubts.of_route() or self._stage.has_trained:
+        if self._rehearsal.doubts.of_route() or self._rehearsal.has_trained:
             return
         test = _guard_of(file, statement)
         values = [peek(node, frame) for node in ast.walk(test)]
@@ -125,7 +123,9 @@ class Failures:
         wants_model = any(map(is_model, values)) or any(is_listed(name, "about_the_model") for name in names)
         if wants_model and not any(is_listed(name, "about_the_machine") for name in names) and not first_doubt(values):
             place = Location.of_line(file.source.path, statement.lineno)
-            self._stage.doubts.everything = Doubt(f"with these options the script stops at {place}", Cause.ARGUMENTS)
+            self._rehearsal.doubts.everything = Doubt(
+                f"with these options the script stops at {place}", Cause.ARGUMENTS
+            )
 
 
 def _guard_of(file: File, statement: ast.stmt) -> ast.expr:

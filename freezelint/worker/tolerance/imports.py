@@ -16,36 +16,36 @@ from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import MODEL_LIBRARIES
 from freezelint.worker.lists import IMPORTS, is_listed
 from freezelint.worker.log import describe
+from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.sandbox.clients import is_native_client, left_out
-from freezelint.worker.stage import Stage
-from freezelint.worker.tolerance.standin import StandIn
+from freezelint.worker.unknowns.standin import StandIn
 
 _LEFT_OUT = tuple(f"{module}." for module in IMPORTS["left_out"])
 
 
 class Imports:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self._rehearsal = rehearsal
         self._environment = dict(os.environ)
         self._checked: set[str] = set()
         self._preloaded = {name for name in MODEL_LIBRARIES if name in sys.modules}
 
     def module(self, name: str, bind_leaf: bool) -> Any:
         root = name.partition(".")[0]
-        if self._is_inert(name) and (bind_leaf or self._is_inert(root)):
-            return self._inert(name if bind_leaf else root)
+        if self._is_left_out(name) and (bind_leaf or self._is_left_out(root)):
+            return self._stand_in_for(name if bind_leaf else root)
         try:
-            top = self._import(root if self._is_inert(name) else name, sys._getframe(1), (), 0)
+            top = self._import(root if self._is_left_out(name) else name, sys._getframe(1), (), 0)
             return sys.modules[name] if bind_leaf else top
         except Exception as error:
-            if self._stage.program.handles(error):
+            if self._rehearsal.program.handles(error):
                 raise
             found = _moved_module(name) if bind_leaf else _moved_root(name)
             return found or self._missing(name if bind_leaf else root, error)
 
     def name_from(self, module: str, name: str, level: int) -> Any:
-        if not level and self._is_inert(f"{module}.{name}"):
-            return self._inert(f"{module}.{name}")
+        if not level and self._is_left_out(f"{module}.{name}"):
+            return self._stand_in_for(f"{module}.{name}")
         try:
             found = self._import(module, sys._getframe(1), (name,), level)
             if hasattr(found, name):
@@ -54,7 +54,7 @@ class Imports:
                 raise ImportError(f"cannot import name {name!r} from {found.__name__!r}")
             return submodule
         except Exception as error:
-            if self._stage.program.handles(error):
+            if self._rehearsal.program.handles(error):
                 raise
             moved = None if level else _moved_name(module, name)
             return self._missing(f"{module}.{name}", error) if moved is None else moved
@@ -65,10 +65,10 @@ class Imports:
         try:
             library = self._import(module, frame, (), 0)
         except ImportError as error:
-            if self._stage.program.handles(error) or (library := _moved_module(module)) is None:
+            if self._rehearsal.program.handles(error) or (library := _moved_module(module)) is None:
                 raise
         offered = set(getattr(library, "__all__", None) or dir(library))
-        files = self._stage.program.files.values()
+        files = self._rehearsal.program.files.values()
         for name in sorted({node.id for file in files for node in file.nodes if isinstance(node, ast.Name)}):
             if name in offered or (is_listed(name, "gone_from_transformers") and name not in frame.f_globals):
                 frame.f_globals[name] = self.name_from(library.__name__, name, 0)
@@ -76,7 +76,7 @@ class Imports:
     def names_lost(self, module: str) -> None:
         """After `from module import *`, the names that the file reads and that nothing else gives it."""
         frame = sys._getframe(1)
-        nodes = self._stage.program.files[frame.f_code.co_filename].nodes
+        nodes = self._rehearsal.program.files[frame.f_code.co_filename].nodes
         read = {node.id for node in nodes if isinstance(node, ast.Name)}
         bound = {node.id for node in nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)}
         bound.update(getattr(node, field, None) or "" for node in nodes for field in ("name", "asname"))
@@ -89,7 +89,7 @@ class Imports:
         if not level and root in self._preloaded and root not in self._checked:
             self._checked.add(root)
             if self._preloading_misleads(root):
-                self._stage.finish(None, needs_fresh_worker=True)
+                self._rehearsal.finish(None, needs_fresh_worker=True)
         try:
             return builtins.__import__(name, frame.f_globals, None, names, level)
         except ModuleNotFoundError as error:
@@ -105,7 +105,7 @@ class Imports:
             return False
         for folder in (os.path.realpath(os.path.join(entry, root)) for entry in sys.path):
             is_there = any(os.path.exists(os.path.join(folder, part + suffix)) for suffix in ("", ".py"))
-            if is_there and self._stage.disk.is_project_code(folder) and folder not in places:
+            if is_there and self._rehearsal.disk.is_project_code(folder) and folder not in places:
                 places.append(folder)
                 return True
         return False
@@ -117,10 +117,10 @@ class Imports:
             return root != "torch"
         changed = {name for name, value in os.environ.items() if self._environment.get(name) != value}
         return root != "torch" and any(
-            not is_listed(name, "machine_variable") for name in changed & self._stage.disk.preloaded_variables
+            not is_listed(name, "machine_variable") for name in changed & self._rehearsal.disk.preloaded_variables
         )
 
-    def _is_inert(self, name: str) -> bool:
+    def _is_left_out(self, name: str) -> bool:
         root = name.partition(".")[0]
         if not f"{name}.".startswith(_LEFT_OUT) and not is_native_client(name):
             return False
@@ -128,20 +128,20 @@ class Imports:
         spec = PathFinder.find_spec(root)
         places = [spec.origin] if spec and spec.origin else list((spec and spec.submodule_search_locations) or ())
         return not any(
-            self._stage.disk.is_project_code(os.path.realpath(place)) and _holds_code(place) for place in places
+            self._rehearsal.disk.is_project_code(os.path.realpath(place)) and _holds_code(place) for place in places
         )
 
-    def _inert(self, name: str) -> StandIn:
-        return self._stage.inert.setdefault(name, left_out(name))
+    def _stand_in_for(self, name: str) -> StandIn:
+        return self._rehearsal.unloaded.setdefault(name, left_out(name))
 
     def _missing(self, name: str, error: Exception) -> StandIn:
-        place = self._stage.program.here()
-        self._stage.recorder.witness.trace.lacks_import = True
+        place = self._rehearsal.program.here()
+        self._rehearsal.recorder.witness.trace.lacks_import = True
         if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
-            return StandIn(
-                Doubt(f"{place} imports {error.name}, which is not installed", Cause.PACKAGE, error.name), True, name
-            )
-        return StandIn(Doubt(f"the import at {place} raised {describe(error)}"), True, name)
+            doubt = Doubt(f"{place} imports {error.name}, which is not installed", Cause.PACKAGE, error.name)
+        else:
+            doubt = Doubt(f"the import at {place} raised {describe(error)}")
+        return StandIn(doubt, True, name)
 
 
 def _holds_code(place: str) -> bool:

@@ -8,10 +8,10 @@ from freezelint.locations import Location
 from freezelint.probes.program import File
 from freezelint.records.certainty import Doubt
 from freezelint.worker.lists import is_listed
-from freezelint.worker.models.doubts import under_construction
-from freezelint.worker.stage import Stage
+from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.syntax import attributes_and_callees, identifiers
-from freezelint.worker.tolerance.standin import guesses
+from freezelint.worker.unknowns.doubts import under_construction
+from freezelint.worker.unknowns.standin import guesses
 
 MOST_ARMS = 64
 """Past this many, a sweep goes on only while its arms bring new patterns."""
@@ -22,11 +22,11 @@ _DATA_TURNS = 2000
 _DATA_SECONDS = 1.0
 
 
-class LoopWatch:
+class LoopLimit:
     """Watches one run of a loop and says when the rest of it can teach nothing."""
 
-    def __init__(self, stage: Stage, file: File, place: tuple[int, int]) -> None:
-        self._stage, self._file, self._place = stage, file, place
+    def __init__(self, rehearsal: Rehearsal, file: File, place: tuple[int, int]) -> None:
+        self._rehearsal, self._file, self._place = rehearsal, file, place
         self._started = time.monotonic()
         self._turns = self._arms = self._idle_arms = self._guessed_turns = 0
         self._guesses = guesses.count
@@ -35,7 +35,7 @@ class LoopWatch:
         self.cut: Doubt | None = None
 
     def _counters(self) -> tuple[int, int, int]:
-        return self._stage.steps, self._stage.recorder.witness.progress, self._stage.models_built
+        return self._rehearsal.steps, self._rehearsal.recorder.witness.progress, self._rehearsal.models_built
 
     def goes_on(self) -> bool:
         """Call after each turn."""
@@ -46,9 +46,9 @@ class LoopWatch:
         if stepped:
             # A turn that met new patterns or built a model is an arm of a sweep; any other is a training step.
             self._arms += 1
-            self._stage.training_loops.add((self._file.source.path, self._place))
+            self._rehearsal.training_loops.add((self._file.source.path, self._place))
             self._idle_arms = 0 if learned else self._idle_arms + 1
-            wants_more = self._stage.job.variant.takes_later_steps and self._stage.steps < _MOST_STEPS
+            wants_more = self._rehearsal.job.variant.takes_later_steps and self._rehearsal.steps < _MOST_STEPS
             wants_more = wants_more and time.monotonic() - self._started < _LATER_SECONDS
             may_learn = (wants_more and self._is_outermost()) or (built and self._idle_arms < _IDLE_ARMS)
             return learned or (may_learn and self._arms < MOST_ARMS)
@@ -74,11 +74,11 @@ class LoopWatch:
     def _is_outermost(self) -> bool:
         """Epochs are worth going through, and the batches of an epoch are not."""
         counters = identifiers(getattr(self._file.statements[self._place], "target", ast.Pass()))
-        return len(self._stage.training.history.loops) <= 1 or any("epoch" in name.lower() for name in counters)
+        return len(self._rehearsal.training.history.loops) <= 1 or any("epoch" in name.lower() for name in counters)
 
     def _only_makes_data(self) -> bool:
         loop: Any = self._file.statements[self._place]
-        if self._stage.has_trained:
+        if self._rehearsal.has_trained:
             return True
         never_ends = isinstance(getattr(loop, "test", None), ast.Constant) and not any(
             isinstance(node, ast.Break | ast.Return | ast.Yield) for node in ast.walk(loop)

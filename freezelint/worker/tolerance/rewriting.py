@@ -1,6 +1,6 @@
 """Rewrites the project's code so that a statement which fails binds stand-ins and the script goes on.
 
-Line numbers are kept. The inserted calls go to `Director`; a statement is known to it by its line and column.
+Line numbers are kept. The inserted calls go to `Interceptor`; a statement is known to it by its line and column.
 """
 
 import ast
@@ -13,7 +13,7 @@ from freezelint.probes.taps import RECORDER, call_on
 from freezelint.worker.lists import IMPORTS, is_listed
 from freezelint.worker.syntax import own_statements, targets_of
 
-DIRECTOR = "__rehearsal__"
+INTERCEPTOR = "__rehearsal__"
 _TOLERATED_DUNDERS = ("__init__", "__post_init__", "__call__", "__new__")
 _SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return, ast.Raise, ast.Assert, ast.Delete)
 
@@ -24,7 +24,7 @@ def make_tolerant(tree: ast.Module) -> None:
 
 
 def _ask(method: str, *arguments: Any) -> ast.Call:
-    return call_on(DIRECTOR, method, *arguments)
+    return call_on(INTERCEPTOR, method, *arguments)
 
 
 def _place(node: ast.stmt) -> tuple[int, int]:
@@ -59,7 +59,7 @@ def _definition(node: ast.FunctionDef | ast.ClassDef) -> ast.stmt:
 
 
 def _branching(node: ast.If | ast.For | ast.Match) -> Iterator[ast.stmt]:
-    afterwards = _blur_if_guessed(node)
+    afterwards = _doubt_if_guessed(node)
     if isinstance(node, ast.If):
         yield _hold(node, node.test)
         yield ast.If(_ask("branch", _place(node)), _block(node.body), _block(node.orelse))
@@ -149,14 +149,15 @@ def _with(node: ast.With, items: list[ast.withitem]) -> Iterator[ast.stmt]:
     yield ast.With([ast.withitem(_ask("context", _place(node)), items[0].optional_vars)], body, None)
 
 
-def _blur_if_guessed(node: ast.stmt) -> ast.stmt:
+def _doubt_if_guessed(node: ast.stmt) -> ast.stmt:
     """Whatever either arm of a guessed branch assigns is unknown afterwards."""
     leaves = (leaf for inner in own_statements([node]) for target in targets_of(inner) for leaf in _leaves(target))
     names = dict.fromkeys(leaf.id for leaf in leaves if isinstance(leaf, ast.Name))
-    blurs = [
-        _quietly(ast.Assign([ast.Name(name, ast.Store())], _ask("blur", ast.Name(name, ast.Load())))) for name in names
+    doubting = [
+        _quietly(ast.Assign([ast.Name(name, ast.Store())], _ask("in_doubt", ast.Name(name, ast.Load()))))
+        for name in names
     ]
-    return ast.If(_ask("was_guessed", _place(node)), blurs or [ast.Pass()], [])
+    return ast.If(_ask("was_guessed", _place(node)), doubting or [ast.Pass()], [])
 
 
 def _import(node: ast.Import, alias: ast.alias) -> ast.stmt:
@@ -185,7 +186,7 @@ def _assignment(origin: ast.stmt, name: str, value: ast.expr) -> ast.stmt:
 
 
 class _Expressions(ast.NodeTransformer):
-    """Lets the director choose what each call really calls, and see which way a conditional expression went."""
+    """Lets the interceptor choose what each call really calls, and see which way a conditional expression went."""
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)

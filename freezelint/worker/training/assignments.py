@@ -22,10 +22,10 @@ from freezelint.probes.snapshot import (
 from freezelint.probes.starts import Observer
 from freezelint.records.state import Assignment, State
 from freezelint.worker.lists import is_listed
-from freezelint.worker.models.doubts import BUILT_AT, Doubts, under_construction
-from freezelint.worker.models.sizes import note_parameter
 from freezelint.worker.syntax import loaded_nodes
-from freezelint.worker.tolerance.standin import doubt_of
+from freezelint.worker.unknowns.doubts import BUILT_AT, Doubts, under_construction
+from freezelint.worker.unknowns.sizes import note_parameter
+from freezelint.worker.unknowns.standin import doubt_of
 
 _SIZES = ("out_features", "out_channels")
 _MOST_IN_A_HEAD = 8

@@ -15,9 +15,9 @@ from torch import nn
 from freezelint.probes.loads import Loads
 from freezelint.records.certainty import Doubt
 from freezelint.worker.log import describe
-from freezelint.worker.tolerance.standin import UnknownError, require_known
+from freezelint.worker.unknowns.standin import UnknownError, require_known
 
-_TICKET = b"freezelint-save "
+_SAVE_MARK = b"freezelint-save "
 _MOST_HEADER_BYTES = 100 * 2**20
 
 
@@ -33,12 +33,12 @@ class Checkpoints:
 
     def save(self, obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
         self._saved.append(_copied(obj))
-        ticket = _TICKET + b"%d\n" % (len(self._saved) - 1)
+        mark = _SAVE_MARK + b"%d\n" % (len(self._saved) - 1)
         if hasattr(type(f), "write"):
-            f.write(ticket)
+            f.write(mark)
         else:
             with open(f, "wb") as file:
-                file.write(ticket)
+                file.write(mark)
 
     def load(self, f: Any, *args: Any, **kwargs: Any) -> Any:
         loads = self._loads
@@ -50,8 +50,8 @@ class Checkpoints:
         return loaded
 
     def _read(self, file: Any, path: Any) -> Any:
-        start = file.read(len(_TICKET))
-        if start == _TICKET:
+        start = file.read(len(_SAVE_MARK))
+        if start == _SAVE_MARK:
             saved = self._saved[int(file.readline())]
             return _copied(saved)
         try:

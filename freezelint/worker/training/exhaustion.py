@@ -6,7 +6,7 @@ from typing import Any
 from freezelint.locations import Location
 from freezelint.probes.program import Program
 from freezelint.records.state import Exhaustion, State
-from freezelint.worker.models.doubts import Doubts
+from freezelint.worker.unknowns.doubts import Doubts
 
 
 class WatchedParameters(Iterator[Any]):

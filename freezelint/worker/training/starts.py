@@ -15,19 +15,19 @@ from freezelint.records.certainty import Doubt
 from freezelint.records.state import STEP, Model, Optimizer, Start, Statistics
 from freezelint.records.trace import Stall
 from freezelint.worker.lists import is_listed
-from freezelint.worker.models.doubts import Doubts
-from freezelint.worker.models.sizes import GUESSED, REGISTERED, guessed_parameters
 from freezelint.worker.syntax import attributes_and_callees, identifiers
 from freezelint.worker.training import updates
 from freezelint.worker.training.assignments import Assignments
 from freezelint.worker.training.exhaustion import WatchedParameters
-from freezelint.worker.training.gaps import Gaps
+from freezelint.worker.training.skipped_code import SkippedCode
+from freezelint.worker.unknowns.doubts import Doubts
+from freezelint.worker.unknowns.sizes import GUESSED, REGISTERED, guessed_parameters
 
 _MOST_STARTS = 16
 """Past this many, a start is recorded only if no earlier one had the same tensors, flags and optimizers."""
 
 
-class _Resting(NamedTuple):
+class _NormInEval(NamedTuple):
     """A norm layer that was in eval mode when training began."""
 
     model: Model
@@ -49,11 +49,11 @@ class Training:
         self._alive: list[Any] = []
         self.history.on_tensor = self._alive.append
         self.history.watch_iterator = lambda found: WatchedParameters(found, self._program, self._state, doubts)
-        self._gaps = Gaps(self._program)
-        self.skipped = self._gaps.skipped
+        self._skipped_code = SkippedCode(self._program)
+        self.skipped = self._skipped_code.skipped
         self._passes = self._latest_passes = Passes(self._program, self.observer)
         self._latest: list[Any] = []
-        self._resting: list[_Resting] = []
+        self._norms_in_eval: list[_NormInEval] = []
         self.built: list[Any] = []
         self.optimizers: list[tuple[Any, Location | None]] = []
         self._seen: tuple[Any, ...] = ()
@@ -72,7 +72,7 @@ class Training:
         self.history.phase += bool(self.history.loops)
 
     def unknown_call(self, name: str, given: list[Any], doubt: Doubt) -> None:
-        self._gaps.unknown_call(name, given, doubt)
+        self._skipped_code.unknown_call(name, given, doubt)
         self.history.phase += is_listed(name, "may_train")
 
     def begins(self, models: list[Any], has_begun: bool = True) -> None:
@@ -110,18 +110,20 @@ class Training:
         optimizers = [self._optimizer(optimizer, place, states) for optimizer, place in self._current_optimizers()]
         loop = self.history.loops[-1] if self.history.loops and not by_framework else None
         start = Start(self._program.here(), states, optimizers, has_begun, loop, by_framework=by_framework, phase=phase)
-        flags = self._gaps.flags or self._doubts.everything or self._gaps.in_forward(self._latest)
+        flags = self._skipped_code.flags or self._doubts.everything or self._skipped_code.in_forward(self._latest)
         start.doubt, start.mode_doubt, start.optimizer_doubt = (
-            found.reason if found else None for found in (flags, self._gaps.modes, self._optimizer_doubt())
+            found.reason if found else None for found in (flags, self._skipped_code.modes, self._optimizer_doubt())
         )
-        if any(state.updating for state in states) or self._resting:
+        if any(state.updating for state in states) or self._norms_in_eval:
             start.averages_weights = updates.averages_weights(self._program)
         self._state.starts.append(start)
 
     def _optimizer_doubt(self) -> Doubt | None:
         if place := updates.applies_gradients_at(self._program):
             return Doubt(f"{place} applies gradients by hand")
-        return self._gaps.optimizers or next((stall.doubt for stall in self._stalls if self._may_group(stall)), None)
+        return self._skipped_code.optimizers or next(
+            (stall.doubt for stall in self._stalls if self._may_group(stall)), None
+        )
 
     def _may_group(self, stall: Stall) -> bool:
         """Whether a test against patterns that are not known may have chosen an optimizer's parameters."""
@@ -189,14 +191,14 @@ class Training:
                 changes = self.history.modes.get(id(norms[name]))
                 if changes and not changes[-1].training:
                     loops = set(self.history.loops) - set(changes[-1].loops)
-                    self._resting.append(_Resting(state, name, norms[name], len(changes), loops))
+                    self._norms_in_eval.append(_NormInEval(state, name, norms[name], len(changes), loops))
         for tensor in guessed_parameters(model):
             state.parameters[str(self.observer.identities.of(tensor))].is_guessed_size = True
         return state
 
     def _note_later_drift(self) -> None:
         """Loops get one turn, so a `train()` at the end of an epoch shows only in the history of the modes."""
-        for model, name, module, count, loops in sorted(self._resting, key=lambda resting: resting.name):
+        for model, name, module, count, loops in sorted(self._norms_in_eval, key=lambda norm: norm.name):
             changes = self.history.modes[id(module)]
             later = [change for change in changes[count:] if not loops.isdisjoint(change.loops)]
             if later and later[-1].training and vars(module).get("momentum") != 0:

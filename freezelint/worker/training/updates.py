@@ -15,18 +15,20 @@ def takes_steps(program: Program) -> bool:
 def applies_gradients_at(program: Program) -> Location | None:
     """Where a gradient is subtracted from a weight or handed to another tensor."""
     for path, node in loaded_nodes(program, ".grad"):
-        match node:
-            case ast.AugAssign(op=ast.Sub(), value=value):
-                operands = [value]
-            case ast.Assign(targets=[target], value=value) if attributes_and_callees(target) & {"grad", "_grad"}:
-                operands = [value]
-            case ast.Call(func=ast.Attribute(attr="add_" | "sub_"), args=operands):
-                pass
-            case _:
-                continue
-        if any("grad" in attributes_and_callees(operand) for operand in operands):
-            return Location.of_line(path, node.lineno)
+        if any("grad" in attributes_and_callees(value) for value in _values_applied(node)):
+            return Location.of_line(path, getattr(node, "lineno", 1))
     return None
+
+
+def _values_applied(node: ast.AST) -> list[ast.expr]:
+    match node:
+        case ast.AugAssign(op=ast.Sub(), value=value):
+            return [value]
+        case ast.Assign(targets=[target], value=value) if attributes_and_callees(target) & {"grad", "_grad"}:
+            return [value]
+        case ast.Call(func=ast.Attribute(attr="add_" | "sub_"), args=values):
+            return values
+    return []
 
 
 def averages_weights(program: Program) -> bool:

@@ -12,9 +12,8 @@ from freezelint.locations import Location
 from freezelint.probes.program import File, called_name, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
-from freezelint.worker.models.doubts import doubt_model, under_construction
+from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.sandbox.secrets_read import without_secrets_read
-from freezelint.worker.stage import Stage
 from freezelint.worker.syntax import attributes_and_callees, identifiers, own_statements, targets_of
 from freezelint.worker.tolerance.branches import (
     doubt_about_forcing,
@@ -28,31 +27,32 @@ from freezelint.worker.tolerance.calls import Calls
 from freezelint.worker.tolerance.effects import containers_at_stake, models_at_stake
 from freezelint.worker.tolerance.failures import Failures
 from freezelint.worker.tolerance.imports import Imports
-from freezelint.worker.tolerance.loops import LoopWatch
-from freezelint.worker.tolerance.standin import UNKNOWN_KEYWORDS, StandIn, UnknownError, doubt_of, guesses
+from freezelint.worker.tolerance.loops import LoopLimit
+from freezelint.worker.unknowns.doubts import doubt_model, under_construction
+from freezelint.worker.unknowns.standin import UNKNOWN_KEYWORDS, StandIn, UnknownError, doubt_of, guesses
 
 Place = tuple[int, int]
 _LAUNCHER_VARIABLES = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
 
 
-class Director:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self._guessed = stage.doubts.guessed
-        self._failures = Failures(stage)
-        self.calls = Calls(stage, self._failures)
+class Interceptor:
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self._rehearsal = rehearsal
+        self._guessed = rehearsal.doubts.guessed
+        self._failures = Failures(rehearsal)
+        self.calls = Calls(rehearsal, self._failures)
         self.callee = self.calls.callee
-        imports = Imports(stage)
+        imports = Imports(rehearsal)
         self.import_module, self.import_from = imports.module, imports.name_from
         self.import_used, self.import_lost = imports.names_used, imports.names_lost
         self._loop_runs = itertools.count()
-        self._forced = stage.job.variant.forced_branches
+        self._forced = rehearsal.job.variant.forced_branches
         self._held: Any = None
         self._held_doubt: Doubt | None = None
         self._failed: StandIn | None = None
-        self._blurring = Doubt("")
+        self._branch_doubt = Doubt("")
         self._choices: dict[Place, Doubt | None] = {}
-        self.decisions = stage.program.decisions
+        self.decisions = rehearsal.program.decisions
         self.entered: dict[tuple[str, Place], bool] = {}
         """Whether each loop had a turn."""
 
@@ -79,7 +79,7 @@ class Director:
         try:
             return environment[name]
         except KeyError as error:
-            if self._stage.program.handles(error):
+            if self._rehearsal.program.handles(error):
                 raise
             return _LAUNCHER_VARIABLES.get(name) or StandIn(Doubt(f"it depends on the variable {name}"), False)
 
@@ -91,7 +91,7 @@ class Director:
     def collected(self, mark: int, table: dict[Any, Any]) -> dict[Any, Any]:
         """A dict that a guess left empty may have any entries."""
         if not table and guesses.count != mark:
-            self._stage.doubts.blur_contents(table, guesses.last)
+            self._rehearsal.doubts.doubt_contents(table, guesses.last)
         return table
 
     def mark(self) -> int:
@@ -116,15 +116,17 @@ class Director:
         if is_first:
             branch = self._file(frame).branches[place]
             held = operands(branch.test, frame)
-            self._stage.operands.update({arm.test: held for arm in (branch, *later_arms(branch))})
+            self._rehearsal.operands.update({arm.test: held for arm in (branch, *later_arms(branch))})
         return taken
 
     def _doubt_forcing(self, file: File, place: Place) -> None:
-        branch, doubts = file.statements[place], self._stage.doubts
+        branch, doubts = file.statements[place], self._rehearsal.doubts
         assert isinstance(branch, ast.If)
-        if self._stage.job.hint and not may_tell_models_apart(branch):
+        if self._rehearsal.job.hint and not may_tell_models_apart(branch):
             return
-        doubts.everything = doubts.everything or doubt_about_forcing(file, branch, self._stage.program.files.values())
+        doubts.everything = doubts.everything or doubt_about_forcing(
+            file, branch, self._rehearsal.program.files.values()
+        )
 
     def subject(self, place: Place) -> Any:
         self._note(sys._getframe(1), place, doubt_of(self._held) or self._held_doubt)
@@ -137,7 +139,7 @@ class Director:
 
     def chosen(self, place: Place, value: Any) -> Any:
         doubt = self._choices.get(place)
-        return self._stage.doubts.blur(value, doubt) if doubt else value
+        return self._rehearsal.doubts.in_doubt(value, doubt) if doubt else value
 
     def was_guessed(self, place: Place) -> bool:
         frame = sys._getframe(1)
@@ -145,32 +147,32 @@ class Director:
         if doubt is None:
             return False
         statement = self._file(frame).statements[place]
-        self._blurring = doubt
-        self._stage.training.skipped(statement, doubt)
+        self._branch_doubt = doubt
+        self._rehearsal.training.skipped(statement, doubt)
         for model, whole in models_at_stake(statement, frame):
             doubt_model(model, doubt, whole)
         for container in containers_at_stake(statement, frame):
-            self._stage.doubts.blur_contents(container, doubt)
+            self._rehearsal.doubts.doubt_contents(container, doubt)
         for inner in own_statements([statement]):
             for target in targets_of(inner):
                 if isinstance(target, ast.Attribute) and target.attr not in ("requires_grad", "data"):
-                    self._blur_attribute(peek(target.value, frame), target.attr)
+                    self._doubt_attribute(peek(target.value, frame), target.attr)
         return True
 
-    def _blur_attribute(self, owner: Any, name: str) -> None:
+    def _doubt_attribute(self, owner: Any, name: str) -> None:
         with suppress(Exception):
             value = getattr(owner, name)
-            if (blurred := self.blur(value)) is not value and (value is not None or not is_model(owner)):
-                setattr(owner, name, blurred)
+            if (doubted := self.in_doubt(value)) is not value and (value is not None or not is_model(owner)):
+                setattr(owner, name, doubted)
 
-    def blur(self, value: Any) -> Any:
-        return self._stage.doubts.blur(value, self._blurring)
+    def in_doubt(self, value: Any) -> Any:
+        return self._rehearsal.doubts.in_doubt(value, self._branch_doubt)
 
     def returned(self, value: Any) -> Any:
         frame = sys._getframe(1)
         for place, doubt in self._guessed.get(frame, {}).items():
             if any(isinstance(inner, ast.Return) for inner in own_statements([self._file(frame).statements[place]])):
-                return self._stage.doubts.blur(value, doubt)
+                return self._rehearsal.doubts.in_doubt(value, doubt)
         return value
 
     def loop(self, place: Place) -> Iterator[Any]:
@@ -179,9 +181,9 @@ class Director:
         return self._items(self._held, frame, place)
 
     def _items(self, iterable: Any, frame: FrameType, place: Place) -> Iterator[Any]:
-        watch = LoopWatch(self._stage, self._file(frame), place)
+        watch = LoopLimit(self._rehearsal, self._file(frame), place)
         open_before = len(guesses.open_loops)
-        loops, run = self._stage.training.history.loops, next(self._loop_runs)
+        loops, run = self._rehearsal.training.history.loops, next(self._loop_runs)
         loops.append(run)
         self.entered.setdefault((frame.f_code.co_filename, place), False)
         try:
@@ -206,7 +208,7 @@ class Director:
         if under_construction() is not None:
             self._note(frame, place, doubt)
         elif (used := attributes_and_callees(loop)) & {"requires_grad", "requires_grad_"} and "backward" not in used:
-            self._stage.training.skipped(loop, doubt)
+            self._rehearsal.training.skipped(loop, doubt)
 
     def turns(self, place: Place) -> Iterator[None]:
         frame = sys._getframe(1)
@@ -242,7 +244,7 @@ class Director:
                 stack.close()
 
     def _file(self, frame: FrameType) -> File:
-        return self._stage.program.files[frame.f_code.co_filename]
+        return self._rehearsal.program.files[frame.f_code.co_filename]
 
     def _note(self, frame: FrameType, place: Place, doubt: Doubt | None) -> None:
         if doubt:

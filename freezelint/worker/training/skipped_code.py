@@ -11,13 +11,12 @@ from freezelint.probes.program import Program, called_name
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.probes.static_effects import sets_modes, with_callees
 from freezelint.records.certainty import Cause, Doubt
-from freezelint.worker.leads.conditions import identifier_of
 from freezelint.worker.lists import is_listed, keeps_names
-from freezelint.worker.syntax import ADDING_METHODS, has_listed, identifiers, targets_of
+from freezelint.worker.syntax import ADDING_METHODS, has_listed, identifier_of, identifiers, targets_of
 from freezelint.worker.training.exhaustion import WatchedParameters
 
 
-class Gaps:
+class SkippedCode:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._seen: set[ast.stmt] = set()
@@ -29,7 +28,7 @@ class Gaps:
         if statement in self._seen:
             return
         self._seen.add(statement)
-        nodes = with_callees(ast.unparse(statement), self._program)
+        nodes = with_callees(list(ast.walk(statement)), self._program)
         if any(map(_changes_flags, nodes)):
             self.flags = self.flags or doubt
         if sets_modes(nodes):

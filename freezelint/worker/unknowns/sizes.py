@@ -10,7 +10,7 @@ from torch import nn
 
 from freezelint.probes.snapshot import walk
 from freezelint.records.certainty import Doubt
-from freezelint.worker.tolerance.standin import SIZE, Size, StandIn, doubt_of
+from freezelint.worker.unknowns.standin import SIZE, StandIn, UnknownSize, doubt_of
 
 GUESSED = "_freezelint_guessed_sizes"
 """On a module, the names of such parameters, so that a copy inherits them. On a config, that its labels are made up.
@@ -22,7 +22,7 @@ _SIZE = re.compile(r"(features|channels|embeddings|embedding_dim|shape)$")
 
 def _sizes(values: Iterable[Any]) -> set[int]:
     entries = (entry for value in values for entry in (value[:16] if type(value) in (list, tuple) else (value,)))
-    return {int(entry) for entry in entries if type(entry) is Size}
+    return {int(entry) for entry in entries if type(entry) is UnknownSize}
 
 
 def layer_with_other_sizes(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any], doubt: Doubt) -> Any:
@@ -33,7 +33,7 @@ def layer_with_other_sizes(cls: Any, args: tuple[Any, ...], kwargs: dict[str, An
         return cls()
 
     def mended(value: Any) -> Any:
-        return Size(doubt) if value is None or (type(value) is int and value < 0) or doubt_of(value) else value
+        return UnknownSize(doubt) if value is None or (type(value) is int and value < 0) or doubt_of(value) else value
 
     sizes = {key: mended(value) for key, value in kwargs.items() if _SIZE.search(key)}
     with suppress(Exception):

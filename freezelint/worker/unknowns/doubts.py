@@ -10,12 +10,12 @@ from torch import nn
 
 from freezelint.locations import Location
 from freezelint.probes.program import Program
-from freezelint.probes.snapshot import is_model, walk
+from freezelint.probes.snapshot import is_model, modules_being_built, walk
 from freezelint.probes.witness import Certainty
 from freezelint.records.certainty import Doubt
 from freezelint.records.sites import Site
 from freezelint.worker.lists import NAMELESS_KEYWORDS
-from freezelint.worker.tolerance.standin import StandIn, UnknownError, doubt_of, guesses, may_be_model
+from freezelint.worker.unknowns.standin import StandIn, UnknownError, doubt_of, guesses, may_be_model
 
 DOUBT, LOOP = "_freezelint_doubt", "_freezelint_loop"
 BUILT_AT, BUILT_FROM = "_freezelint_built_at", "_freezelint_built_from"
@@ -77,12 +77,7 @@ def mend_construction(model: Any, doubt: Doubt) -> None:
 
 def under_construction() -> Any:
     """The innermost module whose `__init__` is running, or None."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame:
-        if frame.f_code.co_name == "__init__" and is_model(owner := frame.f_locals.get("self")):
-            return owner
-        frame = frame.f_back
-    return None
+    return next(modules_being_built(), None)
 
 
 class Doubts(Certainty):
@@ -133,17 +128,17 @@ class Doubts(Certainty):
         unfinished_at = next(here, None) if under_construction() is model else None
         return vars(model).get(BUILT_AT) or unfinished_at, vars(model).get(BUILT_FROM, "")
 
-    def blur(self, value: Any, doubt: Doubt) -> Any:
+    def in_doubt(self, value: Any, doubt: Doubt) -> Any:
         """What is left of a value that another branch might have set differently."""
         if type(value) is tuple and any(map(is_model, value)):
-            return tuple(self.blur(part, doubt) for part in value)
+            return tuple(self.in_doubt(part, doubt) for part in value)
         if isinstance(value, type) and issubclass(value, nn.Module):
             self.classes.setdefault(value, doubt)
         elif value is None or type(value) in (str, int, float, bool) or _is_plain_list(value):
             return StandIn(doubt, value is None)
         return doubt_result(value, doubt)
 
-    def blur_contents(self, container: Any, doubt: Doubt) -> None:
+    def doubt_contents(self, container: Any, doubt: Doubt) -> None:
         """Another branch might have put more into this list or dict."""
         entries = list(container.values() if isinstance(container, dict) else container)
         for model in filter(is_model, entries):

@@ -5,6 +5,7 @@ import re
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType
 from typing import Any
 
 from freezelint.records.certainty import Doubt
@@ -66,7 +67,7 @@ guesses = Guesses()
 
 def doubt_of(value: object) -> Doubt | None:
     kind = type(value)
-    if kind is StandIn or kind is Size:
+    if kind is StandIn or kind is UnknownSize:
         return value.__dict__["__doubt__"]
     if kind is str and "\u2e28" in value and (found := _MARKER.search(value)):  # type: ignore[operator,call-overload]
         return guesses.doubts[int(found[1])]
@@ -108,6 +109,12 @@ class StandIn:
     def _another(self, *_: Any, **__: Any) -> "StandIn":
         return StandIn(self.__doubt__, self.__may_be_model__)
 
+    def _itself(self, *_: Any) -> "StandIn":
+        return self
+
+    def _nothing(self, *_: Any) -> None:
+        return None
+
     def _text(self, *_: Any) -> str:
         return guesses.marker(self.__doubt__)
 
@@ -122,9 +129,7 @@ class StandIn:
             super().__setattr__(name, value)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        decorates = (
-            len(args) == 1 and not kwargs and (isinstance(args[0], type) or type(args[0]).__name__ == "function")
-        )
+        decorates = len(args) == 1 and not kwargs and isinstance(args[0], type | FunctionType)
         adds_options = len(args) == 1 and isinstance(args[0], ArgumentParser)
         return args[0] if decorates or adds_options else self._another()
 
@@ -170,21 +175,6 @@ class StandIn:
         guesses.note(self.__doubt__)
         return False
 
-    def __exit__(self, *_: Any) -> None:
-        return None
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        return None
-
-    def __delitem__(self, key: Any) -> None:
-        return None
-
-    def __deepcopy__(self, memo: Any) -> "StandIn":
-        return self
-
-    def __copy__(self) -> "StandIn":
-        return self
-
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> "StandIn":
         found = next((value for value in args if type(value) is StandIn), None)
@@ -192,13 +182,15 @@ class StandIn:
 
     __str__ = __repr__ = __format__ = __fspath__ = _text
     __getitem__ = __enter__ = __next__ = __round__ = __ceil__ = __floor__ = __reversed__ = _another
+    __copy__ = __deepcopy__ = _itself
+    __exit__ = __setitem__ = __delitem__ = _nothing
     __subclasscheck__ = __instancecheck__
 
 
-class Size(int):
+class UnknownSize(int):
     """A small integer that remembers it is made up. Sizes do not change names, but counts of layers do."""
 
-    def __new__(cls, doubt: Doubt, value: int = SIZE) -> "Size":
+    def __new__(cls, doubt: Doubt, value: int = SIZE) -> "UnknownSize":
         size = super().__new__(cls, value)
         size.__dict__["__doubt__"] = doubt
         return size
@@ -212,16 +204,16 @@ class Size(int):
     __hash__ = int.__hash__
 
 
-def _arithmetic(name: str) -> Callable[[Size, Any], Any]:
-    def operate(size: Size, other: Any) -> Any:
+def _arithmetic(name: str) -> Callable[[UnknownSize, Any], Any]:
+    def operate(size: UnknownSize, other: Any) -> Any:
         result = getattr(int, name)(size, other)
-        return Size(size.__dict__["__doubt__"], result) if type(result) is int else result
+        return UnknownSize(size.__dict__["__doubt__"], result) if type(result) is int else result
 
     return operate
 
 
-def _comparison(name: str) -> Callable[[Size, Any], Any]:
-    def compare(size: Size, other: Any) -> Any:
+def _comparison(name: str) -> Callable[[UnknownSize, Any], Any]:
+    def compare(size: UnknownSize, other: Any) -> Any:
         # Whatever the real size is, it is above zero.
         if type(other) is not int or other > 0:
             guesses.note(size.__dict__["__doubt__"])
@@ -234,8 +226,8 @@ for _name in "add sub mul floordiv mod truediv pow matmul and or xor lshift rshi
     for _dunder in (f"__{_name}__", f"__r{_name}__"):
         setattr(StandIn, _dunder, StandIn._another)
         if _name in ("add", "sub", "mul", "floordiv", "mod"):
-            setattr(Size, _dunder, _arithmetic(_dunder))
+            setattr(UnknownSize, _dunder, _arithmetic(_dunder))
 for _name in ("neg", "pos", "abs", "invert", "ne", "gt", "ge", "lt", "le"):
     setattr(StandIn, f"__{_name}__", StandIn._another)
 for _name in ("eq", "ne", "gt", "ge", "lt", "le"):
-    setattr(Size, f"__{_name}__", _comparison(f"__{_name}__"))
+    setattr(UnknownSize, f"__{_name}__", _comparison(f"__{_name}__"))

@@ -11,12 +11,12 @@ from freezelint.records.certainty import Doubt
 from freezelint.records.job import Job, Recipe
 from freezelint.worker.channel import Channel
 from freezelint.worker.lists import any_of
-from freezelint.worker.models.doubts import Doubts
 from freezelint.worker.options import Options
 from freezelint.worker.sandbox.disk import Disk
-from freezelint.worker.tolerance.standin import StandIn
 from freezelint.worker.training.checkpoints import Checkpoints
 from freezelint.worker.training.starts import Training
+from freezelint.worker.unknowns.doubts import Doubts
+from freezelint.worker.unknowns.standin import StandIn
 
 Replacement = Callable[..., Any]
 """Called with the original callee, then its arguments."""
@@ -42,7 +42,7 @@ class MissedKey(NamedTuple):
 
 
 @dataclass
-class Stage:
+class Rehearsal:
     job: Job
     channel: Channel
     disk: Disk
@@ -66,12 +66,12 @@ class Stage:
     """The loops that were cut after their first step."""
     on_training: list[Callable[[], None]] = field(default_factory=list)
     on_built: list[Callable[[Any], None]] = field(default_factory=list)
-    inert: dict[str, Any] = field(default_factory=dict)
+    unloaded: dict[str, Any] = field(default_factory=dict)
     """The stand-ins for libraries that stay unloaded."""
     operands: dict[Any, dict[str, str]] = field(default_factory=dict)
     """For the node of each condition, the text that its variables first held."""
     missed_keys: list[MissedKey] = field(default_factory=list)
-    dead_ends: set[tuple[str, str]] = field(default_factory=set)
+    refusing_functions: set[tuple[str, str]] = field(default_factory=set)
     """The files and functions that raised on purpose, or read a variable which no arm had set."""
     watchers: list[Watcher] = field(default_factory=list)
     is_strict: bool = False
