@@ -234,7 +234,7 @@ class Check:
 
     def _check_configs(self, planner: Planner | None) -> None:
         if planner:
-            self._found += check_calls(planner, self.scans.store)
+            self._found += check_calls(planner)
         too_large = [
             os.path.relpath(path) for path in self._configs if path not in self._named_configs and is_too_large(path)
         ]

@@ -4,8 +4,6 @@ import ast
 import re
 from dataclasses import dataclass, field
 
-from freezelint.files.reader import Reader
-from freezelint.files.store import Store
 from freezelint.files.syntax_tree import SyntaxTree, name_of, path_of, string_of
 from freezelint.names.configs import CONFIG_NAME, is_training_config
 from freezelint.records.codec import stored
@@ -21,7 +19,6 @@ _FILLS = re.compile(r"\w*from_(json|dict|yaml)\w*|_?replace|structured|parse_\w+
 @stored
 @dataclass
 class ConfigCalls:
-    stamp: str
     defined: list[str] = field(default_factory=list)
     """Config classes that it defines."""
     derived: dict[str, list[str]] = field(default_factory=dict)
@@ -33,14 +30,7 @@ class ConfigCalls:
     """What it fills a config with may be known only when a script runs."""
 
 
-def files_filling_configs(root: str, files: list[str], store: Store, reader: Reader) -> dict[str, ConfigCalls]:
-    cached: dict[str, ConfigCalls] = store.load("configs", root) or {}
-    found = {
-        path: cached[path] if path in cached and cached[path].stamp == reader.stamp(path) else _read(path, reader)
-        for path in files
-    }
-    if found != cached:
-        store.save("configs", root, found)
+def files_filling_configs(found: dict[str, ConfigCalls]) -> dict[str, ConfigCalls]:
     names = {"ConfigBase", *(name for calls in found.values() for name in calls.defined)}
     derived = [each for calls in found.values() for each in calls.derived.items()]
     while more := {name for name, bases in derived if name not in names and not names.isdisjoint(bases)}:
@@ -48,8 +38,8 @@ def files_filling_configs(root: str, files: list[str], store: Store, reader: Rea
     return {path: calls for path, calls in found.items() if calls.is_sure or not names.isdisjoint(calls.used)}
 
 
-def _read(path: str, reader: Reader) -> ConfigCalls:
-    calls, tree = ConfigCalls(reader.stamp(path)), SyntaxTree(reader.text(path))
+def config_calls_in(tree: SyntaxTree) -> ConfigCalls:
+    calls = ConfigCalls()
     for cls in tree.all(ast.ClassDef):
         bases = [name for base in (*cls.bases, *(each.value for each in cls.keywords)) for name in path_of(base)]
         if _is_config(cls, bases):

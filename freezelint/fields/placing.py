@@ -13,7 +13,7 @@ from freezelint.engine.plan import UNCONFINED, Planned, Planner
 from freezelint.fields import messages
 from freezelint.fields.calls_in_source import files_filling_configs
 from freezelint.files.source import UnreadableError
-from freezelint.files.store import Store, digest
+from freezelint.files.store import digest
 from freezelint.files.syntax_tree import SyntaxTree, name_of
 from freezelint.locations import Location
 from freezelint.project.mentions import Mentions
@@ -32,15 +32,14 @@ if TYPE_CHECKING:
 _WHOLE_TABLE = re.compile(r"(\w+_)?(cfg|conf|config|args|hparams|opts?|settings)")
 
 
-def check_calls(planner: Planner, store: Store) -> list[Diagnostic]:
+def check_calls(planner: Planner) -> list[Diagnostic]:
     evidence, graph = planner.evidence, planner.graph
     _rehearse_registry_configs(planner)
     concerned = {*evidence.targets, *(path for script in planner.named for path in graph.closure(script))}
+    calls_by_file = {path: graph.outline(path).config_calls for path in graph.files}
     filling = {
         path: calls
-        for path, calls in files_filling_configs(
-            planner.settings.root, graph.files, store, planner.scans.reader
-        ).items()
+        for path, calls in files_filling_configs(calls_by_file).items()
         if path in concerned and path not in planner.scans.unreadable and not evidence.copy_holding(path)
     }
     scripts = {

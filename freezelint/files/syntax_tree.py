@@ -1,13 +1,28 @@
 """Python's own syntax tree of a file, for questions that comments and formatting must not influence."""
 
 import ast
+import gc
 import warnings
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 
 _N = TypeVar("_N", bound=ast.AST)
 _MOST_LINES_LEFT_OUT = 30
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Parsing makes many objects and no garbage, so collecting would double its time."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def parse(text: str) -> ast.Module:

@@ -2,7 +2,7 @@
 
 import ast
 from collections import defaultdict
-from functools import cache, cached_property
+from functools import cached_property
 
 from freezelint.files.syntax_tree import SyntaxTree, is_stored, name_of, string_of
 
@@ -15,14 +15,14 @@ _Variable = tuple[ast.AST | None, str]
 class Variables(SyntaxTree):
     def __init__(self, text: str, module: ast.Module | None = None) -> None:
         super().__init__(text, module)
-        self._origins_of, self._attributes_of = cache(self._find_origins), cache(self._find_attributes)
+        self._origins: dict[tuple[_Variable, int], set[str]] = {}
 
     def occurrences(self, node: ast.AST) -> list[ast.expr]:
         """Of the same variable, or of any attribute with the same name."""
         return self._occurrences.get(self._variable(node), [])
 
     def attributes_used(self, node: ast.AST) -> set[str]:
-        return self._attributes_of(self._variable(node))
+        return self._attributes.get(self._variable(node), set())
 
     def values(self, node: ast.AST) -> list[ast.expr]:
         """What is assigned to it, what it is unpacked from, and what its loops run over."""
@@ -35,7 +35,7 @@ class Variables(SyntaxTree):
         """
         match node:
             case ast.Name():
-                return self._origins_of(self._variable(node), hops)
+                return self._origins_of_variable(self._variable(node), hops)
             case ast.Attribute():
                 return {self._qualified(node)}
             case ast.Subscript(value=holder, slice=key):
@@ -44,14 +44,19 @@ class Variables(SyntaxTree):
                 return self.origins(inner, hops)
         return {string_of(node)}
 
-    def _find_origins(self, variable: _Variable, hops: int) -> set[str]:
-        name, values = variable[1], self._values.get(variable, [])
-        own = {self._imported.get(name, name)} if not values or variable in self._parameters else set()
-        return own.union(*(self.origins(value, hops - 1) for value in values if hops))
+    def _origins_of_variable(self, variable: _Variable, hops: int) -> set[str]:
+        if (variable, hops) not in self._origins:
+            name, values = variable[1], self._values.get(variable, [])
+            own = {self._imported.get(name, name)} if not values or variable in self._parameters else set()
+            self._origins[variable, hops] = own.union(*(self.origins(value, hops - 1) for value in values if hops))
+        return self._origins[variable, hops]
 
-    def _find_attributes(self, variable: _Variable) -> set[str]:
-        users = (self.parent[each] for each in self._occurrences.get(variable, []))
-        return {user.attr for user in users if isinstance(user, ast.Attribute)}
+    @cached_property
+    def _attributes(self) -> dict[_Variable, set[str]]:
+        found = defaultdict(set)
+        for node in self.all(ast.Attribute):
+            found[self._variable(node.value)].add(node.attr)
+        return found
 
     @cached_property
     def _values(self) -> dict[_Variable, list[ast.expr]]:

@@ -12,6 +12,7 @@ from freezelint.locations import Span
 from freezelint.probes.facts import per_file
 from freezelint.probes.program import File, called_name
 
+_SETTINGS = {"args", "cfg", "config"}
 _HOLE = "(.*)"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _PLACEHOLDER = re.compile(r"%[-#0 +]*\d*[sdi]|\{[^{}]*\}")
@@ -56,7 +57,13 @@ class Literals:
 
     def names_in(self, span: Span) -> set[str]:
         nodes = [node for node in self._file.nodes if isinstance(node, ast.expr) and node.lineno == span.line]
-        return {name for node in nodes if span.contains(self._file.span(node)) for name in identifiers(node)}
+        parts = (part for node in nodes if span.contains(self._file.span(node)) for part in ast.walk(node))
+        return {name for part in parts for name in self._value_read(part)}
+
+    def _value_read(self, node: ast.AST) -> set[str]:
+        """`cfg.parts` reads one setting, and not all that `cfg` holds."""
+        is_owner = isinstance(self._file.parent.get(node), ast.Attribute | ast.Subscript)
+        return _own_identifier(node) - (_SETTINGS if is_owner else set())
 
     @cached_property
     def joined_text(self) -> str:
@@ -73,7 +80,7 @@ class Literals:
         for node in self._file.nodes:
             if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Load):
                 for label in self._labels(node):
-                    feeds[label] |= _own_identifier(node)
+                    feeds[label] |= self._value_read(node)
         return dict(feeds)
 
     @cached_property
@@ -144,7 +151,7 @@ class Literals:
 
 
 def identifiers(node: ast.AST) -> set[str]:
-    return {name for part in ast.walk(node) for name in _own_identifier(part)}
+    return {name for part in ast.walk(node) for name in _own_identifier(part)} - _SETTINGS
 
 
 def _own_identifier(node: ast.AST) -> set[str]:
@@ -152,7 +159,7 @@ def _own_identifier(node: ast.AST) -> set[str]:
         key = getattr(node.slice, "value", None)
         return {key} if isinstance(key, str) else set()
     name = getattr(node, "id", None) or getattr(node, "attr", None)
-    return {name} - {"self", "args", "cfg", "config"} if name else set()
+    return {name} - {"self"} if name else set()
 
 
 def _bound_by(outer: ast.AST, value: ast.AST) -> set[str]:

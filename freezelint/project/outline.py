@@ -5,8 +5,9 @@ import os
 import re
 from dataclasses import dataclass, field
 
+from freezelint.fields.calls_in_source import ConfigCalls, config_calls_in
 from freezelint.files.source import has_suffix
-from freezelint.files.syntax_tree import SyntaxTree, name_of, path_of, string_of
+from freezelint.files.syntax_tree import SyntaxTree, collector_paused, name_of, path_of, string_of
 from freezelint.files.variables import Variables
 from freezelint.records.codec import stored
 from freezelint.scan.training import changes_training
@@ -37,8 +38,10 @@ class Outline:
     lists_names: bool = False
     """Some option, key or constant is about what trains, and holds names."""
     lists_strings: bool = False
+    config_calls: ConfigCalls = field(default_factory=ConfigCalls)
 
 
+@collector_paused()
 def read_outline(path: str, text: str, triggers: Triggers) -> Outline:
     has_trigger = triggers.are_in(text.encode(errors="replace"))
     if not text or (len(text) > _LARGE and "import" not in text):  # A table of data would take long to parse.
@@ -56,6 +59,7 @@ def read_outline(path: str, text: str, triggers: Triggers) -> Outline:
         acts_at_top_level=_acts_at_top_level(tree.module),
         lists_names=bool(TRAINING_KEY.search(text)) and _lists_names(tree),
         lists_strings=any(string_of(first) for node in lists for first in getattr(node, "elts", [])[:1]),
+        config_calls=config_calls_in(tree),
     )
 
 

@@ -1,6 +1,5 @@
 """Parses a file with libcst and runs the finders over it."""
 
-import gc
 import sys
 import warnings
 
@@ -8,7 +7,7 @@ import libcst as cst
 
 from freezelint.files.catalogue import Catalogue
 from freezelint.files.source import Source, UnreadableError
-from freezelint.files.syntax_tree import parse
+from freezelint.files.syntax_tree import collector_paused, parse
 from freezelint.records.sites import FileScan, Site
 from freezelint.scan.bounds import require_within_bounds
 from freezelint.scan.calls import find_calls
@@ -23,10 +22,9 @@ from freezelint.scan.triggers import Triggers
 _RECURSION_LIMIT = 5000  # libcst takes several frames for each level of a long `a + b + ...`.
 
 
+@collector_paused()
 def find_sites(source: Source, triggers: Triggers, whole: bool = False) -> FileScan:
-    limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
-    # Parsing makes many objects and no garbage.
-    gc.disable()
+    limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     try:
         with warnings.catch_warnings():
@@ -36,8 +34,6 @@ def find_sites(source: Source, triggers: Triggers, whole: bool = False) -> FileS
         raise UnreadableError("nested too deeply to read") from error
     finally:
         sys.setrecursionlimit(limit)
-        if was_collecting:
-            gc.enable()
 
 
 def parses(text: str) -> bool:

@@ -12,7 +12,7 @@ TRAINING_KEY = re.compile(r"(?i)target_modules|modules_to_save|lora_target|freez
 """In the name of an option or key that may hold patterns."""
 NAME_METHODS = ("named_parameters", "named_modules", "named_children", "named_buffers", "state_dict")
 _WORDS = "named_param named_modules named_children named_buffers _grad reez rozen state_dict trainable decay".split()
-_WORDS += ["_gard", "sgrad", ".parameters()", ".modules()", ".children()", ".buffers()", "num_layer", "layer_id"]
+_WORDS += ["_gard", "sgrad", ".parameters(", ".modules(", ".children(", ".buffers(", "num_layer", "layer_id"]
 NAME_HELPER = r"\w*(?:freez|frozen|trainable|decay|num_layer|layer_id)\w*"
 """A function to which another file may hand one name, as in `is_frozen(name, keys)`."""
 NAME_PARAMETER = r"n|(?:(?:p|param|parameter|module|layer|var|full)_?)?name"
@@ -22,8 +22,8 @@ NAME_TRIGGER = (
 )
 FREEZE_HELPER = r"(?:_?(?:un)?freeze|_?set_(?:\w+_)?(?:requires_grad|trainable)|requires_grad|toggle_grad)\w*"
 KEPT_ITERATOR = (
-    r"\w *= *(?:(?:filter|chain|map|itertools\.chain)?\((?:[^\n]{0,240}|[^=]{0,120})|[\w.\[\]]{1,120})"
-    r"\.(?:parameters|modules|children|buffers)\(\)"
+    r"\w *= *(?:(?:filter|chain|map|itertools\.chain)?\((?:[^\n]{0,240}|[^=]{0,200})|[\w.\[\]]{1,120})"
+    r"\.(?:parameters|modules|children|buffers)\("
 )
 _FREEZE_TRIGGER = (
     rf"{KEPT_ITERATOR}|\.\s*req\w+(?:grad|gard)(?:_\s*\(|\w*\s*=)|\b{FREEZE_HELPER}\s*\(|[\"']requires_grad[\"']\s*,"
@@ -31,7 +31,7 @@ _FREEZE_TRIGGER = (
 _OWN_TRIGGER = re.compile(f"{NAME_TRIGGER}|{_FREEZE_TRIGGER}")
 _IMPORT = re.compile(r"import[ \t]+(\([^)]{0,5000}\)|(?:\\\n|[^\n;#]){1,5000})")
 _FROM = re.compile(r"from[ \t]+([\w.]+)[ \t\\\n]+$")
-_REACH = (120, 200)
+_REACH = (240, 200)
 """How far before and after a word its expression may look."""
 
 
@@ -95,7 +95,7 @@ class Triggers:
         present = (each for each in self._words if each.word in data and not (each.stock and each.stock.search(text)))
         words = [(each.word.decode(), each.expression) for each in present]
         words += [(name, re.compile(rf"{re.escape(name)}\s*\(")) for name in set(self._imported_callees(text))]
-        return lambda part: any(word in part and expression.search(part) for word, expression in words)
+        return lambda part: any(word in part and _is_found(expression, part) for word, expression in words)
 
     def are_in(self, data: bytes) -> bool:
         # Plain searches are far quicker than an expression, which only sees the neighbourhood of their hits.
@@ -104,14 +104,18 @@ class Triggers:
             if position >= 0 and stock and stock.search(data.decode(errors="replace")):
                 continue
             while position >= 0:
-                if expression.search(
-                    data[max(0, position - _REACH[0]) : position + _REACH[1]].decode(errors="replace")
-                ):
+                around = data[max(0, position - _REACH[0]) : position + _REACH[1]].decode(errors="replace")
+                if _is_found(expression, around):
                     return True
                 position = data.find(word, position + 1)
         return any(library in data for library in self._callees[1]) and bool(
             self._imported_callees(data.decode(errors="replace"))
         )
+
+
+def _is_found(expression: re.Pattern[str], text: str) -> bool:
+    """Also across comments."""
+    return bool(expression.search(text) or ("#" in text and expression.search(re.sub("#.*", "", text))))
 
 
 def _library_of(callee: str) -> str:

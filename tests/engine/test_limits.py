@@ -67,7 +67,7 @@ def test_long_and_repetitive_text_is_read(project):
 def test_an_internal_fault_hides_no_other_script(project, freezelint, monkeypatch, part):
     owner, name, paths_of = {
         "scanner": (scanner, "find_paths", lambda syntax: [syntax.source.path]),
-        "rule": (overmatch, "check", lambda evidence, trials: [trial.meeting.use.path for trial in trials]),
+        "rule": (overmatch, "_root", lambda match: [match.use.path]),
     }[part]
     sound = getattr(owner, name)
 

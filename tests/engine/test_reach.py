@@ -159,7 +159,7 @@ def test_the_demos_of_a_toolbox_run_only_if_they_may_bring_other_patterns(projec
     project.write("shared.py", "from parts import build\n", start)
     for script in ("tools/train_demo.py", *(f"demo/show{number}.py" for number in range(8))):
         project.write(script, "import shared\nshared.start('head')\n")
-    checking = Check(Request(python=sys.executable), project.workers)
+    checking = Check(Workspace(Request(python=sys.executable), project.workers))
     assert {row.verdict for row in checking.run().rows} == {"matched"}
     assert len(checking.evidence.runs) == runs
 
