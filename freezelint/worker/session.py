@@ -77,9 +77,8 @@ class Session:
         self._recorder = _RehearsalRecorder(Witness(program, doubts))
         self._trace = self._recorder.witness.trace
         self._trace.confinement = confinement
-        self._rehearsal = Rehearsal(
-            job, channel, disk, program, doubts, self._recorder, Options(job.variant), self.finish
-        )
+        options = Options(job.variant)
+        self._rehearsal = Rehearsal(job, channel, disk, program, doubts, self._recorder, options, self.finish)
 
     def run(self) -> NoReturn:
         job, rehearsal = self._job, self._rehearsal
@@ -154,9 +153,8 @@ class Session:
         job, package = self._job, entry.prepare_imports(self._job)
         if has_suffix(job.script, CONFIG_SUFFIXES):
             if job.recipe or job.hint:
-                self._trace.built = as_built(
-                    self._rehearsal, build(self._rehearsal, job.recipe) if job.recipe else hint.model
-                )
+                model = build(self._rehearsal, job.recipe) if job.recipe else hint.model
+                self._trace.built = as_built(self._rehearsal, model)
         elif self._job.alone:
             rehearse_alone(self._rehearsal, entry.import_as_module(self._job, package), self._job.alone)
         else:

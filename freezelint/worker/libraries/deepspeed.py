@@ -37,6 +37,4 @@ def install(rehearsal: Rehearsal) -> None:
         return DeepSpeedEngine(model), unknown if optimizer is None else optimizer, unknown, unknown
 
     rehearsal.replace_calls("deepspeed.initialize", initialize)
-    rehearsal.replace_calls(
-        "deepspeed.*init_distributed", lambda *args, **kwargs: torch.distributed.init_process_group()
-    )
+    rehearsal.replace_calls("deepspeed.*init_distributed", lambda *_, **__: torch.distributed.init_process_group())

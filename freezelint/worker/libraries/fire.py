@@ -25,9 +25,8 @@ def _fire(rehearsal: Rehearsal, original: Any, component: Any = None, *args: Any
         members = component
         if not isinstance(component, dict):
             members = {name: getattr(component, name, None) for name in dir(component)}
-        names = training_first(
-            name for name, member in members.items() if rehearsal.is_own_code(member) and name[0] != "_"
-        )
+        commands = (name for name, member in members.items() if rehearsal.is_own_code(member))
+        names = training_first(name for name in commands if name[0] != "_")
         if positional and str(positional[0]).replace("-", "_") in members:
             component = members[str(positional.pop(0)).replace("-", "_")]
         elif names:

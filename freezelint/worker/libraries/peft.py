@@ -33,9 +33,8 @@ def install(rehearsal: Rehearsal) -> None:
                 config.init_lora_weights = True
         is_empty = (getattr(config, "target_modules", None) in ([], set()) for config in given)
         if function.__name__ == "get_peft_model" and any(is_empty) and uses_name(rehearsal.program, *_QUANTIZED_LAYERS):
-            return _with_some_adapters(
-                given[0], rehearsal.skipped("the quantized layers that are sought for the adapters")
-            )
+            doubt = rehearsal.skipped("the quantized layers that are sought for the adapters")
+            return _with_some_adapters(given[0], doubt)
         result = function(*args, **kwargs)
         adapted = result if is_model(result) else getattr(function, "__self__", None)
         doubt_result(adapted, next(filter(None, map(doubt_of_config, given)), None))

@@ -35,11 +35,8 @@ def install(rehearsal: Rehearsal) -> None:
         """Of the processes that train, the first runs in this one."""
         process = function.__self__
         target = process._target
-        if (
-            rehearsal.is_own_code(target)
-            and is_listed(target.__name__, "trains_in_a_process")
-            and target not in started
-        ):
+        trains = rehearsal.is_own_code(target) and is_listed(target.__name__, "trains_in_a_process")
+        if trains and target not in started:
             started.add(target)
             with suppress(SystemExit):
                 rehearsal.invoke(target, process._args, process._kwargs)

@@ -16,6 +16,7 @@ from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.lists import is_listed
 from freezelint.worker.rehearsal import FORWARD, Rehearsal, as_given
 from freezelint.worker.training.checkpoints import UnknownWeights
+from freezelint.worker.training.starts import tensors_of
 from freezelint.worker.unknowns.doubts import ABSENT_BASE, DOUBT, LOOP, doubt_model, under_construction
 from freezelint.worker.unknowns.sizes import GUESSED
 from freezelint.worker.unknowns.standin import StandIn, doubt_of, guesses, may_be_model, require_known
@@ -227,10 +228,9 @@ def _patch_fsdp(rehearsal: Rehearsal, module: Any) -> None:
         nn.Module.__init__(self)
         self._fsdp_wrapped_module = module
         keeps_parameters = bool(kwargs.get("use_orig_params"))
-        rehearsal.training.observer.wrapped(self, "FSDP", rehearsal.program.here(), keeps_parameters, keeps_parameters)
-        doubt_model(
-            self, Doubt(f"FSDP at {rehearsal.program.here()} renames parameters according to its wrapping policy")
-        )
+        place = rehearsal.program.here()
+        rehearsal.training.observer.wrapped(self, "FSDP", place, keeps_parameters, keeps_parameters)
+        doubt_model(self, Doubt(f"FSDP at {place} renames parameters according to its wrapping policy"))
 
     fsdp = module.FullyShardedDataParallel
     fsdp.__init__ = wrap
@@ -244,14 +244,12 @@ def _load_no_weights(rehearsal: Rehearsal) -> None:
     torch.load = functools.wraps(torch.load)(lambda *args, **kwargs: saved.load(*args, **kwargs))
     nn.Module.load_state_dict = _compare_keys
     torch.optim.Optimizer.load_state_dict = lambda self, state_dict: None
-    rehearsal.replace_calls(
-        "torch.nn.modules.module.Module.load_state_dict", functools.partial(load_state_dict, rehearsal)
-    )
+    rehearsal.replace_calls("torch.nn.*.Module.load_state_dict", functools.partial(load_state_dict, rehearsal))
     rehearsal.replace_calls("torch.serialization.save", as_given)
 
 
 def load_state_dict(
-    rehearsal: Rehearsal, function: Any, state_dict: Any, strict: Any = True, *args: Any, **kwargs: Any
+    rehearsal: Rehearsal, function: Any, state_dict: Any, strict: Any = True, *_: Any, **kwargs: Any
 ) -> Any:
     if not _is_known(state_dict):
         rehearsal.recorder.loads.has_unknown_checkpoint = True
@@ -265,10 +263,7 @@ def load_state_dict(
 
 def _replace_optimized(rehearsal: Rehearsal, model: Any, state: Mapping[str, Any]) -> None:
     """`assign=True` puts new parameters in place of the old, which matters only to an optimizer that holds those."""
-    groups = (
-        group for optimizer, _ in rehearsal.training.optimizers for group in getattr(optimizer, "param_groups", ())
-    )
-    held = {id(tensor) for group in groups for tensor in group["params"]}
+    held = {id(tensor) for optimizer, _ in rehearsal.training.optimizers for tensor in tensors_of(optimizer)}
     for name, old in list(model.named_parameters()):
         if name in state and id(old) in held:
             owner, _, attribute = name.rpartition(".")

@@ -287,9 +287,8 @@ class Disk:
         def get(mapping: Any, key: Any) -> Any:
             # Libraries copy the whole environment on import, which says nothing about what they depend on.
             caller = sys._getframe(1)
-            is_copy = (
-                caller.f_code.co_name in ("__iter__", "copy") or caller.f_globals.get("__name__") == _IMPORTS_MODULE
-            )
+            module = caller.f_globals.get("__name__")
+            is_copy = caller.f_code.co_name in ("__iter__", "copy") or module == _IMPORTS_MODULE
             if isinstance(key, str | bytes) and not is_copy:
                 names[os.fsdecode(key)] = None
             return read(mapping, key)

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Doubt
 from freezelint.worker.lists import DISPENSABLE_KEYWORDS, is_listed, keeps_names
-from freezelint.worker.rehearsal import FORWARD, Rehearsal
+from freezelint.worker.rehearsal import FORWARD, Rehearsal, Watcher
 from freezelint.worker.tolerance.arguments import fitted_keywords, fitted_positional, with_entries
 from freezelint.worker.tolerance.failures import Failures
 from freezelint.worker.unknowns.doubts import BUILT_AT, doubt_model, doubt_result, doubt_setting, mend_construction
@@ -81,12 +81,7 @@ class Calls:
             with suppress(Exception):
                 return function(*args)
         call, rehearsal = _Call(function, args, kwargs), self._rehearsal
-        followers: list[Any] = []
-        if not rehearsal.is_strict:
-            for watch in rehearsal.watchers:
-                rehearsal.recorder.observe(
-                    lambda watch: followers.append(watch(function, call.name, args, kwargs)), watch
-                )
+        followers = [] if rehearsal.is_strict else self._tell_watchers(call)
         try:
             result = self._dispatch(call)
         except Exception as error:
@@ -94,9 +89,20 @@ class Calls:
                 raise
             result = self._recover(call, error)
         self._note_result(result)
-        for follow in filter(None, followers):
+        for follow in followers:
             rehearsal.recorder.observe(follow, result)
         return result
+
+    def _tell_watchers(self, call: _Call) -> list[Any]:
+        """Returns the functions that want to see the result."""
+        followers: list[Any] = []
+
+        def tell(watch: Watcher) -> None:
+            followers.append(watch(call.function, call.name, call.args, call.kwargs))
+
+        for watch in self._rehearsal.watchers:
+            self._rehearsal.recorder.observe(tell, watch)
+        return list(filter(None, followers))
 
     def _dispatch(self, call: _Call) -> Any:
         function = call.function

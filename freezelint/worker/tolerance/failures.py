@@ -109,9 +109,8 @@ class Failures:
                 keys = sorted(own, key=lambda name: isinstance(table[name], type)) or keys
             if keys and (type(key) is StandIn or (isinstance(key, str | None) and key not in keys)):
                 is_in_model = under_construction() is not None or is_listed(frame.f_code.co_name, "builds_the_model")
-                self._rehearsal.missed_keys.append(
-                    MissedKey(identifier_of(variable) or "", key, keys, doubt, is_in_model)
-                )
+                missed = MissedKey(identifier_of(variable) or "", key, keys, doubt, is_in_model)
+                self._rehearsal.missed_keys.append(missed)
 
     def passed_guard(self, file: File, statement: ast.stmt, frame: FrameType) -> None:
         """Going on where the script would stop is harmless when it wants data or a GPU, not another model."""
@@ -122,10 +121,8 @@ class Failures:
         names = _names_behind(file, test)
         wants_model = any(map(is_model, values)) or any(is_listed(name, "about_the_model") for name in names)
         if wants_model and not any(is_listed(name, "about_the_machine") for name in names) and not first_doubt(values):
-            place = Location.of_line(file.source.path, statement.lineno)
-            self._rehearsal.doubts.everything = Doubt(
-                f"with these options the script stops at {place}", Cause.ARGUMENTS
-            )
+            reason = f"with these options the script stops at {Location.of_line(file.source.path, statement.lineno)}"
+            self._rehearsal.doubts.everything = Doubt(reason, Cause.ARGUMENTS)
 
 
 def _guard_of(file: File, statement: ast.stmt) -> ast.expr:

@@ -124,9 +124,8 @@ class Interceptor:
         assert isinstance(branch, ast.If)
         if self._rehearsal.job.hint and not may_tell_models_apart(branch):
             return
-        doubts.everything = doubts.everything or doubt_about_forcing(
-            file, branch, self._rehearsal.program.files.values()
-        )
+        files = self._rehearsal.program.files.values()
+        doubts.everything = doubts.everything or doubt_about_forcing(file, branch, files)
 
     def subject(self, place: Place) -> Any:
         self._note(sys._getframe(1), place, doubt_of(self._held) or self._held_doubt)

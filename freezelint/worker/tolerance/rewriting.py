@@ -153,11 +153,12 @@ def _doubt_if_guessed(node: ast.stmt) -> ast.stmt:
     """Whatever either arm of a guessed branch assigns is unknown afterwards."""
     leaves = (leaf for inner in own_statements([node]) for target in targets_of(inner) for leaf in _leaves(target))
     names = dict.fromkeys(leaf.id for leaf in leaves if isinstance(leaf, ast.Name))
-    doubting = [
-        _quietly(ast.Assign([ast.Name(name, ast.Store())], _ask("in_doubt", ast.Name(name, ast.Load()))))
-        for name in names
-    ]
+    doubting = [_quietly(_doubt_variable(name)) for name in names]
     return ast.If(_ask("was_guessed", _place(node)), doubting or [ast.Pass()], [])
+
+
+def _doubt_variable(name: str) -> ast.stmt:
+    return ast.Assign([ast.Name(name, ast.Store())], _ask("in_doubt", ast.Name(name, ast.Load())))
 
 
 def _import(node: ast.Import, alias: ast.alias) -> ast.stmt:

@@ -121,9 +121,8 @@ class Training:
     def _optimizer_doubt(self) -> Doubt | None:
         if place := updates.applies_gradients_at(self._program):
             return Doubt(f"{place} applies gradients by hand")
-        return self._skipped_code.optimizers or next(
-            (stall.doubt for stall in self._stalls if self._may_group(stall)), None
-        )
+        unknown_groups = (stall.doubt for stall in self._stalls if self._may_group(stall))
+        return self._skipped_code.optimizers or next(unknown_groups, None)
 
     def _may_group(self, stall: Stall) -> bool:
         """Whether a test against patterns that are not known may have chosen an optimizer's parameters."""
@@ -136,7 +135,7 @@ class Training:
 
     def _current_optimizers(self) -> list[tuple[Any, Location | None]]:
         """Without those whose variable has since been given another for the same model."""
-        described = [(self._variable(place), set(map(id, _tensors(found)))) for found, place in self.optimizers]
+        described = [(self._variable(place), set(map(id, tensors_of(found)))) for found, place in self.optimizers]
         return [
             self.optimizers[index]
             for index, (variable, held) in enumerate(described)
@@ -167,7 +166,7 @@ class Training:
                     setattr(group, field, None)
         if not state.trains_other_tensors:
             return state
-        for tensor in _tensors(optimizer):
+        for tensor in tensors_of(optimizer):
             is_known = any(str(self.observer.identities.of(tensor)) in model.parameters for model in models)
             if tensor.requires_grad and not is_known and REGISTERED in vars(tensor):
                 state.other_sizes.append(tensor.numel())
@@ -210,7 +209,7 @@ class Training:
         if not self._state.starts:
             touched = {identity for change in self._state.changes for identity in change.tensors}
             for optimizer, _ in self.optimizers:
-                touched.update(map(self.observer.identities.of, _tensors(optimizer)))
+                touched.update(map(self.observer.identities.of, tensors_of(optimizer)))
             candidates = outermost(model for reference in reversed(self.built) if (model := reference()) is not None)
             models = [
                 model
@@ -225,5 +224,5 @@ def _hands_out(node: ast.AST, variable: str) -> bool:
     return (is_append or isinstance(node, ast.Return)) and variable in identifiers(node)
 
 
-def _tensors(optimizer: Any) -> list[Any]:
+def tensors_of(optimizer: Any) -> list[Any]:
     return [tensor for group in getattr(optimizer, "param_groups", ()) for tensor in group["params"]]
