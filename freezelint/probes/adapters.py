@@ -7,9 +7,9 @@ from typing import Any
 
 from freezelint.files.catalogue import libraries
 from freezelint.names.peft_views import AdapterViews
-from freezelint.probes.calls import Listed
+from freezelint.probes.calls import PatternArgument
+from freezelint.probes.recording import Recording
 from freezelint.probes.selections import strings_in
-from freezelint.probes.witness import Witness
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import CallSite
 from freezelint.records.tree import Tree
@@ -21,40 +21,40 @@ _UNUSED = Doubt("this config never met a model", Cause.BORROWED)
 class _AdapterConfig:
     value: Any
     adapter: str
-    fields: dict[str, Listed] = field(default_factory=dict)
+    fields: dict[str, PatternArgument] = field(default_factory=dict)
     met: set[int] = field(default_factory=set)
 
 
 class Adapters:
-    def __init__(self, witness: Witness) -> None:
-        self._witness = witness
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
         self._configs: list[_AdapterConfig] = []
 
-    def created(self, path: str, site: CallSite, value: Any, class_name: str, listed: list[Listed]) -> None:
+    def created(self, path: str, site: CallSite, value: Any, class_name: str, listed: list[PatternArgument]) -> None:
         adapter = class_name.removesuffix("Config").replace("Lora", "LoRA") or "adapter"
         self._configs.append(_AdapterConfig(value, adapter, {entry.argument.name: entry for entry in listed}))
         if not any(entry.patterns or entry.doubt for entry in listed):
-            self._witness.dismiss(path, site)
+            self._recording.dismiss(path, site)
         for entry in listed:
             if entry.patterns or entry.doubt:
                 doubt = entry.doubt or _UNUSED
-                self._witness.stall(path, site, doubt, entry.patterns, entry.argument.name)
+                self._recording.stall(path, site, doubt, entry.patterns, entry.argument.name)
 
     def assigned(self, path: str, site: CallSite, owner: Any, value: Any) -> None:
         config = self._find(owner)
         if config is None and not hasattr(type(owner), "peft_type"):
-            return self._witness.dismiss(path, site)
-        listed = Listed(self._witness, path, site, site.consumer.argument(site.assigned or ""), value)
+            return self._recording.dismiss(path, site)
+        listed = PatternArgument(self._recording, path, site, site.consumer.argument(site.assigned or ""), value)
         if config is None:
             return self.created(path, site, owner, type(owner).__name__, [listed])
         if replaced := config.fields.get(listed.argument.name):
-            self._witness.dismiss(replaced.path, replaced.site)
-            stalls = self._witness.trace.stalls
+            self._recording.dismiss(replaced.path, replaced.site)
+            stalls = self._recording.trace.stalls
             stalls[:] = [
                 stall for stall in stalls if (stall.site, stall.argument) != (replaced.site.key, site.assigned)
             ]
         config.fields[listed.argument.name] = listed
-        return self._witness.stall(path, site, _UNUSED, listed.patterns, listed.argument.name)
+        return self._recording.stall(path, site, _UNUSED, listed.patterns, listed.argument.name)
 
     def is_config(self, value: Any) -> bool:
         return any(config.value is value for config in self._configs)
@@ -63,7 +63,7 @@ class Adapters:
         """The config met something that stands in for a model."""
         config = self._find(value)
         sites = {(listed.path, listed.site.key) for listed in config.fields.values()} if config else set()
-        for stall in self._witness.trace.stalls:
+        for stall in self._recording.trace.stalls:
             if (stall.path, stall.site) in sites:
                 stall.doubt = doubt
 
@@ -79,11 +79,11 @@ class Adapters:
         if config is None or id(model) in config.met:
             return
         config.met.add(id(model))
-        witness = self._witness
-        tree = witness.tree_of(model)
-        doubt = witness.certainty.of_model(model)
-        is_real = not witness.certainty.of_value(value)
-        names = witness.trace.trees[tree]
+        recording = self._recording
+        tree = recording.tree_of(model)
+        doubt = recording.certainty.of_model(model)
+        is_real = not recording.certainty.of_value(value)
+        names = recording.trace.trees[tree]
         # A library that takes the model itself finds the fused experts of any architecture.
         knows_experts = any(listed.site.consumer.model for listed in config.fields.values())
         names.fused = (
@@ -99,14 +99,14 @@ class Adapters:
         )
         targets = config.fields.get("target_modules")
         for listed in config.fields.values():
-            use = listed.use(witness, tree, doubt)
-            use.met_at = witness.program.here()
+            use = listed.use(recording, tree, doubt)
+            use.met_at = recording.program.here()
             views.complete(use, config.adapter, targets.doubt if targets else None)
 
     def _find(self, value: Any) -> _AdapterConfig | None:
         """Libraries copy configs, so one with equal contents counts when the object itself is unknown."""
         same = [config for config in self._configs if config.value is value]
-        if not same and not self._witness.certainty.of_value(value):
+        if not same and not self._recording.certainty.of_value(value):
             same = [
                 config
                 for config in self._configs

@@ -7,20 +7,20 @@ from typing import Any
 
 from freezelint.files.source import UnreadableError, read_source
 from freezelint.probes.program import File
+from freezelint.probes.recording import Recording
 from freezelint.probes.selections import strings_in
 from freezelint.probes.snapshot import is_model, take_tree
 from freezelint.probes.views import complete
-from freezelint.probes.witness import Witness
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.consumers import Argument, Consumer
 from freezelint.records.sites import CallSite
 from freezelint.records.trace import DialectOptions, Pattern, Use
 
 
-class Listed:
+class PatternArgument:
     """The patterns of one argument, waiting for a model."""
 
-    def __init__(self, witness: Witness, path: str, site: CallSite, argument: Argument, value: Any) -> None:
+    def __init__(self, recording: Recording, path: str, site: CallSite, argument: Argument, value: Any) -> None:
         self.path, self.site, self.argument = path, site, argument
         self.dialect = argument.dialect
         self.options = DialectOptions()
@@ -36,20 +36,22 @@ class Listed:
             self.dialect = argument.string_dialect or argument.dialect
         entries = [value] if entries is None else entries
         entries = [part for entry in entries for part in (entry if type(entry) is tuple else [entry])]
-        self.doubt = next(filter(None, map(witness.certainty.of_value, [value, *entries])), None)
+        self.doubt = next(filter(None, map(recording.certainty.of_value, [value, *entries])), None)
         texts = [
-            str(entry) for entry in entries if isinstance(entry, str | int) and not witness.certainty.of_value(entry)
+            str(entry) for entry in entries if isinstance(entry, str | int) and not recording.certainty.of_value(entry)
         ]
         texts = [text for text in texts if text not in argument.keywords]
         self.is_special = isinstance(value, str) and value.lower() in argument.special
         self.is_empty = not entries
         spans = [site.arguments.get(argument.name, site.span)]
-        self.patterns: list[Pattern] = witness.origins.locate(list(dict.fromkeys(texts)), path, spans, (), self.dialect)
+        self.patterns: list[Pattern] = recording.origins.locate(
+            list(dict.fromkeys(texts)), path, spans, (), self.dialect
+        )
 
-    def use(self, witness: Witness, tree: int, doubt: Doubt | None, offered: str | list[str] | None = None) -> Use:
-        witness.reach(self.path, self.site)
+    def use(self, recording: Recording, tree: int, doubt: Doubt | None, offered: str | list[str] | None = None) -> Use:
+        recording.reach(self.path, self.site)
         if self.doubt:
-            witness.stall(self.path, self.site, self.doubt, argument=self.argument.name)
+            recording.stall(self.path, self.site, self.doubt, argument=self.argument.name)
         offered = self.argument.names if offered is None else offered
         use = Use(
             self.path,
@@ -62,28 +64,28 @@ class Listed:
             self.options.copy(),
         )
         use.is_special, use.bare_string = self.is_special, self.bare_string
-        use.doubt = doubt or witness.certainty.of_route()
-        known = (found for found in witness.trace.uses if (found.path, found.site) == (use.path, use.site))
-        witness.progress += all(found.patterns != use.patterns for found in known)
-        witness.trace.uses.append(use)
+        use.doubt = doubt or recording.certainty.of_route()
+        known = (found for found in recording.trace.uses if (found.path, found.site) == (use.path, use.site))
+        recording.progress += all(found.patterns != use.patterns for found in known)
+        recording.trace.uses.append(use)
         return use
 
 
 def listed_arguments(
-    witness: Witness, path: str, site: CallSite, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> list[Listed]:
+    recording: Recording, path: str, site: CallSite, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[PatternArgument]:
     found = []
     for argument in site.consumer.arguments:
         value = given_as(args, kwargs, argument.name, argument.position)
         if value is not None:
-            found.append(Listed(witness, path, site, argument, value))
+            found.append(PatternArgument(recording, path, site, argument, value))
             if argument.option and isinstance(option := kwargs.get(argument.option), str):
                 found[-1].options["prefix"] = option
     return found
 
 
 def record_call(
-    witness: Witness,
+    recording: Recording,
     path: str,
     site: CallSite,
     callee: Callable[..., Any],
@@ -91,35 +93,37 @@ def record_call(
     kwargs: dict[str, Any],
 ) -> None:
     consumer = site.consumer
-    certainty = witness.certainty
+    certainty = recording.certainty
     model = _model(consumer, callee, args, kwargs, certainty.of_value(callee) is not None)
     if not certainty.of_value(callee) and not _is_the_described_function(consumer, callee):
-        return witness.dismiss(path, site)
+        return recording.dismiss(path, site)
     view = None
     if consumer.meets == "name":
         # The call is made for every name, and the first says all there is.
-        if (key := (path, site.key, repr([*args[:1], kwargs.get("prefix")]))) in witness.answered:
+        if (key := (path, site.key, repr([*args[:1], kwargs.get("prefix")]))) in recording.answered:
             return None
-        model, view = _holder_of_name(witness, model)
-        witness.answered.update([key] if view else [])
+        model, view = _holder_of_name(recording, model)
+        recording.answered.update([key] if view else [])
     model = certainty.hinted(path, site, model)
-    for listed in listed_arguments(witness, path, site, args, kwargs):
+    for listed in listed_arguments(recording, path, site, args, kwargs):
         if is_model(model) and not listed.is_empty:
-            use = listed.use(witness, witness.tree_of(model), certainty.of_model(model), view)
-            complete(use, model, witness.trace.trees[use.tree], kwargs)
+            use = listed.use(recording, recording.tree_of(model), certainty.of_model(model), view)
+            complete(use, model, recording.trace.trees[use.tree], kwargs)
             use.is_dialect_assumed = bool(consumer.requires and certainty.of_value(callee))
             use.recursive = kwargs.get("recursive", args[2:3] != (False,)) is not False
             use.iterates_string = bool(use.bare_string) and _iterates_strings(callee)
             if consumer.requires or listed.argument.raises:
-                use.is_handled = witness.program.handles(AttributeError() if consumer.code == "FZ103" else ValueError())
+                use.is_handled = recording.program.handles(
+                    AttributeError() if consumer.code == "FZ103" else ValueError()
+                )
         elif is_model(model) and not listed.argument.freezes:
-            witness.dismiss(path, site)
+            recording.dismiss(path, site)
         elif is_model(model):
-            witness.stall(path, site, Doubt("its list of patterns is empty under these options", Cause.ARGUMENTS))
+            recording.stall(path, site, Doubt("its list of patterns is empty under these options", Cause.ARGUMENTS))
         elif doubt := certainty.of_value(model):
-            witness.stall(path, site, doubt, listed.patterns, listed.argument.name)
+            recording.stall(path, site, doubt, listed.patterns, listed.argument.name)
         else:
-            witness.dismiss(path, site)
+            recording.dismiss(path, site)
     return None
 
 
@@ -133,14 +137,14 @@ def _model(consumer: Consumer, callee: Any, args: tuple[Any, ...], kwargs: dict[
     return given_as(args, kwargs, consumer.model[0], int(consumer.model[1]))
 
 
-def _holder_of_name(witness: Witness, subject: Any) -> tuple[Any, str | None]:
+def _holder_of_name(recording: Recording, subject: Any) -> tuple[Any, str | None]:
     """The model in reach that has this name, and the kind of name that it is."""
     name = next(iter(strings_in(subject) or [subject]), None)
-    if witness.certainty.of_value(name) or not isinstance(name, str):
+    if recording.certainty.of_value(name) or not isinstance(name, str):
         return name, None
-    for frame in witness.program.frames():
+    for frame in recording.program.frames():
         values = [*frame.f_locals.values(), *getattr(frame.f_locals.get("self"), "__dict__", {}).values()]
-        trees = [(take_tree(model, witness.identities), model) for model in filter(is_model, values)]
+        trees = [(take_tree(model, recording.identities), model) for model in filter(is_model, values)]
         for tree, model in sorted(trees, key=lambda pair: -len(pair[0].modules)):
             if name in tree.tensor or name in tree.module:
                 return model, "parameters" if name in tree.tensor else "modules"

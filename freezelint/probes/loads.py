@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 
 from freezelint.locations import Location
+from freezelint.probes.recording import Recording
 from freezelint.probes.snapshot import describe, is_foreign
-from freezelint.probes.witness import Witness
 from freezelint.records.state import Load
 
 _Attempt = tuple[Location, frozenset[str]]
@@ -22,8 +22,8 @@ class _Failure(NamedTuple):
 
 
 class Loads:
-    def __init__(self, witness: Witness) -> None:
-        self._witness = witness
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
         self._failures: list[_Failure] = []
         self._successes: set[_Attempt] = set()
         self.has_read_checkpoint = self.has_unknown_checkpoint = False
@@ -31,7 +31,7 @@ class Loads:
 
     def note(self, model: Any, given: Mapping[str, Any], is_lenient: bool, own: dict[str, Any] | None = None) -> None:
         """A `load_state_dict` of the project's own. `own` stands for the model's state dict."""
-        own, place = model.state_dict() if own is None else own, self._witness.program.here()
+        own, place = model.state_dict() if own is None else own, self._recording.program.here()
         if not place or not own:
             return
         attempt = place, frozenset(given)
@@ -44,7 +44,7 @@ class Loads:
         raises = is_foreign(model) and len(fitting) < len(own)
         has_failed = is_nothing or is_little or raises
         if has_failed and is_lenient and attempt not in self._successes:
-            doubt = self._witness.certainty.of_model(model) or self._witness.certainty.of_route()
+            doubt = self._recording.certainty.of_model(model) or self._recording.certainty.of_route()
             missing = [key for key in own if key not in loaded]
             load = Load(place, describe(model), unexpected, missing, doubt.reason if doubt else None)
             load.loaded, load.is_partial, load.raises = len(loaded), bool(fitting), raises
@@ -53,7 +53,7 @@ class Loads:
             # A loader may try one spelling of the keys after another, or offer one file to each part in turn.
             self._successes.add(attempt)
             self._failures = [each for each in self._failures if each.model() is not model and each.attempt != attempt]
-        self._witness.trace.state.loads = [each.load for each in self._failures]
+        self._recording.trace.state.loads = [each.load for each in self._failures]
 
 
 def _is_same(first: Any, second: Any) -> bool:

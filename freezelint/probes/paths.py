@@ -10,8 +10,8 @@ from typing import Any
 from torch import nn
 
 from freezelint.probes.program import MISSING, peek_attribute
+from freezelint.probes.recording import Recording
 from freezelint.probes.snapshot import describe, is_model, own_tensors, plainly_has, walk
-from freezelint.probes.witness import Witness
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import PathSite
 from freezelint.records.trace import PathUse
@@ -40,8 +40,8 @@ class _Walk:
 
 
 class Paths:
-    def __init__(self, witness: Witness) -> None:
-        self._witness = witness
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
         self._owners: dict[tuple[int, int], Any] = {}
         self._walks: dict[int, _Walk] = {}
 
@@ -52,7 +52,7 @@ class Paths:
         way = self._walks[number]
         way.is_present = False
         if is_model(owner):
-            way.last_model, way.doubt = weakref.ref(owner), self._witness.certainty.of_model(owner, whole=False)
+            way.last_model, way.doubt = weakref.ref(owner), self._recording.certainty.of_model(owner, whole=False)
             if way.doubt and way.doubt.assumes_depth:
                 way.assumed_depth = way.doubt
             if way.first_model is None:
@@ -61,11 +61,11 @@ class Paths:
     def attribute(self, number: int, path: str, site: PathSite, index: int, name: Any) -> None:
         """Writes down a miss before the step is taken; `after` strikes it out if the step succeeds."""
         owner, way = self._owners.pop((number, index), None), self._walks[number]
-        if index == 0 and (doubt := self._witness.certainty.of_value(owner)) and doubt.cause is Cause.FORWARD_PASS:
-            self._witness.dismiss(path, site)
+        if index == 0 and (doubt := self._recording.certainty.of_value(owner)) and doubt.cause is Cause.FORWARD_PASS:
+            self._recording.dismiss(path, site)
             way.is_over = True
-        elif doubt := self._witness.certainty.of_value(owner) or self._witness.certainty.of_value(name):
-            self._witness.stall(path, site, doubt)
+        elif doubt := self._recording.certainty.of_value(owner) or self._recording.certainty.of_value(name):
+            self._recording.stall(path, site, doubt)
         elif is_model(owner) and isinstance(name, str) and not plainly_has(owner, name):
             use = self._miss(way, path, site, index, owner, name, AttributeError(name))
             use.available = [*_own_names(owner)][:_MOST_LISTED]
@@ -84,15 +84,15 @@ class Paths:
     def item(self, number: int, path: str, site: PathSite, index: int, key: Any) -> None:
         owner, way = self._owners.pop((number, index), None), self._walks[number]
         parts = (key.start, key.stop) if isinstance(key, slice) else (key,)
-        if doubt := next(filter(None, map(self._witness.certainty.of_value, (owner, *parts))), None):
-            return self._witness.stall(path, site, doubt)
+        if doubt := next(filter(None, map(self._recording.certainty.of_value, (owner, *parts))), None):
+            return self._recording.stall(path, site, doubt)
         holds_modules = isinstance(owner, list | tuple) and bool(owner) and is_model(owner[0])
         if not is_model(owner) and not holds_modules:
             return None
         start = key.start if isinstance(key, slice) else key
         if (doubt := way.assumed_depth) and isinstance(start, int) and start not in (0, -1):
             way.is_over = True
-            return self._witness.stall(path, site, doubt)
+            return self._recording.stall(path, site, doubt)
         if isinstance(owner, nn.ModuleDict | nn.ParameterDict):
             if isinstance(key, str) and key not in owner:
                 way.miss = self._miss(way, path, site, index, owner, key, KeyError(key))
@@ -110,19 +110,19 @@ class Paths:
         return None
 
     def after(self, number: int, path: str, site: PathSite, index: int, value: Any) -> None:
-        way, doubt = self._walks.setdefault(number, _Walk()), self._witness.certainty.of_value(value)
+        way, doubt = self._walks.setdefault(number, _Walk()), self._recording.certainty.of_value(value)
         miss, way.miss = way.miss, None
         if miss and doubt and peek_attribute(way.last_model and way.last_model(), miss.missing) is MISSING:
             return None  # The step did fail: a rehearsal answers a failed `getattr` with a stand-in.
-        if miss and miss.failed_step == index and miss in self._witness.trace.paths:
-            self._witness.trace.paths.remove(miss)
+        if miss and miss.failed_step == index and miss in self._recording.trace.paths:
+            self._recording.trace.paths.remove(miss)
         if index < len(site.steps) - 1 or way.is_over:
             return None
         if doubt and way.is_present and doubt.cause is not Cause.FORWARD_PASS:
             # Every step is spelt right, whatever the part would have been.
             return self._record(site, PathUse(path, site.key, way.model or "", 0, doubt=doubt))
         if doubt:
-            return self._witness.stall(path, site, doubt)
+            return self._recording.stall(path, site, doubt)
         parts = list(_parts_in(value))
         models = [part for part in parts if is_model(part)]
         tensors = sum(1 for model in models for _ in model.parameters()) + sum(
@@ -134,30 +134,30 @@ class Paths:
             if not tensors and isinstance(value, nn.ModuleList | nn.ModuleDict) and not len(value):
                 use.doubt = Doubt("the container is empty so far")
             elif not tensors:
-                use.doubt = next(filter(None, map(self._witness.certainty.of_model, models)), None)
-                use.doubt = use.doubt or way.doubt or self._witness.certainty.of_route()
+                use.doubt = next(filter(None, map(self._recording.certainty.of_model, models)), None)
+                use.doubt = use.doubt or way.doubt or self._recording.certainty.of_route()
             self._record(site, use)
         else:
-            self._witness.dismiss(path, site)
+            self._recording.dismiss(path, site)
         return None
 
     def _miss(
         self, way: _Walk, path: str, site: PathSite, index: int, owner: Any, missing: str, error: Exception
     ) -> PathUse:
-        certainty = self._witness.certainty
+        certainty = self._recording.certainty
         whole = isinstance(owner, nn.Sequential | nn.ModuleList | nn.ModuleDict)
         doubt = (certainty.of_model(owner, whole) if is_model(owner) else None) or certainty.of_route()
         use = PathUse(path, site.key, way.model or type(owner).__name__, 0, index, missing)
         use.owner = describe(owner) if is_model(owner) else "the list"
-        use.handled, use.doubt = self._witness.program.handles(error) or self._is_asked_for(path, site, index), doubt
-        use.is_late = self._witness.has_trained
-        self._witness.reach(path, site)
-        self._witness.trace.paths.append(use)
+        use.handled, use.doubt = self._recording.program.handles(error) or self._is_asked_for(path, site, index), doubt
+        use.is_late = self._recording.has_trained
+        self._recording.reach(path, site)
+        self._recording.trace.paths.append(use)
         return use
 
     def _is_asked_for(self, path: str, site: PathSite, index: int) -> bool:
         """Whether the path lies in the arm for `hasattr` of this very step."""
-        file = self._witness.program.files[path]
+        file = self._recording.program.files[path]
         attributes = (node for node in file.nodes if isinstance(node, ast.Attribute))
         step = next((node for node in attributes if file.span(node) == site.steps[index]), None)
         if step is None:
@@ -169,10 +169,10 @@ class Paths:
         return any(ast.unparse(call) == question and not isinstance(file.parent[call], ast.UnaryOp) for call in calls)
 
     def _record(self, site: PathSite, use: PathUse) -> None:
-        self._witness.reach(use.path, site)
-        if use not in self._witness.trace.paths:
-            self._witness.trace.paths.append(use)
-            self._witness.progress += 1
+        self._recording.reach(use.path, site)
+        if use not in self._recording.trace.paths:
+            self._recording.trace.paths.append(use)
+            self._recording.progress += 1
 
 
 def _parts_in(value: Any, depth: int = 2) -> Iterator[Any]:

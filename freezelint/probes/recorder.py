@@ -9,28 +9,28 @@ from typing import Any
 
 from freezelint.probes.adapters import Adapters, watch_injection
 from freezelint.probes.calls import given_as, listed_arguments, record_call
-from freezelint.probes.carriers import Carriers
+from freezelint.probes.deferred import DeferredPatterns
 from freezelint.probes.imports import after_import
 from freezelint.probes.loads import Loads
 from freezelint.probes.paths import Paths
+from freezelint.probes.recording import Recording
 from freezelint.probes.selections import Selections
 from freezelint.probes.snapshot import is_model
 from freezelint.probes.taps import RECORDER
-from freezelint.probes.witness import Witness
 from freezelint.records.sites import NameSource, NameTest, Site
 
 
 class Recorder:
     slice_of = slice
 
-    def __init__(self, witness: Witness) -> None:
-        self.witness = witness
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
         self.enrolled: list[tuple[str, Any]] = []
-        self.adapters = Adapters(witness)
-        self.carriers = Carriers(witness)
-        self.loads = Loads(witness)
-        self.selections = Selections(witness)
-        self._paths = Paths(witness)
+        self.adapters = Adapters(recording)
+        self.deferred = DeferredPatterns(recording)
+        self.loads = Loads(recording)
+        self.selections = Selections(recording)
+        self._paths = Paths(recording)
         self._assigned: dict[int, Any] = {}
 
     def install(self) -> None:
@@ -51,14 +51,14 @@ class Recorder:
 
     def source(self, number: int, method: Any) -> Any:
         path, source = self.enrolled[number]
-        if self.witness.certainty.of_value(method):
+        if self.recording.certainty.of_value(method):
             for site in self.tests_of(path, source):
-                method = self.witness.certainty.hinted(path, site, method)
+                method = self.recording.certainty.hinted(path, site, method)
 
         def offer(*args: Any, **kwargs: Any) -> Any:
             result = self.invoke(method, args, kwargs)
             self.observe(self.selections.offered, path, source, method, result, lambda: method(*args, **kwargs))
-            if self.witness.certainty.of_value(method):
+            if self.recording.certainty.of_value(method):
                 self.selections.note_unanswered(path, source, self.tests_of(path, source))
             return result
 
@@ -118,7 +118,7 @@ class Recorder:
         if consumer.meets == "adapter" and consumer.model:
             self.observe(self._adapted, path, site, args, kwargs)
         elif consumer.meets in ("now", "name"):
-            self.observe(record_call, self.witness, path, site, callee, args, kwargs)
+            self.observe(record_call, self.recording, path, site, callee, args, kwargs)
         result = self.invoke(callee, args, kwargs)
         if makes_config:
             self.observe(self._created, path, site, callee, result, args, kwargs)
@@ -126,22 +126,22 @@ class Recorder:
             holder = result if (owner := self._self()) is None else owner
             for argument in consumer.arguments:
                 if (value := given_as(args, kwargs, argument.name, argument.position)) is not None:
-                    self.observe(self.carriers.carry, path, replace(site, assigned=argument.name), value, holder)
+                    self.observe(self.deferred.add, path, replace(site, assigned=argument.name), value, holder)
         return result
 
-    def carried(self, number: int, value: Any) -> Any:
+    def defer(self, number: int, value: Any) -> Any:
         path, site = self.enrolled[number]
-        self.observe(self.carriers.carry, path, site, value, self._self() if site.form == "return" else value)
+        self.observe(self.deferred.add, path, site, value, self._self() if site.form == "return" else value)
         return value
 
     def _self(self) -> Any:
         """The model whose method is running, or None."""
-        owners = (frame.f_locals.get("self") for frame in islice(self.witness.program.frames(), 2))
+        owners = (frame.f_locals.get("self") for frame in islice(self.recording.program.frames(), 2))
         return next(filter(is_model, owners), None)
 
     def built(self, model: Any) -> None:
         """A model of the project's own meets the lists that its class declares."""
-        self.carriers.built(model)
+        self.deferred.built(model)
         for path, site in self.enrolled:
             method = getattr(type(model), site.assigned, None) if getattr(site, "form", "") == "return" else None
             if getattr(getattr(method, "__code__", None), "co_filename", "") == path:
@@ -156,26 +156,26 @@ class Recorder:
         if site.consumer.meets == "adapter":
             self.observe(self.adapters.assigned, path, site, owner, value)
         else:
-            self.observe(self.carriers.carry, path, site, value, owner)
+            self.observe(self.deferred.add, path, site, value, owner)
         return owner
 
     def _adapted(self, path: str, site: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """A call that takes the model beside the fields of a LoRA config."""
         keyword, position = site.consumer.model
-        model = self.witness.certainty.hinted(path, site, given_as(args, kwargs, keyword, int(position)))
+        model = self.recording.certainty.hinted(path, site, given_as(args, kwargs, keyword, int(position)))
         config = object()
-        listed = listed_arguments(self.witness, path, site, args, kwargs)
+        listed = listed_arguments(self.recording, path, site, args, kwargs)
         self.adapters.created(path, site, config, "LoraConfig", listed)
         if is_model(model):
             self.adapters.meet(config, model)
-        elif doubt := self.witness.certainty.of_value(model):
+        elif doubt := self.recording.certainty.of_value(model):
             self.adapters.missed(config, doubt)
 
     def _created(
         self, path: str, site: Any, callee: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        if not hasattr(callee, "peft_type") and not self.witness.certainty.of_value(callee):
-            return self.witness.dismiss(path, site)
-        name = self.witness.program.files[path].source.segment(site.callee).rpartition(".")[2]
-        listed = listed_arguments(self.witness, path, site, args, kwargs)
+        if not hasattr(callee, "peft_type") and not self.recording.certainty.of_value(callee):
+            return self.recording.dismiss(path, site)
+        name = self.recording.program.files[path].source.segment(site.callee).rpartition(".")[2]
+        listed = listed_arguments(self.recording, path, site, args, kwargs)
         return self.adapters.created(path, site, config, callee.__name__ if isinstance(callee, type) else name, listed)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from freezelint.locations import Span
+from freezelint.probes.recording import Recording
 from freezelint.probes.snapshot import is_model
-from freezelint.probes.witness import Witness
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import NameSource, NameTest
 from freezelint.records.trace import Use
@@ -52,8 +52,8 @@ def strings_in(value: Any) -> list[Any] | None:
 
 
 class Selections:
-    def __init__(self, witness: Witness) -> None:
-        self._witness = witness
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
         self._current: dict[tuple[str, Span], Offer] = {}
         self._outermost: dict[tuple[str, Span], Offer] = {}
         """The same, without the inner calls of a function that recurses."""
@@ -69,7 +69,7 @@ class Selections:
     def offered(self, path: str, source: NameSource, method: Any, result: Any, again: Callable[[], Any]) -> None:
         """`again` repeats the call, so that the program's own iterator stays untouched."""
         model = getattr(method, "__self__", None)
-        if doubt := self._witness.certainty.of_value(method):
+        if doubt := self._recording.certainty.of_value(method):
             offer = Offer(doubt=doubt)
         elif is_model(model):
             names = list(result) if isinstance(result, Mapping) else [name for name, _ in again()]
@@ -79,20 +79,20 @@ class Selections:
         self._turn += 1
         offer.turn = self._turn
         self._current[path, source.span] = offer
-        running = [frame.f_code for frame in self._witness.program.frames()]
+        running = [frame.f_code for frame in self._recording.program.frames()]
         if (path, source.span) not in self._outermost or not running or running.count(running[0]) == 1:
             self._outermost[path, source.span] = offer
         if source.method == "named_parameters":
             self._last_parameters = offer
 
     def _offer(self, source: NameSource, model: Any, names: list[str]) -> Offer:
-        doubt = self._witness.certainty.of_model(model)
+        doubt = self._recording.certainty.of_model(model)
         # An inner loop offers the same few names for hundreds of layers.
         key = (source.method, type(model), tuple(names), doubt, id(model) if len(names) > 16 else 0)
         if key not in self._offers:
-            tree = self._witness.tree_of(model)
+            tree = self._recording.tree_of(model)
             view = VIEWS[source.method]
-            offered = view if self._witness.trace.trees[tree].names(view) == names else names
+            offered = view if self._recording.trace.trees[tree].names(view) == names else names
             self._offers[key] = Offer(tree, offered, doubt, known=frozenset(names))
         return self._offers[key]
 
@@ -110,12 +110,12 @@ class Selections:
         if offer is None or (latest and latest[0] is offer and latest[1] is value and latest[3] == self._turn):
             return None
         if not offer.is_model:
-            return self._witness.dismiss(path, site)
+            return self._recording.dismiss(path, site)
         if site.dialect == "case":
             value = [written.text for written in site.written]
         dialect, texts, flags = _read(site.dialect, value)
-        if doubt := next(filter(None, map(self._witness.certainty.of_value, [value, *texts])), None):
-            return self._witness.stall(path, site, doubt)
+        if doubt := next(filter(None, map(self._recording.certainty.of_value, [value, *texts])), None):
+            return self._recording.stall(path, site, doubt)
         texts = [str(text) for text in texts if isinstance(text, str) and text]
         pool = self._pools.get(number, ())
         group = tuple(texts) if strings_in(value) is not None else pool
@@ -141,7 +141,7 @@ class Selections:
     def subject(self, number: int, path: str, site: NameTest, value: Any) -> None:
         offer = self._offer_for(path, site)
         if offer and offer.tree >= 0 and isinstance(value, str | list):
-            if self._witness.certainty.of_value(value):
+            if self._recording.certainty.of_value(value):
                 return
             subjects = self._subjects(number, offer)
             if isinstance(value, str):
@@ -155,14 +155,14 @@ class Selections:
         return self._tested.setdefault((number, offer), [])
 
     def _begin(self, path: str, site: NameTest, offer: Offer, dialect: str, flags: int) -> _Open:
-        self._witness.reach(path, site)
+        self._recording.reach(path, site)
         if offer.tree < 0:
             return _Open(None)
-        doubt = offer.doubt or self._witness.certainty.of_route()
+        doubt = offer.doubt or self._recording.certainty.of_route()
         use = Use(
             path, site.key, dialect, [], offer.tree, offer.names, options={"flags": flags} if flags else {}, doubt=doubt
         )
-        self._witness.trace.uses.append(use)
+        self._recording.trace.uses.append(use)
         return _Open(use)
 
     def _add(
@@ -181,24 +181,26 @@ class Selections:
         opened.seen.update(new)
         cases = [written.span for written in site.written] if site.dialect == "case" else []
         spans = cases or [site.pattern, *filter(None, [site.pool])]
-        patterns = self._witness.origins.locate(new, path, spans, group, site.dialect)
+        patterns = self._recording.origins.locate(new, path, spans, group, site.dialect)
         for pattern in patterns:
-            pattern.is_late = self._witness.has_trained
+            pattern.is_late = self._recording.has_trained
         if not self._distinct.issuperset((number, text) for text in new):
             self._distinct.update((number, text) for text in new)
-            self._witness.progress += 1
+            self._recording.progress += 1
         if opened.use:
             opened.use.patterns += patterns
             if site.steps is None:
                 opened.use.subjects = self._subjects(number, offer)
         elif offer.doubt:
-            self._witness.stall(path, site, offer.doubt, patterns)
+            self._recording.stall(path, site, offer.doubt, patterns)
 
     def _empty(self, path: str, site: NameTest) -> None:
         if site.purpose == "freeze":
-            self._witness.stall(path, site, Doubt("its list of patterns is empty under these options", Cause.ARGUMENTS))
+            self._recording.stall(
+                path, site, Doubt("its list of patterns is empty under these options", Cause.ARGUMENTS)
+            )
         else:
-            self._witness.dismiss(path, site)
+            self._recording.dismiss(path, site)
 
     def _offer_for(self, path: str, site: NameTest) -> Offer | None:
         if not site.sources:
@@ -213,14 +215,14 @@ class Selections:
 
     def _offer_behind_parameter(self, path: str, site: NameTest) -> Offer | None:
         """In a helper that another file hands a name, the latest offer that holds that very name."""
-        program = self._witness.program
+        program = self._recording.program
         variables = [text for span in site.sources if (text := program.files[path].source.segment(span)).isidentifier()]
         if not variables:
             return None
         frames = (frame for frame in program.frames() if frame.f_code.co_filename == path)
         value = next((frame.f_locals[name] for frame in frames for name in variables if name in frame.f_locals), None)
         offers = sorted(self._current.values(), key=lambda offer: -offer.turn)
-        if self._witness.certainty.of_value(value):
+        if self._recording.certainty.of_value(value):
             return next((offer for offer in offers if offer.tree < 0 and offer.doubt), _UNTRACED)
         holding = (offer for offer in offers if type(value) is str and value in offer.known)
         return next(holding, _UNTRACED if offers else _NOT_A_MODEL)
@@ -230,7 +232,7 @@ class Selections:
         offer = self._current[path, source.span]
         if offer.tree < 0 and offer.doubt:
             for site in sites:
-                self._witness.stall(path, site, offer.doubt)
+                self._recording.stall(path, site, offer.doubt)
 
 
 def _read(dialect: str, value: Any) -> tuple[str, list[Any], int]:

@@ -206,10 +206,3 @@ def leads_to_a_step(program: Program) -> bool:
         if any(map(_STEPS.search, names)):
             return True
     return False
-
-
-def mentions(program: Program, expression: re.Pattern[str]) -> Iterator[tuple[str, int]]:
-    """The first line that matches in each of the project's files."""
-    for path, file in program.files.items():
-        if found := expression.search(file.source.text):
-            yield path, file.source.text.count("\n", 0, found.start()) + 1

@@ -35,7 +35,7 @@ def plan_taps(scan: FileScan, enrol: Callable[[Site | NameSource], int]) -> list
         elif isinstance(site, CallSite):
             number = enrol(site)
             if site.assigned and site.form != "assignment":
-                wanted.append((site.span, _tap("carried", number)))
+                wanted.append((site.span, _tap("defer", number)))
             elif site.assigned:
                 wanted += [(site.span, _tap("assigned", number)), (site.callee, _tap("assigned_to", number))]
             else:

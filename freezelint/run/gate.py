@@ -7,7 +7,7 @@ from typing import Any
 from freezelint.records.sites import NameSource, NameTest, Site
 
 TAPS = (
-    *("source", "pattern", "pool", "subject", "flags", "callee", "carried", "assigned", "assigned_to"),
+    *("source", "pattern", "pool", "subject", "flags", "callee", "defer", "assigned", "assigned_to"),
     *("before_item", "before_attribute", "attribute_name", "item", "after_step"),
 )
 _MOST_HOT_STEPS = 3

@@ -14,8 +14,8 @@ from freezelint.lock import find_lock
 from freezelint.probes.facts import callees
 from freezelint.probes.patches import Patches
 from freezelint.probes.recorder import Recorder
+from freezelint.probes.recording import Certainty, Recording
 from freezelint.probes.snapshot import is_model, walk
-from freezelint.probes.witness import Certainty, Witness
 from freezelint.records.findings import Diagnostic, listed, quoted
 from freezelint.records.state import Start
 from freezelint.run.session import RunSession
@@ -44,9 +44,9 @@ class _LiveRecorder(Recorder):
 class LiveJob:
     def __init__(self, session: RunSession) -> None:
         self._session, self._attempt = session, session.attempt
-        self.witness = Witness(session.program, Certainty())
-        self.witness.trace = session.trace
-        self._recorder = _LiveRecorder(self.witness)
+        self.recording = Recording(session.program, Certainty())
+        self.recording.trace = session.trace
+        self._recorder = _LiveRecorder(self.recording)
         self._recorder.attempt, self._recorder.enrolled = session.attempt, session.gate.enrolled
         self._has_lock = find_lock(session.folder) is not None
         self._setup = SetupProbes(self._recorder, notes_calls=self._has_lock)
@@ -115,7 +115,7 @@ class LiveJob:
 
     def _all_reduce(self, all_reduce: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         # So would ranks that average their gradients by hand.
-        if torch.compiler.is_compiling() or not self._has_started or self.witness.has_trained:
+        if torch.compiler.is_compiling() or not self._has_started or self.recording.has_trained:
             return all_reduce(tensor, *args, **kwargs)
         if (model := self._attempt(self._take_model_with_gradient, tensor)) is not None:
             self._check(self._compare_ranks, model, kwargs.get("group", args[1] if len(args) > 1 else None))
@@ -128,8 +128,8 @@ class LiveJob:
         self._check(self.watch.before_step, optimizer, has_closure)
 
     def _after_step(self, optimizer: Any, has_closure: bool) -> None:
-        if not self.witness.has_trained:
-            self.witness.has_trained = True
+        if not self.recording.has_trained:
+            self.recording.has_trained = True
             self._in_first_step.undo()
         self._check(self.watch.after_step, optimizer, has_closure)
 
@@ -236,8 +236,8 @@ class LiveJob:
         optimized = [root for root in roots if not held.isdisjoint(map(id, root.parameters()))]
         self._attempt(self._setup.module_flags.conclude)
         for module in modules:
-            self._recorder.carriers.built(module)
-        self._recorder.carriers.conclude(optimized or roots)
+            self._recorder.deferred.built(module)
+        self._recorder.deferred.conclude(optimized or roots)
         self._judged = self._progress()
         models = self._setup.models_at_work(optimized) if has_begun else []
         if not models:
@@ -256,7 +256,7 @@ class LiveJob:
         return differences(self._session.options.script, self._session.options.arguments, start)
 
     def _progress(self) -> tuple[int, int]:
-        return self.witness.progress, len(self.witness.trace.paths)
+        return self.recording.progress, len(self.recording.trace.paths)
 
     def _prepare_step(self, optimizer: Any) -> list[Diagnostic]:
         gate, found = self._session.gate, []

@@ -36,7 +36,7 @@ from freezelint.verdicts.evidence import Evidence, Run
 from freezelint.verdicts.observe import Verdicts
 
 if TYPE_CHECKING:
-    from freezelint.probes.witness import Witness
+    from freezelint.probes.recording import Recording
 
 _MOST_IGNORED_STOPS = 3
 
@@ -48,7 +48,7 @@ class Stop(SystemExit):
 class GuardedJob(Protocol):
     """The part of a run that needs torch, and so begins only when the script imports that."""
 
-    witness: "Witness"
+    recording: "Recording"
 
     def finish(self, error: BaseException | None, has_stopped: bool) -> list[Diagnostic]: ...
 
@@ -170,7 +170,7 @@ class RunSession:
 
     def _is_reason_to_stop(self, diagnostic: Diagnostic) -> bool:
         """Before the first step, a stop costs nothing. Any other error sets the exit status at the end."""
-        if self.job is None or not self.job.witness.has_trained:
+        if self.job is None or not self.job.recording.has_trained:
             return diagnostic.severity == "error"
         from freezelint.runtime.violations import is_worth_stopping_for
 

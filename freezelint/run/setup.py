@@ -35,13 +35,13 @@ class _DynamoNotice:
 
 class SetupProbes:
     def __init__(self, recorder: Recorder, notes_calls: bool) -> None:
-        self._recorder, self._notes_calls, witness = recorder, notes_calls, recorder.witness
-        self._program = witness.program
-        self._history = History(self._program, witness.trace.state, witness.identities)
+        self._recorder, self._notes_calls, recording = recorder, notes_calls, recorder.recording
+        self._program = recording.program
+        self._history = History(self._program, recording.trace.state, recording.identities)
         self._patches = self._history.patches
-        self.module_flags = ModuleFlags(self._program, witness.trace.state)
+        self.module_flags = ModuleFlags(self._program, recording.trace.state)
         self._readers = Patches()
-        self.observer = Observer(witness.identities, self._history)
+        self.observer = Observer(recording.identities, self._history)
         self._called: dict[int, weakref.ref[Any]] = {}
         self.before_compiling: Callable[[], None] = lambda: None
         self._hook: Any = None

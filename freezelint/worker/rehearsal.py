@@ -86,7 +86,7 @@ class Rehearsal:
         return next((replacement for names, replacement in self._replacements if names.match(name)), None)
 
     def __post_init__(self) -> None:
-        self.training = Training(self.recorder.witness, self.doubts)
+        self.training = Training(self.recorder.recording, self.doubts)
         self.checkpoints = Checkpoints(self.recorder.loads)
 
     def is_own_code(self, function: Any) -> bool:

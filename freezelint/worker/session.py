@@ -20,8 +20,8 @@ from freezelint.probes import facts
 from freezelint.probes.imports import instrument_imports
 from freezelint.probes.program import Program
 from freezelint.probes.recorder import Recorder
+from freezelint.probes.recording import Recording
 from freezelint.probes.starts import outermost
-from freezelint.probes.witness import Witness
 from freezelint.records import codec
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import MODEL_LIBRARIES, RESULT_FILE, Job, Result
@@ -74,8 +74,8 @@ class Session:
         note_arguments(program.arguments)
         note_settings(codec.dumps([job.recipe, job.constructions]))
         doubts = Doubts(program)
-        self._recorder = _RehearsalRecorder(Witness(program, doubts))
-        self._trace = self._recorder.witness.trace
+        self._recorder = _RehearsalRecorder(Recording(program, doubts))
+        self._trace = self._recorder.recording.trace
         self._trace.confinement = confinement
         options = Options(job.variant)
         self._rehearsal = Rehearsal(job, channel, disk, program, doubts, self._recorder, options, self.finish)
@@ -101,7 +101,7 @@ class Session:
         hint = Hint(rehearsal)
         rehearsal.doubts.replace_unknown = hint.replacing
         constructions = Constructions(rehearsal)
-        rehearsal.watchers += [constructions.watch, self._follow_carriers]
+        rehearsal.watchers += [constructions.watch, self._follow_deferred]
         rehearsal.on_built.append(self._recorder.built)
         rehearsal.training.history.install()
         self._write_unsaved_configs()
@@ -111,7 +111,7 @@ class Session:
             self._recorder.observe(hint.settle_the_rest)
         else:
             self._recorder.observe(rehearsal.training.conclude)
-            self._recorder.observe(self._conclude_carriers)
+            self._recorder.observe(self._conclude_deferred)
             self._recorder.observe(constructions.conclude)
             self._recorder.observe(find_leads, rehearsal, self._recorder.interceptor.entered)
         self._trace.unwrapped = not rehearsal.has_wrapped and uses_name(rehearsal.program, "DataParallel")
@@ -136,18 +136,18 @@ class Session:
             return Doubt(f"the script raised {describe(error)}")
         return None
 
-    def _follow_carriers(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        carriers = self._recorder.carriers
-        involved = carriers.before_call([function, getattr(function, "__self__", None), *args, *kwargs.values()])
+    def _follow_deferred(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        deferred = self._recorder.deferred
+        involved = deferred.before_call([function, getattr(function, "__self__", None), *args, *kwargs.values()])
         if not involved:
             return None
         unknown = doubt_of(kwargs.get("model", args[0] if args and may_be_model(args[0]) else None))
         loads = name.endswith("from_pretrained")
-        return lambda result: carriers.after_call(involved, result, doubt_of(result) if loads else unknown)
+        return lambda result: deferred.after_call(involved, result, doubt_of(result) if loads else unknown)
 
-    def _conclude_carriers(self) -> None:
+    def _conclude_deferred(self) -> None:
         alive = (model for reference in self._rehearsal.training.built if (model := reference()) is not None)
-        self._recorder.carriers.conclude(outermost(alive))
+        self._recorder.deferred.conclude(outermost(alive))
 
     def _run_script(self, hint: Hint) -> None:
         job, package = self._job, entry.prepare_imports(self._job)

@@ -36,7 +36,7 @@ _ASKS_THE_LIBRARY = re.compile(r"__version__|version\.parse|Version\(|_version\(
 class Constructions:
     def __init__(self, rehearsal: Rehearsal) -> None:
         self._rehearsal, self._fields = rehearsal, Fields(rehearsal)
-        self._found = rehearsal.recorder.witness.trace.bad_fields
+        self._found = rehearsal.recorder.recording.trace.bad_fields
         self._seen: set[tuple[Any, ...]] = set()
         self._reached: set[ast.Call] = set()
 
@@ -88,7 +88,7 @@ class Constructions:
             found = judge_table(self._fields, construction)
             self._found += [dataclasses.replace(bad, construction=number) for bad in found]
         build = functools.cache(self._rehearsal.build_from_registry)
-        self._rehearsal.recorder.carriers.conclude_registries(build)
+        self._rehearsal.recorder.deferred.conclude_registries(build)
 
     def _is_config(self, cls: type) -> bool:
         if is_config_base(cls) or is_model_config(cls):

@@ -35,8 +35,8 @@ class OneWayBranch(NamedTuple):
 class FinishedRun:
     def __init__(self, rehearsal: Rehearsal) -> None:
         self.rehearsal, self.variant, self.files = rehearsal, rehearsal.job.variant, rehearsal.program.files
-        self.trace = rehearsal.recorder.witness.trace
-        self.reached = rehearsal.recorder.witness.reached
+        self.trace = rehearsal.recorder.recording.trace
+        self.reached = rehearsal.recorder.recording.reached
         met: list[Any] = [*self.trace.uses, *self.trace.paths]
         settled = {site_id(use.path, use.site) for use in met if not use.doubt} | set(self.trace.dismissed)
         doubts = {each.doubt for each in (*self.trace.stalls, *met) if each.doubt}

@@ -58,7 +58,7 @@ class OptionSolver:
 
     def _sources(self, name: str) -> set[str]:
         if name not in self._fed_by:
-            origins = self._rehearsal.recorder.witness.origins
+            origins = self._rehearsal.recorder.recording.origins
             paths = (path for path, file in self._files.items() if name in file.words)
             self._fed_by[name] = {source for path in paths for source in origins.of(path).feeds.get(name, ())}
         return self._fed_by[name]

@@ -22,7 +22,7 @@ def doubt_unmerged_defaults(rehearsal: Rehearsal) -> None:
     configs = filter(names_config, rehearsal.options.known.values())
     doubt = next(filter(None, (doubt_of(option.value) for option in configs)), None)
     if doubt and any(_merges_settings(node) for file in rehearsal.program.files.values() for node in file.nodes):
-        trace = rehearsal.recorder.witness.trace
+        trace = rehearsal.recorder.recording.trace
         missed: list[Any] = [use for use in trace.paths if use.failed_step is not None]
         for use in (*trace.uses, *missed):
             use.doubt = use.doubt or doubt

@@ -45,7 +45,7 @@ def install(rehearsal: Rehearsal) -> None:
     def error(self: Any, message: str) -> None:
         if is_lenient and message.startswith("unrecognized arguments"):
             return
-        rehearsal.recorder.witness.trace.refused = message
+        rehearsal.recorder.recording.trace.refused = message
         raise SystemExit(message)
 
     # A library's newer version may define an option that the script adds too.

@@ -40,7 +40,7 @@ def _watch_flag(rehearsal: Rehearsal, cls: Any) -> None:
 
     def set_attribute(self: Any, name: str, value: Any) -> None:
         if name == "requires_grad" and (place := rehearsal.program.here()):
-            assignments = rehearsal.recorder.witness.trace.state.assignments
+            assignments = rehearsal.recorder.recording.trace.state.assignments
             if all(found.place != place for found in assignments):
                 owner = f"{cls.__module__.partition('.')[0]}'s {describe(self)}"
                 size = 0 if is_foreign(self) else size_of(self)[0]

@@ -121,7 +121,7 @@ def _repair(rehearsal: Rehearsal, hydra: Any, complaint: str, overrides: list[st
     if not group or not (choices := _choices(hydra, group[1])):
         return False
     overrides.append(f"{group[1]}={choices[0]}")
-    rehearsal.recorder.witness.trace.assumed.append(overrides[-1])
+    rehearsal.recorder.recording.trace.assumed.append(overrides[-1])
     return True
 
 

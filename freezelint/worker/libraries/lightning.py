@@ -202,7 +202,7 @@ def _patch_command_line(rehearsal: Rehearsal, module: Any) -> None:
                 sys.argv[1:] = arguments
                 with suppress(SystemExit, Exception):
                     parse(self, parser, args)
-                    rehearsal.recorder.witness.trace.refused = None
+                    rehearsal.recorder.recording.trace.refused = None
                     return
             raise
 

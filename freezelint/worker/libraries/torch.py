@@ -180,7 +180,7 @@ def _watch_optimizers(rehearsal: Rehearsal) -> None:
 
     def add_param_group(self: Any, group: dict[str, Any]) -> None:
         decay = group.get("weight_decay", self.defaults.get("weight_decay", 0))
-        rehearsal.recorder.witness.trace.decays.append(float(decay) if isinstance(decay, int | float) else 1.0)
+        rehearsal.recorder.recording.trace.decays.append(float(decay) if isinstance(decay, int | float) else 1.0)
         add_group(self, group)
 
     optimizer.__init__, optimizer.add_param_group = note_optimizer, add_param_group

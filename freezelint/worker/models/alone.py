@@ -39,7 +39,7 @@ def rehearse_alone(rehearsal: Rehearsal, module: ModuleType, scope: list[str]) -
 
 def _walk_paths_of_forward(rehearsal: Rehearsal, model: Any, scope: list[str]) -> None:
     """There is no input to call it with, but its paths from `self` need none."""
-    script, paths = rehearsal.job.script, rehearsal.recorder.witness.trace.paths
+    script, paths = rehearsal.job.script, rehearsal.recorder.recording.trace.paths
     known = len(paths)
     for path, site in rehearsal.recorder.enrolled:
         steps = steps_of(site) if path == script and isinstance(site, PathSite) and site.scope == scope else []
@@ -87,7 +87,7 @@ def _doubt_optional_parts(rehearsal: Rehearsal, model: Any, name: str) -> None:
     """A pattern for a part that other arguments would build is not dead."""
     methods = _methods(rehearsal.program.files[rehearsal.job.script], name)
     built = {part for method in methods for part in _parts_built(method)}
-    trace = rehearsal.recorder.witness.trace
+    trace = rehearsal.recorder.recording.trace
     for part in sorted(part for part in built if getattr(model, part, None) is None):
         doubt = Doubt(f"no script builds {name}, and its defaults leave out {part}")
         for use in trace.uses:

@@ -23,7 +23,7 @@ _NO_PATTERN = Doubt("the hint gives a model, but no run gives this site a patter
 class Hint:
     def __init__(self, rehearsal: Rehearsal) -> None:
         self._rehearsal = rehearsal
-        self._witness = rehearsal.recorder.witness
+        self._recording = rehearsal.recorder.recording
         self._replaced: set[str] = set()
 
     @cached_property
@@ -37,7 +37,7 @@ class Hint:
         parts = built if type(built) in (tuple, list) else [built]
         models = list(filter(is_model, parts))[: 1 if is_factory else 2]
         if not models:
-            self._witness.trace.hint_failed = doubt_of(built) or Doubt(
+            self._recording.trace.hint_failed = doubt_of(built) or Doubt(
                 f"it gives a {type(built).__name__}, not a model"
             )
         for model in models:
@@ -74,7 +74,7 @@ class Hint:
 
     def settle_the_rest(self) -> None:
         """Pairs the hinted model with the sites that the run brought no certain model to."""
-        trace, hinted = self._witness.trace, self._rehearsal.job.hinted
+        trace, hinted = self._recording.trace, self._rehearsal.job.hinted
         with_patterns: list[Stall | Use] = [*trace.stalls, *trace.uses]
         self._drop_overruled()
         settled = set(map(_site_of, self._met()))
@@ -102,11 +102,11 @@ class Hint:
         ]
 
     def _met(self) -> list[Use | PathUse]:
-        return [*self._witness.trace.uses, *self._witness.trace.paths]
+        return [*self._recording.trace.uses, *self._recording.trace.paths]
 
     def _drop_overruled(self) -> None:
         """The hint also overrules a model that is in doubt, or that was built only from defaults or by a variant."""
-        trace, job = self._witness.trace, self._rehearsal.job
+        trace, job = self._recording.trace, self._rehearsal.job
 
         def stands(use: Use | PathUse) -> bool:
             is_weak = use.doubt or job.alone or job.variant.changes
@@ -128,9 +128,9 @@ class Hint:
 
     def _try_other_form(self) -> None:
         """A checkpoint does not say which head the script puts on it, and a head changes every name's prefix."""
-        trace, hint = self._witness.trace, self._rehearsal.job.hint
+        trace, hint = self._recording.trace, self._rehearsal.job.hint
         for other in self._models[1:]:
-            first, second = self._witness.tree_of(self.model), self._witness.tree_of(other)
+            first, second = self._recording.tree_of(self.model), self._recording.tree_of(other)
             uses = [use for use in trace.uses if use.is_assumed and use.tree == first and isinstance(use.offered, str)]
             trace.uses += [replace(use, tree=second, subjects=None) for use in uses]
             doubt = Doubt(f"{hint} does not say which head the script puts on it", Cause.MORE_MODELS, hint)

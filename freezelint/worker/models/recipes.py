@@ -35,8 +35,8 @@ def build(rehearsal: Rehearsal, recipe: Recipe) -> Any:
 def as_built(rehearsal: Rehearsal, model: Any) -> Built:
     if not is_model(model):
         return Built(None, doubt_of(model) or Doubt(f"the config gives a {type(model).__name__}, not a model"))
-    witness = rehearsal.recorder.witness
-    tree = witness.trace.trees[witness.tree_of(model)]
+    recording = rehearsal.recorder.recording
+    tree = recording.trace.trees[recording.tree_of(model)]
     tree.fused = fused_names(model, tree)
     tree.is_multimodal = any(
         hasattr(getattr(model, "config", None), part) for part in ("vision_config", "audio_config")

@@ -4,7 +4,7 @@ import ast
 from typing import Any
 
 from freezelint.locations import Location, Span
-from freezelint.probes.calls import Listed
+from freezelint.probes.calls import PatternArgument
 from freezelint.probes.program import File, called_name
 from freezelint.probes.selections import VIEWS
 from freezelint.records.certainty import Cause, Doubt
@@ -16,7 +16,7 @@ from freezelint.worker.rehearsal import Rehearsal
 
 class WrittenSites:
     def __init__(self, rehearsal: Rehearsal) -> None:
-        self._rehearsal, self._witness = rehearsal, rehearsal.recorder.witness
+        self._rehearsal, self._recording = rehearsal, rehearsal.recorder.recording
         self._trees: dict[int, int] = {}
 
     def pair(self, path: str, site: Site, model: Any, patterns: list[Pattern] | None = None) -> None:
@@ -36,7 +36,7 @@ class WrittenSites:
 
     def _tree_of(self, model: Any) -> int:
         if id(model) not in self._trees:
-            self._trees[id(model)] = self._witness.tree_of(model)
+            self._trees[id(model)] = self._recording.tree_of(model)
         return self._trees[id(model)]
 
     def _pair_test(self, path: str, site: NameTest, model: Any, patterns: list[Pattern]) -> None:
@@ -46,7 +46,9 @@ class WrittenSites:
         if site.steps is None or site.flags:
             doubt = Doubt("it matches none of the model's names, which the code may change first", Cause.PATTERN)
         dialect = "equals" if site.dialect in ("member", "case") else site.dialect
-        self._witness.trace.uses.append(Use(path, site.key, dialect, patterns, self._tree_of(model), view, doubt=doubt))
+        self._recording.trace.uses.append(
+            Use(path, site.key, dialect, patterns, self._tree_of(model), view, doubt=doubt)
+        )
 
     def _pair_call(self, path: str, site: CallSite, model: Any, patterns: list[Pattern]) -> None:
         for name, span in site.arguments.items():
@@ -56,11 +58,11 @@ class WrittenSites:
             if not own or argument.names in ("targets", "adapted"):
                 continue
             is_bare = [each.origin for each in own] == [Location(path, span)]
-            listed = Listed(
-                self._witness, path, site, argument, own[0].text if is_bare else [each.text for each in own]
+            listed = PatternArgument(
+                self._recording, path, site, argument, own[0].text if is_bare else [each.text for each in own]
             )
             listed.patterns = own
-            listed.use(self._witness, self._tree_of(model), self._rehearsal.doubts.of_model(model))
+            listed.use(self._recording, self._tree_of(model), self._rehearsal.doubts.of_model(model))
 
 
 def part_variable(file: File, site: Site) -> str | None:

@@ -136,7 +136,7 @@ class Imports:
 
     def _missing(self, name: str, error: Exception) -> StandIn:
         place = self._rehearsal.program.here()
-        self._rehearsal.recorder.witness.trace.lacks_import = True
+        self._rehearsal.recorder.recording.trace.lacks_import = True
         if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
             doubt = Doubt(f"{place} imports {error.name}, which is not installed", Cause.PACKAGE, error.name)
         else:

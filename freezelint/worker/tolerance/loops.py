@@ -35,7 +35,7 @@ class LoopLimit:
         self.cut: Doubt | None = None
 
     def _counters(self) -> tuple[int, int, int]:
-        return self._rehearsal.steps, self._rehearsal.recorder.witness.progress, self._rehearsal.models_built
+        return self._rehearsal.steps, self._rehearsal.recorder.recording.progress, self._rehearsal.models_built
 
     def goes_on(self) -> bool:
         """Call after each turn."""

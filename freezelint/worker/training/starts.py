@@ -7,10 +7,10 @@ from freezelint.locations import Location
 from freezelint.probes.history import History
 from freezelint.probes.passes import Passes
 from freezelint.probes.program import called_name
+from freezelint.probes.recording import Recording
 from freezelint.probes.snapshot import innermost, is_model, walk
 from freezelint.probes.starts import Observer, outermost
 from freezelint.probes.static_effects import leads_to_a_step, steady_modules, step_sets_modes
-from freezelint.probes.witness import Witness
 from freezelint.records.certainty import Doubt
 from freezelint.records.state import STEP, Model, Optimizer, Start, Statistics
 from freezelint.records.trace import Stall
@@ -39,12 +39,12 @@ class _NormInEval(NamedTuple):
 
 
 class Training:
-    def __init__(self, witness: Witness, doubts: Doubts) -> None:
-        self._program, self._state, self._doubts = witness.program, witness.trace.state, doubts
-        self._stalls = witness.trace.stalls
-        self.history = History(witness.program, self._state, witness.identities)
-        self.observer = Observer(witness.identities, self.history)
-        self.assignments = Assignments(witness.program, self._state, self.observer, doubts)
+    def __init__(self, recording: Recording, doubts: Doubts) -> None:
+        self._program, self._state, self._doubts = recording.program, recording.trace.state, doubts
+        self._stalls = recording.trace.stalls
+        self.history = History(recording.program, self._state, recording.identities)
+        self.observer = Observer(recording.identities, self.history)
+        self.assignments = Assignments(recording.program, self._state, self.observer, doubts)
         # Tensors are known by their `id`, which must not pass to another.
         self._alive: list[Any] = []
         self.history.on_tensor = self._alive.append

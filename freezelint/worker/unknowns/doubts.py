@@ -10,8 +10,8 @@ from torch import nn
 
 from freezelint.locations import Location
 from freezelint.probes.program import Program
+from freezelint.probes.recording import Certainty
 from freezelint.probes.snapshot import is_model, modules_being_built, walk
-from freezelint.probes.witness import Certainty
 from freezelint.records.certainty import Doubt
 from freezelint.records.sites import Site
 from freezelint.worker.lists import NAMELESS_KEYWORDS

@@ -38,7 +38,7 @@ class Certainty:
         return value
 
 
-class Witness:
+class Recording:
     def __init__(self, program: Program, certainty: Certainty) -> None:
         self.program = program
         self.certainty = certainty
