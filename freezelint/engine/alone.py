@@ -1,64 +1,28 @@
 """Plans the runs that build one class, or call one function, for the sites that no script gets to."""
 
 import ast
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 from freezelint.engine.plan import Planned, Planner
 from freezelint.files.source import is_test_file
 from freezelint.project.part_index import nodes_of
-from freezelint.records.certainty import Basis, Cause, Doubt
-from freezelint.records.sites import Site
-from freezelint.records.state import State
+from freezelint.records.certainty import Basis, Doubt
 from freezelint.records.trace import Trace, site_id
 
 _MOST_ALONE = 8
 """For each file."""
-_MOST_CALLERS = 2
-"""For each function."""
 
 
-def holders(planner: Planner, reached: set[str]) -> list[Planned]:
-    plan = []
-    for path, sites in _own_sites(planner):
-        scopes = {tuple(site.scope[:2]): None for site in sites if site_id(path, site.key) not in reached}
-        plan += [_planned(planner, path, list(scope)) for scope in list(scopes)[:_MOST_ALONE] if scope[0] != "main"]
-    return plan
-
-
-def callers(planner: Planner) -> list[Planned]:
-    """A function that needs a model gets one from the classes of its file whose constructors use it."""
-    answered, plan = planner.evidence.answered(), []
-    tried = {(job.script, job.alone[0]) for job in planner.jobs.values() if job.alone}
-    for path, sites in _own_sites(planner):
-        waiting = {site.scope[0]: None for site in sites if site_id(path, site.key) not in answered}
-        definitions = _top_level(planner, path) if waiting else []
-        for function in (
-            each.name for each in definitions if isinstance(each, ast.FunctionDef) and each.name in waiting
-        ):
-            users = [each.name for each in definitions if function in _names_in_constructor(each)]
-            for name in [name for name in users if (path, name) not in tried][:_MOST_CALLERS]:
-                tried.add((path, name))
-                plan.append(_planned(planner, path, [name]))
-    return plan
-
-
-def _top_level(planner: Planner, path: str) -> list[ast.ClassDef | ast.FunctionDef]:
-    nodes = nodes_of(planner.scans.source(path).text)
-    return [node for node in nodes if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.col_offset == 0]
-
-
-def _names_in_constructor(definition: ast.ClassDef | ast.FunctionDef) -> set[str]:
-    constructors = (each for each in definition.body if getattr(each, "name", "") == "__init__")
-    return {node.id for each in constructors for node in ast.walk(each) if isinstance(node, ast.Name)}
-
-
-def _own_sites(planner: Planner) -> Iterator[tuple[str, list[Site]]]:
-    evidence = planner.evidence
+def runs_for_unreached_sites(planner: Planner, reached: set[str]) -> list[Planned]:
+    evidence, plan = planner.evidence, []
     for path in evidence.targets:
-        if path.endswith(".py") and not is_test_file(path) and not evidence.copy_holding(path):
-            yield path, [site for site in evidence.scan(path).sites if site.scope]
+        if not path.endswith(".py") or is_test_file(path) or evidence.copy_holding(path):
+            continue
+        sites = (site for site in evidence.scan(path).sites if site.scope and site_id(path, site.key) not in reached)
+        scopes = list(dict.fromkeys(tuple(site.scope[:2]) for site in sites))[:_MOST_ALONE]
+        plan += [_planned(planner, path, list(scope)) for scope in scopes if scope[0] != "main"]
+    return plan
 
 
 def _planned(planner: Planner, path: str, scope: list[str]) -> Planned:
@@ -69,11 +33,7 @@ def _planned(planner: Planner, path: str, scope: list[str]) -> Planned:
 def with_doubts(planner: Planner, path: str, name: str, trace: Trace) -> Trace:
     """What a class or function shows by itself may not hold for the objects that scripts would make."""
     doubt = None
-    if all(site.scope[:1] != [name] for site in planner.evidence.scan(path).sites):
-        # It was built only for the sake of a function that it calls.
-        doubt = Doubt(f"it matches nothing in {name} as its defaults build it, and no script gets here", Cause.BORROWED)
-        trace = replace(trace, state=State())
-    elif _has_subclass(planner, path, name):
+    if _has_subclass(planner, path, name):
         doubt = Doubt(f"no script builds {name}, and it is a base for other classes")
     unfinished = Doubt(f"no script builds {name}, and its defaults may leave a part empty")
     paths = []

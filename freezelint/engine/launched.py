@@ -1,5 +1,6 @@
 """Finds the models that a launcher's config, which names none itself, is used with."""
 
+import ast
 import os
 import re
 from dataclasses import replace
@@ -8,26 +9,24 @@ from freezelint.configs.subjects import Subject
 from freezelint.engine.plan import Planned, Planner
 from freezelint.names.suggest import is_slip
 from freezelint.project.documented import Documents
-from freezelint.project.mentions import Mentions
+from freezelint.project.part_index import nodes_of
 from freezelint.records.certainty import Doubt
 from freezelint.records.trace import Built
 from freezelint.records.tree import Tree
 
 _MOST_GUESSES = 4
 """Scripts that are tried when no command line names the config. A miss in them is unverified, or a slip."""
-_LAUNCHED = re.compile(r"Accelerator\(|Trainer\(")
-_TAKES_OPTIONS = re.compile(r"Parser\b|argparse|hydra|click|typer|\bfire\b|absl|sys\.argv|environ|getenv|yaml")
+_LAUNCHED = ("Accelerator", "Trainer")
+_READS_OPTIONS = ("Parser", "argparse", "hydra", "click", "typer", "fire", "absl", "argv", "environ", "getenv", "yaml")
 
 
 def launched_models(planner: Planner, subject: Subject) -> list[Built]:
-    mentions = Mentions(planner.graph.files, planner.scans)
-    users = [path for path, text in mentions.texts.items() if _LAUNCHED.search(text)]
+    users = [path for path in planner.graph.files if _uses_any(planner, path, _LAUNCHED)]
     scripts = sorted({script for path in users for script in planner.graph.scripts_reaching(path)})
     linked = _documented(planner, subject.path, scripts)
     plan = linked or [Planned(planner.job(script)) for script in scripts[:_MOST_GUESSES]]
-    is_fixed = len(scripts) == 1 and not any(
-        _TAKES_OPTIONS.search(mentions.texts.get(path, "")) for path in planner.graph.closure(scripts[0])
-    )
+    files = planner.graph.closure(scripts[0]) if len(scripts) == 1 else ()
+    is_fixed = bool(files) and not any(_uses_any(planner, path, _READS_OPTIONS) for path in files)
     found = []
     for planned in plan:
         known = [run for run, job in planner.jobs.items() if job == planned.job]
@@ -39,6 +38,16 @@ def launched_models(planner: Planner, subject: Subject) -> list[Built]:
                 doubt = Doubt(f"the config names no model, and may be meant for another than the default of {script}")
             found.append(Built(model.tree, doubt))
     return found
+
+
+def _uses_any(planner: Planner, path: str, endings: tuple[str, ...]) -> bool:
+    """Whether the file uses or imports a name with one of these endings."""
+    text = planner.scans.source(path).text
+    if not any(ending in text for ending in endings):
+        return False
+    nodes = (node for node in nodes_of(text) if isinstance(node, ast.Name | ast.Attribute | ast.alias | ast.ImportFrom))
+    names = (getattr(node, field, None) or "" for node in nodes for field in ("id", "attr", "name", "module"))
+    return any(part.endswith(endings) for name in names for part in name.split("."))
 
 
 def _documented(planner: Planner, config: str, scripts: list[str]) -> list[Planned]:

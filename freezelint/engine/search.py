@@ -42,8 +42,7 @@ class Search:
         self._try_reserve()
         self._try(self._importers())
         only_forced = {site for sites in self._forced.values() for site in sites} - self._planner.verdicts.settled()
-        self._try(alone.holders(self._planner, self._evidence.reached() - only_forced))
-        self._try(alone.callers(self._planner))
+        self._try(alone.runs_for_unreached_sites(self._planner, self._evidence.reached() - only_forced))
         self._evidence.bounds = self._budget.beyond_limit
 
     def _try(self, plan: list[Planned]) -> None:

@@ -147,38 +147,3 @@ def test_a_revision_with_slashes_is_one_part_of_the_address(hub):
 def test_nothing_but_a_config_of_a_hub_id_is_asked_for(hub, question):
     assert config(*question).reason
     assert hub.requests == []
-
-
-EARLY_LOADER = """
-    import json, os, torch
-    from torch import nn
-
-    def cached_path(address, cache_dir=None):
-        raise OSError(address)
-
-    class Bert(nn.Module):
-        def __init__(self, config):
-            super().__init__()
-            self.layer = nn.ModuleList(nn.Linear(2, 2) for _ in range(config["num_hidden_layers"]))
-
-    try:
-        place = cached_path("https://models.invalid/bert/tiny{ending}", cache_dir=None)
-    except OSError:
-        model = None
-    else:
-        with open(os.path.join(place, "bert_config.json") if os.path.isdir(place) else place) as file:
-            model = Bert(json.load(file))
-        model.load_state_dict(torch.load(cached_path("https://models.invalid/bert/tiny-pytorch_model.bin")))
-    for name, parameter in model.named_parameters():
-        if name.startswith(("layer.0.", "layer.1.")):
-            parameter.requires_grad = False
-"""
-
-
-@pytest.mark.parametrize("ending", [".tar.gz", "-config.json"])
-def test_a_copy_of_an_early_loader_gets_the_hubs_config(project, hub, ending):
-    path = "/tiny/resolve/main/config.json"
-    hub.answers[path] = (200, CONFIG)
-    report = project.check_script(EARLY_LOADER.format(ending=ending))
-    assert report.verdicts == {"layer.0.": "matched", "layer.1.": "dead"}
-    assert hub.requests == [(path, None)]

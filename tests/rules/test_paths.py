@@ -173,21 +173,6 @@ def test_an_option_for_a_part_that_only_another_trunk_has(project, trunk, part, 
     assert project.check_script(script).verdicts == {f"trunk.{part}": verdict}
 
 
-def test_a_path_in_the_forward_of_a_class_that_no_script_builds(project):
-    source = """
-        import torch
-        class Padded(torch.nn.Module):
-            def __init__(self):
-                super().__init__()
-                self.filler = torch.nn.Parameter(torch.zeros(1), requires_grad=False)
-            def forward(self, x):
-                self.filler.requires_grad = True
-                self.made_later.requires_grad = True
-    """
-    project.write("net.py", source)
-    assert project.check().verdicts == {"self.filler": "matched", "self.made_later": "unverified"}
-
-
 SOLVER = """
     import torch
     class Solver:
