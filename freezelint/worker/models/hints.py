@@ -12,7 +12,7 @@ from freezelint.records.trace import PathUse, Stall, Use, site_id
 from freezelint.worker.models.factories import build_from_factory
 from freezelint.worker.models.hinted_hub import HEADS, build_from_hub
 from freezelint.worker.models.written_paths import steps_of
-from freezelint.worker.models.written_sites import WrittenSites, part_variable
+from freezelint.worker.models.written_sites import WrittenSites, is_applied_to_parts, part_variable
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.unknowns.doubts import BUILT_FROM
 from freezelint.worker.unknowns.standin import StandIn, doubt_of, name_of
@@ -89,6 +89,9 @@ class Hint:
                 seen = (pattern for each in with_patterns if _site_of(each) == key for pattern in each.patterns)
                 patterns = {(pattern.text, pattern.origin): pattern for pattern in seen}
                 written.pair(path, site, self._model_for(site, []), list(patterns.values()))
+            if key not in settled or (
+                key in self._replaced and is_applied_to_parts(self._rehearsal.program.files[path], site)
+            ):
                 self._doubt_misses_on_part(path, site)
         for use in self._met():
             use.is_assumed = _site_of(use) not in settled - self._replaced
@@ -120,7 +123,7 @@ class Hint:
     def _doubt_misses_on_part(self, path: str, site: Site) -> None:
         """A hint names the whole model."""
         if variable := part_variable(self._rehearsal.program.files[path], site):
-            doubt = Doubt(f"no run gets here, and {variable} may be only a part of the hinted model", Cause.ARGUMENTS)
+            doubt = Doubt(f"{variable} may be only a part of the hinted model", Cause.ARGUMENTS)
             for use in self._met():
                 is_found = isinstance(use, PathUse) and use.failed_step is None
                 if _site_of(use) == site_id(path, site.key) and not is_found:

@@ -73,7 +73,7 @@ def part_variable(file: File, site: Site) -> str | None:
         if not isinstance(root, ast.Name) or root is node:
             continue
         scope = next((outer for outer in file.ancestors(root) if isinstance(outer, ast.FunctionDef)), file.tree)
-        if any(_binds_to_part(each, root.id) for each in ast.walk(scope)) or _is_applied_to_parts(file, scope):
+        if any(_binds_to_part(each, root.id) for each in ast.walk(scope)) or is_applied_to_parts(file, site):
             return root.id
     return None
 
@@ -89,13 +89,13 @@ def _binds_to_part(node: ast.AST, variable: str) -> bool:
     return False
 
 
-def _is_applied_to_parts(file: File, function: ast.AST) -> bool:
-    """`model.apply(function)` hands it each module in turn."""
-    if not isinstance(function, ast.FunctionDef) or "apply" not in file.words:
+def is_applied_to_parts(file: File, site: Site) -> bool:
+    """`model.apply(function)` hands the site's function each module in turn."""
+    if not site.scope or "apply" not in file.words:
         return False
     calls = (node for node in file.nodes if isinstance(node, ast.Call) and called_name(node) == "apply")
     handed = (node for call in calls for argument in call.args for node in ast.walk(argument))
-    return any(function.name in (getattr(node, "id", None), getattr(node, "attr", None)) for node in handed)
+    return any(site.scope[-1] in (getattr(node, "id", None), getattr(node, "attr", None)) for node in handed)
 
 
 def _node_at(file: File, span: Span) -> ast.expr | None:
