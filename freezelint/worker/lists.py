@@ -8,11 +8,12 @@ from typing import Any
 from freezelint.files import catalogue
 
 
-def _read(name: str) -> dict[str, Any]:
-    return catalogue.parse_toml(catalogue.read_text("rehearsal", f"{name}.toml"))
+def _read(name: str, folder: str = "rehearsal") -> dict[str, Any]:
+    return catalogue.parse_toml(catalogue.read_text(folder, f"{name}.toml"))
 
 
-IMPORTS, CALLS, _KEYWORDS, _NAMES = map(_read, ("imports", "calls", "keywords", "names"))
+IMPORTS, CALLS, SYSCALLS, _KEYWORDS, _NAMES = map(_read, ("imports", "calls", "syscalls", "keywords", "names"))
+NATIVE_CLIENTS = [module for modules in _read("clients", "").values() for module in modules]
 SIZE_KEYWORDS = frozenset(_KEYWORDS["sizes"])
 LOADING_KEYWORDS = frozenset(_KEYWORDS["loading"])
 DISPENSABLE_KEYWORDS = LOADING_KEYWORDS.union(*_KEYWORDS["other"].values())
@@ -37,6 +38,10 @@ def is_listed(name: str, kind: str) -> bool:
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
     has_word = not {name.lower(), *words}.isdisjoint(entry.get("words", ()))
     return has_word or bool(globs.match(name)) or any(piece in name.lower() for piece in entry.get("pieces", ()))
+
+
+def lies_in(module: str, packages: list[str]) -> bool:
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
 
 
 def keeps_names(function: str) -> bool:

@@ -11,18 +11,11 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_map
 
+from freezelint.worker.lists import is_listed
+
 MOST_REAL_ELEMENTS = 65_536
 
 _SHAPE_POSITION = {"empty": 0, "zeros": 0, "ones": 0, "rand": 0, "randn": 0, "full": 0, "randint": -1, "normal": 2}
-_RANDOM_FILLS = frozenset(
-    """uniform_ normal_ trunc_normal_ kaiming_uniform_ kaiming_normal_ xavier_uniform_ xavier_normal_ orthogonal_
-    erfinv_ bernoulli_""".split()
-)
-_VALUE_CHANGES = frozenset(
-    ("zero_", "fill_", "copy_", "mul_", "add_", "div_", "sub_", "clamp_", "constant_", "zeros_", "ones_", "__setitem__")
-)
-_PRODUCTS = frozenset(("matmul", "__matmul__", "mm"))
-_VALUE_READS = frozenset(("item", "tolist", "numpy", "__bool__", "__int__", "__float__", "__array__", "__format__"))
 
 
 class WeightlessMode(TorchFunctionMode):
@@ -31,7 +24,7 @@ class WeightlessMode(TorchFunctionMode):
         name = getattr(function, "__name__", "")
         first = args[0] if args else kwargs.get("tensor")
         on_meta = isinstance(first, torch.Tensor) and first.is_meta
-        if name in _RANDOM_FILLS or name in ("cuda", "cpu", "pin_memory") or (on_meta and name in _VALUE_CHANGES):
+        if is_listed(name, "fills_or_moves") or (on_meta and is_listed(name, "changes_values")):
             return first
         if name == "to" and isinstance(first, torch.Tensor):
             dtypes = [getattr(value, "dtype", value) for value in (*args[1:], *kwargs.values())]
@@ -40,14 +33,14 @@ class WeightlessMode(TorchFunctionMode):
             dtype = kwargs.get("dtype") or (torch.int64 if name == "randint" else None)
             is_trainable = kwargs.get("requires_grad", False)
             return torch.empty(_shape(name, args, kwargs), dtype=dtype, device="meta", requires_grad=is_trainable)
-        if name in _PRODUCTS and _is_large_product(args):
+        if is_listed(name, "multiplies_matrices") and _is_large_product(args):
             args = tuple(value.to("meta") for value in args)
         if kwargs.get("device") is not None and "meta" not in str(kwargs["device"]):
             kwargs = {**kwargs, "device": "cpu"}
         if name == "empty" and not kwargs.keys() - {"device", "dtype", "requires_grad", "size"}:
             # Initialisation is skipped, and leftover memory would make runs differ.
             function = torch.zeros
-        if on_meta and name in _VALUE_READS and first.numel() <= 2**26:
+        if on_meta and is_listed(name, "reads_values") and first.numel() <= 2**26:
             args = (torch.zeros(first.shape, dtype=first.dtype), *args[1:])
         try:
             return function(*args, **kwargs)
@@ -62,7 +55,7 @@ def _retry_on_meta(function: Any, name: str, args: Any, kwargs: Any) -> Any:
     if name == "__set__":
         args[0].data = torch.empty_like(args[1], device=args[0].device)
         return None
-    if name in _VALUE_CHANGES:
+    if is_listed(name, "changes_values"):
         return args[0]
     args, kwargs = tree_map(
         lambda value: value.to("meta") if isinstance(value, torch.Tensor) else value, (args, kwargs)

@@ -3,23 +3,12 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-from freezelint.files import catalogue
 from freezelint.records.certainty import Doubt
+from freezelint.worker.lists import NATIVE_CLIENTS, lies_in
 from freezelint.worker.unknowns.standin import StandIn
-
-
-@cache
-def _prefixes() -> tuple[str, ...]:
-    groups = catalogue.parse_toml(catalogue.read_text("clients.toml"))
-    return tuple(f"{module}." for modules in groups.values() for module in modules)
-
-
-def is_native_client(module: str) -> bool:
-    return f"{module}.".startswith(_prefixes())
 
 
 def left_out(name: str) -> StandIn:
@@ -29,7 +18,6 @@ def left_out(name: str) -> StandIn:
 
 def leave_out_everywhere(is_project_code: Callable[[str], bool]) -> None:
     """For a system that cannot stop a client which a library imports, as SQLAlchemy imports its drivers."""
-    _prefixes()  # Reading the list imports a TOML parser, which must not happen within an import.
     sys.meta_path.insert(0, _LeftOutImporter(is_project_code))
 
 
@@ -45,7 +33,7 @@ class _LeftOutImporter:
         self._is_project_code = is_project_code
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if not is_native_client(name):
+        if not lies_in(name, NATIVE_CLIENTS):
             return None
         if not isinstance(sys.modules.get(name.rpartition(".")[0]), _LeftOutModule):
             # One that is not installed stays missing, and a project may have a module of the same name.

@@ -10,51 +10,7 @@ import struct
 import sys
 from typing import Any
 
-_ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
-"""Each machine's AUDIT_ARCH. The tables below give a call's numbers in this order, and None where it has none."""
-_SECCOMP = (317, 277)
-_SOCKETPAIR = (53, 199)
-_REFUSED = {
-    "socket": (41, 198),
-    "connect": (42, 203),
-    "bind": (49, 200),
-    # A ring opens and connects sockets without any of the calls above.
-    "io_uring_setup": (425, 425),
-    "io_uring_enter": (426, 426),
-    "io_uring_register": (427, 427),
-    # Message queues reach a local service without a socket.
-    "msgget": (68, 186),
-    "msgsnd": (69, 189),
-    "msgrcv": (70, 188),
-    "msgctl": (71, 187),
-    "mq_open": (240, 180),
-    "mq_unlink": (241, 181),
-    # Landlock covers this one only since Linux 6.2.
-    "truncate": (76, 45),
-}
-_SKIPPED = {
-    "chmod": (90, None),
-    "fchmod": (91, 52),
-    "fchmodat": (268, 53),
-    "fchmodat2": (452, 452),
-    "chown": (92, None),
-    "fchown": (93, 55),
-    "lchown": (94, None),
-    "fchownat": (260, 54),
-    "utime": (132, None),
-    "utimes": (235, None),
-    "futimesat": (261, None),
-    "utimensat": (280, 88),
-    "setxattr": (188, 5),
-    "lsetxattr": (189, 6),
-    "fsetxattr": (190, 7),
-    "setxattrat": (463, 463),
-    "removexattr": (197, 14),
-    "lremovexattr": (198, 15),
-    "fremovexattr": (199, 16),
-    "removexattrat": (466, 466),
-}
-"""These report success and do nothing. A filter cannot see paths, and a copy within scratch must not fail."""
+from freezelint.worker.lists import SYSCALLS
 
 _LOAD, _AND, _JUMP_IF_EQUAL, _JUMP_IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _CALL_NUMBER, _ARCHITECTURE, _SECOND_ARGUMENT = 0, 4, 24  # Offsets in `struct seccomp_data`.
@@ -73,34 +29,33 @@ def install_filter(libc: Any) -> bool:
     """Returns whether it holds now, for every thread of this process and for every process that it starts."""
     machine = os.uname().machine
     is_64_bit = sys.maxsize > 2**32
-    if machine not in _ARCHITECTURES or not is_64_bit:
+    if machine not in SYSCALLS["audit_arch"] or not is_64_bit:
         return False
     if libc.prctl(_SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0) != 0:
         return False
-    column = list(_ARCHITECTURES).index(machine)
-    instructions = _instructions(_ARCHITECTURES[machine], column)
+    instructions = _instructions(machine)
     program = _Program(len(instructions), b"".join(instructions))
-    return bool(libc.syscall(_SECCOMP[column], _SET_MODE_FILTER, _ALL_THREADS, ctypes.byref(program)) == 0)
+    return bool(libc.syscall(SYSCALLS["seccomp"][machine], _SET_MODE_FILTER, _ALL_THREADS, ctypes.byref(program)) == 0)
 
 
-def _instructions(architecture: int, column: int) -> list[bytes]:
+def _instructions(machine: str) -> list[bytes]:
     # A 32-bit or x32 call has other numbers, and would slip past the tables.
     program = [
         _instruction(_LOAD, _ARCHITECTURE),
-        _instruction(_JUMP_IF_EQUAL, architecture, skip_if_true=1),
+        _instruction(_JUMP_IF_EQUAL, SYSCALLS["audit_arch"][machine], skip_if_true=1),
         _instruction(_RETURN, _REFUSE),
         _instruction(_LOAD, _CALL_NUMBER),
         _instruction(_JUMP_IF_AT_LEAST, _FIRST_X32_CALL, skip_if_false=1),
         _instruction(_RETURN, _REFUSE),
     ]
-    for calls, action in ((_REFUSED, _REFUSE), (_SKIPPED, _SKIP)):
+    for calls, action in ((SYSCALLS["refused"], _REFUSE), (SYSCALLS["skipped"], _SKIP)):
         for numbers in calls.values():
-            if (number := numbers[column]) is not None:
+            if (number := numbers.get(machine)) is not None:
                 program += [_instruction(_JUMP_IF_EQUAL, number, skip_if_false=1), _instruction(_RETURN, action)]
     # asyncio and multiprocessing need a pair of stream sockets. A datagram pair could send to any address.
     return [
         *program,
-        _instruction(_JUMP_IF_EQUAL, _SOCKETPAIR[column], skip_if_false=4),
+        _instruction(_JUMP_IF_EQUAL, SYSCALLS["socketpair"][machine], skip_if_false=4),
         _instruction(_LOAD, _SECOND_ARGUMENT),
         _instruction(_AND, _SOCKET_TYPE_MASK),
         _instruction(_JUMP_IF_EQUAL, _SOCK_STREAM, skip_if_true=1),

@@ -14,13 +14,11 @@ from typing import Any
 from freezelint.probes.imports import would_import_from
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import MODEL_LIBRARIES
-from freezelint.worker.lists import IMPORTS, is_listed
+from freezelint.worker.lists import IMPORTS, NATIVE_CLIENTS, is_listed, lies_in
 from freezelint.worker.log import describe
 from freezelint.worker.rehearsal import Rehearsal
-from freezelint.worker.sandbox.clients import is_native_client, left_out
+from freezelint.worker.sandbox.clients import left_out
 from freezelint.worker.unknowns.standin import StandIn
-
-_LEFT_OUT = tuple(f"{module}." for module in IMPORTS["left_out"])
 
 
 class Imports:
@@ -122,7 +120,7 @@ class Imports:
 
     def _is_left_out(self, name: str) -> bool:
         root = name.partition(".")[0]
-        if not f"{name}.".startswith(_LEFT_OUT) and not is_native_client(name):
+        if not lies_in(name, IMPORTS["left_out"] + NATIVE_CLIENTS):
             return False
         # Projects have packages of their own called `datasets` and `evaluate`.
         spec = PathFinder.find_spec(root)
