@@ -15,7 +15,7 @@ from freezelint.locations import Location
 from freezelint.project.documented import Documents
 from freezelint.records.certainty import Basis, Cause
 from freezelint.records.trace import Lead, Trace, site_id
-from freezelint.records.variant import DocumentedCommand, Variant, joined_by_and
+from freezelint.records.variant import Change, DocumentedCommand, Variant, joined_by_and
 from freezelint.verdicts.evidence import Run
 
 _FIRST_COMMANDS = 3
@@ -33,6 +33,8 @@ class Search:
         """Each forced run, with the sites that it was made for."""
         self._job_labels: dict[Run, str] = {}
         """For each variant, the label of the job that it is a variant of."""
+        self._reached_with: dict[tuple[str, frozenset[Change]], set[str]] = defaultdict(set)
+        """What each change led to in a script. If that run was in doubt, a certain one may get there the same way."""
         self._leads_of: dict[Run, list[Lead]] = {}
         self._useful_commands: dict[str, set[tuple[str, ...]]] = defaultdict(set)
 
@@ -109,11 +111,13 @@ class Search:
                             self._useful_commands[script].add(tuple(arguments))
 
     def _run_next_batch(self, settled: SettledSites) -> list[Run]:
+        origins: dict[Candidate, Run] = {}
         labels: dict[Candidate, str] = {}
         # Where several scripts lead to one site, a training script goes first.
         for script in sorted({run.script for run in self._evidence.runs}, key=lambda s: (not TRAINS.search(s), s)):
             for origin, candidate in self._candidates(script, settled):
                 own_label = origin.label if origin.is_requested or origin.is_alone else ""
+                origins[candidate] = origin
                 labels[candidate] = self._job_labels.get(origin, own_label)
                 self._budget.offer(candidate)
         batch = self._budget.next_batch()
@@ -121,6 +125,7 @@ class Search:
         # Without confinement, none of them runs.
         for candidate, run in zip(batch, runs, strict=False):
             self._job_labels[run] = labels[candidate]
+            self._reached_with[run.script, candidate.change] |= run.trace.reached() - origins[candidate].trace.reached()
             if candidate.job.variant.is_forced:
                 self._forced[run] = candidate.towards
             if run.trace.ended and run.trace.ended.cause is Cause.TIME:
@@ -138,11 +143,12 @@ class Search:
             job = self._planner.jobs[run]
             needs_model = run not in with_model and (not with_model or bool(run.trace.reached() - met - done))
             for lead in (*self._documented_leads(run, done), *self._own_leads(run)):
-                open_sites = set(lead.towards) - (done_or_forced if lead.variant.is_forced else done)
+                change = frozenset(lead.variant.changes).difference(job.variant.changes)
+                towards = {*lead.towards, *(self._reached_with[script, change] if run in with_model else ())}
+                open_sites = towards - (done_or_forced if lead.variant.is_forced else done)
                 may_avert_error = lead.changes_model and run in settled.wanting_other_model
                 if open_sites or may_avert_error:
                     priority = _priority(lead, run in with_model, needs_model, reached.issuperset(lead.towards))
-                    change = frozenset(lead.variant.changes).difference(job.variant.changes)
                     details = (lead.distance, change, lead.towards, open_sites, may_avert_error)
                     yield run, Candidate(replace(job, variant=lead.variant), priority, *details)
 

@@ -10,6 +10,7 @@ from freezelint.probes.program import File, called_name
 from freezelint.records.state import Condition
 
 _OF_PARTS = ("requires_grad", "requires_grad_", "parameters", "named_parameters")
+_OF_STAGES = ("epoch", "step", "iter", "stage", "phase", "full", "unfre", "unfro", "train_all")
 _COUNTING = ("range", "trange", "count", "enumerate")
 _COUNTERS_OF_TRAINERS = ("current_epoch", "global_step", "epoch", "iter")
 
@@ -25,7 +26,8 @@ def conditions_on(lines: Iterable[tuple[File, int]]) -> Iterator[Condition]:
         counters = _counted_by(loops) | _passed_on(counters, calls, blocks) | _counted_up(file)
         for branch in blocks:
             if isinstance(branch, ast.If) and is_a_choice(branch) and parts.isdisjoint(identifiers(branch.test)):
-                yield Condition(Location(file.source.path, file.span(branch.test)), _is_one_off(branch, counters))
+                place, is_one_off = Location(file.source.path, file.span(branch.test)), _is_one_off(branch, counters)
+                yield Condition(place, is_one_off, is_one_off or _may_choose_a_stage(branch))
         calls = [node for block in blocks[-1:] for node in ast.walk(block) if isinstance(node, ast.Call)]
 
 
@@ -41,6 +43,27 @@ def is_a_choice(branch: ast.If | ast.Match) -> bool:
     """`step % 100 == 0` comes round again and again, and `__name__ == "__main__"` always holds."""
     test = ast.walk(branch.test if isinstance(branch, ast.If) else branch.subject)
     return not any(isinstance(node, ast.Mod) or getattr(node, "id", None) == "__name__" for node in test)
+
+
+def _may_choose_a_stage(branch: ast.If) -> bool:
+    """An option's name tells. A bare variable's does not count, so it may stand for anything."""
+    nodes = list(ast.walk(branch.test))
+    owners = {getattr(node, "value", None) for node in nodes if isinstance(node, ast.Attribute | ast.Subscript)}
+    if any(isinstance(node, ast.Name) and node not in owners for node in nodes):
+        return True
+    names = (
+        str(getattr(node, "attr", None) or node.value)
+        for node in nodes
+        if isinstance(node, ast.Attribute | ast.Constant)
+    )
+    return any(word in name.lower() for name in names for word in _OF_STAGES)
+
+
+def counters_of_training(file: File, line: int) -> set[str]:
+    """The variables that count the epochs or steps of the training loops around a line."""
+    loops = [block for block in file.statements_around(line) if isinstance(block, ast.For) and not is_over_parts(block)]
+    training = [loop for loop in loops if any(getattr(node, "attr", "") == "backward" for node in ast.walk(loop))]
+    return _counted_by(training) | _counted_up(file) if training else set()
 
 
 def _is_one_off(branch: ast.If, counters: set[str]) -> bool:

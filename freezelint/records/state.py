@@ -19,6 +19,8 @@ class Condition:
     place: Location
     is_one_off: bool
     """It waits for a counter, such as the epoch, to reach a number."""
+    may_choose_a_stage: bool
+    """As `--full-finetune` does, and `--resume` does not."""
 
 
 @stored

@@ -60,7 +60,7 @@ def _is_deliberate(moment: Moment, model: Model, named: Change, blanket: Change,
         return True
     if not blanket.is_asked_for:
         return False
-    if set(blanket.conditions) - set(named.conditions):
+    if any(each.may_choose_a_stage for each in blanket.conditions if each not in named.conditions):
         return True
     # A builder that picks what trains by default may still make a frozen teacher or backbone.
     serves_frozen = named.in_constructor or (

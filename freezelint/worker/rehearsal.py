@@ -62,7 +62,8 @@ class Rehearsal:
     models_built: int = 0
     has_trained: bool = False
     has_wrapped: bool = False
-    training_loops: set[tuple[str, tuple[int, int]]] = field(default_factory=set)
+    training_loops: dict[tuple[str, tuple[int, int]], None] = field(default_factory=dict)
+    """The loops in which a step was taken, innermost first."""
     """The loops that were cut after their first step."""
     on_training: list[Callable[[], None]] = field(default_factory=list)
     on_built: list[Callable[[Any], None]] = field(default_factory=list)

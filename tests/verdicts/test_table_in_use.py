@@ -126,3 +126,33 @@ def test_a_variable_is_not_shown_as_a_pattern(project):
     """
     report = project.check_script(script, build=False)
     assert report.only("FZ002")["message"].startswith("the value of `keys[0]` is unverified")
+
+
+@pytest.mark.parametrize("counter", ["epoch", "e"])
+def test_a_later_epoch_is_reached_whatever_its_counter_is_called(project, counter):
+    script = f"""
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for {counter} in range(9):
+            if {counter} == 3:
+                model.haed.requires_grad_(False)
+            model.classifier(torch.ones(4)).sum().backward()
+            optimizer.step()
+    """
+    assert project.check_script(NET, script).errors == ["FZ103"]
+
+
+@pytest.mark.parametrize(("option", "problems"), [("resume", [("FZ203", 7)]), ("full_finetune", [])])
+def test_only_an_option_for_a_stage_excuses_a_blanket_thaw(project, option, problems):
+    script = f"""
+        import argparse, torch
+        args = argparse.Namespace({option}=True)
+        model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))
+        model[0].requires_grad_(False)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        if args.{option}:
+            model.requires_grad_(True)
+        model(torch.ones(2)).sum().backward()
+        optimizer.step()
+    """
+    report = project.check_script(script)
+    assert (report.verdicts, report.problems) == ({"model[0]": "matched"}, problems)

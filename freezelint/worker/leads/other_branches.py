@@ -35,8 +35,11 @@ def follow_later_steps(run: FinishedRun) -> None:
         behind = run.calls.behind(run.files[path], [run.files[path].statements[place]])
         later += [key for key in behind if key not in run.reached]
     run.trace.detours.update(dict.fromkeys(later, _LATER_STEP))
-    branches = filter(None, (run.files[path].branches.get(place) for path, place in run.rehearsal.program.decisions))
-    if later and not run.variant.takes_later_steps and any(map(waits_for_later_step, branches)):
+    branches = (
+        (run.files[path], run.files[path].branches.get(place)) for path, place in run.rehearsal.program.decisions
+    )
+    waits = (waits_for_later_step(file, branch) for file, branch in branches if branch)
+    if later and not run.variant.takes_later_steps and any(waits):
         run.trace.leads.append(Lead(run.variant.plus(LaterSteps()), later))
 
 
@@ -46,7 +49,7 @@ def follow_branches(run: FinishedRun) -> None:
         towards, imports = run.calls.behind(file, code), _imports(file, code)
         if "__name__" in identifiers(branch.test) or not (towards or imports):
             continue
-        is_later = waits_for_later_step(branch)
+        is_later = waits_for_later_step(file, branch)
         ways = [] if is_later else run.solver.ways(branch.test, missed)
         near = run.calls.near(file, code)
         _note_why_unreached(run, file, branch, towards if ways else dict.fromkeys(near, 1), ways)
@@ -78,7 +81,7 @@ def _note_why_unreached(
     condition, place = condition_of(path, branch), (branch.lineno, branch.col_offset)
     guesses = run.rehearsal.doubts.guessed.items()
     guess = next((at[place] for frame, at in guesses if frame.f_code.co_filename == path and place in at), None)
-    if waits_for_later_step(branch):
+    if waits_for_later_step(file, branch):
         doubt = _LATER_STEP
     elif guess and not ways:
         doubt = replace(guess, reason=f"the branch {condition} could not be decided: {guess.reason}")

@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Any
 
 from freezelint.locations import Location
+from freezelint.probes.conditions import counters_of_training
 from freezelint.probes.program import File, called_name, peek
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.lists import is_listed
@@ -62,14 +63,15 @@ def condition_of(path: str, branch: ast.If | ast.IfExp) -> str:
     return f"`{text}` at {Location.of_line(path, branch.lineno)}"
 
 
-def waits_for_later_step(branch: ast.If | ast.IfExp) -> bool:
+def waits_for_later_step(file: File, branch: ast.If | ast.IfExp) -> bool:
+    """A counter that comes from a caller or a trainer is known only by its name."""
+    counters = counters_of_training(file, branch.lineno)
     compared = (part for node in ast.walk(branch.test) if isinstance(node, ast.Compare) for part in ast.walk(node))
-    return any(
-        isinstance(part, ast.Name | ast.Attribute)
-        and _COUNTER.fullmatch(identifier_of(part) or "")
-        and not has_listed(part, "holds_settings")
-        for part in compared
-    )
+    for part in compared:
+        name = identifier_of(part) if isinstance(part, ast.Name | ast.Attribute) else None
+        if name and (name in counters or _COUNTER.fullmatch(name)) and not has_listed(part, "holds_settings"):
+            return True
+    return False
 
 
 def asks_for_a_file(branch: ast.If) -> bool:
@@ -96,11 +98,11 @@ def may_tell_models_apart(branch: ast.If) -> bool:
 def doubt_about_forcing(file: File, branch: ast.If, files: Iterable[File]) -> Doubt | None:
     """A later step has the names of the first, unless the steps in between may change them."""
     condition = condition_of(file.source.path, branch)
-    if not waits_for_later_step(branch):
+    if not waits_for_later_step(file, branch):
         return Doubt(f"it matches nothing here, and no option leads into the branch {condition}", Cause.BORROWED)
     for other in files:
         for found in other.branches.values():
-            if found is not branch and waits_for_later_step(found) and _may_change_names(found):
+            if found is not branch and waits_for_later_step(other, found) and _may_change_names(found):
                 earlier = condition_of(other.source.path, found)
                 return Doubt(f"only a later step gets here, and {earlier} may come first")
     loops = [outer for outer in file.ancestors(branch) if isinstance(outer, ast.For | ast.While)]

@@ -9,7 +9,7 @@ from freezelint.probes.program import File
 from freezelint.records.certainty import Doubt
 from freezelint.worker.lists import is_listed
 from freezelint.worker.rehearsal import Rehearsal
-from freezelint.worker.syntax import attributes_and_callees, identifiers
+from freezelint.worker.syntax import attributes_and_callees
 from freezelint.worker.unknowns.doubts import under_construction
 from freezelint.worker.unknowns.standin import guesses
 
@@ -46,11 +46,11 @@ class LoopLimit:
         if stepped:
             # A turn that met new patterns or built a model is an arm of a sweep; any other is a training step.
             self._arms += 1
-            self._rehearsal.training_loops.add((self._file.source.path, self._place))
+            self._rehearsal.training_loops.setdefault((self._file.source.path, self._place))
             self._idle_arms = 0 if learned else self._idle_arms + 1
             wants_more = self._rehearsal.job.variant.takes_later_steps and self._rehearsal.steps < _MOST_STEPS
             wants_more = wants_more and time.monotonic() - self._started < _LATER_SECONDS
-            may_learn = (wants_more and self._is_outermost()) or (built and self._idle_arms < _IDLE_ARMS)
+            may_learn = (wants_more and self._is_over_epochs()) or (built and self._idle_arms < _IDLE_ARMS)
             return learned or (may_learn and self._arms < MOST_ARMS)
         if self._spins(learned):
             self.cut = guesses.last
@@ -71,10 +71,10 @@ class LoopLimit:
         self._guessed_turns = self._guessed_turns + 1 if is_open_ended and has_guessed and not learned else 0
         return self._guessed_turns >= MOST_ARMS
 
-    def _is_outermost(self) -> bool:
+    def _is_over_epochs(self) -> bool:
         """Epochs are worth going through, and the batches of an epoch are not."""
-        counters = identifiers(getattr(self._file.statements[self._place], "target", ast.Pass()))
-        return len(self._rehearsal.training.history.loops) <= 1 or any("epoch" in name.lower() for name in counters)
+        innermost = next(iter(self._rehearsal.training_loops))
+        return len(self._rehearsal.training.history.loops) <= 1 or innermost != (self._file.source.path, self._place)
 
     def _only_makes_data(self) -> bool:
         loop: Any = self._file.statements[self._place]
