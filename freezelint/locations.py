@@ -1,11 +1,11 @@
-"""Places in source text. Lines and columns count characters from 1; the end column is exclusive."""
+"""Places in source text. Lines and columns count characters from 1; the end column is exclusive.
+
+Pickles of frozen models refer to these classes by this path.
+"""
 
 from dataclasses import dataclass
 
-from freezelint.records.codec import stored
 
-
-@stored
 @dataclass(frozen=True, order=True)
 class Span:
     line: int
@@ -22,7 +22,6 @@ class Span:
         return starts_before and (other.end_line, other.end_column) <= (self.end_line, self.end_column)
 
 
-@stored
 @dataclass(frozen=True, order=True)
 class Location:
     path: str

@@ -3,7 +3,9 @@
 import json
 from typing import Any, TypeVar
 
-_CLASSES: dict[str, Any] = {}
+from freezelint.locations import Location, Span
+
+_CLASSES: dict[str, Any] = {"Location": Location, "Span": Span}
 _T = TypeVar("_T", bound=type)
 
 

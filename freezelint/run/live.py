@@ -20,7 +20,7 @@ from freezelint.records.findings import Diagnostic, listed, quoted
 from freezelint.records.state import Start
 from freezelint.run.session import RunSession
 from freezelint.run.setup import SetupProbes
-from freezelint.runtime import declared, guard, locks, rewrites
+from freezelint.runtime import declarations, guard, locks, rewrites
 from freezelint.runtime.checksum import parts_of
 from freezelint.runtime.coverage import could_not_check
 from freezelint.runtime.hooks import StepHooks
@@ -78,7 +78,7 @@ class LiveJob:
             self._patches.wrap(torch.distributed, "init_process_group", self._init_process_group)
             self._patches.wrap(nn.parallel.DistributedDataParallel, "__init__", self._wrap_in_ddp)
             self._in_first_step.wrap(torch.distributed, "all_reduce", self._all_reduce)
-        declared.listeners.append(self._on_declaration)
+        declarations.listeners.append(self._on_declaration)
         guard.on_enter.append(self._leave_to_guard)
         guard.on_diagnostic.append(self._session.note_from_guard)
 
@@ -133,7 +133,7 @@ class LiveJob:
             self._in_first_step.undo()
         self._check(self.watch.after_step, optimizer, has_closure)
 
-    def _on_declaration(self, event: declared.Event, tensors: set[int]) -> None:
+    def _on_declaration(self, event: declarations.Event, tensors: set[int]) -> None:
         if self._is_watching and self._is_sound:
             self._attempt(self.watch.on_declaration, event, tensors)
 

@@ -9,7 +9,7 @@ from torch import nn
 from freezelint.names.selector import Selection
 from freezelint.records.findings import listed, quoted
 from freezelint.records.tree import leaf_of, lineage, parent_of
-from freezelint.runtime import declared, locks
+from freezelint.runtime import declarations, locks
 from freezelint.runtime.patterns import WHOLE_MODEL, DeadPatternError, Patterns, Query, as_list
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -58,7 +58,7 @@ def unfreeze(
     part = _Part(query, query.select(patterns), query.select(exclude, "exclude"))
     query.require_matches()
     part.warn_of_ties("unfrozen")
-    declared.announce("releasing", {id(query.tensors[name]) for name in part.tensors})
+    declarations.announce("releasing", {id(query.tensors[name]) for name in part.tensors})
     _unfreeze(part, restore=True)
     return model
 
@@ -161,14 +161,14 @@ class _Part:
 
 
 def _freeze(query: Query, tensors: set[str], modules: set[str], means_eval_mode: bool = False) -> None:
-    place = declared.caller()
+    place = declarations.caller()
     rows = [row for row in query.tree.tensors if row.name in tensors]
     for row in rows:
         owner = parent_of(row.name)
         if row.kind == "parameter":
-            declared.declare(query.modules[owner], leaf_of(row.name), place, query.tensors[row.name].requires_grad)
+            declarations.declare(query.modules[owner], leaf_of(row.name), place, query.tensors[row.name].requires_grad)
         elif row.kind == "buffer" and owner in modules:
-            declared.declare(query.modules[owner], leaf_of(row.name), place)
+            declarations.declare(query.modules[owner], leaf_of(row.name), place)
     for tensor in (query.tensors[row.name] for row in rows if row.kind == "parameter"):
         tensor.requires_grad = False
         # An optimizer goes on applying momentum and weight decay to whatever has a gradient.
@@ -178,7 +178,7 @@ def _freeze(query: Query, tensors: set[str], modules: set[str], means_eval_mode:
     for name, module in query.modules.items():
         if name in modules:
             locks.lock(module, call, holds_statistics=name in with_statistics, is_whole_model=not name)
-    declared.announce("frozen", {id(query.tensors[name]) for name in tensors})
+    declarations.announce("frozen", {id(query.tensors[name]) for name in tensors})
 
 
 def _unfreeze(part: _Part, restore: bool) -> None:
@@ -186,7 +186,7 @@ def _unfreeze(part: _Part, restore: bool) -> None:
     flags: dict[int, bool] = {}
     rows = [row for row in query.tree.tensors if row.name in part.tensors]
     for row in rows:
-        before = declared.release(query.modules[parent_of(row.name)], leaf_of(row.name))
+        before = declarations.release(query.modules[parent_of(row.name)], leaf_of(row.name))
         if before is not None and restore:
             flags[row.identity] = before
     for row in rows:
@@ -198,4 +198,4 @@ def _unfreeze(part: _Part, restore: bool) -> None:
     for name, module in query.modules.items():
         if name in opened:
             locks.unlock(module, query.modules[parent_of(name)] if name else None)
-    declared.announce("released", {id(query.tensors[name]) for name in part.tensors})
+    declarations.announce("released", {id(query.tensors[name]) for name in part.tensors})

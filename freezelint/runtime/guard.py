@@ -18,7 +18,7 @@ from freezelint.probes.snapshot import unwrapped
 from freezelint.probes.starts import outermost
 from freezelint.records.findings import Diagnostic
 from freezelint.report.places import Places, printable
-from freezelint.runtime import declared, rewrites
+from freezelint.runtime import declarations, rewrites
 from freezelint.runtime.coverage import could_not_check
 from freezelint.runtime.hooks import StepHooks
 from freezelint.runtime.patterns import DeadPatternError, Patterns, Query, as_list
@@ -101,7 +101,7 @@ class Guard:
             lambda *step: self._attempt(watch.before_step, *step), lambda *step: self._attempt(watch.after_step, *step)
         )
         flags.start()
-        declared.listeners.append(self._on_declaration)
+        declarations.listeners.append(self._on_declaration)
         rewrites.listen(self._on_rewrite)
         try:
             for listener in on_enter:
@@ -137,11 +137,11 @@ class Guard:
         if self._hooks:
             self._hooks.remove()
             flags.stop()
-            declared.listeners.remove(self._on_declaration)
+            declarations.listeners.remove(self._on_declaration)
             rewrites.stop_listening(self._on_rewrite)
         self._hooks = self._watch = None
 
-    def _on_declaration(self, event: declared.Event, tensors: set[int]) -> None:
+    def _on_declaration(self, event: declarations.Event, tensors: set[int]) -> None:
         if self._watch:
             self._attempt(self._watch.on_declaration, event, tensors)
 

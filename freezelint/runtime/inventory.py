@@ -15,7 +15,7 @@ from freezelint.names.selector import Selector
 from freezelint.probes.snapshot import Identities, own_tensors, take_tree, unwrapped, walk
 from freezelint.probes.tags import tags_of
 from freezelint.runtime.checksum import checksum
-from freezelint.runtime.declared import declaration_of
+from freezelint.runtime.declarations import declaration_of
 from freezelint.runtime.locks import Lock, lock_of
 
 

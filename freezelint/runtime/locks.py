@@ -17,10 +17,10 @@ from torch import nn
 from freezelint.locations import Location
 from freezelint.probes.snapshot import children_of, own_tensors, walk
 from freezelint.probes.tags import OWN_TAGS
-from freezelint.runtime import declared
+from freezelint.runtime import declarations
 from freezelint.runtime.mode_uses import ModeUse, Path, mode_uses
 
-_ATTRIBUTE = "_freezelint_lock"
+ATTRIBUTE = "_freezelint_lock"
 
 
 @dataclass
@@ -54,14 +54,9 @@ class Lock:
 
 
 def lock_of(module: Any) -> Lock | None:
-    state = vars(module)
-    if isinstance(old := state.get("train"), declared.EvalLock):
-        install()
-        del state["train"]
-        if old.replaced:
-            state["train"] = old.replaced
-        state[_ATTRIBUTE] = Lock(Freeze(old.place, means_eval_mode=True), old.owner, old.wanted)
-    return state.get(_ATTRIBUTE)
+    if migrate := getattr(vars(module).get("train"), "migrate_lock", None):
+        migrate()
+    return vars(module).get(ATTRIBUTE)
 
 
 def lock(module: Any, freeze: Freeze, holds_statistics: bool, is_whole_model: bool) -> None:
@@ -72,7 +67,7 @@ def lock(module: Any, freeze: Freeze, holds_statistics: bool, is_whole_model: bo
     held.freeze, held.owner = freeze, id(module)
     held.holds_statistics |= holds_statistics
     held.is_whole_model |= is_whole_model
-    vars(module)[_ATTRIBUTE] = held
+    vars(module)[ATTRIBUTE] = held
     _decide(module, held)
     module.training = held.wanted and not held.holds_eval_mode
 
@@ -83,7 +78,7 @@ def unlock(module: Any, parent: Any) -> None:
     if held is None:
         return
     _unmute(module, held)
-    del vars(module)[_ATTRIBUTE]
+    del vars(module)[ATTRIBUTE]
     if held.holds_eval_mode:
         # Lightning ends validation by assigning `training`, which no lock sees. The parent's mode shows it.
         can_ask_parent = held.follows_parent and parent is not None and lock_of(parent) is None
@@ -98,12 +93,12 @@ def install() -> None:
     def train(module: Any, mode: bool = True) -> Any:
         result = set_mode(module, mode)
         for child in module._modules.values():
-            if (inner := getattr(child, "__dict__", {}).get(_ATTRIBUTE)) is not None:
+            if (inner := getattr(child, "__dict__", {}).get(ATTRIBUTE)) is not None:
                 inner.follows_parent = True
                 # A class's own `train` need not call this one.
                 if inner.holds_eval_mode and child.training:
                     _apply(child, inner, mode)
-        if (held := module.__dict__.get(_ATTRIBUTE)) is not None:
+        if (held := module.__dict__.get(ATTRIBUTE)) is not None:
             held.follows_parent = False
             _apply(module, held, mode)
         return result
@@ -224,7 +219,7 @@ def _has_lapsed(module: Any) -> bool:
     """Whether plain `requires_grad` has undone the freeze, so that a lock would train the part in eval mode."""
     has_any = False
     for part, key, tensor in _parameters_in(module):
-        declaration = declared.declaration_of(part)
+        declaration = declarations.declaration_of(part)
         if declaration and key in declaration.was_trainable:
             if not tensor.requires_grad:
                 return False
@@ -235,18 +230,18 @@ def _has_lapsed(module: Any) -> bool:
 def _pass_on_to_successor(parent: Any, name: str, new: Any) -> None:
     """`convert_sync_batchnorm` and its like put a new layer around the old one's tensors."""
     old = children_of(parent).get(name) if type(vars(parent).get("_modules")) is dict else None
-    if old is None or new is None or old is new or not {_ATTRIBUTE, declared.ATTRIBUTE} & vars(old).keys():
+    if old is None or new is None or old is new or not {ATTRIBUTE, declarations.ATTRIBUTE} & vars(old).keys():
         return
     tensors = {key: tensor for key, _, tensor in own_tensors("", old)}
     if not any(tensors.get(key) is tensor for key, _, tensor in own_tensors("", new)):
         return
     if held := lock_of(old):
         _unmute(old, held)
-        vars(new)[_ATTRIBUTE] = successor = replace(held, owner=id(new), muted={})
+        vars(new)[ATTRIBUTE] = successor = replace(held, owner=id(new), muted={})
         _decide(new, successor)
         new.training = successor.wanted and not successor.holds_eval_mode
-    if declaration := declared.declaration_of(old):
+    if declaration := declarations.declaration_of(old):
         places, flags = dict(declaration.places), dict(declaration.was_trainable)
-        vars(new)[declared.ATTRIBUTE] = declared.Declaration(id(new), places, flags)
+        vars(new)[declarations.ATTRIBUTE] = declarations.Declaration(id(new), places, flags)
     if OWN_TAGS in vars(old):
         vars(new).setdefault(OWN_TAGS, dict(vars(old)[OWN_TAGS]))

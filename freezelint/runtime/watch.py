@@ -12,7 +12,7 @@ from freezelint.runtime import declared_freezes, plain_freezes, rewrites
 from freezelint.runtime.audit import STEPS_TO_SEE_TOGGLING, Audit
 from freezelint.runtime.checksum import parts_of
 from freezelint.runtime.coverage import Coverage
-from freezelint.runtime.declared import Event
+from freezelint.runtime.declarations import Event
 from freezelint.runtime.inventory import GuardedModule, Inventory, Slot
 from freezelint.runtime.moves import Holding, Moves, survey
 from freezelint.runtime.ranks import Agreement
