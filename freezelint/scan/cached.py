@@ -114,7 +114,7 @@ def _end_with_parent() -> None:
             parent.join()
             os._exit(0)
 
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=wait, daemon=True).start()
 
 

@@ -113,7 +113,8 @@ class Syntax(cst.CSTVisitor):
 
     def comes_from(self, node: Node, names: str) -> bool:
         """Whether this regex finds the name of the attribute, or one of the `Variables.origins` of a variable."""
-        origins = self.whole.origins(self.in_whole(node)) if isinstance(node, cst.Name) else [last_name(node)]
+        is_variable = isinstance(node, cst.Name) and node.value != "self"
+        origins = self.whole.origins(self.in_whole(node)) if is_variable else [last_name(node)]
         return any(re.search(names, origin) for origin in origins)
 
     def ancestors(self, node: Node) -> Iterator[Node]:

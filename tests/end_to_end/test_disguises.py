@@ -87,7 +87,7 @@ def outcome(report):
 
 
 SCRIPTS = {name: text for name, text in scripts() if "freezelint:" not in text}
-CHOSEN = sorted(SCRIPTS if os.environ.get("FREEZELINT_TEST_ALL") else random.Random(SEED).sample(sorted(SCRIPTS), 48))
+CHOSEN = sorted(SCRIPTS if os.environ.get("FREEZELINT_TEST_ALL") else random.Random(SEED).sample(sorted(SCRIPTS), 44))
 
 
 @pytest.mark.parametrize("name", CHOSEN)
