@@ -106,7 +106,7 @@ class Scans:
 
 
 def _end_with_parent() -> None:
-    """A pool's processes would print a traceback at Ctrl-C, and outlive a parent that is killed."""
+    """Signals to the command's group are for the parent, which stops the pool. If it is killed, this ends too."""
     from multiprocessing import parent_process
 
     def wait() -> None:
@@ -114,7 +114,8 @@ def _end_with_parent() -> None:
             parent.join()
             os._exit(0)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=wait, daemon=True).start()
 
 

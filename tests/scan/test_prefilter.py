@@ -2,6 +2,9 @@
 
 import ast
 import random
+import signal
+import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from textwrap import dedent
@@ -121,3 +124,23 @@ def test_many_files_are_shared_among_processes(tmp_path):
     texts = [site.written[0].text for path in paths for site in scans.of(path).sites]
     assert texts == [f"model.part{number}" for number in range(40) if number != 7]
     assert list(scans.unreadable) == [paths[7]]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_group_ends_a_shared_scan(project, stop):
+    for number in range(64):
+        project.write(f"{number}.py", f"model.part{number}.requires_grad_(False)")
+    code = f"""
+        import os, sys
+        from freezelint.cli import main
+        from freezelint.scan import cached
+        scan, group = cached.scan_source, os.getpid()
+        def stopping(source, triggers):
+            if source.path.endswith("/30.py"):
+                os.killpg(group, {stop.value})
+            return scan(source, triggers)
+        cached.scan_source = stopping
+        sys.exit(main(["check", "--no-build"]))
+    """
+    done = subprocess.run([sys.executable, "-c", dedent(code)], capture_output=True, timeout=30, start_new_session=True)
+    assert (done.returncode, done.stderr) == (128 + stop, b"")
