@@ -1,10 +1,9 @@
 """Sources and scans, read at most once per check and kept between checks."""
 
 import os
-import signal
 import sys
-import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from typing import Any
 
 from freezelint.files.catalogue import Catalogue
 from freezelint.files.reader import Reader
@@ -16,7 +15,7 @@ from freezelint.records.sites import FileScan
 from freezelint.scan import libcst_parses, scan_source
 from freezelint.scan.triggers import Triggers, has_comment_trigger
 
-_FILES_IN_A_SHARE = 16
+_MANY_FILES = 32
 _MOST_PROCESSES = 4
 """Each holds its own libcst trees, so more would cost more memory than they save time."""
 
@@ -52,23 +51,31 @@ class Scans:
     def load_all(self, paths: list[str]) -> None:
         """Shares a large amount of scanning among the cores."""
         count = min(len(os.sched_getaffinity(0)), _MOST_PROCESSES) if sys.platform == "linux" else 1
-        if count < 2 or len(paths) < 2 * _FILES_IN_A_SHARE:
+        if count < 2 or len(paths) < _MANY_FILES:
             return
-        from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-        from multiprocessing import get_context
+        import multiprocessing
 
-        shares = [paths[start : start + _FILES_IN_A_SHARE] for start in range(0, len(paths), _FILES_IN_A_SHARE)]
-        # Whatever the processes fail to scan, `of` scans later.
-        with (
-            suppress(OSError, NotImplementedError, BrokenExecutor),
-            ProcessPoolExecutor(count, get_context("fork"), _end_with_parent) as pool,
-        ):
-            for scans in list(pool.map(self._share, shares)):
-                self._scans.update(scans)
+        # Not a pool: those hang when a process crashes, or at a second signal. What is not sent, `of` scans later.
+        forking = multiprocessing.get_context("fork")
+        with suppress(OSError, EOFError), ExitStack() as stack:
+            pipes = []
+            for first in range(1, count):
+                reading, writing = map(stack.enter_context, forking.Pipe(duplex=False))
+                child = forking.Process(target=self._send, args=(paths[first::count], reading, writing), daemon=True)
+                child.start()
+                stack.callback(child.kill)
+                writing.close()
+                pipes.append(reading)
+            for path in paths[::count]:
+                self.of(path)
+            for pipe in pipes:
+                self._scans.update(pipe.recv())
 
-    def _share(self, paths: list[str]) -> dict[str, FileScan]:
-        """A file that cannot be read is left for the caller, who reports it."""
-        return {path: scan for path in paths if (scan := self.of(path)) and path not in self.unreadable}
+    def _send(self, paths: list[str], reading: Any, writing: Any) -> None:
+        """In a child. A file that cannot be read is left for the parent, who reports it."""
+        with suppress(KeyboardInterrupt, OSError):
+            reading.close()
+            writing.send({path: scan for path in paths if (scan := self.of(path)) and path not in self.unreadable})
 
     def require_readable(self, path: str) -> None:
         """A file that the user names is parsed even without a trigger, so that a broken one does not pass."""
@@ -103,20 +110,6 @@ class Scans:
     def _may_hold_anything(self, path: str, data: bytes) -> bool:
         is_opaque = (has_suffix(path, ".ipynb") and not _holds_no_notebook(data)) or b"\0" in data[:4]
         return is_opaque or self.triggers.are_in(data) or has_comment_trigger(data)
-
-
-def _end_with_parent() -> None:
-    """Signals to the command's group are for the parent, which stops the pool. If it is killed, this ends too."""
-    from multiprocessing import parent_process
-
-    def wait() -> None:
-        if parent := parent_process():
-            parent.join()
-            os._exit(0)
-
-    os.setpgid(0, 0)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=wait, daemon=True).start()
 
 
 def _holds_no_notebook(data: bytes) -> bool:
