@@ -6,7 +6,7 @@ from functools import partial
 
 from freezelint.engine.plan import Planned, Planner
 from freezelint.files.source import is_test_file
-from freezelint.project.part_index import nodes_of
+from freezelint.files.syntax_tree import nodes_of
 from freezelint.records.certainty import Basis, Doubt
 from freezelint.records.trace import Trace, site_id
 

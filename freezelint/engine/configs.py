@@ -19,7 +19,7 @@ from freezelint.records.consumers import Argument, Consumer
 from freezelint.records.findings import Diagnostic
 from freezelint.records.job import Job
 from freezelint.records.sites import CallSite, Written
-from freezelint.records.trace import Built, Stall, Trace, Use
+from freezelint.records.trace import Built, Trace, Use, WaitingSite
 from freezelint.records.tree import ModuleRow, TensorRow, Tree
 from freezelint.rules import unreadable_file
 from freezelint.scan.cached import Scans
@@ -184,7 +184,7 @@ class _ConfigCheck:
             doubt = entry.doubt or (_doubt_of_choices(entry, consumer) if argument.choices else built.doubt)
             if tree is None or not entry.patterns:
                 assert doubt
-                trace.stalls.append(Stall(path, key, doubt, entry.patterns, entry.argument))
+                trace.waiting.append(WaitingSite(path, key, doubt, entry.patterns, entry.argument))
                 continue
             trace.trees += [tree] if all(other is not tree for other in trace.trees) else []
             index = next(index for index, other in enumerate(trace.trees) if other is tree)

@@ -109,15 +109,15 @@ def _still_waiting(evidence: Evidence) -> set[str]:
     """The sites with written patterns that met no model, though a run with other patterns or none got through."""
     met = {pattern.origin for run in evidence.runs for use in run.trace.uses for pattern in use.patterns}
     return {
-        site_id(stall.path, stall.site)
+        site_id(unpaired.path, unpaired.site)
         for run in evidence.runs
-        for stall in run.trace.stalls
-        if any(pattern.origin and pattern.origin not in met for pattern in stall.patterns)
+        for unpaired in run.trace.waiting
+        if any(pattern.origin and pattern.origin not in met for pattern in unpaired.patterns)
     }
 
 
 def _sites_reached(run: Run) -> list[Any]:
-    return [*run.trace.stalls, *run.trace.uses, *run.trace.paths]
+    return [*run.trace.waiting, *run.trace.uses, *run.trace.paths]
 
 
 def _origins(reached: Any) -> set[Location]:
@@ -182,7 +182,7 @@ def _under_hint(hint: _Hint, wanted: list[str], borrowing: set[str], origin: str
         elif site_id(use.path, use.site) in borrowing:
             use = replace(use, doubt=use.doubt or doubt)
         uses.append(use)
-    return replace(own, uses=uses, stalls=trace.stalls, dormant=trace.dormant)
+    return replace(own, uses=uses, waiting=trace.waiting, optional_parts=trace.optional_parts)
 
 
 def _stale_scripts(planner: Planner) -> Iterator[Diagnostic]:

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from freezelint.configs.subjects import Subject
 from freezelint.engine.plan import Planned, Planner
+from freezelint.files.syntax_tree import nodes_of
 from freezelint.names.suggest import is_slip
 from freezelint.project.documented import Documents
-from freezelint.project.part_index import nodes_of
 from freezelint.records.certainty import Doubt
 from freezelint.records.trace import Built
 from freezelint.records.tree import Tree

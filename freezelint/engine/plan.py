@@ -75,7 +75,7 @@ class Planner:
             has_ended = all(
                 trace.ended and (trace.ended.cause is not Cause.ARGUMENTS or trace.refused) for trace in traces
             )
-            if traces and (has_ended or not any(trace.uses or trace.paths or trace.stalls for trace in traces)):
+            if traces and (has_ended or not any(trace.uses or trace.paths or trace.waiting for trace in traces)):
                 for path in filter(self._has_sites, sorted(self.graph.closure(script))):
                     self.evidence.cut_off.append(path)
                     self.evidence.reaching[path].append(script)

@@ -55,7 +55,7 @@ class Search:
             self._try_variants()
 
     def _settled(self) -> SettledSites:
-        verdicts = self._planner.verdicts.of_patterns_met(with_passed_by=False)
+        verdicts = self._planner.verdicts.of_patterns_met(with_unreached=False)
         return SettledSites(self._evidence, verdicts, set(self._forced))
 
     def _defaults(self) -> list[Planned]:
@@ -163,7 +163,7 @@ class Search:
         return Planned(job, joined_by_and(job_label, job.variant.label), Basis.EXPLORED, narrowed=narrowed)
 
     def _own_leads(self, run: Run) -> list[Lead]:
-        if run.is_alone and not run.trace.trees and any(each.doubt.cause is Cause.CALLER for each in run.trace.stalls):
+        if run.is_alone and not run.trace.trees and any(each.doubt.cause is Cause.CALLER for each in run.trace.waiting):
             return []  # No option makes up for the model that a caller would hand it.
         if run not in self._leads_of:
             self._leads_of[run] = [self._with_imported_sites(run, lead) for lead in run.trace.leads]
@@ -218,7 +218,7 @@ def _has_certain_model(trace: Trace) -> bool:
     met: list[Any] = [*trace.uses, *trace.paths]
     answered = {(use.path, use.site) for use in met}
     models = [*(model for start in trace.state.starts for model in start.models), *met]
-    lacked_none = all((stall.path, stall.site) in answered for stall in trace.stalls)
+    lacked_none = all((unpaired.path, unpaired.site) in answered for unpaired in trace.waiting)
     return lacked_none and any(not each.doubt for each in models)
 
 

@@ -37,6 +37,14 @@ def parse(text: str) -> ast.Module:
         raise SyntaxError("too many nested expressions") from error
 
 
+def nodes_of(text: str) -> list[ast.AST]:
+    """Empty for a file that does not parse, which is reported elsewhere."""
+    try:
+        return list(ast.walk(parse(text)))
+    except SyntaxError:
+        return []
+
+
 def syntax_error(text: str) -> SyntaxError | None:
     try:
         parse(text)

@@ -32,7 +32,7 @@ def _doubt(trace: Trace, models: list[tuple[Start, Model]]) -> str | None:
     if trace.refused:
         return f"the script refuses its arguments: {trace.refused}"
     if not models:
-        doubt = trace.ended or next((stall.doubt for stall in trace.stalls), None)
+        doubt = trace.ended or next((unpaired.doubt for unpaired in trace.waiting), None)
         return doubt.reason if doubt else "no model was built; if the script needs arguments, give them after `--`"
     if trace.assumed:
         return f"the rehearsal had to choose {' '.join(trace.assumed)} itself"

@@ -38,7 +38,7 @@ class Adapters:
         for entry in listed:
             if entry.patterns or entry.doubt:
                 doubt = entry.doubt or _UNUSED
-                self._recording.stall(path, site, doubt, entry.patterns, entry.argument.name)
+                self._recording.note_waiting(path, site, doubt, entry.patterns, entry.argument.name)
 
     def assigned(self, path: str, site: CallSite, owner: Any, value: Any) -> None:
         config = self._find(owner)
@@ -49,12 +49,14 @@ class Adapters:
             return self.created(path, site, owner, type(owner).__name__, [listed])
         if replaced := config.fields.get(listed.argument.name):
             self._recording.dismiss(replaced.path, replaced.site)
-            stalls = self._recording.trace.stalls
-            stalls[:] = [
-                stall for stall in stalls if (stall.site, stall.argument) != (replaced.site.key, site.assigned)
+            waiting = self._recording.trace.waiting
+            waiting[:] = [
+                unpaired
+                for unpaired in waiting
+                if (unpaired.site, unpaired.argument) != (replaced.site.key, site.assigned)
             ]
         config.fields[listed.argument.name] = listed
-        return self._recording.stall(path, site, _UNUSED, listed.patterns, listed.argument.name)
+        return self._recording.note_waiting(path, site, _UNUSED, listed.patterns, listed.argument.name)
 
     def is_config(self, value: Any) -> bool:
         return any(config.value is value for config in self._configs)
@@ -63,9 +65,9 @@ class Adapters:
         """The config met something that stands in for a model."""
         config = self._find(value)
         sites = {(listed.path, listed.site.key) for listed in config.fields.values()} if config else set()
-        for stall in self._recording.trace.stalls:
-            if (stall.path, stall.site) in sites:
-                stall.doubt = doubt
+        for unpaired in self._recording.trace.waiting:
+            if (unpaired.path, unpaired.site) in sites:
+                unpaired.doubt = doubt
 
     def written_at(self, path: str, site: CallSite) -> list[Any]:
         return [

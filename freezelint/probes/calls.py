@@ -51,7 +51,7 @@ class PatternArgument:
     def use(self, recording: Recording, tree: int, doubt: Doubt | None, offered: str | list[str] | None = None) -> Use:
         recording.reach(self.path, self.site)
         if self.doubt:
-            recording.stall(self.path, self.site, self.doubt, argument=self.argument.name)
+            recording.note_waiting(self.path, self.site, self.doubt, argument=self.argument.name)
         offered = self.argument.names if offered is None else offered
         use = Use(
             self.path,
@@ -119,9 +119,11 @@ def record_call(
         elif is_model(model) and not listed.argument.freezes:
             recording.dismiss(path, site)
         elif is_model(model):
-            recording.stall(path, site, Doubt("its list of patterns is empty under these options", Cause.ARGUMENTS))
+            recording.note_waiting(
+                path, site, Doubt("its list of patterns is empty under these options", Cause.ARGUMENTS)
+            )
         elif doubt := certainty.of_value(model):
-            recording.stall(path, site, doubt, listed.patterns, listed.argument.name)
+            recording.note_waiting(path, site, doubt, listed.patterns, listed.argument.name)
         else:
             recording.dismiss(path, site)
     return None

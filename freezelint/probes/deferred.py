@@ -46,7 +46,9 @@ class DeferredPatterns:
             return self._meet(entry, holder)
         if not is_of_class:
             is_for_model = site.form in ("assignment", "return") and recording.certainty.of_value(holder)
-            recording.stall(path, site, listed.doubt or is_for_model or _UNMET, listed.patterns, listed.argument.name)
+            recording.note_waiting(
+                path, site, listed.doubt or is_for_model or _UNMET, listed.patterns, listed.argument.name
+            )
             entry.is_settled = bool(is_for_model)
         return self._entries.append(entry)
 
@@ -70,9 +72,9 @@ class DeferredPatterns:
                 self._meet(entry, result)
             elif lost and not entry.met:
                 entry.is_settled = True
-                for stall in self._recording.trace.stalls:
-                    if (stall.path, stall.site) == (entry.listed.path, entry.listed.site.key):
-                        stall.doubt = lost
+                for unpaired in self._recording.trace.waiting:
+                    if (unpaired.path, unpaired.site) == (entry.listed.path, entry.listed.site.key):
+                        unpaired.doubt = lost
             elif not isinstance(result, str | int | float | None):
                 entry.holders.append(result)
 

@@ -65,7 +65,7 @@ class Paths:
             self._recording.dismiss(path, site)
             way.is_over = True
         elif doubt := self._recording.certainty.of_value(owner) or self._recording.certainty.of_value(name):
-            self._recording.stall(path, site, doubt)
+            self._recording.note_waiting(path, site, doubt)
         elif is_model(owner) and isinstance(name, str) and not plainly_has(owner, name):
             use = self._miss(way, path, site, index, owner, name, AttributeError(name))
             use.available = [*_own_names(owner)][:_MOST_LISTED]
@@ -85,14 +85,14 @@ class Paths:
         owner, way = self._owners.pop((number, index), None), self._walks[number]
         parts = (key.start, key.stop) if isinstance(key, slice) else (key,)
         if doubt := next(filter(None, map(self._recording.certainty.of_value, (owner, *parts))), None):
-            return self._recording.stall(path, site, doubt)
+            return self._recording.note_waiting(path, site, doubt)
         holds_modules = isinstance(owner, list | tuple) and bool(owner) and is_model(owner[0])
         if not is_model(owner) and not holds_modules:
             return None
         start = key.start if isinstance(key, slice) else key
         if (doubt := way.assumed_depth) and isinstance(start, int) and start not in (0, -1):
             way.is_over = True
-            return self._recording.stall(path, site, doubt)
+            return self._recording.note_waiting(path, site, doubt)
         if isinstance(owner, nn.ModuleDict | nn.ParameterDict):
             if isinstance(key, str) and key not in owner:
                 way.miss = self._miss(way, path, site, index, owner, key, KeyError(key))
@@ -122,7 +122,7 @@ class Paths:
             # Every step is spelt right, whatever the part would have been.
             return self._record(site, PathUse(path, site.key, way.model or "", 0, doubt=doubt))
         if doubt:
-            return self._recording.stall(path, site, doubt)
+            return self._recording.note_waiting(path, site, doubt)
         parts = list(_parts_in(value))
         models = [part for part in parts if is_model(part)]
         tensors = sum(1 for model in models for _ in model.parameters()) + sum(

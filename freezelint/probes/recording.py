@@ -9,7 +9,7 @@ from freezelint.probes.program import Program
 from freezelint.probes.snapshot import Identities, innermost, take_tree
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import Site
-from freezelint.records.trace import Pattern, Stall, Trace, site_id
+from freezelint.records.trace import Pattern, Trace, WaitingSite, site_id
 
 
 class Certainty:
@@ -52,7 +52,7 @@ class Recording:
         self.reached: set[str] = set()
         self.answered: set[tuple[str, ...]] = set()
         self._trees_by_model: dict[int, int] = {}
-        self._stalls: dict[str, Stall] = {}
+        self._waiting: dict[str, WaitingSite] = {}
 
     def tree_of(self, model: Any) -> int:
         tree = take_tree(model, self.identities)
@@ -72,17 +72,17 @@ class Recording:
     def reach(self, path: str, site: Site) -> None:
         self.reached.add(site_id(path, site.key))
 
-    def stall(
+    def note_waiting(
         self, path: str, site: Site, doubt: Doubt, patterns: list[Pattern] | None = None, argument: str = ""
     ) -> None:
         self.reach(path, site)
         if doubt.cause is Cause.FORWARD_PASS and site_id(path, site.key) in self.trace.dismissed:
             return
         key = f"{site_id(path, site.key)} {argument}"
-        if key not in self._stalls:
-            self._stalls[key] = Stall(path, site.key, doubt, argument=argument)
-            self.trace.stalls.append(self._stalls[key])
-        known = self._stalls[key].patterns
+        if key not in self._waiting:
+            self._waiting[key] = WaitingSite(path, site.key, doubt, argument=argument)
+            self.trace.waiting.append(self._waiting[key])
+        known = self._waiting[key].patterns
         known += [pattern for pattern in patterns or () if pattern not in known]
 
     def dismiss(self, path: str, site: Site) -> None:

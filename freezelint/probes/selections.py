@@ -115,7 +115,7 @@ class Selections:
             value = [written.text for written in site.written]
         dialect, texts, flags = _read(site.dialect, value)
         if doubt := next(filter(None, map(self._recording.certainty.of_value, [value, *texts])), None):
-            return self._recording.stall(path, site, doubt)
+            return self._recording.note_waiting(path, site, doubt)
         texts = [str(text) for text in texts if isinstance(text, str) and text]
         pool = self._pools.get(number, ())
         group = tuple(texts) if strings_in(value) is not None else pool
@@ -192,11 +192,11 @@ class Selections:
             if site.steps is None:
                 opened.use.subjects = self._subjects(number, offer)
         elif offer.doubt:
-            self._recording.stall(path, site, offer.doubt, patterns)
+            self._recording.note_waiting(path, site, offer.doubt, patterns)
 
     def _empty(self, path: str, site: NameTest) -> None:
         if site.purpose == "freeze":
-            self._recording.stall(
+            self._recording.note_waiting(
                 path, site, Doubt("its list of patterns is empty under these options", Cause.ARGUMENTS)
             )
         else:
@@ -228,11 +228,11 @@ class Selections:
         return next(holding, _UNTRACED if offers else _NOT_A_MODEL)
 
     def note_unanswered(self, path: str, source: NameSource, sites: list[NameTest]) -> None:
-        """Tests behind an unknown model stall even if the loop over its names never gets to them."""
+        """Tests behind an unknown model count as waiting even if the loop over its names never gets to them."""
         offer = self._current[path, source.span]
         if offer.tree < 0 and offer.doubt:
             for site in sites:
-                self._recording.stall(path, site, offer.doubt)
+                self._recording.note_waiting(path, site, offer.doubt)
 
 
 def _read(dialect: str, value: Any) -> tuple[str, list[Any], int]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from freezelint.files.source import PYTHON_SUFFIXES, Source, UnreadableError, has_suffix
-from freezelint.files.syntax_tree import parse
+from freezelint.files.syntax_tree import nodes_of
 from freezelint.locations import Location
 
 _REGISTERING = ("add_module", "register_module", "register_parameter", "register_buffer", "setattr", "set_submodule")
@@ -60,14 +60,6 @@ class PartIndex:
                         _names_in(source.text) if has_suffix(path, PYTHON_SUFFIXES) else _words_in(source)
                     )
                 yield path, self._names[path]
-
-
-def nodes_of(text: str) -> list[ast.AST]:
-    """Empty for a file that does not parse, which is reported elsewhere."""
-    try:
-        return list(ast.walk(parse(text)))
-    except SyntaxError:
-        return []
 
 
 def _words_in(config: Source) -> _Names:

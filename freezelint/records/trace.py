@@ -118,7 +118,7 @@ class PathUse(Recorded):
 
 @stored
 @dataclass
-class Stall(Recorded):
+class WaitingSite(Recorded):
     """A site that was reached with no model to check it against."""
 
     path: str
@@ -160,8 +160,8 @@ class Trace(Recorded):
     trees: list[Tree] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
     paths: list[PathUse] = field(default_factory=list)
-    stalls: list[Stall] = field(default_factory=list)
-    passed_by: list[Use | PathUse] = field(default_factory=list)
+    waiting: list[WaitingSite] = field(default_factory=list)
+    borrowed: list[Use | PathUse] = field(default_factory=list)
     """Sites that the run did not get to, with the model at hand. They count only if no run does."""
     dismissed: list[str] = field(default_factory=list)
     """Sites (`path site`) that turned out not to select parts of a model."""
@@ -173,9 +173,9 @@ class Trace(Recorded):
     unwrapped: bool = False
     """The code can wrap a model for several GPUs, and this run did not."""
     leads: list[Lead] = field(default_factory=list)
-    detours: dict[str, Doubt] = field(default_factory=dict)
+    why_unreached: dict[str, Doubt] = field(default_factory=dict)
     """Why the run did not get to a site (`path site`), where that is known."""
-    dormant: dict[str, Doubt] = field(default_factory=dict)
+    optional_parts: dict[str, Doubt] = field(default_factory=dict)
     """Parts that a constructor builds only in a branch which this run did not take."""
     ended: Doubt | None = None
     """Why the run stopped before the end of the script."""
@@ -195,14 +195,14 @@ class Trace(Recorded):
     bad_fields: list[BadField] = field(default_factory=list)
 
     def freeze(self) -> "Trace":
-        for record in (self, *self.uses, *self.paths, *self.stalls, *self.passed_by):
+        for record in (self, *self.uses, *self.paths, *self.waiting, *self.borrowed):
             for each in (record, *getattr(record, "patterns", ())):
                 vars(each)["_is_frozen"] = True
         return self
 
     def reached(self) -> set[str]:
         """The sites (`path site`) that the run got to, with a model or without."""
-        met: list[Any] = [*self.uses, *self.paths, *self.stalls]
+        met: list[Any] = [*self.uses, *self.paths, *self.waiting]
         return {site_id(each.path, each.site) for each in met}.union(self.dismissed)
 
 

@@ -83,12 +83,7 @@ class Tree:
                 return self.names("modules+") + [row.name for row in self.tensors]
             case _:
                 raise ValueError(f"unknown view of names: {view}")
-        if view.endswith("+"):
-            return [row.name for row in rows]
-        first: dict[int, str] = {}
-        for row in rows:
-            first.setdefault(row.identity, row.name)
-        return list(first.values())
+        return [row.name for row in rows] if view.endswith("+") else _first_names(rows)
 
     def first_name(self, alias: str) -> str:
         """The name under which torch lists a shared module or tensor."""
@@ -100,6 +95,13 @@ class Tree:
         """The parameters that have one of these names, or lie in a module that has."""
         wanted = set(names)
         return [row for row in self.parameters if not wanted.isdisjoint(lineage(row.name))]
+
+
+def _first_names(rows: list[ModuleRow] | list[TensorRow]) -> list[str]:
+    first: dict[int, str] = {}
+    for row in rows:
+        first.setdefault(row.identity, row.name)
+    return list(first.values())
 
 
 def parent_of(name: str) -> str:

@@ -24,25 +24,29 @@ def check(moment: Moment) -> Iterator[Diagnostic]:
         # A model that is frozen throughout and has an optimizer takes turns with another, as a discriminator does.
         if not model.trainable and len(start.optimizers) > 1 and model.rows[0].identity in moment.optimized:
             continue
-        under: dict[str, list[TensorRow]] = defaultdict(list)
-        for row in model.tree.parameters:
-            for name in lineage(parent_of(row.name)):
-                under[name].append(row)
-        drifting: dict[Location | None, list[tuple[Statistics, Change | None]]] = defaultdict(list)
-        # A shared layer has several names.
-        distinct = {model.tree.module[norm.name].identity: norm for norm in model.updating}
-        for norm in distinct.values():
-            # A norm layer without weights of its own is as frozen as the module around it.
-            rows = under.get(norm.name) or under.get(parent_of(norm.name))
-            if rows and not any(model.of(row).trainable for row in rows):
-                change = moment.last_change(model, rows[0])
-                if not moment.is_toggling(change) and not _is_averaged_copy(moment, model, norm.name, under):
-                    frozen_at = moment.place_of(change) if change else None
-                    place = norm.set_at if norm.was_in_eval_at else frozen_at or norm.set_at
-                    drifting[place or start.place].append((norm, change))
-        for place, found in drifting.items():
+        for place, found in _drifting_by_place(moment, model).items():
             if place:
                 yield unless_doubted(_diagnose(moment, model, place, found), start.doubt, start.mode_doubt)
+
+
+def _drifting_by_place(moment: Moment, model: Model) -> dict[Location | None, list[tuple[Statistics, Change | None]]]:
+    under: dict[str, list[TensorRow]] = defaultdict(list)
+    for row in model.tree.parameters:
+        for name in lineage(parent_of(row.name)):
+            under[name].append(row)
+    drifting: dict[Location | None, list[tuple[Statistics, Change | None]]] = defaultdict(list)
+    # A shared layer has several names.
+    distinct = {model.tree.module[norm.name].identity: norm for norm in model.updating}
+    for norm in distinct.values():
+        # A norm layer without weights of its own is as frozen as the module around it.
+        rows = under.get(norm.name) or under.get(parent_of(norm.name))
+        if rows and not any(model.of(row).trainable for row in rows):
+            change = moment.last_change(model, rows[0])
+            if not moment.is_toggling(change) and not _is_averaged_copy(moment, model, norm.name, under):
+                frozen_at = moment.place_of(change) if change else None
+                place = norm.set_at if norm.was_in_eval_at else frozen_at or norm.set_at
+                drifting[place or moment.start.place].append((norm, change))
+    return drifting
 
 
 def _is_averaged_copy(moment: Moment, model: Model, name: str, under: dict[str, list[TensorRow]]) -> bool:

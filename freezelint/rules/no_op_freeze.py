@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
+from freezelint.files.syntax_tree import nodes_of
 from freezelint.locations import Location, Span
 from freezelint.names.folding import amount
-from freezelint.project.part_index import nodes_of
 from freezelint.records.findings import Diagnostic, Edit
 from freezelint.records.state import State
 from freezelint.rules.base import Context, Rule

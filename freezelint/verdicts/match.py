@@ -33,7 +33,7 @@ class Pairing:
     run: Run
     use: Use
     site: Site
-    is_passed_by: bool = False
+    is_unreached: bool = False
     """The run did not get to the site, and this is the model that was at hand."""
     siblings: list["Match"] = field(default_factory=list)
     """The matches of the same list, loop or statement on the same model."""
@@ -163,8 +163,8 @@ class Match:
         return len(self.hits)
 
     @property
-    def is_passed_by(self) -> bool:
-        return self.pairing.is_passed_by
+    def is_unreached(self) -> bool:
+        return self.pairing.is_unreached
 
     @property
     def is_late(self) -> bool:
@@ -180,7 +180,7 @@ class Match:
 
     @property
     def basis(self) -> Basis:
-        is_borrowed = self.is_passed_by or (self.doubt is not None and self.doubt.is_borrowed)
+        is_borrowed = self.is_unreached or (self.doubt is not None and self.doubt.is_borrowed)
         return Basis.BORROWED if is_borrowed else self.run.basis
 
     @property
@@ -221,7 +221,7 @@ class Match:
     def unbuilt_part(self) -> Doubt | None:
         """A part that the model's constructor builds only under other options, and that the pattern would match."""
         present = {leaf_of(row.name) for row in self.pairing.tree.modules}
-        for name, doubt in self.run.trace.dormant.items():
+        for name, doubt in self.run.trace.optional_parts.items():
             names = [name, f"{name}.weight", f"{name}.bias", f"model.{name}.weight"]
             if name not in present and self.pairing.try_hits(self.alternative.pattern, names):
                 return doubt
@@ -249,7 +249,7 @@ class PathMatch:
     run: Run
     use: PathUse
     path_site: PathSite
-    is_passed_by: bool = False
+    is_unreached: bool = False
 
     is_written = is_plain_miss = meets_whole_model = True
     size_of_model = 0
@@ -261,8 +261,8 @@ class PathMatch:
         self.count = max(1, use.tensors) if use.failed_step is None else 0
         self.doubt, self.is_late, self.is_handled = use.doubt, use.is_late, use.handled
         self.absent = [use.missing]
-        self.unbuilt_part = self.run.trace.dormant.get(use.missing)
-        is_borrowed = self.is_passed_by or (use.doubt is not None and use.doubt.is_borrowed)
+        self.unbuilt_part = self.run.trace.optional_parts.get(use.missing)
+        is_borrowed = self.is_unreached or (use.doubt is not None and use.doubt.is_borrowed)
         self.basis = Basis.BORROWED if is_borrowed else self.run.basis
 
     @property
@@ -278,16 +278,16 @@ class PathMatch:
 def matches_of(evidence: Evidence, run: Run) -> list[Match | PathMatch]:
     groups: dict[tuple[Any, ...], list[Match]] = defaultdict(list)
     paths = []
-    passed_by = set(map(id, run.trace.passed_by))
-    for number, use in enumerate([*run.trace.uses, *run.trace.paths, *run.trace.passed_by]):
+    borrowed = set(map(id, run.trace.borrowed))
+    for number, use in enumerate([*run.trace.uses, *run.trace.paths, *run.trace.borrowed]):
         site = evidence.site(use.path, use.site)
         if isinstance(use, PathUse) and isinstance(site, PathSite):
-            paths.append(PathMatch(run, use, site, id(use) in passed_by))
+            paths.append(PathMatch(run, use, site, id(use) in borrowed))
         elif isinstance(use, Use) and site:
             # The arms of a sweep share a site, yet each list stands alone.
             is_shared = isinstance(site, NameTest) and not _is_one_of_several_lists(run, use)
             group = (use.path, getattr(site, "group", 0), use.tree) if is_shared else (number,)
-            pairing = Pairing(run, use, site, id(use) in passed_by, groups[group], evidence.timed_out)
+            pairing = Pairing(run, use, site, id(use) in borrowed, groups[group], evidence.timed_out)
             pairing.siblings += _matches_in(pairing)
     return [*_drop_misses_matched_by_sibling_test([match for group in groups.values() for match in group]), *paths]
 

@@ -57,7 +57,7 @@ class Verdicts:
         self._matches: dict[Run, list[AnyMatch]] = {}
         self._misses: dict[tuple[AnyMatch, Circumstances], Observation] = {}
 
-    def matches(self, with_passed_by: bool = True) -> list[AnyMatch]:
+    def matches(self, with_unreached: bool = True) -> list[AnyMatch]:
         """What is written at a place counts on a borrowed model only as far as no run has brought it to another."""
         for run in self._evidence.runs:
             if run not in self._matches:
@@ -68,13 +68,13 @@ class Verdicts:
         return [
             match
             for match in every
-            if (with_passed_by or not match.is_passed_by)
+            if (with_unreached or not match.is_unreached)
             and (match.location not in places or (match.location, match.text) in met)
         ]
 
-    def of_patterns_met(self, with_passed_by: bool = True) -> list[Verdict]:
+    def of_patterns_met(self, with_unreached: bool = True) -> list[Verdict]:
         groups: dict[_Key, list[AnyMatch]] = defaultdict(list)
-        for match in self.matches(with_passed_by):
+        for match in self.matches(with_unreached):
             groups[match.location, match.text].append(match)
         live_places = {place for (place, _), same in groups.items() if any(match.count for match in same)}
         verdicts = (self._verdict(same, same[0].location in live_places) for same in groups.values())
@@ -98,7 +98,7 @@ class Verdicts:
 
     def settled(self) -> set[str]:
         """The sites (`path site`) that runs have reached, and at which nothing that is written is unverified."""
-        unverified = (each for each in self.of_patterns_met(with_passed_by=False) if each.doubt)
+        unverified = (each for each in self.of_patterns_met(with_unreached=False) if each.doubt)
         unsettled = {match.site for each in unverified for match in each.matches if match.is_written}
         return self._evidence.answered() - unsettled
 

@@ -67,7 +67,7 @@ def _script_for(evidence: Evidence, path: str, doubt: Doubt) -> str:
 
     def fit(run: Run) -> tuple[bool, ...]:
         trace = run.trace
-        doubts = [trace.ended, *trace.detours.values(), *(stall.doubt for stall in trace.stalls)]
+        doubts = [trace.ended, *trace.why_unreached.values(), *(unpaired.doubt for unpaired in trace.waiting)]
         doubts += [*(use.doubt for use in trace.uses), *(use.doubt for use in trace.paths)]
         is_asked_for = trace.as_hint is not None and trace.as_hint.subject == doubt.subject
         return doubt in doubts or is_asked_for, run.script in evidence.reaching[path], path in trace.files

@@ -9,7 +9,7 @@ from freezelint.locations import Location
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.findings import listed
 from freezelint.records.sites import CallSite, NameTest, Site
-from freezelint.records.trace import Stall, site_id
+from freezelint.records.trace import WaitingSite, site_id
 from freezelint.verdicts.evidence import Evidence
 
 
@@ -23,22 +23,22 @@ class Unmet(NamedTuple):
 def unmet(evidence: Evidence, met: dict[tuple[str, str, str], bool]) -> Iterator[Unmet]:
     """`met` has each path, site and argument that met a model, and whether it had patterns then."""
     answered = {site_id(path, site) for path, site, _ in met}
-    stalls = [(run, stall) for run in evidence.runs for stall in run.trace.stalls]
-    with_patterns = {_key(stall) for _, stall in stalls if stall.patterns}
+    waiting = [(run, unpaired) for run in evidence.runs for unpaired in run.trace.waiting]
+    with_patterns = {_key(unpaired) for _, unpaired in waiting if unpaired.patterns}
     # Where a hint has given a model, the lack of one is no longer the reason.
-    for run, stall in sorted(stalls, key=lambda each: not each[0].hints):
-        site, key = evidence.site(stall.path, stall.site), _key(stall)
+    for run, unpaired in sorted(waiting, key=lambda each: not each[0].hints):
+        site, key = evidence.site(unpaired.path, unpaired.site), _key(unpaired)
         # A test whose list is empty has nothing to verify, whatever the model.
         is_answered = site_id(*key[:2]) in answered or site_id(*key[:2]) in run.trace.dismissed
-        if site is None or (is_answered and not stall.argument and not stall.patterns):
+        if site is None or (is_answered and not unpaired.argument and not unpaired.patterns):
             continue
-        place = Location(stall.path, site.span)
-        for pattern in stall.patterns:
+        place = Location(unpaired.path, site.span)
+        for pattern in unpaired.patterns:
             if pattern.origin or key not in met:
-                yield Unmet(pattern.origin or place, pattern.text, place, stall.doubt)
-        is_open = key not in met or (stall.argument and not met[key])
+                yield Unmet(pattern.origin or place, pattern.text, place, unpaired.doubt)
+        is_open = key not in met or (unpaired.argument and not met[key])
         if is_open and key not in with_patterns and not _has_no_caller(evidence, site):
-            yield from _as_written(stall.path, site, stall.doubt, stall.argument)
+            yield from _as_written(unpaired.path, site, unpaired.doubt, unpaired.argument)
     reached = evidence.reached() | answered
     for path in dict.fromkeys([*evidence.targets, *evidence.cut_off]):
         for site in evidence.scan(path).sites:
@@ -46,8 +46,8 @@ def unmet(evidence: Evidence, met: dict[tuple[str, str, str], bool]) -> Iterator
                 yield from _as_written(path, site, _why_not_reached(evidence, path, site))
 
 
-def _key(stall: Stall) -> tuple[str, str, str]:
-    return stall.path, stall.site, stall.argument
+def _key(unpaired: WaitingSite) -> tuple[str, str, str]:
+    return unpaired.path, unpaired.site, unpaired.argument
 
 
 def _has_no_caller(evidence: Evidence, site: Site) -> bool:
@@ -76,18 +76,16 @@ def _why_not_reached(evidence: Evidence, path: str, site: Site) -> Doubt:
     runs = [run for run in runs if not os.path.basename(run.script).startswith("test_")] or runs
     key = site_id(path, site.key)
     stopped = next((run.trace for run in runs if run.trace.ended and run.is_requested), None)
-    detours = [found for run in runs if (found := run.trace.detours.get(key))]
+    why_unreached = [found for run in runs if (found := run.trace.why_unreached.get(key))]
     # A hint that a variant has already followed in vain is none.
     tried = {run.trace.as_hint.subject for run in runs if run.trace.as_hint}
-    detours = [Doubt(detour.reason) if detour.subject in tried else detour for detour in detours]
-    exact = next((detour for detour in detours if detour.cause in (Cause.ARGUMENTS, Cause.SETTING)), None)
-    if stopped and stopped.ended and not exact and key not in stopped.detours:
+    why_unreached = [Doubt(why.reason) if why.subject in tried else why for why in why_unreached]
+    exact = next((why for why in why_unreached if why.cause in (Cause.ARGUMENTS, Cause.SETTING)), None)
+    if stopped and stopped.ended and not exact and key not in stopped.why_unreached:
         return stopped.ended
-    if detours:
-        detour = exact or detours[-1]
-        return (
-            replace(detour, reason=f"{detour.reason}, and {evidence.bounds[key]}") if key in evidence.bounds else detour
-        )
+    if why_unreached:
+        why = exact or why_unreached[-1]
+        return replace(why, reason=f"{why.reason}, and {evidence.bounds[key]}") if key in evidence.bounds else why
     scripts = list(dict.fromkeys(os.path.relpath(run.script, evidence.root) for run in runs))
     how = "this run" if runs[0].is_real else f"the rehearsal of {listed(scripts, 2)}"
     return Doubt(f"{how} did not get here")

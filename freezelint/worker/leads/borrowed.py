@@ -19,7 +19,9 @@ from freezelint.worker.models.written_sites import WrittenSites, part_variable
 def pair_unreached_sites(run: FinishedRun) -> None:
     trace, training = run.trace, run.rehearsal.training
     # A PEFT config that is never applied has got to its site, and to no model.
-    unapplied = {site_id(stall.path, stall.site) for stall in trace.stalls if stall.doubt.cause is Cause.BORROWED}
+    unapplied = {
+        site_id(unpaired.path, unpaired.site) for unpaired in trace.waiting if unpaired.doubt.cause is Cause.BORROWED
+    }
     unreached = (run.open_sites.keys() - run.reached - run.for_other_models) | unapplied
     if not unreached:
         return
@@ -30,17 +32,17 @@ def pair_unreached_sites(run: FinishedRun) -> None:
     instances = {cls.__name__: part for model in models for _, part in walk(model) for cls in type(part).__mro__}
     written = WrittenSites(run.rehearsal)
     # The probes record as they do for a site that is reached, so they get lists of their own for now.
-    recorded = trace.uses, trace.paths, trace.stalls, trace.dismissed
-    trace.uses, trace.paths, trace.stalls, trace.dismissed = [], [], [], []
+    recorded = trace.uses, trace.paths, trace.waiting, trace.dismissed
+    trace.uses, trace.paths, trace.waiting, trace.dismissed = [], [], [], []
     try:
         for key, (path, site) in run.open_sites.items():
             if key in unreached and (model := _model_at_hand(run.files[path], site, main, instances)) is not None:
                 written.pair(path, site, model)
-        trace.passed_by = [*trace.uses, *trace.paths]
+        trace.borrowed = [*trace.uses, *trace.paths]
     finally:
-        trace.uses, trace.paths, trace.stalls, trace.dismissed = recorded
-    for use in trace.passed_by:
-        why = trace.detours.get(site_id(use.path, use.site)) or Doubt("no run brings a model here")
+        trace.uses, trace.paths, trace.waiting, trace.dismissed = recorded
+    for use in trace.borrowed:
+        why = trace.why_unreached.get(site_id(use.path, use.site)) or Doubt("no run brings a model here")
         assumes_depth = use.doubt is not None and use.doubt.assumes_depth
         use.doubt = Doubt(why.reason, why.cause, why.subject, assumes_depth)
 

@@ -39,7 +39,7 @@ class FinishedRun:
         self.reached = rehearsal.recorder.recording.reached
         met: list[Any] = [*self.trace.uses, *self.trace.paths]
         settled = {site_id(use.path, use.site) for use in met if not use.doubt} | set(self.trace.dismissed)
-        doubts = {each.doubt for each in (*self.trace.stalls, *met) if each.doubt}
+        doubts = {each.doubt for each in (*self.trace.waiting, *met) if each.doubt}
         self.blocking = {doubt.subject for doubt in doubts}
         """The options, packages and hub ids for want of which sites are open."""
         self.sites = {
@@ -65,7 +65,7 @@ class FinishedRun:
     def note_why_unreached(self, key: str, doubt: Doubt, distance: int) -> None:
         """Calls are followed by name, so a far branch may have nothing to do with the site."""
         if distance == 0 or distance < self._distances_of_reasons.get(key, FAR):
-            self._distances_of_reasons[key], self.trace.detours[key] = distance, doubt
+            self._distances_of_reasons[key], self.trace.why_unreached[key] = distance, doubt
 
     def as_hint(self) -> Doubt | None:
         """How a user would ask for this very run, if arguments or one setting can."""

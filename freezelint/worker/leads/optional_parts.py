@@ -30,7 +30,7 @@ def follow_parts_of_other_arms(run: FinishedRun) -> None:
             run.add_lead(ways[0], {site_id(use.path, use.site): 0 for use in waiting}, changes_model=True)
         for name in parts:
             reason = f"{name} is built only in another arm of {condition_of(file.source.path, branch)}"
-            run.trace.dormant[name] = doubt_settled_by(reason, ways)
+            run.trace.optional_parts[name] = doubt_settled_by(reason, ways)
 
 
 def note_parts_that_may_be_none(run: FinishedRun) -> None:
@@ -43,7 +43,7 @@ def note_parts_that_may_be_none(run: FinishedRun) -> None:
                     if _is_optional(file, node, run.files.values()):
                         place = Location.of_line(file.source.path, node.lineno)
                         doubt = Doubt(f"{name} is built only under other options, at {place}", Cause.ARGUMENTS)
-                        run.trace.dormant.setdefault(name, doubt)
+                        run.trace.optional_parts.setdefault(name, doubt)
 
 
 def follow_other_classes(run: FinishedRun) -> None:

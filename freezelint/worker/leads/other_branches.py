@@ -34,7 +34,7 @@ def follow_later_steps(run: FinishedRun) -> None:
     for path, place in sorted(run.rehearsal.training_loops):
         behind = run.calls.behind(run.files[path], [run.files[path].statements[place]])
         later += [key for key in behind if key not in run.reached]
-    run.trace.detours.update(dict.fromkeys(later, _LATER_STEP))
+    run.trace.why_unreached.update(dict.fromkeys(later, _LATER_STEP))
     branches = (
         (run.files[path], run.files[path].branches.get(place)) for path, place in run.rehearsal.program.decisions
     )
@@ -142,10 +142,12 @@ def explain_handlers(run: FinishedRun) -> None:
     for key, (path, site) in run.open_sites.items():
         for attempt in run.files[path].tries:
             if lies_in(attempt.handlers, site):
-                run.trace.detours[key] = Doubt("it lies in an `except` block that no error led to")
+                run.trace.why_unreached[key] = Doubt("it lies in an `except` block that no error led to")
             elif lies_in(attempt.body, site) and any(lies_in(attempt.handlers, each) for each in run.reached_in(path)):
                 start = Location.of_line(path, attempt.lineno)
-                run.trace.detours.setdefault(key, Doubt(f"an error leads from the `try` at {start} to its handler"))
+                run.trace.why_unreached.setdefault(
+                    key, Doubt(f"an error leads from the `try` at {start} to its handler")
+                )
 
 
 def follow_selectors(run: FinishedRun) -> None:

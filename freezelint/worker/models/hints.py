@@ -8,7 +8,7 @@ from typing import Any
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import PathSite, Site
-from freezelint.records.trace import PathUse, Stall, Use, site_id
+from freezelint.records.trace import PathUse, Use, WaitingSite, site_id
 from freezelint.worker.models.factories import build_from_factory
 from freezelint.worker.models.hinted_hub import HEADS, build_from_hub
 from freezelint.worker.models.written_paths import steps_of
@@ -75,7 +75,7 @@ class Hint:
     def settle_the_rest(self) -> None:
         """Pairs the hinted model with the sites that the run brought no certain model to."""
         trace, hinted = self._recording.trace, self._rehearsal.job.hinted
-        with_patterns: list[Stall | Use] = [*trace.stalls, *trace.uses]
+        with_patterns: list[WaitingSite | Use] = [*trace.waiting, *trace.uses]
         self._drop_overruled()
         settled = set(map(_site_of, self._met()))
         sites = [
@@ -98,8 +98,8 @@ class Hint:
         if sites:
             self._try_other_form()
         answered = set(map(_site_of, trace.uses)).union(trace.dismissed)
-        trace.stalls = [
-            Stall(path, site.key, _NO_PATTERN)
+        trace.waiting = [
+            WaitingSite(path, site.key, _NO_PATTERN)
             for path, site in sites
             if not isinstance(site, PathSite) and site_id(path, site.key) not in answered
         ]
@@ -137,8 +137,8 @@ class Hint:
             uses = [use for use in trace.uses if use.is_assumed and use.tree == first and isinstance(use.offered, str)]
             trace.uses += [replace(use, tree=second, subjects=None) for use in uses]
             doubt = Doubt(f"{hint} does not say which head the script puts on it", Cause.MORE_MODELS, hint)
-            trace.dormant.update(dict.fromkeys(HEADS, doubt))
+            trace.optional_parts.update(dict.fromkeys(HEADS, doubt))
 
 
-def _site_of(record: Use | PathUse | Stall) -> str:
+def _site_of(record: Use | PathUse | WaitingSite) -> str:
     return site_id(record.path, record.site)

@@ -13,7 +13,7 @@ from freezelint.probes.starts import Observer, outermost
 from freezelint.probes.static_effects import leads_to_a_step, steady_modules, step_sets_modes
 from freezelint.records.certainty import Doubt
 from freezelint.records.state import STEP, Model, Optimizer, Start, Statistics
-from freezelint.records.trace import Stall
+from freezelint.records.trace import WaitingSite
 from freezelint.worker.lists import is_listed
 from freezelint.worker.syntax import attributes_and_callees, identifiers
 from freezelint.worker.training import updates
@@ -41,7 +41,7 @@ class _NormInEval(NamedTuple):
 class Training:
     def __init__(self, recording: Recording, doubts: Doubts) -> None:
         self._program, self._state, self._doubts = recording.program, recording.trace.state, doubts
-        self._stalls = recording.trace.stalls
+        self._waiting = recording.trace.waiting
         self.history = History(recording.program, self._state, recording.identities)
         self.observer = Observer(recording.identities, self.history)
         self.assignments = Assignments(recording.program, self._state, self.observer, doubts)
@@ -121,13 +121,13 @@ class Training:
     def _optimizer_doubt(self) -> Doubt | None:
         if place := updates.applies_gradients_at(self._program):
             return Doubt(f"{place} applies gradients by hand")
-        unknown_groups = (stall.doubt for stall in self._stalls if self._may_group(stall))
+        unknown_groups = (unpaired.doubt for unpaired in self._waiting if self._may_group(unpaired))
         return self._skipped_code.optimizers or next(unknown_groups, None)
 
-    def _may_group(self, stall: Stall) -> bool:
+    def _may_group(self, unpaired: WaitingSite) -> bool:
         """Whether a test against patterns that are not known may have chosen an optimizer's parameters."""
-        file = self._program.files.get(stall.path)
-        statement = file.statement_at(int(stall.site.partition(":")[0])) if file and not stall.argument else None
+        file = self._program.files.get(unpaired.path)
+        statement = file.statement_at(int(unpaired.site.partition(":")[0])) if file and not unpaired.argument else None
         if file is None or statement is None:
             return False
         loop = next((node for node in file.ancestors(statement) if isinstance(node, ast.For)), statement)
