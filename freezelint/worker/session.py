@@ -105,7 +105,7 @@ class Session:
         rehearsal.on_built.append(self._recorder.built)
         rehearsal.training.history.install()
         self._write_unsaved_configs()
-        ended = self._run_to_the_end(hint)
+        ended, has_failed = self._run_to_the_end(hint)
         rehearsal.disk.show_real_files()
         if job.hint:
             self._recorder.observe(hint.settle_the_rest)
@@ -113,7 +113,7 @@ class Session:
             self._recorder.observe(rehearsal.training.conclude)
             self._recorder.observe(self._conclude_deferred)
             self._recorder.observe(constructions.conclude)
-            self._recorder.observe(find_leads, rehearsal, self._recorder.interceptor.entered)
+            self._recorder.observe(find_leads, rehearsal, self._recorder.interceptor.entered, has_failed)
         self._trace.unwrapped = not rehearsal.has_wrapped and uses_name(rehearsal.program, "DataParallel")
         self.finish(ended)
 
@@ -123,18 +123,18 @@ class Session:
                 with open(path, "wb") as file:
                     file.write(data)
 
-    def _run_to_the_end(self, hint: Hint) -> Doubt | None:
-        """Returns why the script stopped early, if it did."""
+    def _run_to_the_end(self, hint: Hint) -> tuple[Doubt | None, bool]:
+        """Returns why the script stopped early, if it did, and whether that was a failure."""
         try:
             self._run_script(hint)
         except SystemExit as leaving:
-            return self._why_it_left(leaving)
+            return self._why_it_left(leaving), isinstance(leaving.code, int | str) and bool(leaving.code)
         except UnreadableError as error:
-            return Doubt(f"the script cannot be read: {error}")
+            return Doubt(f"the script cannot be read: {error}"), True
         except BaseException as error:
             log(traceback.format_exc())
-            return Doubt(f"the script raised {describe(error)}")
-        return None
+            return Doubt(f"the script raised {describe(error)}"), True
+        return None, False
 
     def _follow_deferred(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         deferred = self._recorder.deferred

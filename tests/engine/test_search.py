@@ -684,7 +684,7 @@ def test_an_optional_part_of_a_class_alone_is_no_error(project):
     """
     project.write("model.py", model)
     report = project.check()
-    assert (report.verdicts, report.problems) == ({"teacher_token": "unverified"}, [])
+    assert (report.verdicts, report.problems) == ({"teacher_token": "spare"}, [])
 
 
 @pytest.mark.parametrize(

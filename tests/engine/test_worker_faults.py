@@ -130,3 +130,9 @@ def test_stopping_the_linter_stops_its_workers(project, tmp_path, stop, status, 
         for process in (linter, *workers):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+
+
+def test_an_exit_with_status_0_is_no_fault(project):
+    unused = 'def unused(model):\n    return [n for n, _ in model.named_parameters() if n.startswith("encoder")]\n'
+    report = project.check_script(MODEL, unused, "import sys\nsys.exit(0)\n")
+    assert (report.site("encoder")["verdict"], report.site("encoder")["basis"]) == ("matched", "borrowed")

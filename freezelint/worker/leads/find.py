@@ -6,7 +6,7 @@ from freezelint.worker.leads.finished_run import FinishedRun
 from freezelint.worker.rehearsal import Rehearsal
 
 
-def find_leads(rehearsal: Rehearsal, loops: dict[tuple[str, tuple[int, int]], bool]) -> None:
+def find_leads(rehearsal: Rehearsal, loops: dict[tuple[str, tuple[int, int]], bool], has_failed: bool) -> None:
     """`loops` says whether each loop had a turn."""
     other_models.doubt_unmerged_defaults(rehearsal)
     run = FinishedRun(rehearsal)
@@ -24,4 +24,6 @@ def find_leads(rehearsal: Rehearsal, loops: dict[tuple[str, tuple[int, int]], bo
     optional_parts.follow_other_classes(run)
     other_models.follow_refusals(run)
     other_models.follow_other_models(run)
-    pair_unreached_sites(run)
+    # A script that failed on the way may not have finished its model.
+    if not has_failed:
+        pair_unreached_sites(run)
