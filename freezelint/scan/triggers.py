@@ -28,7 +28,7 @@ KEPT_ITERATOR = (
 _FREEZE_TRIGGER = (
     rf"{KEPT_ITERATOR}|\.\s*req\w+(?:grad|gard)(?:_\s*\(|\w*\s*=)|\b{FREEZE_HELPER}\s*\(|[\"']requires_grad[\"']\s*,"
 )
-_OWN_TRIGGER = re.compile(f"{NAME_TRIGGER}|{_FREEZE_TRIGGER}")
+_OWN_TRIGGER = f"{NAME_TRIGGER}|{_FREEZE_TRIGGER}"
 _IMPORT = re.compile(r"import[ \t]+(\([^)]{0,5000}\)|(?:\\\n|[^\n;#]){1,5000})")
 _FROM = re.compile(r"from[ \t]+([\w.]+)[ \t\\\n]+$")
 _REACH = (240, 200)
@@ -37,7 +37,8 @@ _REACH = (240, 200)
 
 class _Word(NamedTuple):
     word: bytes
-    expression: re.Pattern[str]
+    expression: str
+    """Compiled only if the word occurs: compiling them all would slow a cached run."""
     stock: re.Pattern[str] | None = None
     """Marks a library's own models, in which the word does not count."""
 
@@ -58,7 +59,7 @@ class Triggers:
                     forms[argument.name] = r"\.\s*{}\s*=(?!=)"
                 elif consumer.section != "calls":
                     forms[argument.name] = r"""{}(?:\s*(?:=(?!=)|:)|["']\s*:|\(\s*self)"""
-            words += [_Word(word.encode(), re.compile(form.format(word)), stock) for word, form in forms.items()]
+            words += [_Word(word.encode(), form.format(word), stock) for word, form in forms.items()]
         return words
 
     @cached_property
@@ -94,7 +95,7 @@ class Triggers:
         data = text.encode(errors="replace")
         present = (each for each in self._words if each.word in data and not (each.stock and each.stock.search(text)))
         words = [(each.word.decode(), each.expression) for each in present]
-        words += [(name, re.compile(rf"{re.escape(name)}\s*\(")) for name in set(self._imported_callees(text))]
+        words += [(name, rf"{re.escape(name)}\s*\(") for name in set(self._imported_callees(text))]
         return lambda part: any(word in part and _is_found(expression, part) for word, expression in words)
 
     def are_in(self, data: bytes) -> bool:
@@ -113,9 +114,9 @@ class Triggers:
         )
 
 
-def _is_found(expression: re.Pattern[str], text: str) -> bool:
+def _is_found(expression: str, text: str) -> bool:
     """Also across comments."""
-    return bool(expression.search(text) or ("#" in text and expression.search(re.sub("#.*", "", text))))
+    return bool(re.search(expression, text) or ("#" in text and re.search(expression, re.sub("#.*", "", text))))
 
 
 def _library_of(callee: str) -> str:
