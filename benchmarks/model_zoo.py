@@ -91,7 +91,7 @@ def rehearse(folder: Path, cases: dict[str, Case]) -> dict[str, Model | str]:
         findings = check.run()
     outcomes: dict[str, Model | str] = {}
     reasons = {row.location.path: row.reason for row in findings.rows}
-    for run in (run for run in check.evidence.runs if run.is_default):
+    for run in (run for run in check.evidence.runs if run.is_requested):
         model = next((model for start in run.trace.state.starts for model in start.models), None)
         reason = (model.doubt if model else None) or reasons.get(run.script)
         outcomes[Path(run.script).stem.removeprefix("build_")] = reason or model or "no model was built"
