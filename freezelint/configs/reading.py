@@ -135,7 +135,10 @@ class _Yaml:
         """The first document."""
         try:
             event = next((event for event in self._events if isinstance(event, self._yaml.NodeEvent)), None)
-            return self._node(event, 0) if event else Node(None, Location.of_line(self._path, 1))
+            root = self._node(event, 0) if event else Node(None, Location.of_line(self._path, 1))
+            # A slip can end the root early. The parser objects to the rest only on its way to the next document.
+            next((event for event in self._events if isinstance(event, self._yaml.DocumentStartEvent)), None)
+            return root
         except self._yaml.MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             place = (mark.line + 1, mark.column + 1) if mark else ()

@@ -85,6 +85,8 @@ REFUSED = {
     "deep JSON": ({"a.json": "[" * 50000 + "]" * 50000}, "nested more than"),
     "cycle": ({"a.yaml": "defaults: [b]", "b.yaml": "defaults: [a]"}, "a.yaml -> b.yaml -> a.yaml"),
     "bad YAML": ({"a.yaml": "a: [b\nc: d"}, "not valid YAML"),
+    "first line indented": ({"a.yaml": "  a: 1\nb: 2\n"}, "not valid YAML"),
+    "no-break space": ({"a.yaml": "# note\na:\u00a01 # one\nb: 2\n"}, "not valid YAML"),
     "bad JSON": ({"a.json": '{"a": 1,}'}, "not valid JSON"),
     "bad TOML": ({"a.toml": "a = "}, "not valid TOML"),
 }
