@@ -14,7 +14,7 @@ from freezelint.locations import Location, Span
 from freezelint.records.certainty import Basis, Cause, Doubt
 from freezelint.records.findings import Diagnostic, quoted
 from freezelint.records.sites import Site
-from freezelint.records.trace import Trace, site_id
+from freezelint.records.trace import PathUse, Trace, Use, site_id
 from freezelint.records.variant import joined_by_and
 from freezelint.rules.unused_ignore import RULE
 from freezelint.verdicts.evidence import Evidence, Run
@@ -72,7 +72,7 @@ def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
     evidence = planner.evidence
     yield from _stale_scripts(planner)
     hints = model_hints(planner)
-    claimed = planner.verdicts.settled() - _still_waiting(evidence) if hints else set()
+    claimed = planner.verdicts.settled() - _still_waiting(evidence) - _on_default_configs(evidence) if hints else set()
     reached = evidence.reached()
     models: dict[str, list[str]] = defaultdict(list)
     plan: list[tuple[_Hint, list[str]]] = []
@@ -114,6 +114,16 @@ def _still_waiting(evidence: Evidence) -> set[str]:
         for unpaired in run.trace.waiting
         if any(pattern.origin and pattern.origin not in met for pattern in unpaired.patterns)
     }
+
+
+def _on_default_configs(evidence: Evidence) -> set[str]:
+    """The sites whose only models were built from defaults, for want of a config. A hint is better than that."""
+    is_default: dict[str, list[bool]] = defaultdict(list)
+    for run in evidence.runs:
+        met: list[Use | PathUse] = [*run.trace.uses, *run.trace.paths]
+        for use in met:
+            is_default[site_id(use.path, use.site)].append(bool(use.doubt and use.doubt.lacks_config))
+    return {site for site, answers in is_default.items() if all(answers)}
 
 
 def _sites_reached(run: Run) -> list[Any]:
@@ -169,7 +179,7 @@ def _rehearse(planner: Planner, hint: _Hint, wanted: list[str], models: list[str
         hinted, label = replace(job, hint=hint.model, hinted=wanted), joined_by_and(label, f"the hint {hint.model}")
         plan.append(Planned(hinted, label, Basis.HINTED, is_named=True, hints=tuple(models), narrowed=narrowed))
     failure = planner.run(plan)[0].trace.hint_failed
-    return failure.reason if failure and failure.cause is not Cause.HUB else None
+    return failure.reason if failure and failure.cause not in (Cause.GATED, Cause.OFFLINE, Cause.HUB_FAULT) else None
 
 
 def _under_hint(hint: _Hint, wanted: list[str], borrowing: set[str], origin: str, trace: Trace) -> Trace:

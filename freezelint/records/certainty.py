@@ -28,7 +28,15 @@ class Cause(str, Enum):
     ARGUMENTS = "arguments"
     SETTING = "setting"
     PACKAGE = "package"
-    HUB = "hub"
+    GATED = "gated"
+    """The hub refuses the model: it is gated or private. For this cause and the next four, the subject is its name."""
+    NOT_ON_HUB = "not-on-hub"
+    OFFLINE = "offline"
+    """Its config is not cached, and the check is offline or the machine has no network."""
+    NO_FOLDER = "no-folder"
+    """It is a path that does not exist here, or that holds no config."""
+    HUB_FAULT = "hub-fault"
+    """A timeout, a reset connection, HTTP 429 or 5xx: another try may succeed."""
     PATTERN = "pattern"
     """No model would help."""
     VENDORED = "vendored"
@@ -48,12 +56,17 @@ class Doubt:
     """For the user. No decision reads it."""
     cause: Cause = Cause.MODEL
     subject: str = ""
-    """The option, package or hub id concerned."""
+    """The option, package or model concerned."""
     assumes_depth: bool = False
     """The model was built from its class's defaults, so even a match proves nothing about a numbered layer."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cause", Cause(self.cause))
+
+    @property
+    def lacks_config(self) -> bool:
+        """Whether `freezelint pin` can settle it, for the model that `subject` names."""
+        return self.cause in (Cause.GATED, Cause.NOT_ON_HUB, Cause.OFFLINE, Cause.NO_FOLDER, Cause.HUB_FAULT)
 
     @property
     def is_borrowed(self) -> bool:

@@ -11,13 +11,24 @@ from freezelint.verdicts.evidence import Evidence, Run
 _REMEDIES = {
     Cause.SETTING: "to settle it, set {subject}, or {hint}",
     Cause.PACKAGE: "to settle it, install {subject} in the project's environment, or {hint}",
-    Cause.HUB: "to settle it, run `hf download {subject} config.json` with access to the model, or {hint}",
     Cause.TIME: "to settle it, raise --timeout, or {hint}",
     Cause.MEMORY: "to settle it, raise `memory-limit` in [tool.freezelint], or {hint}",
     Cause.NO_BUILD: "to settle it, run `freezelint check` on the script without --no-build",
     Cause.VENDORED: "to accept the whole copy, add `exclude = [{quoted}]` to [tool.freezelint]",
     Cause.PATTERN: "to accept it, add `# freezelint: ignore[FZ002]`",
 }
+_PINS = {
+    Cause.GATED: "run `freezelint pin {name}` with access to the model, or `freezelint pin {name} --from SOURCE`",
+    Cause.NOT_ON_HUB: "correct the name, or run `freezelint pin {name} --from SOURCE`",
+    Cause.OFFLINE: "run `freezelint pin {name}` where the hub can be reached",
+    Cause.NO_FOLDER: "run `freezelint pin {name} --from SOURCE`, with the hub id or a copy of its config",
+    Cause.HUB_FAULT: "try again, and run `freezelint pin {name}` to do without the hub",
+}
+
+
+def pin_remedy(doubt: Doubt) -> str:
+    """What to do about a doubt that `lacks_config`."""
+    return _PINS[doubt.cause].format(name=shlex.quote(doubt.subject))
 
 
 def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:
@@ -26,6 +37,8 @@ def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:
     hint = f"add `# freezelint: model=HUB_ID` or `# freezelint: model=package.module:factory` at {used}"
     if used.path.lower().endswith(".json"):
         hint = f'add `models.{_toml(_relative(evidence, used.path))} = "HUB_ID"` to [tool.freezelint]'
+    if doubt.lacks_config:
+        return f"to settle it, {pin_remedy(doubt)}, or {hint}"
     if doubt.cause is Cause.MORE_MODELS:
         comments = [
             f"`# freezelint: model={model}`" for model in (*doubt.subject.split("\n"), "package.module:factory")

@@ -1,17 +1,20 @@
 """Config files come from the Hugging Face cache or a hub, here a server on the loopback interface."""
 
 import json
+import socket
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from scripts import CHECKED, FREEZE, UNVERIFIED
+from scripts import CHECKED, FREEZE
 
 from freezelint.engine.workers.hub import Hub
 from freezelint.files.store import Store
 
 CONFIG = json.dumps({"model_type": "bert", "num_hidden_layers": 1})
+BORROWED = {"encoder": "matched", "haed": "unverified"}
+"""On the default config of the class."""
 PATH = "/team/bert/resolve/main/config.json"
 SCRIPT = ('from transformers import BertModel\nmodel = BertModel.from_pretrained("team/bert")\n', FREEZE)
 
@@ -45,7 +48,8 @@ def serving():
 @pytest.fixture
 def hub(project, tmp_path, monkeypatch):
     unset = """HF_TOKEN HF_TOKEN_PATH HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_HUB_OFFLINE TRANSFORMERS_OFFLINE
-        HF_HUB_DISABLE_IMPLICIT_TOKEN"""
+        HF_HUB_DISABLE_IMPLICIT_TOKEN HUGGING_FACE_HUB_TOKEN"""
+    monkeypatch.setattr("freezelint.engine.workers.hub_requests.PAUSES", (0, 0))
     for name in unset.split():
         monkeypatch.delenv(name, raising=False)
     with serving() as server:
@@ -71,24 +75,46 @@ def test_the_hugging_face_cache_is_read_and_never_written(project, hub, tmp_path
     project.write("../hf/hub/models--team--bert/refs/main", "c0ffee")
     project.write("../hf/hub/models--team--bert/snapshots/c0ffee/config.json", CONFIG)
     before = {path: path.stat().st_mtime_ns for path in (tmp_path / "hf").rglob("*")}
+    hub.answers[PATH] = (503, "")
     assert project.check_script(*SCRIPT).verdicts == CHECKED
-    assert hub.requests == []
+    assert project.check("train.py").verdicts == CHECKED
+    assert len(hub.requests) == 1
     assert {path: path.stat().st_mtime_ns for path in (tmp_path / "hf").rglob("*")} == before
 
 
 def test_offline_asks_nobody_and_uses_what_was_fetched_before(project, hub):
     report = project.check_script(*SCRIPT, offline=True)
-    assert (report.verdicts, hub.requests) == (UNVERIFIED, [])
+    assert (report.verdicts, hub.requests) == (BORROWED, [])
     assert "offline" in report.site("haed")["reason"]
     config()
     assert project.check("train.py", offline=True).verdicts == CHECKED
 
 
 def test_a_missing_folder_of_the_trainer_is_not_to_be_downloaded(hub):
-    assert config("team/bert", "config.json", offline=True).cause == "hub"
+    assert config("team/bert", "config.json", offline=True).cause == "offline"
     doubt = config("outputs/checkpoint-500", "config.json", offline=True)
-    assert doubt.cause == "model"
+    assert (doubt.cause, doubt.subject) == ("no-folder", "outputs/checkpoint-500")
     assert "there is no folder outputs/checkpoint-500" in doubt.reason
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"), [(401, "gated"), (403, "gated"), (404, "not-on-hub"), (429, "hub-fault"), (502, "hub-fault")]
+)
+def test_each_answer_has_its_cause_and_names_the_model(hub, status, cause):
+    hub.answers[PATH] = (status, "")
+    assert (config().cause, config().subject) == (cause, "team/bert")
+
+
+def test_a_silent_hub_is_a_passing_fault_and_is_waited_for_once(hub, monkeypatch):
+    monkeypatch.setattr("freezelint.engine.workers.hub_requests.TIMEOUT_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        client = Hub(Store(), False)
+        assert [client.config(name, "config.json").cause for name in ("a/b", "c/d")] == ["hub-fault"] * 2
+        silent.setblocking(False)
+        silent.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            silent.accept()
 
 
 def test_the_hubs_own_offline_switch(hub, monkeypatch):
@@ -101,7 +127,7 @@ def test_the_hubs_own_offline_switch(hub, monkeypatch):
 def test_a_gated_model_is_unverified_until_a_login(project, hub, monkeypatch, status):
     hub.answers[PATH] = (status, "")
     report = project.check_script(*SCRIPT)
-    assert report.verdicts == UNVERIFIED
+    assert report.verdicts == BORROWED
     assert "gated" in report.site("haed")["reason"]
     hub.answers[PATH] = (200, CONFIG)
     monkeypatch.setenv("HF_TOKEN", "made-up")
@@ -122,6 +148,7 @@ def test_a_refused_connection_is_not_cached(hub, monkeypatch):
         late.server_bind()
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{late.server_port}")
         assert "no network" in config().reason
+        assert config().cause == "offline"
         late.server_activate()
         threading.Thread(target=late.handle_request, daemon=True).start()
         assert config() == CONFIG

@@ -1,137 +1,116 @@
-"""Gets config files for the confined worker, from the Hugging Face cache or the hub. Never weights or code."""
+"""Gets config files for the confined worker, from the hub or the Hugging Face cache. Never weights or code."""
 
-import json
-import os
 import re
 import time
-from typing import Any
-from urllib.parse import quote, urlsplit
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
-from freezelint.credentials import without_credentials
+from freezelint.engine.workers import hub_setup
 from freezelint.files.store import Store, digest
 from freezelint.records.certainty import Cause, Doubt
 
+if TYPE_CHECKING:
+    from freezelint.engine.workers.hub_requests import Downloads
+
 _FILE = re.compile(r"([\w.-]+/)*(config|adapter_config|model_index)\.json")
 _REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_COMMIT = re.compile(r"[0-9a-f]{40}")
 _TRAINER_OUTPUT = re.compile(r".+/checkpoint-\d+")
 _FRESH_SECONDS = 24 * 3600
-_REFUSAL_SECONDS = 3600
-_MOST_BYTES = 20 * 2**20
-_NETWORK_SECONDS = 15
+_FAILURE_SECONDS = 3600
+_LASTING = (Cause.GATED, Cause.NOT_ON_HUB)
+_GONE = ("EntryNotFound", "RevisionNotFound")
+"""The hub has the repository and not the file, so an old copy does not count."""
+
+
+def is_hub_id(name: str) -> bool:
+    return bool(_REPOSITORY.fullmatch(name))
 
 
 class Hub:
-    def __init__(self, store: Store, offline: bool) -> None:
-        self._store = store
-        self._offline = offline or _is_on("HF_HUB_OFFLINE") or _is_on("TRANSFORMERS_OFFLINE")
-        self._endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-        self._answers: dict[tuple[str, ...], str | Doubt] = {}
-        self._fault: str | None = None
+    def __init__(self, store: Store, offline: bool, refresh: bool = False) -> None:
+        """With `refresh`, the hub is asked even about what it has answered lately."""
+        self._store, self._refresh = store, refresh
+        self._offline = offline or hub_setup.is_offline()
+        self._answers: dict[tuple[object, ...], str | Doubt] = {}
+        self._downloads: Downloads | None = None
 
-    def config(self, repository: str, filename: str, revision: str = "main", cache: str = "") -> str | Doubt:
-        """The text of the file, or why there is none."""
-        key = (repository, filename, revision, cache)
+    def config(
+        self, repository: str, filename: str, revision: str = "main", cache: str = "", token: str | bool = ""
+    ) -> str | Doubt:
+        """The text of the file, or why there is none. `cache` and `token` are the script's own."""
+        key = (repository, filename, revision, cache, token)
         if key not in self._answers:
             found = self._find(*key)
             # A few such names are on the hub, so it is asked first. Most are folders, which no download brings.
-            if isinstance(found, Doubt) and found.cause is Cause.HUB and _TRAINER_OUTPUT.fullmatch(repository):
-                found = Doubt(f"there is no folder {repository}, and {found.reason}")
+            if isinstance(found, Doubt) and is_hub_id(repository) and _TRAINER_OUTPUT.fullmatch(repository):
+                found = Doubt(f"there is no folder {repository}, and {found.reason}", Cause.NO_FOLDER, repository)
             self._answers[key] = found
         return self._answers[key]
 
-    def _find(self, repository: str, filename: str, revision: str, cache: str) -> str | Doubt:
-        if not _REPOSITORY.fullmatch(repository) or not _FILE.fullmatch(filename) or ".." in filename + revision:
-            return Doubt(f"{repository} is neither a model folder on this machine nor a hub id")
-        if text := _from_hub_cache(repository, filename, revision, cache):
-            return text
-        key = f"{self._endpoint}/{quote(repository)}/resolve/{quote(revision, safe='')}/{quote(filename)}"
-        kept = self._store.load("hub", key) or {}
-        age = time.time() - kept.get("time", 0)
-        if "text" in kept and (self._offline or age < _FRESH_SECONDS):
-            return str(kept["text"])
+    def _find(self, repository: str, filename: str, revision: str, cache: str, token: str | bool) -> str | Doubt:
+        if not is_hub_id(repository) or not _FILE.fullmatch(filename) or ".." in filename + revision:
+            reason = f"{repository} is neither a model folder on this machine nor a hub id"
+            return Doubt(reason, Cause.NO_FOLDER, repository)
+        name = repository if revision == "main" else f"{repository}@{revision}"
+        copy = hub_setup.cached_file(repository, filename, revision, cache)
+        if copy and (self._offline or _COMMIT.fullmatch(revision)):
+            return copy
+        url = f"{hub_setup.endpoint()}/{quote(repository)}/resolve/{quote(revision, safe='')}/{quote(filename)}"
+        kept = self._store.load("hub", url) or {}
         if self._offline:
-            return Doubt(f"the config of {repository} is not cached, and the check is offline", Cause.HUB, repository)
-        if "status" not in kept or age > _REFUSAL_SECONDS or kept["token"] != digest(_token()):
-            fetched = self._fetch(key)
-            if fetched is None:
-                return kept.get("text") or Doubt(
-                    f"the config of {repository} could not be fetched: {self._fault}", Cause.HUB, repository
-                )
-            self._store.save("hub", key, kept := {**fetched, "time": time.time(), "token": digest(_token())})
-        if "text" in kept:
+            reason = f"the config of {repository} is not cached, and the check is offline"
+            return kept.get("text") or Doubt(reason, Cause.OFFLINE, name)
+        # A script's token may be a placeholder, so it is tried only after a refusal.
+        own = hub_setup.token(is_asked_for=True) if token is True else hub_setup.cleaned_token(token or "")
+        tokens = list(dict.fromkeys([hub_setup.token(), *filter(None, [own])]))
+        if self._refresh or not _is_fresh(kept, copy, tokens):
+            kept = self._download(url, tokens, copy, kept.get("text", ""))
+        if "failure" not in kept:
             return str(kept["text"])
-        problem = f"has no {filename}" if kept["status"] == 404 else "is gated, private or missing"
-        return Doubt(
-            f"{repository} {problem} on the hub (HTTP {kept['status']})",
-            Cause.MODEL if kept["status"] == 404 else Cause.HUB,
-            repository,
-        )
+        cause, detail, code = kept["failure"]
+        if (text := copy or kept["text"]) and code not in _GONE:
+            return str(text)
+        return Doubt(_reason(repository, filename, revision, Cause(cause), detail, code), cause, name)
 
-    def _fetch(self, url: str) -> dict[str, Any] | None:
-        """None for a fault that may pass. After one, the rest of this check does not wait for the network again."""
-        import http.client
-        import urllib.error
-        import urllib.request
+    def _download(self, url: str, tokens: list[str], copy: str, last_text: str) -> dict[str, Any]:
+        """The new entry of the cache."""
+        from freezelint.engine.workers.hub_requests import Downloads
 
-        host = urlsplit(url)[:2]
-
-        class Authorise(urllib.request.BaseHandler):
-            def http_request(self, request: urllib.request.Request) -> urllib.request.Request:
-                if _token() and urlsplit(request.full_url)[:2] == host:
-                    request.add_unredirected_header("Authorization", f"Bearer {_token()}")
-                return request
-
-            https_request = http_request
-
-        if self._fault:
-            return None
-        try:
-            with urllib.request.build_opener(Authorise).open(url, timeout=_NETWORK_SECONDS) as response:
-                text = response.read(_MOST_BYTES).decode()
-            json.loads(text)
-        except urllib.error.HTTPError as error:
-            if error.code in (401, 403, 404):
-                return {"status": error.code}
-            self._fault = f"HTTP {error.code}"
-        except (json.JSONDecodeError, UnicodeDecodeError):
-            self._fault = "the answer is not JSON"
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            self._fault = without_credentials(f"no network ({getattr(error, 'reason', error)})")
+        self._downloads = self._downloads or Downloads()
+        has_copy = bool(copy or last_text)
+        for token in tokens:
+            answer = self._downloads.text_of(url, token, has_copy)
+            if isinstance(answer, str) or answer.cause not in _LASTING:
+                break
+        entry: dict[str, Any] = {"time": time.time(), "token": digest(" ".join(tokens)), "copy": digest(copy)}
+        if isinstance(answer, str):
+            entry["text"] = answer
         else:
-            return {"text": text}
-        return None
+            entry["text"] = "" if answer.code in _GONE else last_text
+            entry["failure"] = [answer.cause.value, answer.detail, answer.code]
+        # With a copy, even a passing fault is kept, so that a machine behind a firewall does not wait in every check.
+        if isinstance(answer, str) or answer.cause in _LASTING or has_copy:
+            self._store.save("hub", url, entry)
+        return entry
 
 
-def _is_on(variable: str) -> bool:
-    return os.environ.get(variable, "").upper() in ("1", "ON", "YES", "TRUE")
+def _is_fresh(kept: dict[str, Any], copy: str, tokens: list[str]) -> bool:
+    """A download by the user's own libraries since then shows that the hub may have changed."""
+    if kept.get("copy") != digest(copy):
+        return False
+    age: float = time.time() - kept["time"]
+    if "failure" in kept:
+        return age < _FAILURE_SECONDS and kept["token"] == digest(" ".join(tokens))
+    return age < _FRESH_SECONDS
 
 
-def _home() -> str:
-    return os.path.expanduser(
-        os.environ.get("HF_HOME") or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
-    )
-
-
-def _read(*parts: str) -> str:
-    try:
-        with open(os.path.join(*parts), encoding="utf-8") as file:
-            return file.read(_MOST_BYTES)
-    except (OSError, ValueError):
-        return ""
-
-
-def _token() -> str:
-    if _is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
-        return ""
-    return (
-        os.environ.get("HF_TOKEN") or _read(os.environ.get("HF_TOKEN_PATH") or os.path.join(_home(), "token"))
-    ).strip()
-
-
-def _from_hub_cache(repository: str, filename: str, revision: str, cache: str) -> str:
-    default = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE") or os.path.join(_home(), "hub")
-    for folder in filter(None, (cache, os.path.expanduser(default))):
-        model = os.path.join(folder, "models--" + repository.replace("/", "--"))
-        if text := _read(model, "snapshots", _read(model, "refs", revision).strip() or revision, filename):
-            return text
-    return ""
+def _reason(repository: str, filename: str, revision: str, cause: Cause, detail: str, code: str) -> str:
+    if cause is Cause.GATED:
+        problem = "is gated" if code == "GatedRepo" else "is gated, private or missing"
+    elif cause is Cause.NOT_ON_HUB:
+        problems = {"RepoNotFound": "is not", "RevisionNotFound": f"has no revision {revision}"}
+        problem = problems.get(code, f"has no {filename}")
+    else:
+        return f"the config of {repository} could not be fetched: {detail}"
+    return f"{repository} {problem} on the hub ({detail})"

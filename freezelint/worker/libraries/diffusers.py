@@ -65,7 +65,7 @@ def install(rehearsal: Rehearsal) -> None:
 
 
 def _from_defaults(cls: Any, error: UnknownError) -> Any:
-    if error.doubt.cause is Cause.HUB or not hasattr(cls, "named_modules"):
+    if error.doubt.cause is Cause.HUB_FAULT or not hasattr(cls, "named_modules"):
         raise error
     try:
         model = cls()

@@ -97,7 +97,7 @@ def _read_config(rehearsal: Rehearsal, read: Any, name: Any, options: dict[str, 
 
 def _default_config(cls: Any, options: dict[str, Any], error: UnknownError) -> Any:
     """The class settles the names of the parts, though not how many layers there are or which options are on."""
-    if not cls.model_type or getattr(cls, "has_no_defaults_at_init", False) or error.doubt.cause is Cause.HUB:
+    if not cls.model_type or getattr(cls, "has_no_defaults_at_init", False) or error.doubt.cause is Cause.HUB_FAULT:
         raise error
     try:
         result = cls.from_dict({}, **_config_options(options))

@@ -35,7 +35,7 @@ def _config_file(rehearsal: Rehearsal, name: Any, filename: str, options: dict[s
         if os.path.isfile(local) and has_suffix(local, ".json"):
             return str(rehearsal.disk.resolve(local))
     if os.path.isdir(name):
-        raise UnknownError(Doubt(f"the folder {name} holds no {inner}"))
+        raise UnknownError(Doubt(f"the folder {name} holds no {inner}", Cause.NO_FOLDER, name))
     revision, cache = _known_text(options.get("revision")), _known_text(options.get("cache_dir"))
     answer = rehearsal.channel.ask("hub", name, inner, revision or "main", cache and os.path.abspath(cache))
     if isinstance(answer, Doubt):
