@@ -55,6 +55,8 @@ class Subject:
     entries: list[Entry] = field(default_factory=list)
     task: str = ""
     """PEFT's `task_type`."""
+    cwd: str = ""
+    """Where a launch line starts the job."""
 
 
 def describing(document: Document, root: str, catalogue: Catalogue) -> Iterator[Consumer]:
@@ -106,16 +108,27 @@ def _entry(root: Node, path: Path, node: Node, argument: Argument, reader: Reade
     entry = Entry(argument.name, path[-1], node.key_location or node.location, patterns, is_bare)
     entry.owner = next(filter(None, (owner.text(key) for key in TARGET_KEYS)), "") if owner else ""
     if unknown:
-        entry.doubt = Doubt(
-            f"the value {unknown.value.text} at {unknown.location} is known only in a run", Cause.PATTERN
-        )
+        entry.doubt = _doubt_of_value(unknown)
     elif found := next(filter(root.holds, argument.unverified_if), None):
         entry.doubt = Doubt(f"with {_spelt(found)}, the names differ from those of the plain model", Cause.PATTERN)
-    if found := next(filter(root.holds, argument.idle_if), None):
+    elif doubt := _doubt_of_conditions(root, [*argument.idle_if, *argument.idle_unless]):
+        entry.doubt = doubt
+    elif found := next(filter(root.holds, argument.idle_if), None):
         entry.idle = f"{_spelt(found)} is set"
     elif found := next((each for each in argument.idle_unless if not root.holds(each)), None):
         entry.idle = f"{_spelt(found)} is not set"
     return entry
+
+
+def _doubt_of_conditions(root: Node, conditions: list[str]) -> Doubt | None:
+    keys = (alternative.partition("=")[0] for condition in conditions for alternative in condition.split("|"))
+    return next(filter(None, (_doubt_of_value(node) for key in keys for _, node in root.select(key))), None)
+
+
+def _doubt_of_value(node: Node, cause: Cause = Cause.PATTERN) -> Doubt | None:
+    if not isinstance(node.value, Unknown):
+        return None
+    return Doubt(f"the value {node.value.text} at {node.location} is known only in a run", cause)
 
 
 def _spelt(condition: str) -> str:
@@ -151,12 +164,15 @@ def _model(document: Document, consumer: Consumer, path: Path) -> tuple[Recipe |
     root = document.root
     found = next((each for each in consumer.unverified_if if _changes_names(root, each, consumer.harmless)), None)
     doubt = Doubt(f"{_spelt(found)} changes the model in ways that only the library knows") if found else None
+    doubt = doubt or _doubt_of_conditions(root, list(consumer.class_if))
     for package, name in document.missing:
         if path[: len(package)] == package[: len(path)] and not _SCHEMA_NAME.search(name):
             doubt = Doubt(f"the defaults list names {name}, which is not a file of the project")
     if path and (node := root.at(path)) and (key := next((key for key in TARGET_KEYS if node.text(key)), None)):
         return Recipe(target=node.plain()), doubt, node.children[key].location
     for _, node in (each for key in consumer.hub for each in root.select(key)):
+        if unknown := _doubt_of_value(node, Cause.MODEL):
+            return None, unknown, None
         if isinstance(node.value, str) and node.value:
             # Naming one of the usual classes leaves the choice to the library, as axolotl's AutoModelForCausalLM does.
             named = [name for name in map(root.text, consumer.class_keys) if name not in consumer.classes]

@@ -38,7 +38,20 @@ class Refusal:
 
 @stored
 @dataclass
+class RecipeFile:
+    """A file that a training framework's command could take."""
+
+    path: str
+    consumer: str
+    keys: dict[str, Location]
+    trains: bool
+    """It has a key that a config for inference or export would lack."""
+
+
+@stored
+@dataclass
 class Survey:
+    recipes: list[RecipeFile] = field(default_factory=list)
     subjects: list[Subject] = field(default_factory=list)
     fillings: list[Filling] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
@@ -128,10 +141,26 @@ def _marks(catalogue: Catalogue) -> list[_Marks]:
     return marks
 
 
+def _marks_of_recipes(catalogue: Catalogue) -> list[_Marks]:
+    """These need hold no pattern."""
+    frameworks = (consumer for consumer in catalogue.consumers_in("configs") if consumer.trains_if)
+    conditions = ([*consumer.when, consumer.trains_if] for consumer in frameworks)
+    return [_Marks(None, [_key_finder(each.split("|")) for each in needed]) for needed in conditions]
+
+
+def _recipe_file(path: str, documents: Documents, scans: Scans) -> RecipeFile | None:
+    table = documents.load(path).root
+    for consumer in scans.catalogue.consumers_in("configs"):
+        if consumer.commands and all(map(table.holds, consumer.when)):
+            keys = {key: node.key_location or node.location for key, node in table.children.items()}
+            return RecipeFile(path, consumer.key, keys, table.holds(consumer.trains_if))
+    return None
+
+
 def _survey(root: str, files: list[str], named: list[str], scans: Scans) -> tuple[Survey, list[str]]:
     """With the files that it was made from."""
-    telling, listing, ours = [], [], set()
-    kinds = _marks(scans.catalogue)
+    telling, listing, ours, plain = [], [], set(), set()
+    kinds, recipe_kinds = _marks(scans.catalogue), _marks_of_recipes(scans.catalogue)
     for path in files:
         text, is_declared = scans.reader.text(path), _is_declared(root, path, scans.catalogue)
         text = text if has_suffix(path, ".json") else _COMMENT.sub("", text)
@@ -141,6 +170,8 @@ def _survey(root: str, files: list[str], named: list[str], scans: Scans) -> tupl
                 ours.add(path)
         if has_suffix(path, (".yaml", ".yml")) and _LISTS_DEFAULTS.search(text):
             listing.append(path)
+        elif has_suffix(path, (".yaml", ".yml")) and any(marks.is_whole_in(text) for marks in recipe_kinds):
+            plain.add(path)
     # A defaults list may name a schema, whatever keys the file has.
     documents = Documents(telling, listing, scans.reader)
     found = Survey()
@@ -151,6 +182,9 @@ def _survey(root: str, files: list[str], named: list[str], scans: Scans) -> tupl
         for filling in fillings_of(document, consumers):
             fillings.setdefault(codec.dumps([filling.construction, filling.keys, filling.location]), filling)
     found.fillings = list(fillings.values())
+    with_patterns = {subject.path for subject in found.subjects}
+    recipes = (_recipe_file(path, documents, scans) for path in files if path in with_patterns or path in plain)
+    found.recipes = list(filter(None, recipes))
     for path, error in documents.unreadable.items():
         # A workflow or a chart also has `defaults`, and is not this tool's business.
         if path in ours or isinstance(error, DefaultsError):

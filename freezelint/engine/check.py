@@ -245,4 +245,6 @@ class Check:
 
             is_all = self.settings.root in self.paths
             files = self._configs if is_all else list_files(self.settings.root, CONFIG_SUFFIXES, self.settings)
-            self._found += check_configs(self._configs, self._named_configs, files, self.scans, self.evidence, planner)
+            self._found += check_configs(
+                self._configs, self._named_configs, files, self.scans, self.evidence, planner, []
+            )

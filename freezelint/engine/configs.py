@@ -3,13 +3,15 @@
 import os
 from dataclasses import replace
 
+from freezelint.configs.recipe_jobs import FoundJob, launched_jobs, not_in_launches, unlaunched_jobs
 from freezelint.configs.subjects import Entry, Subject
-from freezelint.configs.survey import Survey, survey
+from freezelint.configs.survey import survey
 from freezelint.engine.hints import model_hints
 from freezelint.engine.launched import launched_models
 from freezelint.engine.plan import UNCONFINED, Planned, Planner
 from freezelint.fields.placing import check_fillings
-from freezelint.files.source import UnreadableError
+from freezelint.fields.refused_keys import check_keys
+from freezelint.files.source import PYTHON_SUFFIXES, UnreadableError, has_suffix
 from freezelint.locations import Location
 from freezelint.names.peft_views import AdapterViews
 from freezelint.project.mentions import Mentions
@@ -17,7 +19,9 @@ from freezelint.records import codec
 from freezelint.records.certainty import Basis, Cause, Doubt
 from freezelint.records.consumers import Argument, Consumer
 from freezelint.records.findings import Diagnostic
-from freezelint.records.job import Job
+from freezelint.records.job import Job, Recipe
+from freezelint.records.launch import Launch
+from freezelint.records.recipe_job import RecipeJob
 from freezelint.records.sites import CallSite, Written
 from freezelint.records.trace import Built, Trace, Use, WaitingSite
 from freezelint.records.tree import ModuleRow, TensorRow, Tree
@@ -30,46 +34,80 @@ _NO_BUILD = Doubt("--no-build runs no code", Cause.NO_BUILD)
 
 
 def check_configs(
-    wanted: list[str], named: list[str], files: list[str], scans: Scans, evidence: Evidence, planner: Planner | None
+    wanted: list[str],
+    named: list[str],
+    files: list[str],
+    scans: Scans,
+    evidence: Evidence,
+    planner: Planner | None,
+    launches: list[Launch],
 ) -> list[Diagnostic]:
-    """Adds runs to the evidence for the patterns in `wanted`, which any of `files` may include."""
+    """Adds runs and jobs to the evidence: for `wanted`, which any of `files` may include, and for `launches`."""
     found = survey(evidence.root, list(dict.fromkeys([*files, *wanted])), named, scans)
     concerned = set(wanted)
+    sources = (
+        planner.graph.files if planner else [path for path in evidence.targets if has_suffix(path, PYTHON_SUFFIXES)]
+    )
+    mentions = Mentions(sources, scans)
+    launched = launched_jobs(evidence.root, launches, scans)
+    read_by_scripts = _read_by_scripts(planner) if planner else set()
+    jobs = [*launched, *unlaunched_jobs(found, concerned - read_by_scripts, launched, mentions, scans)]
+    subjects = _left_by_scripts(not_in_launches(found.subjects, launched), concerned, evidence)
+    subjects += [subject for each in launched for subject in each.subjects]
     evidence.targets += named
     # The sites come first, since a hint is known by the sites that it covers.
-    subjects = _add_sites(found, concerned, evidence, scans.catalogue.consumers)
-    _ConfigCheck(evidence, planner, named, scans).check(subjects)
-    refused = [
+    _add_sites(subjects, evidence, scans.catalogue.consumers)
+    check = _ConfigCheck(evidence, planner, named, scans, mentions)
+    check.check(subjects)
+    evidence.recipe_jobs += map(check.with_outcome, jobs)
+    diagnostics = [
         unreadable_file.diagnose(
             each.location.path, UnreadableError(each.reason, each.location.span.line, each.location.span.column)
         )
         for each in found.refusals
         if each.location.path in concerned
     ]
-    return refused + (check_fillings(planner, found.fillings, concerned, named) if planner else [])
+    if planner:
+        fillings = [*found.fillings, *(filling for each in launched for filling in each.fillings)]
+        launch_files = {each.job.found_at.path for each in launched}
+        diagnostics += check_fillings(planner, fillings, concerned | launch_files, named)
+        refused = check_keys(planner, [each.given for each in jobs if each.given], mentions)
+        # The comments in a target can suppress its findings.
+        evidence.targets += {each.location.path for each in refused} - {*evidence.targets}
+        diagnostics += refused
+    return diagnostics
 
 
-def _add_sites(survey: Survey, wanted: set[str], evidence: Evidence, consumers: dict[str, Consumer]) -> list[Subject]:
-    """The subjects that concern these files. Their keys become sites, and their files targets."""
+def _read_by_scripts(planner: Planner) -> set[str]:
+    """Such a config belongs to the script's job."""
+    return {path for reads in planner.rehearser.reads for path in reads.contents}
+
+
+def _left_by_scripts(subjects: list[Subject], wanted: set[str], evidence: Evidence) -> list[Subject]:
+    """What concerns these files. A script that applies the patterns itself knows better how they are matched."""
     settled = {
         pattern.origin for run in evidence.runs for use in run.trace.uses if not use.doubt for pattern in use.patterns
     }
-    subjects = []
-    for subject in survey.subjects:
+    left = []
+    for subject in subjects:
         is_whole = subject.path in wanted or (subject.model_at is not None and subject.model_at.path in wanted)
-        # A script that applies the patterns itself knows better how they are matched.
         entries = [
             entry
             for entry in subject.entries
             if (is_whole or entry.location.path in wanted)
             and not (entry.patterns and settled.issuperset(pattern.origin for pattern in entry.patterns))
         ]
-        for entry in entries:
+        left += [replace(subject, entries=entries)] if entries else []
+    return left
+
+
+def _add_sites(subjects: list[Subject], evidence: Evidence, consumers: dict[str, Consumer]) -> None:
+    """Their keys become sites, and their files targets."""
+    for subject in subjects:
+        for entry in subject.entries:
             sites, site = evidence.scan(entry.location.path).sites, _site(consumers[subject.consumer], entry)
             sites += [site] if all(other.key != site.key for other in sites) else []
             evidence.targets += {entry.location.path} - {*evidence.targets}
-        subjects += [replace(subject, entries=entries)] if entries else []
-    return subjects
 
 
 def _site(consumer: Consumer, entry: Entry) -> CallSite:
@@ -80,12 +118,14 @@ def _site(consumer: Consumer, entry: Entry) -> CallSite:
 
 
 class _ConfigCheck:
-    def __init__(self, evidence: Evidence, planner: Planner | None, named: list[str], scans: Scans) -> None:
+    def __init__(
+        self, evidence: Evidence, planner: Planner | None, named: list[str], scans: Scans, mentions: Mentions
+    ) -> None:
         """Without a planner, nothing is built."""
         self._evidence, self._planner, self._named = evidence, planner, named
         self._built: dict[str, Built] = {}
         self._hints = model_hints(planner) if planner else []
-        self._mentions = Mentions(planner.graph.files if planner else [], scans)
+        self._mentions = mentions
         self._consumers = scans.catalogue.consumers
 
     def check(self, subjects: list[Subject]) -> None:
@@ -97,6 +137,11 @@ class _ConfigCheck:
         missed -= {each.location for each in verdicts if each.decision.verdict == "spare"}
         if missed:
             self._run([subject for subject in subjects if subject not in first and missed & _origins(subject)])
+
+    def with_outcome(self, found: FoundJob) -> RecipeJob:
+        models = [built for subject in found.subjects if self._needs_model(subject) for built in self._models(subject)]
+        doubt = found.unread or next((built.doubt for built in models if built.tree is None), None)
+        return replace(found.job, is_checked=doubt is None, doubt=doubt)
 
     def _run(self, subjects: list[Subject]) -> list[Run]:
         needing = [subject for subject in subjects if self._needs_model(subject)]
@@ -115,7 +160,8 @@ class _ConfigCheck:
             return _NO_BUILD if planner is None else subject.doubt or _NO_BUILD
         if recipe.hub:
             # A model that cannot be reached needs no worker.
-            folders = (os.path.join(top, recipe.hub) for top in (planner.settings.root, os.path.dirname(subject.path)))
+            tops = filter(None, (subject.cwd, planner.settings.root, os.path.dirname(subject.path)))
+            folders = (os.path.join(top, recipe.hub) for top in tops)
             if folder := next(filter(os.path.isdir, folders), None):
                 recipe = replace(recipe, hub=os.path.normpath(folder))
             elif isinstance(answer := planner.rehearser.hub.config(recipe.hub, "config.json"), Doubt):
@@ -131,8 +177,9 @@ class _ConfigCheck:
             sites = [_site(consumer, entry) for entry in subject.entries if entry.location.path == hint.path]
             if any(map(hint.covers, sites)) or (hint.path == subject.path and hint.lines is None):
                 job = self._planner.job(subject.path)
-                if subject.recipe and subject.recipe.hub and ":" not in hint.model:
-                    return replace(job, recipe=replace(subject.recipe, hub=hint.model))
+                if consumer.hub and ":" not in hint.model:
+                    recipe = subject.recipe or Recipe(classes=consumer.classes)
+                    return replace(job, recipe=replace(recipe, hub=hint.model))
                 return replace(job, hint=hint.model)
         return None
 
@@ -205,7 +252,9 @@ class _ConfigCheck:
         if entry.is_bare and argument.string_dialect == "characters" and entry.patterns:
             use.bare_string, use.iterates_string = entry.patterns[0].text, True
         consumer = self._consumers[subject.consumer]
-        is_assumed = consumer.requires and not argument.choices and not self._mentions.imports(consumer.requires)
+        # A launch line shows who reads the keys.
+        may_be_own = consumer.requires and not argument.choices and not subject.cwd
+        is_assumed = may_be_own and not self._mentions.imports(consumer.requires or "")
         if is_assumed and self._mentions.has(entry.key) and (consumer.hub or not self._mentions.imports("freezelint")):
             use.own_key, use.is_whole_model = entry.key, not consumer.hub
 

@@ -21,6 +21,8 @@ class _Deferred:
     """The value itself, and the objects that were made from it."""
     is_of_class: bool = False
     is_settled: bool = False
+    idle: str = ""
+    """Why the patterns have no effect in this run."""
     met: set[int] = field(default_factory=set)
 
 
@@ -51,6 +53,13 @@ class DeferredPatterns:
             )
             entry.is_settled = bool(is_for_model)
         return self._entries.append(entry)
+
+    def add_idle(self, listed: PatternArgument, reason: str) -> None:
+        """No call will take these patterns, so they meet the script's model at the end."""
+        if not listed.patterns:
+            return self._recording.dismiss(listed.path, listed.site)
+        self._recording.note_waiting(listed.path, listed.site, _UNMET, listed.patterns, listed.argument.name)
+        return self._entries.append(_Deferred(listed, [], idle=reason))
 
     def before_call(self, given: list[Any]) -> list[_Deferred]:
         """Returns those that went into the call without a model, and so pass to its result."""
@@ -110,7 +119,7 @@ class DeferredPatterns:
             entry.met.add(id(model))
             recording = self._recording
             use = entry.listed.use(recording, recording.tree_of(model), recording.certainty.of_model(model) or doubt)
-            use.met_at = recording.program.here()
+            use.met_at, use.idle = recording.program.here(), entry.idle
             use.is_of_class = entry.is_of_class or entry.listed.site.form == "return"
 
 

@@ -120,7 +120,9 @@ class Recorder:
         elif consumer.meets in ("now", "name"):
             self.observe(record_call, self.recording, path, site, callee, args, kwargs)
         result = self.invoke(callee, args, kwargs)
-        if makes_config:
+        if consumer.settings:
+            self.observe(self._created_from_settings, path, site, result, args, kwargs)
+        elif makes_config:
             self.observe(self._created, path, site, callee, result, args, kwargs)
         elif consumer.meets == "later":
             holder = result if (owner := self._self()) is None else owner
@@ -170,6 +172,20 @@ class Recorder:
             self.adapters.meet(config, model)
         elif doubt := self.recording.certainty.of_value(model):
             self.adapters.missed(config, doubt)
+
+    def _created_from_settings(
+        self, path: str, site: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        """A call that makes a LoRA config of the fields of its argument, or None if they switch LoRA off."""
+        keyword, position = site.consumer.settings
+        settings = given_as(args, kwargs, keyword, int(position))
+        values = {argument.name: getattr(settings, argument.keys[0], None) for argument in site.consumer.arguments}
+        listed = listed_arguments(self.recording, path, site, (), values)
+        if config is not None:
+            return self.adapters.created(path, site, config, "LoraConfig", listed)
+        for each in listed:
+            self.deferred.add_idle(each, f"`{each.argument.idle_unless[0]}` is not set")
+        return None if listed else self.recording.dismiss(path, site)
 
     def _created(
         self, path: str, site: Any, callee: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -1,6 +1,7 @@
 """What a project's code does with the keys of its configs, for the few questions that a trace cannot answer."""
 
 import ast
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -50,6 +51,10 @@ class Mentions:
 
     def imports(self, package: str) -> bool:
         return any(package in self._uses(path).packages for path in self._holding(package))
+
+    def holds_package(self, package: str) -> bool:
+        """Whether it is part of the project."""
+        return any(path.endswith(os.path.join(os.sep + package, "__init__.py")) for path in self._files)
 
     def reads(self, key: str) -> bool:
         """Whether some code takes this key or attribute from a config."""

@@ -50,6 +50,8 @@ class Consumer:
     arguments: list[Argument]
     callees: list[str] = field(default_factory=list)
     model: list[str] = field(default_factory=list)
+    settings: list[str] = field(default_factory=list)
+    """The keyword and position of an object whose fields hold the patterns."""
     meets: str = "now"
     """When the patterns meet their model: now, later, as an adapter, through one of its names or a registry."""
     requires: str | None = None
@@ -68,6 +70,11 @@ class Consumer:
     only_slips: bool = False
     under: str = ""
     upgrade: str = ""
+    commands: dict[str, list[str]] = field(default_factory=dict)
+    launcher_parsers: list[str] = field(default_factory=list)
+    other_keys: list[str] = field(default_factory=list)
+    takes_any_key_if: list[str] = field(default_factory=list)
+    trains_if: str = ""
 
     def argument(self, name: str) -> Argument:
         return next(argument for argument in self.arguments if argument.name == name)

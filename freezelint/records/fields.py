@@ -46,3 +46,12 @@ class BadField:
 
     def __post_init__(self) -> None:
         self.problem = Problem(self.problem)
+
+
+@stored
+@dataclass
+class ParserOptions:
+    names: list[str]
+    """Without dashes in front, and with underscores inside."""
+    library: str
+    """The installed package, with its version."""

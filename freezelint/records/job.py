@@ -76,6 +76,8 @@ class Job:
     """In megabytes, on top of the loaded libraries."""
     recipe: Recipe | None = None
     constructions: list[Construction] = field(default_factory=list)
+    parsers: list[str] = field(default_factory=list)
+    """Instead of running the file, list the options of these parsers of a training framework."""
 
 
 @stored

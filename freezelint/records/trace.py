@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 from freezelint.locations import Location
 from freezelint.records.certainty import Doubt
 from freezelint.records.codec import stored
-from freezelint.records.fields import BadField
+from freezelint.records.fields import BadField, ParserOptions
 from freezelint.records.state import State
 from freezelint.records.tree import Tree
 from freezelint.records.variant import Variant
@@ -193,6 +193,7 @@ class Trace(Recorded):
     confinement: list[str] = field(default_factory=list)
     built: Built | None = None
     bad_fields: list[BadField] = field(default_factory=list)
+    parser_options: dict[str, ParserOptions] = field(default_factory=dict)
 
     def freeze(self) -> "Trace":
         for record in (self, *self.uses, *self.paths, *self.waiting, *self.borrowed):

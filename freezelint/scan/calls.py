@@ -26,6 +26,9 @@ def _calls(syntax: Syntax, flow: NameFlow, catalogue: Catalogue) -> Iterator[Cal
         # A project's copy of such a function may call itself on the rest of a path.
         if consumer is None or (isinstance(call.func, cst.Name) and syntax.scope(call) == [call.func.value]):
             continue
+        if consumer.settings:
+            yield from _call_with_settings(syntax, call, consumer)
+            continue
         arguments: dict[str, Node] = {}
         for argument in consumer.arguments:
             value = argument_of(call, -1 if argument.position is None else argument.position, argument.name)
@@ -44,9 +47,20 @@ def _calls(syntax: Syntax, flow: NameFlow, catalogue: Catalogue) -> Iterator[Cal
             yield CallSite(syntax.span(call), syntax.scope(call), written, consumer, syntax.span(call.func), spans)
 
 
+def _call_with_settings(syntax: Syntax, call: cst.Call, consumer: Consumer) -> Iterator[CallSite]:
+    """`get_peft_config(model_args)`, whose patterns are fields of its argument."""
+    keyword, position = consumer.settings
+    if settings := argument_of(call, int(position), keyword):
+        span = syntax.span(settings)
+        written = [Written(syntax.text(settings), span, is_literal=False)]
+        spans = {argument.name: span for argument in consumer.arguments}
+        yield CallSite(syntax.span(call), syntax.scope(call), written, consumer, syntax.span(call.func), spans)
+
+
 def _assignments(syntax: Syntax, catalogue: Catalogue) -> Iterator[CallSite]:
     """`lora_config.target_modules = [...]`."""
-    configs = (found for found in catalogue.consumers_in("calls") if found.meets == "adapter" and not found.model)
+    adapters = (found for found in catalogue.consumers_in("calls") if found.meets == "adapter")
+    configs = (found for found in adapters if not found.model and not found.settings)
     fields = {argument.name: found for found in configs for argument in found.arguments}
     for assign in syntax.all(cst.Assign):
         target = targets_of(assign)[0]

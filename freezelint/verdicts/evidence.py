@@ -8,6 +8,7 @@ from typing import Protocol
 
 from freezelint.locations import Location
 from freezelint.records.certainty import Basis
+from freezelint.records.recipe_job import RecipeJob
 from freezelint.records.sites import FileScan, Site
 from freezelint.records.trace import Trace, site_id
 
@@ -70,6 +71,8 @@ class Evidence:
     """For sites (`path site`) that the search gave up on, the bound that it reached."""
     timed_out: set[str] = field(default_factory=set)
     """The matches that took too long to be tried again."""
+    recipe_jobs: list[RecipeJob] = field(default_factory=list)
+    """The jobs that a training framework runs."""
     _sites: dict[str, dict[str, Site]] = field(default_factory=dict)
 
     def site(self, path: str, key: str) -> Site | None:

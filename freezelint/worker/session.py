@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from freezelint.credentials import note_arguments, note_settings
 from freezelint.fields.worker.constructions import Constructions
+from freezelint.fields.worker.parsers import options_of_parsers
 from freezelint.files.reader import Reader
 from freezelint.files.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, UnreadableError, has_suffix
 from freezelint.locations import Location
@@ -151,7 +152,9 @@ class Session:
 
     def _run_script(self, hint: Hint) -> None:
         job, package = self._job, entry.prepare_imports(self._job)
-        if has_suffix(job.script, CONFIG_SUFFIXES):
+        if job.parsers:
+            self._trace.parser_options = options_of_parsers(job.parsers)
+        elif job.recipe or has_suffix(job.script, CONFIG_SUFFIXES):
             if job.recipe or job.hint:
                 model = build(self._rehearsal, job.recipe) if job.recipe else hint.model
                 self._trace.built = as_built(self._rehearsal, model)

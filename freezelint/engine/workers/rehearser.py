@@ -111,7 +111,7 @@ class Rehearser:
         self._store.save("traces", key, entry, secret=key + self._freshness.fingerprint(inputs))
 
     def _preloads(self, job: Job) -> list[list[str]]:
-        if has_suffix(job.script, CONFIG_SUFFIXES):
+        if job.recipe or job.parsers or has_suffix(job.script, CONFIG_SUFFIXES):
             return [["torch", ""], *_FOR_HUB_MODELS] if job.recipe and job.recipe.hub else [["torch", ""]]
         return self._graph.library_imports(job.script)
 
