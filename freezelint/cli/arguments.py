@@ -33,6 +33,11 @@ _EXAMPLES = {
   freezelint lock
   freezelint lock train.py
   freezelint lock train.py -- --config configs/lora.yaml""",
+    "pin": """
+  freezelint pin
+  freezelint pin meta-llama/Llama-3.1-8B-Instruct
+  freezelint pin /cluster/models/qwen --from Qwen/Qwen2.5-7B
+  freezelint pin /cluster/models/ours --from ~/Downloads/config.json""",
     "rule": """
   freezelint rule
   freezelint rule FZ101""",
@@ -132,6 +137,13 @@ def build_parser() -> argparse.ArgumentParser:
     lock.add_argument("paths", nargs="*", metavar="SCRIPT", help="default: every script that trains a model")
     _add_rehearsal_options(lock)
     lock.add_argument("--prune", action="store_true", help="drop the entries whose script or set of arguments is gone")
+
+    pin = command("pin", "save model configs in the project, for committing", "[OPTIONS] [NAME [--from SOURCE]]")
+    pin.add_argument("name", nargs="?", metavar="NAME", help="a hub id or path (default: each that the jobs use)")
+    pin.add_argument(
+        "--from", dest="source", metavar="SOURCE", help="the hub id, folder or config file that stands in for NAME"
+    )
+    _add_rehearsal_options(pin)
 
     # Listed for help and completion only: freezelint.run parses its own words.
     run = command(

@@ -7,7 +7,7 @@ import shtab
 from freezelint.cli.arguments import build_parser
 from freezelint.rules.registry import RULES
 
-_PATH_METAVARS = ("PATH", "SCRIPT", "FILE", "EXE")
+_PATH_METAVARS = ("PATH", "SCRIPT", "FILE", "EXE", "SOURCE")
 
 
 def main(options: argparse.Namespace) -> int:

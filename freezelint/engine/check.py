@@ -30,8 +30,8 @@ from freezelint.project.part_index import PartIndex
 from freezelint.project.vendored import vendored_folders
 from freezelint.records.certainty import Doubt
 from freezelint.records.findings import Diagnostic, Findings, listed
-from freezelint.records.job import Reads
-from freezelint.records.trace import Trace
+from freezelint.records.job import Job, Reads
+from freezelint.records.trace import ConfigRequest, Trace
 from freezelint.rules import unreadable_file
 from freezelint.rules.base import Context, Mode
 from freezelint.rules.judge import judge
@@ -83,6 +83,7 @@ class Check:
         self.inputs = {*self.paths, *self.evidence.targets, *self._configs}
         """The project's files and folders that the outcome depends on, beside what the rehearsals read."""
         self.reads: list[Reads] = []
+        self.config_requests: list[tuple[Job, ConfigRequest]] = []
 
     def run(self) -> Findings:
         if self._request.build:
@@ -199,7 +200,7 @@ class Check:
             if not any(os.path.join(path, "").startswith(folder + os.sep) for path in self.paths)
         }
         self.inputs.update(graph.files)
-        self.reads = rehearser.reads
+        self.reads, self.config_requests = rehearser.reads, rehearser.config_requests
         yield Planner(
             settings,
             graph,

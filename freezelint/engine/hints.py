@@ -192,7 +192,7 @@ def _under_hint(hint: _Hint, wanted: list[str], borrowing: set[str], origin: str
         elif site_id(use.path, use.site) in borrowing:
             use = replace(use, doubt=use.doubt or doubt)
         uses.append(use)
-    return replace(own, uses=uses, waiting=trace.waiting, optional_parts=trace.optional_parts)
+    return replace(own, uses=uses, waiting=trace.waiting, optional_parts=trace.optional_parts, stand_in=trace.stand_in)
 
 
 def _stale_scripts(planner: Planner) -> Iterator[Diagnostic]:

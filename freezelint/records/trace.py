@@ -156,6 +156,19 @@ class Built:
 
 @stored
 @dataclass
+class ConfigRequest:
+    """A config of a pretrained model that a run looked for."""
+
+    name: str
+    filename: str
+    revision: str = "main"
+    cache: str = ""
+    path: str = ""
+    """Where it lies, for a model on this machine."""
+
+
+@stored
+@dataclass
 class Trace(Recorded):
     trees: list[Tree] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
@@ -190,6 +203,9 @@ class Trace(Recorded):
     as_hint: Doubt | None = None
     """For a variant, the arguments or the setting by which a user would get the same run. It has no reason."""
     hint_failed: Doubt | None = None
+    stand_in: Doubt | None = None
+    """A hint took the place of a model that the job names, and that may be of another size."""
+    config_requests: list[ConfigRequest] = field(default_factory=list)
     confinement: list[str] = field(default_factory=list)
     built: Built | None = None
     bad_fields: list[BadField] = field(default_factory=list)

@@ -15,6 +15,15 @@ def doubt_about_miss(miss: Match, parts: Parts) -> Doubt | None:
     return miss.doubt or _keys_of_a_checkpoint(miss) or _needs_wrapper(miss) or _not_as_hinted(miss, parts)
 
 
+def doubt_of_stand_in(miss: Match | PathMatch) -> Doubt | None:
+    """A model of another size has the same parts, and another number of layers."""
+    if isinstance(miss, PathMatch):
+        lacks_only_a_layer = not miss.use.missing.isidentifier()
+    else:
+        lacks_only_a_layer = not miss.invalid and not miss.absent and any(map(str.isdigit, miss.text))
+    return miss.run.trace.stand_in if lacks_only_a_layer else None
+
+
 def doubt_of_unbuilt_part(miss: Match | PathMatch) -> Doubt | None:
     """The model's own constructor builds the part under options that no run has found."""
     is_whole_freeze = isinstance(miss, Match) and not miss.live_siblings and not _is_optional(miss)

@@ -130,6 +130,7 @@ class Verdicts:
 
 def _observe_miss(miss: AnyMatch, around: Circumstances) -> Observation:
     doubt = doubts.doubt_about_miss(miss, around.parts) if isinstance(miss, Match) else miss.doubt
+    doubt = doubt or doubts.doubt_of_stand_in(miss)
     if not doubt and not around.matches_elsewhere:
         doubt = doubts.doubt_of_unbuilt_part(miss)
     is_certain_in_job = miss.basis is Basis.REQUESTED and not doubt

@@ -69,6 +69,8 @@ class Rehearsal:
     on_built: list[Callable[[Any], None]] = field(default_factory=list)
     unloaded: dict[str, Any] = field(default_factory=dict)
     """The stand-ins for libraries that stay unloaded."""
+    replaced_models: set[str] = field(default_factory=set)
+    """The names of the models whose place a hint has taken."""
     operands: dict[Any, dict[str, str]] = field(default_factory=dict)
     """For the node of each condition, the text that its variables first held."""
     missed_keys: list[MissedKey] = field(default_factory=list)

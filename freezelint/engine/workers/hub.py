@@ -1,4 +1,4 @@
-"""Gets config files for the confined worker, from the hub or the Hugging Face cache. Never weights or code."""
+"""Gets config files for the confined worker, from a pin, the hub or its local cache. Never weights or code."""
 
 import re
 import time
@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from freezelint.engine.workers import hub_setup
 from freezelint.files.store import Store, digest
+from freezelint.project.pins import Pins
 from freezelint.records.certainty import Cause, Doubt
 
 if TYPE_CHECKING:
@@ -28,9 +29,9 @@ def is_hub_id(name: str) -> bool:
 
 
 class Hub:
-    def __init__(self, store: Store, offline: bool, refresh: bool = False) -> None:
+    def __init__(self, store: Store, offline: bool, pins: Pins | None = None, refresh: bool = False) -> None:
         """With `refresh`, the hub is asked even about what it has answered lately."""
-        self._store, self._refresh = store, refresh
+        self._store, self._pins, self._refresh = store, pins, refresh
         self._offline = offline or hub_setup.is_offline()
         self._answers: dict[tuple[object, ...], str | Doubt] = {}
         self._downloads: Downloads | None = None
@@ -41,9 +42,13 @@ class Hub:
         """The text of the file, or why there is none. `cache` and `token` are the script's own."""
         key = (repository, filename, revision, cache, token)
         if key not in self._answers:
-            found = self._find(*key)
+            found = (self._pins and self._pins.config(repository, filename, revision)) or self._find(*key)
             # A few such names are on the hub, so it is asked first. Most are folders, which no download brings.
-            if isinstance(found, Doubt) and is_hub_id(repository) and _TRAINER_OUTPUT.fullmatch(repository):
+            if (
+                isinstance(found, Doubt)
+                and found.cause is not Cause.NO_FOLDER
+                and _TRAINER_OUTPUT.fullmatch(repository)
+            ):
                 found = Doubt(f"there is no folder {repository}, and {found.reason}", Cause.NO_FOLDER, repository)
             self._answers[key] = found
         return self._answers[key]

@@ -11,10 +11,11 @@ from freezelint.engine.workers.interpreter import find_interpreter
 from freezelint.files.source import CONFIG_SUFFIXES, has_suffix
 from freezelint.files.store import digest
 from freezelint.project.graph import Graph
+from freezelint.project.pins import Pins
 from freezelint.project.settings import Settings
 from freezelint.records import codec
 from freezelint.records.job import Job, Reads, Result, is_full_confinement
-from freezelint.records.trace import Trace
+from freezelint.records.trace import ConfigRequest, Trace
 from freezelint.scan.cached import Scans
 
 if TYPE_CHECKING:
@@ -54,14 +55,16 @@ class Rehearser:
     ) -> None:
         self._settings, self._chosen, self._store, self._scans = settings, python, scans.store, scans
         self._graph, self._workers, self._progress = graph, workers, progress
-        self.hub = Hub(scans.store, settings.offline)
+        self._pins = Pins(settings.root)
+        self.hub = Hub(scans.store, settings.offline, self._pins)
         self._freshness = Freshness()
         self._python: str | None = None
         self._began = time.time_ns() - _CLOCK_SLACK_NS
         self._confinement: list[str] | None = None
         self.faults: list[str] = []
-        self.reads: list[Reads] = []
+        self.reads = [Reads(contents=self._pins.paths, listings=[self._pins.folder])]
         """What each trace depends on."""
+        self.config_requests: list[tuple[Job, ConfigRequest]] = []
 
     @property
     def python(self) -> str:
@@ -83,7 +86,7 @@ class Rehearser:
         entry = inputs and self._store.load("traces", key, secret=key + self._freshness.fingerprint(inputs))
         if entry is None or entry["fingerprint"] != self._fingerprint(entry["result"], entry["asked"]):
             return None
-        return self._accept(entry["result"])
+        return self._accept(job, entry["result"])
 
     def rehearse(self, jobs: list[Job]) -> list[Trace]:
         from freezelint.engine.workers.pool import Task
@@ -97,7 +100,7 @@ class Rehearser:
                 self.faults.append(result.fault)
             elif result.complete and not changed_since(result.reads, self._began):
                 self._save(task, result)
-            traces[task] = self._accept(result)
+            traces[task] = self._accept(task.job, result)
         self._progress([])
         return [traces[task] for task in tasks]
 
@@ -115,22 +118,26 @@ class Rehearser:
             return [["torch", ""], *_FOR_HUB_MODELS] if job.recipe and job.recipe.hub else [["torch", ""]]
         return self._graph.library_imports(job.script)
 
-    def _accept(self, result: Result) -> Trace:
+    def _accept(self, job: Job, result: Result) -> Trace:
         if result.complete:
             self._confinement = result.trace.confinement
         self.reads.append(result.reads)
+        self.config_requests += [(job, request) for request in result.trace.config_requests]
         return result.trace
 
     def _key(self, job: Job) -> str:
         return self.python + codec.dumps(job)
 
     def _fingerprint(self, result: Result, asked: list[list[Any]]) -> str:
-        """The hub is asked again, so a fault that has passed or a login since makes the trace stale."""
-        answers = codec.dumps([self.hub.config(*question) for question in asked])
+        """The hub is asked again, so a fault that has passed, a login or a changed pin makes the trace stale."""
+        answers = codec.dumps([self._model_config(*question) for question in asked])
         return self._freshness.fingerprint(result.reads) + digest(answers)
 
     def _answer(self, task: "Task", question: str, arguments: list[Any]) -> object:
         if question == "scan":
             return self._scans.of(arguments[0])
-        task.asked.append(arguments)
-        return self.hub.config(*arguments)
+        task.asked.append([question, arguments])
+        return self._model_config(question, arguments)
+
+    def _model_config(self, question: str, arguments: list[Any]) -> object:
+        return self._pins.config(*arguments) if question == "pin" else self.hub.config(*arguments)

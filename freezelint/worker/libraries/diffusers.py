@@ -9,7 +9,7 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.records.certainty import Cause
-from freezelint.worker.models.hub import config_file
+from freezelint.worker.models.hub import config_file, shown
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.unknowns.doubts import BUILT_FROM, doubt_model
 from freezelint.worker.unknowns.standin import StandIn, UnknownError, data, doubt_of
@@ -89,7 +89,7 @@ def _patch_models(rehearsal: Rehearsal, module: Any) -> None:
             return _from_defaults(cls, error)
         fields = cls._get_init_keys(cls)
         model = cls.from_config(config, **{key: value for key, value in options.items() if key in fields})
-        vars(model)[BUILT_FROM] = f"{name} (diffusers {sys.modules['diffusers'].__version__})"
+        vars(model)[BUILT_FROM] = f"{shown(rehearsal, str(name))} (diffusers {sys.modules['diffusers'].__version__})"
         return model.eval()
 
     base.from_pretrained = classmethod(from_pretrained)

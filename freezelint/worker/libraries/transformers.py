@@ -17,7 +17,7 @@ from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import Recipe
 from freezelint.worker.lists import LOADING_KEYWORDS, NAMELESS_KEYWORDS, SIZE_KEYWORDS
-from freezelint.worker.models.hub import config_file, shown
+from freezelint.worker.models.hub import config_file, local_config_file, shown
 from freezelint.worker.models.recipes import locate
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.unknowns.doubts import BUILT_FROM, doubt_config, doubt_model, doubt_of_config, doubt_setting
@@ -52,7 +52,9 @@ def install(rehearsal: Rehearsal) -> None:
     after_import("transformers.training_args", _patch_arguments)
     after_import("transformers.trainer", functools.partial(_patch_trainer, rehearsal))
     rehearsal.build_from_hub = functools.partial(_from_hub, rehearsal)
-    rehearsal.replace_calls("transformers.configuration_utils.*.from_json_file", _from_file)
+    rehearsal.replace_calls(
+        "transformers.configuration_utils.*.from_json_file", functools.partial(_from_file, rehearsal)
+    )
     rehearsal.replace_calls("transformers.*.resize_token_embeddings", _resize)
 
 
@@ -110,10 +112,11 @@ def _default_config(cls: Any, options: dict[str, Any], error: UnknownError) -> A
     return result
 
 
-def _from_file(function: Any, json_file: Any) -> Any:
-    if doubt := doubt_of(json_file) or (None if os.path.isfile(json_file) else Doubt(f"there is no file {json_file}")):
-        return _default_config(function.__self__, {}, UnknownError(doubt))
-    return function(json_file)
+def _from_file(rehearsal: Rehearsal, function: Any, json_file: Any) -> Any:
+    try:
+        return function(local_config_file(rehearsal, json_file))
+    except UnknownError as error:
+        return _default_config(function.__self__, {}, error)
 
 
 def _patch_configs(rehearsal: Rehearsal, module: Any) -> None:

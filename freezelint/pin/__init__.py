@@ -1,0 +1,1 @@
+"""`freezelint pin`: saves model configs in the project. `project/pins.py` holds the format."""
