@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 
 from freezelint.files.source import has_suffix
@@ -25,8 +25,13 @@ def matches_glob(path: str, globs: list[str], root: str) -> bool:
     return False
 
 
-def list_files(folder: str, suffixes: tuple[str, ...], settings: Settings) -> list[str]:
-    found = _from_git(folder, suffixes) or _from_walk(folder, suffixes)
+def list_files(folder: str, suffixes: tuple[str, ...], settings: Settings, with_bare_names: bool = False) -> list[str]:
+    """A bare name has no suffix at all, like `Makefile`."""
+
+    def is_wanted(name: str) -> bool:
+        return has_suffix(name, suffixes) or (with_bare_names and "." not in os.path.basename(name))
+
+    found = _from_git(folder, is_wanted) or _from_walk(folder, is_wanted)
     real = (os.path.realpath(path) if os.path.islink(path) else path for path in found)
     kept = (path for path in real if not matches_glob(path, settings.exclude, settings.root) and os.path.isfile(path))
     return sorted(set(kept))
@@ -40,7 +45,7 @@ def _is_skipped(name: str) -> bool:
     return name in _SKIPPED_FOLDERS or name.startswith(".")
 
 
-def _from_git(folder: str, suffixes: tuple[str, ...]) -> list[str]:
+def _from_git(folder: str, is_wanted: Callable[[str], bool]) -> list[str]:
     if not any(os.path.exists(os.path.join(above, ".git")) for above in ancestors(folder)):
         return []
     # A repository's own config could otherwise name a program for git to start.
@@ -56,11 +61,11 @@ def _from_git(folder: str, suffixes: tuple[str, ...]) -> list[str]:
         return []
     names = os.fsdecode(output).split("\0")
     environments = tuple(name.removesuffix("pyvenv.cfg") for name in names if name.endswith("/pyvenv.cfg"))
-    wanted = (name.split("/") for name in names if has_suffix(name, suffixes) and not name.startswith(environments))
+    wanted = (name.split("/") for name in names if is_wanted(name) and not name.startswith(environments))
     return [os.path.join(folder, *parts) for parts in wanted if not any(map(_is_skipped, parts[:-1]))]
 
 
-def _from_walk(folder: str, suffixes: tuple[str, ...]) -> Iterator[str]:
+def _from_walk(folder: str, is_wanted: Callable[[str], bool]) -> Iterator[str]:
     for current, folders, names in os.walk(folder):
         is_package = "__init__.py" in names
         folders[:] = [
@@ -69,4 +74,4 @@ def _from_walk(folder: str, suffixes: tuple[str, ...]) -> Iterator[str]:
             if not _is_skipped(name)
             and (is_package or (name not in _BUILD_FOLDERS and not _is_environment(os.path.join(current, name))))
         ]
-        yield from (os.path.join(current, name) for name in names if has_suffix(name, suffixes))
+        yield from (os.path.join(current, name) for name in names if is_wanted(name))
