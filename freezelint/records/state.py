@@ -42,6 +42,8 @@ class Change:
     phase: int = 0
     """Goes up whenever a model is put to work, so changes of one phase have no training between them."""
     conditions: list[Condition] = field(default_factory=list)
+    is_stage: bool = False
+    """A schedule made it in a later epoch or step, and the steps that followed did not undo it."""
 
     @property
     def place(self) -> Location:

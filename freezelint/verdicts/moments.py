@@ -29,12 +29,14 @@ class Moment:
 
     def is_toggling(self, change: Change | None) -> bool:
         """A change in the training loop itself, as a GAN makes, is undone within the step."""
-        if change is not None and id(change) not in self._toggling:
+        if change is None or change.is_stage:
+            return False
+        if id(change) not in self._toggling:
             is_once = any(condition.is_one_off for condition in change.conditions)
             # The first half of a toggle may stand before the loop.
-            is_reversed_in_step = any(map(self.is_in_step, self.reversals(change)))
+            is_reversed_in_step = any(self.is_in_step(other) and not other.is_stage for other in self.reversals(change))
             self._toggling[id(change)] = (self.is_in_step(change) and not is_once) or is_reversed_in_step
-        return change is not None and self._toggling[id(change)]
+        return self._toggling[id(change)]
 
     def reversals(self, change: Change) -> list[Change]:
         """The changes after this start that undo some of it."""

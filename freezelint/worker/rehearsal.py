@@ -14,6 +14,7 @@ from freezelint.worker.lists import any_of
 from freezelint.worker.options import Options
 from freezelint.worker.sandbox.disk import Disk
 from freezelint.worker.training.checkpoints import Checkpoints
+from freezelint.worker.training.schedules import Schedules
 from freezelint.worker.training.starts import Training
 from freezelint.worker.unknowns.doubts import Doubts
 from freezelint.worker.unknowns.standin import StandIn
@@ -64,7 +65,6 @@ class Rehearsal:
     has_wrapped: bool = False
     training_loops: dict[tuple[str, tuple[int, int]], None] = field(default_factory=dict)
     """The loops in which a step was taken, innermost first."""
-    """The loops that were cut after their first step."""
     on_training: list[Callable[[], None]] = field(default_factory=list)
     on_built: list[Callable[[Any], None]] = field(default_factory=list)
     unloaded: dict[str, Any] = field(default_factory=dict)
@@ -90,6 +90,7 @@ class Rehearsal:
 
     def __post_init__(self) -> None:
         self.training = Training(self.recorder.recording, self.doubts)
+        self.schedules = Schedules(self.recorder.recording, self.training)
         self.checkpoints = Checkpoints(self.recorder.loads)
 
     def is_own_code(self, function: Any) -> bool:

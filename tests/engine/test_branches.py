@@ -40,7 +40,8 @@ def test_the_note_names_the_bound(project):
 
 def test_a_later_epoch_is_reached(project):
     report = check(project, LOOP.format("print(epoch)"))
-    assert "later steps" in assert_typo_found(report, project.root / "train.py")["text"]
+    assert_typo_found(report, project.root / "train.py")
+    assert report.site("haed")["basis"] == "requested"
     assert [code for code, _ in report.problems] == ["FZ101"]
 
 
@@ -50,9 +51,9 @@ def test_the_epochs_in_between_take_effect(project):
 
 
 @pytest.mark.parametrize(
-    ("between", "verdict"), [("pass", "dead"), ('if epoch == 200: model["haed"] = torch.nn.Linear(2, 2)', "unverified")]
+    ("between", "verdict"), [("pass", "dead"), ('if epoch == 200: model["haed"] = torch.nn.Linear(2, 2)', "matched")]
 )
-def test_an_epoch_too_late_to_wait_for(project, between, verdict):
+def test_a_far_epoch_is_reached_by_way_of_those_that_change_the_model(project, between, verdict):
     script = LOOP.format(between).replace("range(10)", "range(900)").replace("== 5", "== 500")
     assert check(project, script).verdicts == {"encoder": "matched", "haed": verdict}
 

@@ -1,4 +1,4 @@
-"""Lightning: `Trainer.fit` calls the hooks that come before the first step, in Lightning's order, and nothing else."""
+"""Lightning: a `Trainer` needs no hardware and no data, and its `fit` only calls hooks."""
 
 import argparse
 import functools
@@ -16,9 +16,10 @@ import torch
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model, unwrapped
 from freezelint.records.certainty import Doubt
-from freezelint.records.state import STEP
 from freezelint.worker.lists import is_listed
 from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.trainers.lightning import Fit
+from freezelint.worker.training.starts import tensors_of
 from freezelint.worker.unknowns.doubts import doubt_model
 from freezelint.worker.unknowns.standin import StandIn, UnknownError, UnknownSize, data, doubt_of
 
@@ -33,10 +34,11 @@ def install(rehearsal: Rehearsal) -> None:
     for package in ("lightning.pytorch", "pytorch_lightning"):
         after_import(f"{package}.trainer.trainer", functools.partial(_patch_trainer, rehearsal))
         after_import(f"{package}.core.module", functools.partial(_patch_module, rehearsal))
+        after_import(f"{package}.callbacks.finetuning", _patch_finetuning)
         after_import(f"{package}.cli", functools.partial(_patch_command_line, rehearsal))
     after_import("jsonargparse._typehints", _let_linked_values_pass)
     after_import("typeshed_client", _search_own_path)
-    rehearsal.run_fit_hooks = functools.partial(_run_fit_hooks, rehearsal)
+    rehearsal.run_fit_hooks = lambda model: Fit(rehearsal, model).run_to_first_step()
 
     def fabric(function: Any, *args: Any, **kwargs: Any) -> StandIn:
         facade: Any = data("it depends on Fabric", "fabric")
@@ -125,12 +127,16 @@ def _patch_trainer(rehearsal: Rehearsal, module: Any) -> None:
     @functools.wraps(trainer.fit)
     def fit(self: Any, model: Any, *args: Any, **kwargs: Any) -> None:
         model = unwrapped(model) if type(model).__name__ == "OptimizedModule" else model
-        if is_model(model):
-            self.strategy.connect(model)
-            model.trainer = self
-            self.datamodule = kwargs.get("datamodule") or rehearsal.left_out("the data module")
-            _run_fit_hooks(rehearsal, model, self)
+        if not is_model(model):
+            rehearsal.training_begins(model)
+            return
+        self.strategy.connect(model)
+        model.trainer = self
+        self.datamodule = kwargs.get("datamodule") or rehearsal.left_out("the data module")
+        fitting = Fit(rehearsal, model, self)
+        fitting.run_to_first_step()
         rehearsal.training_begins(model)
+        fitting.follow_schedule()
 
     trainer.__init__, trainer.fit = initialise_quietly, fit
     trainer.from_argparse_args = classmethod(lambda cls, args, **kwargs: cls(**kwargs))
@@ -141,37 +147,13 @@ def _patch_trainer(rehearsal: Rehearsal, module: Any) -> None:
         setattr(trainer, name, UnknownSize(Doubt("it depends on the length of the dataset")))
 
 
-def _run_fit_hooks(rehearsal: Rehearsal, model: Any, trainer: Any = None) -> None:
-    def call(hook: str, *args: Any) -> None:
-        for callback in getattr(trainer, "callbacks", ()):
-            freezes = any(base.__name__ == "BaseFinetuning" for base in type(callback).__mro__)
-            if rehearsal.is_own_code(method := getattr(callback, hook, None)) or (freezes and method):
-                rehearsal.invoke(method, (trainer, model, *args), {})
-        if rehearsal.is_own_code(method := getattr(model, hook, None)):
-            rehearsal.invoke(method, args, {})
+def _patch_finetuning(module: Any) -> None:
+    def not_yet_held(optimizer: Any, params: Any) -> list[Any]:
+        """Lightning compares values, which a rehearsal's parameters do not have."""
+        held = set(map(id, tensors_of(optimizer)))
+        return [parameter for parameter in params if id(parameter) not in held]
 
-    call("setup", "fit")
-    call("configure_model")
-    if rehearsal.is_own_code(model.configure_optimizers) or "configure_optimizers" in vars(model):
-        optimizers = list(_optimizers(rehearsal.invoke(model.configure_optimizers, (), {})))
-        if trainer is not None:
-            trainer.optimizers = optimizers
-    for hook in ("on_fit_start", "on_train_start", "on_train_epoch_start"):
-        call(hook)
-    if trainer is not None and rehearsal.is_own_code(model.training_step):
-        batch = rehearsal.left_out("the dataset")
-        # What the step itself changes is toggling.
-        rehearsal.training.history.loops.append(STEP)
-        rehearsal.invoke(model.training_step, (batch, 0, 0)[: model.training_step.__code__.co_argcount - 1], {})
-        rehearsal.training.history.loops.pop()
-
-
-def _optimizers(configured: Any) -> Any:
-    if isinstance(configured, torch.optim.Optimizer):
-        yield configured
-    elif isinstance(configured, list | tuple | dict):
-        for entry in configured.values() if isinstance(configured, dict) else configured:
-            yield from _optimizers(entry)
+    module.BaseFinetuning.filter_on_optimizer = staticmethod(not_yet_held)
 
 
 def _patch_command_line(rehearsal: Rehearsal, module: Any) -> None:

@@ -20,6 +20,7 @@ from freezelint.worker.lists import LOADING_KEYWORDS, NAMELESS_KEYWORDS, SIZE_KE
 from freezelint.worker.models.hub import config_file, local_config_file, shown
 from freezelint.worker.models.recipes import locate
 from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.trainers.transformers import Train
 from freezelint.worker.unknowns.doubts import BUILT_FROM, doubt_config, doubt_model, doubt_of_config, doubt_setting
 from freezelint.worker.unknowns.sizes import GUESSED
 from freezelint.worker.unknowns.standin import (
@@ -337,11 +338,9 @@ def _patch_trainer(rehearsal: Rehearsal, module: Any) -> None:
 
     def train(self: Any, *args: Any, **kwargs: Any) -> Any:
         if is_model(self.model):
-            if self.optimizer is None:
-                rehearsal.invoke(self.create_optimizer, (), {})
-            self.model.train()
-            _start_callbacks(rehearsal, self)
-        rehearsal.training_begins(self.model)
+            Train(rehearsal, self).run()
+        else:
+            rehearsal.training_begins(self.model)
         return data(RESULTS)
 
     base.__init__, base.train = initialise, train
@@ -349,11 +348,3 @@ def _patch_trainer(rehearsal: Rehearsal, module: Any) -> None:
     for name in _SKIPPED_METHODS:
         setattr(base, name, lambda *args, **kwargs: data(RESULTS))
     base.is_world_process_zero = base.is_local_process_zero = lambda self: True
-
-
-def _start_callbacks(rehearsal: Rehearsal, trainer: Any) -> None:
-    for callback in trainer.callbacks:
-        for hook in ("on_train_begin", "on_epoch_begin", "on_step_begin"):
-            method: Any = getattr(callback, hook, None)
-            if rehearsal.is_own_code(method) and not isinstance(callback, type):
-                method(trainer.args, trainer.state, trainer.control, model=trainer.model, optimizer=trainer.optimizer)

@@ -28,6 +28,8 @@ from freezelint.worker.tolerance.effects import containers_at_stake, models_at_s
 from freezelint.worker.tolerance.failures import Failures
 from freezelint.worker.tolerance.imports import Imports
 from freezelint.worker.tolerance.loops import LoopLimit
+from freezelint.worker.tolerance.scheduled_loops import ScheduledLoops
+from freezelint.worker.training.stage_code import goes_through_batches
 from freezelint.worker.unknowns.doubts import doubt_model, under_construction
 from freezelint.worker.unknowns.standin import UNKNOWN_KEYWORDS, StandIn, UnknownError, doubt_of, guesses
 
@@ -55,6 +57,7 @@ class Interceptor:
         self.decisions = rehearsal.program.decisions
         self.entered: dict[tuple[str, Place], bool] = {}
         """Whether each loop had a turn."""
+        self._scheduled = ScheduledLoops(rehearsal, self.entered)
 
     def must_raise(self, place: Place) -> bool:
         error, frame = sys.exc_info()[1], sys._getframe(1)
@@ -97,6 +100,10 @@ class Interceptor:
     def mark(self) -> int:
         return guesses.count
 
+    def increment(self, counter: Any) -> int:
+        schedules = self._rehearsal.schedules
+        return schedules.increment(sys._getframe(1), counter) if schedules.open else 1
+
     def hold(self, mark: int, value: Any) -> None:
         self._held, self._held_doubt = value, guesses.last if guesses.count != mark else None
 
@@ -108,6 +115,8 @@ class Interceptor:
             self._doubt_forcing(self._file(frame), place)
         elif doubt and doubt.cause is Cause.CALLER and refuses_the_rest(self._file(frame).branches[place]):
             taken = True
+        elif doubt and self._scheduled.would_be_left(frame, place, taken):
+            taken = not taken
         self._note(frame, place, doubt)
         # Noted first: a project may have replaced `__import__`, and then the code below comes back here.
         ways = self.decisions.setdefault((frame.f_code.co_filename, place), set())
@@ -185,28 +194,31 @@ class Interceptor:
         loops, run = self._rehearsal.training.history.loops, next(self._loop_runs)
         loops.append(run)
         self.entered.setdefault((frame.f_code.co_filename, place), False)
+        items = self._scheduled.items(iterable, frame, place, watch)
         try:
-            for item in iterable:
+            for item in items:
                 self.entered[frame.f_code.co_filename, place] = True
                 if len(guesses.open_loops) > open_before:
                     self._guess_at_loop(frame, place, guesses.open_loops[-1][1])
                 yield item
-                if not watch.goes_on():
-                    if watch.cut:
-                        self._note(frame, place, watch.cut)
-                    return
+            if watch.cut:
+                self._note(frame, place, watch.cut)
         except Exception as error:
             if self._failures.must_raise(error, place[0]):
                 raise
             yield from self._failures.skip(error, self._file(frame), self._file(frame).statements[place], frame)
         finally:
+            items.close()
             loops.remove(run)
 
     def _guess_at_loop(self, frame: FrameType, place: Place, doubt: Doubt) -> None:
         loop = self._file(frame).statements[place]
         if under_construction() is not None:
             self._note(frame, place, doubt)
-        elif (used := attributes_and_callees(loop)) & {"requires_grad", "requires_grad_"} and "backward" not in used:
+            return
+        used = attributes_and_callees(loop)
+        sets_flags = used & {"requires_grad", "requires_grad_"} and "backward" not in used
+        if sets_flags and not goes_through_batches(loop, self._rehearsal.program):
             self._rehearsal.training.skipped(loop, doubt)
 
     def turns(self, place: Place) -> Iterator[None]:
@@ -215,7 +227,7 @@ class Interceptor:
         return self._items(itertools.repeat(None), frame, place)
 
     def loop_ends(self, place: Place) -> bool:
-        """A `while` that a stand-in decides gets one turn."""
+        """A `while` that a stand-in decides gets one turn, unless it holds a schedule."""
         frame = sys._getframe(1)
         taken, doubt = _truth(self._held, self._held_doubt)
         if doubt is None:
@@ -224,7 +236,7 @@ class Interceptor:
         self._note(frame, place, doubt)
         if (model := under_construction()) is not None:
             doubt_model(model, doubt, whole=False)
-        return had_turn
+        return had_turn and not self._scheduled.is_followed(frame, place)
 
     def context(self, place: Place) -> Any:
         return self._entered(self._held, sys._getframe(1), place)
@@ -246,6 +258,7 @@ class Interceptor:
         return self._rehearsal.program.files[frame.f_code.co_filename]
 
     def _note(self, frame: FrameType, place: Place, doubt: Doubt | None) -> None:
+        self._scheduled.note_passed(frame.f_code.co_filename, place)
         if doubt:
             self._guessed.setdefault(frame, {})[place] = doubt
         elif frame in self._guessed:

@@ -16,8 +16,7 @@ from freezelint.worker.unknowns.standin import guesses
 MOST_ARMS = 64
 """Past this many, a sweep goes on only while its arms bring new patterns."""
 _IDLE_ARMS = 3
-_MOST_STEPS = 500
-_LATER_SECONDS = 10
+_MOST_STEPS = 200
 _DATA_TURNS = 2000
 _DATA_SECONDS = 1.0
 
@@ -49,7 +48,6 @@ class LoopLimit:
             self._rehearsal.training_loops.setdefault((self._file.source.path, self._place))
             self._idle_arms = 0 if learned else self._idle_arms + 1
             wants_more = self._rehearsal.job.variant.takes_later_steps and self._rehearsal.steps < _MOST_STEPS
-            wants_more = wants_more and time.monotonic() - self._started < _LATER_SECONDS
             may_learn = (wants_more and self._is_over_epochs()) or (built and self._idle_arms < _IDLE_ARMS)
             return learned or (may_learn and self._arms < MOST_ARMS)
         if self._spins(learned):

@@ -101,12 +101,28 @@ def _simple(node: ast.stmt) -> ast.stmt:
     if is_constant and not isinstance(getattr(node, "target", None), ast.Attribute):
         return node
     recovery = [statement for target in targets_of(node) for statement in _bind(target)]
+    _let_counter_be_wound(node)
     _Expressions().generic_visit(node)
     if isinstance(node, ast.Return):
         recovery = [ast.Return(_ask("stand_in"))]
         if node.value and not isinstance(node.value, ast.Starred):
             node.value = _ask("returned", node.value)
     return _attempt(node, node, recovery)
+
+
+def _let_counter_be_wound(node: ast.stmt) -> None:
+    """`step += 1` must keep up with a loop that passes over the steps between two stages."""
+    match node:
+        case ast.AugAssign(target=target, op=ast.Add(), value=ast.Constant(value=1) as one) if type(one.value) is int:
+            if not any(isinstance(part, ast.Call) for part in ast.walk(target)):
+                counter = copy.deepcopy(target)
+                counter.ctx = ast.Load()
+                node.value = ast.copy_location(_ask("increment", counter), node)
+        case ast.Assign(
+            targets=[ast.Name(id=name)],
+            value=ast.BinOp(ast.Name() as counter, ast.Add(), ast.Constant(value=1) as one) as total,
+        ) if counter.id == name and type(one.value) is int:
+            total.right = ast.copy_location(_ask("increment", copy.copy(counter)), node)
 
 
 def _attempt(origin: ast.stmt, statement: ast.stmt, recovery: list[ast.stmt]) -> ast.stmt:
@@ -194,7 +210,7 @@ class _Expressions(ast.NodeTransformer):
         for keyword in node.keywords:
             keyword.value = keyword.value if keyword.arg else _ask("keywords", keyword.value)
         function = node.func
-        is_tap = getattr(getattr(function, "value", None), "id", "") == RECORDER
+        is_tap = getattr(getattr(function, "value", None), "id", "") in (RECORDER, INTERCEPTOR)
         if not is_tap and not is_listed(called_name(node), "never_intercepted"):
             node.func = ast.copy_location(_ask("callee", function), function)
         return node

@@ -11,7 +11,7 @@ from freezelint.probes.recording import Recording
 from freezelint.probes.snapshot import innermost, is_model, walk
 from freezelint.probes.starts import Observer, outermost
 from freezelint.probes.static_effects import leads_to_a_step, steady_modules, step_sets_modes
-from freezelint.records.certainty import Doubt
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.state import STEP, Model, Optimizer, Start, Statistics
 from freezelint.records.trace import WaitingSite
 from freezelint.worker.lists import is_listed
@@ -20,6 +20,7 @@ from freezelint.worker.training import updates
 from freezelint.worker.training.assignments import Assignments
 from freezelint.worker.training.exhaustion import WatchedParameters
 from freezelint.worker.training.skipped_code import SkippedCode
+from freezelint.worker.training.stages import Stages
 from freezelint.worker.unknowns.doubts import Doubts
 from freezelint.worker.unknowns.sizes import GUESSED, REGISTERED, guessed_parameters
 
@@ -58,6 +59,9 @@ class Training:
         self.optimizers: list[tuple[Any, Location | None]] = []
         self._seen: tuple[Any, ...] = ()
         self._setups: set[tuple[Any, ...]] = set()
+        self.stages = Stages(recording)
+        self.later_turns = 0
+        """The number of loops that are being followed past their first turn."""
 
     @property
     def model(self) -> Any:
@@ -87,7 +91,12 @@ class Training:
             self._latest, self._latest_passes = latest, passes
         elif models:
             return
+        held = [tensor for optimizer, _ in self.optimizers for tensor in tensors_of(optimizer)]
+        is_new_stage = self.stages.note_step(self._latest, held)
+        if self.later_turns and not is_new_stage:
+            return
         seen = (
+            len(held),
             sum(len(change.flipped) for change in self._state.changes),
             len(self.optimizers),
             len(self.observer.added),
@@ -96,7 +105,7 @@ class Training:
         if seen != self._seen and self._latest:
             self._seen = seen
             flags = ((id(tensor), tensor.requires_grad) for model in self._latest for tensor in model.parameters())
-            setup = (len(self.optimizers), len(self.observer.added), *flags)
+            setup = (len(self.optimizers), len(held), len(self.observer.added), *flags)
             if len(self._state.starts) < _MOST_STARTS or setup not in self._setups:
                 self._setups.add(setup)
                 self._record(has_begun, bool(models) and has_begun, phase)
@@ -122,10 +131,12 @@ class Training:
         if place := updates.applies_gradients_at(self._program):
             return Doubt(f"{place} applies gradients by hand")
         unknown_groups = (unpaired.doubt for unpaired in self._waiting if self._may_group(unpaired))
-        return self._skipped_code.optimizers or next(unknown_groups, None)
+        return self._skipped_code.optimizers or next(unknown_groups, None) or self.stages.doubt_about_optimizers()
 
     def _may_group(self, unpaired: WaitingSite) -> bool:
         """Whether a test against patterns that are not known may have chosen an optimizer's parameters."""
+        if unpaired.doubt.cause is Cause.ARGUMENTS and not unpaired.doubt.subject and not unpaired.patterns:
+            return False  # Its list is known, and empty.
         file = self._program.files.get(unpaired.path)
         statement = file.statement_at(int(unpaired.site.partition(":")[0])) if file and not unpaired.argument else None
         if file is None or statement is None:
@@ -188,16 +199,21 @@ class Training:
             state.updating = [found for found in state.updating if found.name in norms]
             for name in norms.keys() - {found.name for found in state.updating}:
                 changes = self.history.modes.get(id(norms[name]))
-                if changes and not changes[-1].training:
+                if changes and not changes[-1].training and not self.later_turns:
                     loops = set(self.history.loops) - set(changes[-1].loops)
                     self._norms_in_eval.append(_NormInEval(state, name, norms[name], len(changes), loops))
+        state.updating = self.stages.without_known_drift(state.updating, norms, bool(self.later_turns))
         for tensor in guessed_parameters(model):
             state.parameters[str(self.observer.identities.of(tensor))].is_guessed_size = True
         return state
 
-    def _note_later_drift(self) -> None:
-        """Loops get one turn, so a `train()` at the end of an epoch shows only in the history of the modes."""
-        for model, name, module, count, loops in sorted(self._norms_in_eval, key=lambda norm: norm.name):
+    def note_later_drift(self) -> None:
+        """Most loops get one turn, so a `train()` at the end of an epoch shows only in the history of the modes.
+
+        Call before any later stage, which may unfreeze the layer and mean it to train.
+        """
+        norms, self._norms_in_eval = self._norms_in_eval, []
+        for model, name, module, count, loops in sorted(norms, key=lambda norm: norm.name):
             changes = self.history.modes[id(module)]
             later = [change for change in changes[count:] if not loops.isdisjoint(change.loops)]
             if later and later[-1].training and vars(module).get("momentum") != 0:
@@ -205,7 +221,8 @@ class Training:
 
     def conclude(self) -> None:
         self.assignments.conclude()
-        self._note_later_drift()
+        self.note_later_drift()
+        self.stages.conclude()
         if not self._state.starts:
             touched = {identity for change in self._state.changes for identity in change.tensors}
             for optimizer, _ in self.optimizers:

@@ -38,6 +38,8 @@ class Guesses:
         self.last = Doubt("")
         self.open_loops: list[tuple[int, Doubt]] = []
         self.doubts: list[Doubt] = []
+        self.wants_more = False
+        """Set while a loop that holds a schedule asks for its next item."""
         self.on_decision: Callable[[Doubt], None] = lambda doubt: None
 
     def note(self, doubt: Doubt) -> None:
@@ -45,13 +47,16 @@ class Guesses:
         self.last = doubt
 
     def once(self, doubt: Doubt, item: Any) -> Iterator[Any]:
-        """One turn of a loop whose real length is unknown."""
+        """One turn of a loop whose real length is unknown. A schedule may ask for more, and a number then counts on."""
         self.note(doubt)
         self.on_decision(doubt)
         entry = (self.count, doubt)
         self.open_loops.append(entry)
         try:
             yield item
+            while self.wants_more:
+                item = item + 1 if type(item) is int else item
+                yield item
         finally:
             self.open_loops.remove(entry)
 
