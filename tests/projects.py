@@ -30,12 +30,32 @@ class Report(dict):
 
     @property
     def problems(self):
-        """The code and line of each error and warning."""
-        return [(found["code"], found["line"]) for found in self["diagnostics"] if found["severity"] != "note"]
+        """The code and line of each error and warning about the code. `unchecked` has the rest."""
+        return [(found["code"], found["line"]) for found in self._about_code if found["severity"] != "note"]
+
+    @property
+    def _about_code(self):
+        return [found for found in self["diagnostics"] if found["code"] != "FZ004"]
+
+    @property
+    def unchecked(self):
+        """The severity and place of each FZ004."""
+        found = (found for found in self["diagnostics"] if found["code"] == "FZ004")
+        return [(each["severity"], each["path"], each["line"]) for each in found]
+
+    @property
+    def places(self):
+        """The code, path, line and column of each error."""
+        errors = (found for found in self._about_code if found["severity"] == "error")
+        return [(found["code"], found["path"], found["line"], found["column"]) for found in errors]
+
+    @property
+    def jobs(self):
+        return [" ".join([job["script"], *job["arguments"]]) for job in self["jobs"]]
 
     @property
     def errors(self):
-        return [found["code"] for found in self["diagnostics"] if found["severity"] == "error"]
+        return [found["code"] for found in self._about_code if found["severity"] == "error"]
 
     def site(self, pattern):
         (site,) = [site for site in self["sites"] if site["pattern"] == pattern]

@@ -23,6 +23,12 @@ _EXAMPLES = {
   freezelint check . --baseline freezelint-baseline.json
 
 `check` runs the project's code, confined and without weights. For code that you do not trust, use --no-build.""",
+    "jobs": """
+  freezelint jobs
+  freezelint jobs scripts/finetune.sh
+  freezelint jobs --output-format json
+
+To find a script's configs, `jobs` rehearses it as `check` does.""",
     "show": """
   freezelint show train.py
   freezelint show train.py --depth 4 -- --lora-rank 8
@@ -124,6 +130,11 @@ def build_parser() -> argparse.ArgumentParser:
     check.add_argument("--update-baseline", action="store_true", help="accept the present findings into the baseline")
     formats = ("full", "concise", "json", "github", "sarif", "gitlab")
     check.add_argument("--output-format", choices=formats, default="full", help="default: full")
+
+    jobs = command("jobs", "list the jobs that the project launches", "[OPTIONS] [PATH...]")
+    jobs.add_argument("paths", nargs="*", metavar="PATH", help="files or folders (default: .)")
+    _add_rehearsal_options(jobs)
+    jobs.add_argument("--output-format", choices=("full", "json"), default="full", help="default: full")
 
     show = command("show", "draw what trains and what is frozen", "[OPTIONS] SCRIPT [-- SCRIPT_ARGS]")
     show.add_argument("paths", nargs=1, metavar="SCRIPT", help="a script or notebook")

@@ -55,11 +55,11 @@ def _check_once(options: Namespace, workspace: Workspace, checking: Check) -> in
         print(
             f"would fix {counted(count, 'problem')}{_withheld(findings, options.unsafe_fixes, True)}", file=sys.stderr
         )
-        return int(count > 0 or findings.fails(checking.settings.strict))
+        return findings.status(checking.settings.strict) or int(count > 0)
     if advice := _withheld(findings, options.unsafe_fixes, options.fix).removeprefix("; "):
         findings.remarks.append(advice)
     _write(with_one_note_for_each_cause(findings), places, options.output_format)
-    return report_faults(findings.faults) or int(findings.fails(checking.settings.strict))
+    return report_faults(findings.faults) or findings.status(checking.settings.strict)
 
 
 def _watch(options: Namespace, workspace: Workspace) -> NoReturn:

@@ -4,9 +4,10 @@ import ast
 from dataclasses import replace
 from functools import partial
 
-from freezelint.engine.plan import Planned, Planner
+from freezelint.engine.plan import Planner
 from freezelint.files.source import is_test_file
 from freezelint.files.syntax_tree import nodes_of
+from freezelint.jobs.planned import Planned
 from freezelint.records.certainty import Basis, Doubt
 from freezelint.records.trace import Trace, site_id
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from freezelint.engine.hints import apply_hints
 from freezelint.engine.plan import Planner
@@ -22,6 +22,10 @@ from freezelint.files.source import (
     has_suffix,
     is_too_large,
 )
+from freezelint.jobs.focus import files_of
+from freezelint.jobs.launch_lines import LaunchLines, files_given_by
+from freezelint.jobs.standing import row_of, row_of_recipe, rows_of_scripts, searches_cut_short
+from freezelint.launches import is_launch_file
 from freezelint.lock import locks_over
 from freezelint.project.choice import is_enabled, is_ignored
 from freezelint.project.files import list_files
@@ -29,8 +33,10 @@ from freezelint.project.graph import Graph
 from freezelint.project.part_index import PartIndex
 from freezelint.project.vendored import vendored_folders
 from freezelint.records.certainty import Doubt
-from freezelint.records.findings import Diagnostic, Findings, listed
+from freezelint.records.findings import Diagnostic, Findings, JobRow, listed
 from freezelint.records.job import Job, Reads
+from freezelint.records.launch import Launch
+from freezelint.records.recipe_job import RecipeJob
 from freezelint.records.trace import ConfigRequest, Trace
 from freezelint.rules import unreadable_file
 from freezelint.rules.base import Context, Mode
@@ -59,7 +65,9 @@ class Check:
         self._faults: list[str] = []
         self.scans = workspace.scans()
         files = [path for path in self.paths if not os.path.isdir(path)]
-        self._named = [path for path in files if not has_suffix(path, CONFIG_SUFFIXES)]
+        self._named_launch_files = list(filter(is_launch_file, files))
+        code = (path for path in files if path not in self._named_launch_files)
+        self._named = [path for path in code if not has_suffix(path, CONFIG_SUFFIXES)]
         if request.arguments is not None and (len(self.paths) != 1 or not self._named):
             raise UsageError("arguments after `--` need exactly one script before them")
         found = [
@@ -122,29 +130,25 @@ class Check:
         findings = findings or self._judge(self.evidence, unreadable)
         findings.remarks, findings.faults = self._remarks, self._faults
         if self._request.build and self._named_configs:
-            self._add_from_scripts(findings)
+            self._note_unread_configs(findings)
         return findings
 
-    def _add_from_scripts(self, findings: Findings) -> None:
+    def list_jobs(self) -> tuple[list[JobRow], list[str]]:
+        """Without their outcomes, and with freezelint's own faults."""
+        with self.planning() as planner:
+            self._set_focus(planner)
+            rows = [row_of(planned) for planned in planner.first_runs() if planned.is_job]
+            rows += [row_of_recipe(job, []) for job in self._recipe_jobs(self._configs, self._framework_launches())]
+        return sorted(rows, key=lambda row: row.found_at), planner.rehearser.faults
+
+    def _note_unread_configs(self, findings: Findings) -> None:
         """In a project's own settings file, a list of names means only what the scripts that read it make of it."""
         from freezelint.configs.survey import lists_names
 
-        unjudged = set(self._named_configs) - {each.location.path for each in findings.rows}
-        unjudged -= {each.location.path for each in findings.diagnostics if each.code == "FZ001"}
-        wanted = sorted(path for path in unjudged if lists_names(self.scans.source(path)))
-        if not wanted:
-            return
-        project = Check(self._workspace, [self.settings.root])
-        whole = project.run()
-        self.inputs |= project.inputs
-        self.reads += project.reads
-        findings.rows += [row for row in whole.rows if row.location.path in wanted]
-        findings.diagnostics += [
-            each for each in whole.diagnostics if each.location.path in wanted and each not in findings.diagnostics
-        ]
-        findings.faults += whole.faults
-        for path in wanted:
-            if not any(row.location.path == path for row in findings.rows):
+        judged = {each.location.path for each in findings.rows}
+        judged |= {each.location.path for each in findings.diagnostics if each.code == "FZ001"}
+        for path in self._named_configs:
+            if path not in judged and lists_names(self.scans.source(path)):
                 findings.remarks.append(_NOT_READ.format(path=os.path.relpath(path)))
 
     def _judge(self, evidence: Evidence, others: list[Diagnostic]) -> Findings:
@@ -177,20 +181,14 @@ class Check:
 
     def covers(self, code: str, path: str) -> bool:
         """Whether this check would have reported the code in this file."""
-        is_checked = any(path == given or path.startswith(os.path.join(given, "")) for given in self.paths)
         is_whole = self._request.build and self._request.arguments is None
-        return is_whole and is_checked and self._is_enabled(code, path)
+        return is_whole and self._is_in_paths(path) and self._is_enabled(code, path)
 
     @contextmanager
     def planning(self) -> Iterator[Planner]:
         """Starts no worker until a rehearsal needs one."""
         settings = self.settings
-        files = (
-            self.evidence.targets
-            if settings.root in self.paths
-            else list_files(settings.root, PYTHON_SUFFIXES, settings)
-        )
-        graph = Graph(settings.root, {*files, *self.evidence.targets}, self.scans)
+        graph = self._graph
         rehearser = Rehearser(
             settings, self._request.python, self.scans, graph, self._workspace.workers, self._workspace.progress
         )
@@ -211,11 +209,48 @@ class Check:
             self._project_files,
             self._named,
             self._request.arguments,
+            self._launch_lines,
+            [*self._named_configs, *self._named_launch_files],
         )
         graph.save()
 
+    @cached_property
+    def _graph(self) -> Graph:
+        root, targets = self.settings.root, self.evidence.targets
+        files = [] if root in self.paths else list_files(root, PYTHON_SUFFIXES, self.settings)
+        code = (path for path in targets if path in self._named or has_suffix(path, PYTHON_SUFFIXES))
+        return Graph(root, {*files, *code}, self.scans)
+
+    @cached_property
+    def _launch_lines(self) -> LaunchLines:
+        return LaunchLines(self.settings, lambda: self._graph, self.scans, self._named_launch_files)
+
+    def _is_in_paths(self, path: str) -> bool:
+        return any(path == given or path.startswith(os.path.join(given, "")) for given in self.paths)
+
+    def _framework_launches(self) -> list[Launch]:
+        """Those that are written in the files of this check, or that name one."""
+        launches = [each for each in self._launch_lines.all if each.framework and self._request.arguments is None]
+        self.inputs |= self._launch_lines.inputs
+        return [each for each in launches if any(map(self._is_in_paths, files_of(each) | files_given_by(each)))]
+
+    def _recipe_jobs(self, configs: list[str], launches: list[Launch]) -> list[RecipeJob]:
+        if not configs and not launches:
+            return []
+        from freezelint.configs.recipe_jobs import list_recipe_jobs
+
+        return list_recipe_jobs(self.settings.root, configs, self._project_files(), self.scans, launches)
+
+    def _set_focus(self, planner: Planner) -> None:
+        if self.settings.root not in self.paths and self._request.arguments is None:
+            recipes = {job.recipe for job in self._recipe_jobs(self._configs, [])}
+            launch_files = {path for launch in self._launch_lines.all for path in files_of(launch)}
+            planner.focus = [*(path for path in self._configs if path not in recipes)]
+            planner.focus += filter(self._is_in_paths, sorted(launch_files))
+
     def _rehearse(self, planner: Planner) -> None:
-        planner.rehearse()
+        self._set_focus(planner)
+        planner.run(planner.first_runs())
         if self.locks:
             self._compare_with_locks(planner)
         with self._surviving():
@@ -225,6 +260,10 @@ class Check:
             self._check_configs(planner)
         with self._surviving():
             self._found += apply_hints(planner)
+        with self._surviving():
+            recipes = (row_of_recipe(job, planner.named_files) for job in self.evidence.recipe_jobs)
+            self.evidence.jobs = sorted([*rows_of_scripts(planner), *recipes], key=lambda row: row.found_at)
+            self.evidence.searches_cut_short = list(searches_cut_short(planner))
 
     def _compare_with_locks(self, planner: Planner) -> None:
         from freezelint.lock.verify import Verification
@@ -241,11 +280,12 @@ class Check:
         ]
         if too_large:
             self._remarks.append(_TOO_LARGE.format(files=listed(too_large), limit=MAX_SOURCE_BYTES // 2**20))
-        if self._configs:
+        launches = self._framework_launches()
+        if self._configs or launches:
             from freezelint.engine.configs import check_configs
 
             is_all = self.settings.root in self.paths
             files = self._configs if is_all else list_files(self.settings.root, CONFIG_SUFFIXES, self.settings)
             self._found += check_configs(
-                self._configs, self._named_configs, files, self.scans, self.evidence, planner, []
+                self._configs, self._named_configs, files, self.scans, self.evidence, planner, launches
             )

@@ -8,10 +8,11 @@ from freezelint.configs.subjects import Entry, Subject
 from freezelint.configs.survey import survey
 from freezelint.engine.hints import model_hints
 from freezelint.engine.launched import launched_models
-from freezelint.engine.plan import UNCONFINED, Planned, Planner
+from freezelint.engine.plan import UNCONFINED, Planner
 from freezelint.fields.placing import check_fillings
 from freezelint.fields.refused_keys import check_keys
 from freezelint.files.source import PYTHON_SUFFIXES, UnreadableError, has_suffix
+from freezelint.jobs.planned import Planned
 from freezelint.locations import Location
 from freezelint.names.peft_views import AdapterViews
 from freezelint.project.mentions import Mentions

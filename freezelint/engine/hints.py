@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from freezelint.engine.plan import Planned, Planner, only_sites
+from freezelint.engine.plan import Planner, only_sites
 from freezelint.files.source import has_suffix
-from freezelint.locations import Location, Span
+from freezelint.jobs.planned import Planned
+from freezelint.locations import Location
 from freezelint.records.certainty import Basis, Cause, Doubt
 from freezelint.records.findings import Diagnostic, quoted
 from freezelint.records.sites import Site
@@ -43,15 +44,6 @@ class _Hint:
         )
 
 
-def in_settings(planner: Planner, key: str) -> Location:
-    settings = planner.settings
-    assert settings.path
-    lines = planner.scans.source(settings.path).lines
-    line = next((number for number, text in enumerate(lines, 1) if key in text), 1)
-    column = lines[line - 1].find(key) + 1 or 1
-    return Location(settings.path, Span(line, column, line, column + len(key)))
-
-
 def model_hints(planner: Planner) -> list[_Hint]:
     settings, evidence, hints = planner.settings, planner.evidence, []
     for key, models in settings.models.items():
@@ -59,7 +51,7 @@ def model_hints(planner: Planner) -> list[_Hint]:
         path = settings.absolute(name)
         start = dict(planner.scans.source(path).cells).get(int(cell), 0) - 1 if cell else 0
         lines = range(start + int(line), start + int(line) + 1) if line else None
-        hints += [_Hint(model, in_settings(planner, key), path, lines) for model in models]
+        hints += [_Hint(model, planner.place_of_key(key), path, lines) for model in models]
     for path in dict.fromkeys([*evidence.targets, *(path for run in evidence.runs for path in run.trace.files)]):
         for found in evidence.scan(path).hints:
             hint = _Hint(found.model, Location(path, found.span), path, range(found.first_line, found.last_line + 1))
@@ -202,8 +194,8 @@ def _stale_scripts(planner: Planner) -> Iterator[Diagnostic]:
         refusals = [
             run.trace.refused
             for run in evidence.runs
-            if run.script == script and run.is_requested and planner.arguments is None
+            if run.script == script and run in planner.plans and planner.plans[run].name
         ]
         problem = "there is no such file" if not os.path.isfile(script) else next(filter(None, refusals), None)
         if problem:
-            yield RULE.report(in_settings(planner, name), f"the arguments for {name} no longer apply: {problem}", [])
+            yield RULE.report(planner.place_of_key(name), f"the arguments for {name} no longer apply: {problem}", [])

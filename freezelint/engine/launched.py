@@ -6,8 +6,9 @@ import re
 from dataclasses import replace
 
 from freezelint.configs.subjects import Subject
-from freezelint.engine.plan import Planned, Planner
+from freezelint.engine.plan import Planner
 from freezelint.files.syntax_tree import nodes_of
+from freezelint.jobs.planned import Planned
 from freezelint.names.suggest import is_slip
 from freezelint.project.documented import Documents
 from freezelint.records.certainty import Doubt

@@ -10,10 +10,16 @@ from functools import cached_property
 from freezelint.credentials import note_arguments, note_secret
 from freezelint.engine.workers.rehearser import Rehearser
 from freezelint.errors import UsageError
-from freezelint.files.source import has_suffix
+from freezelint.files.source import has_suffix, is_test_file
+from freezelint.jobs.finder import JobFinder
+from freezelint.jobs.focus import runs_in_focus
+from freezelint.jobs.launch_lines import LaunchLines
+from freezelint.jobs.planned import Planned
+from freezelint.locations import Location, Span
 from freezelint.project.graph import Graph
 from freezelint.project.installable import installable_packages
 from freezelint.project.settings import Settings
+from freezelint.records import codec
 from freezelint.records.certainty import Basis, Cause
 from freezelint.records.job import Job
 from freezelint.records.trace import Trace, site_id
@@ -35,20 +41,6 @@ UNCONFINED = (
 
 
 @dataclass
-class Planned:
-    job: Job
-    label: str = ""
-    basis: Basis = Basis.REQUESTED
-    is_named: bool = False
-    """The user asked for exactly this run, so it goes ahead without confinement."""
-    name: str = ""
-    """Of its set of arguments in the settings."""
-    hints: tuple[str, ...] = ()
-    narrowed: Callable[[Trace], Trace] | None = None
-    """Gives the part of its trace that the run speaks for."""
-
-
-@dataclass
 class Planner:
     settings: Settings
     graph: Graph
@@ -58,15 +50,42 @@ class Planner:
     verdicts: Verdicts
     project_files: Callable[[], list[str]]
     named: list[str]
-    """Files that the command line names."""
+    """The Python files that the command line names."""
     arguments: list[str] | None
+    launches: LaunchLines
+    named_files: list[str] = field(default_factory=list)
+    """The configs and launch scripts that it names."""
+    focus: list[str] = field(default_factory=list)
+    """Those, and the ones in the folders that it names. Their jobs are checked, wherever the scripts lie."""
+    plans: dict[Run, Planned] = field(default_factory=dict)
+    locked: list[Job] = field(default_factory=list)
+    only_in_focus: set[str] = field(default_factory=set)
+    """The scripts that are rehearsed for some of their jobs, and not for their own sake."""
+    _traces: dict[str, Trace] = field(default_factory=dict)
     jobs: dict[Run, Job] = field(default_factory=dict)
     reserve: list[str] = field(default_factory=list)
     """Scripts of a toolbox that only import its models. They run for the sake of sites that the others leave open."""
 
-    def rehearse(self) -> None:
+    @cached_property
+    def finder(self) -> JobFinder:
+        return JobFinder(self)
+
+    def first_runs(self) -> list[Planned]:
+        """The jobs that the check concerns, and any run that stands in for them."""
         self._warm_up()
-        self.run([planned for script in self._scripts() for planned in self.own_runs(script)])
+        scripts = self._scripts()
+        plan, in_focus = self.finder.runs_of(scripts), runs_in_focus(self, scripts)
+        self.only_in_focus = {planned.job.script for planned in in_focus}
+        return plan + in_focus
+
+    def training_scripts(self) -> list[str]:
+        """Of the whole project."""
+        scripts = (path for path in self.graph.files if path in self.launches.by_script or self.graph.is_script(path))
+        own = (path for path in scripts if not is_test_file(path) and not self.evidence.copy_holding(path))
+        return [path for path in own if self.finder.trains(path) or self._is_worth_running(path)]
+
+    def is_worth_launching(self, script: str) -> bool:
+        return self.finder.trains(script) or self._may_reach_sites(script)
 
     def note_cut_off(self) -> None:
         """A script that fails early must not pass for having checked nothing."""
@@ -76,7 +95,7 @@ class Planner:
                 trace.ended and (trace.ended.cause is not Cause.ARGUMENTS or trace.refused) for trace in traces
             )
             if traces and (has_ended or not any(trace.uses or trace.paths or trace.waiting for trace in traces)):
-                for path in filter(self._has_sites, sorted(self.graph.closure(script))):
+                for path in filter(self.has_sites, sorted(self.graph.closure(script))):
                     self.evidence.cut_off.append(path)
                     self.evidence.reaching[path].append(script)
 
@@ -94,16 +113,19 @@ class Planner:
             with suppress(UsageError):
                 self.rehearser.warm_up(self.named[0] if self.named else unscanned)
 
-    def _has_sites(self, path: str) -> bool:
+    def has_sites(self, path: str) -> bool:
         return self.graph.outline(path).has_trigger and bool(self.scans.of(path).sites)
 
     def _is_worth_running(self, path: str) -> bool:
-        return self.graph.outline(path).changes_training or self._has_sites(path)
+        return self.graph.outline(path).changes_training or self.has_sites(path)
 
     def _scripts(self) -> list[str]:
         scripts: dict[str, None] = {}
         configured = {self.settings.absolute(script) for script in self.settings.scripts}
+        launched = [script for script in self.launches.by_script if script in self.graph.files]
         for path in self.evidence.targets:
+            if path in launched and self.arguments is None and self.is_worth_launching(path):
+                scripts[path] = None
             is_run_itself = path in configured or (
                 path in self.named and (self.arguments is not None or self.graph.runs_code(path))
             )
@@ -113,7 +135,9 @@ class Planner:
                 )
                 self.evidence.reaching[path] = [path] if is_only_script else self.graph.scripts_reaching(path)
                 self.evidence.reaching[path] += [
-                    script for script in configured if script in self.graph.files and path in self.graph.closure(script)
+                    script
+                    for script in (*configured, *([] if is_only_script else launched))
+                    if script in self.graph.files and path in self.graph.closure(script)
                 ]
                 scripts.update(dict.fromkeys(self.evidence.reaching[path]))
             elif path in self.named and self.arguments is None and self._may_hold_patterns(path):
@@ -130,6 +154,7 @@ class Planner:
             script
             for script in (scripts if len(scripts) > _FEW_SCRIPTS else ())
             if not (script in configured or script in self.named or self._is_worth_running(script))
+            and not (script in self.launches.by_script and self.finder.trains(script))
             and not (TRAINS.search(script) or self.graph.outline(script).lists_names)
         ]
         side = [script for script in others if _SIDELINE.search(os.path.relpath(script, self.settings.root))]
@@ -162,19 +187,19 @@ class Planner:
         return installable_packages(self.settings.root, self.graph.files)
 
     def own_runs(self, script: str) -> list[Planned]:
-        if self.arguments is not None and script in self.named:
-            job = self.job(script)
-            job.arguments, job.cwd = self.arguments, os.path.realpath(os.getcwd())
-            return [Planned(job, is_named=True)]
-        sets = next(
-            (found for name, found in self.settings.scripts.items() if self.settings.absolute(name) == script), {}
-        )
-        planned = []
-        for name, arguments in sets.items():
-            job = self.job(script)
-            job.arguments = arguments
-            planned.append(Planned(job, f'the arguments "{name}"' if len(sets) > 1 else "", is_named=True, name=name))
-        return planned or [Planned(self.job(script), is_named=script in self.named)]
+        """Its jobs, and any run that stands in for them."""
+        return self.finder.runs_of([script])
+
+    def place_in_settings(self, script: str) -> Location:
+        return self.place_of_key(next(name for name in self.settings.scripts if self.settings.absolute(name) == script))
+
+    def place_of_key(self, key: str) -> Location:
+        """In the settings."""
+        assert self.settings.path
+        lines = self.scans.source(self.settings.path).lines
+        line = next((number for number, text in enumerate(lines, 1) if key in text), 1)
+        column = lines[line - 1].find(key) + 1 or 1
+        return Location(self.settings.path, Span(line, column, line, column + len(key)))
 
     def may_run_anything(self) -> bool:
         return self.settings.allow_unconfined or self.rehearser.is_confined()
@@ -184,33 +209,44 @@ class Planner:
         runs = self.run(plan)
         for run in runs:
             self.evidence.runs.remove(run)
-            del self.jobs[run]
+            del self.jobs[run], self.plans[run]
         return runs
 
     def run(self, plan: list[Planned]) -> list[Run]:
-        for planned in plan:
-            note_arguments([*planned.job.arguments, *planned.job.variant.arguments])
-        traces = [self.rehearser.cached(planned.job) for planned in plan]
-        allowed = [planned.is_named or self.may_run_anything() for planned in plan]
-        if not all(allowed):
-            self.evidence.not_run = UNCONFINED
-        missing = [
-            planned.job for planned, trace, may in zip(plan, traces, allowed, strict=True) if may and trace is None
-        ]
-        fresh = iter(self.rehearser.rehearse(missing) if missing else ())
+        """Adds them to the evidence."""
         runs = []
-        for planned, trace, may in zip(plan, traces, allowed, strict=True):
-            if may:
-                runs.append(_as_run(planned, trace or next(fresh)))
-                self.jobs[runs[-1]] = planned.job
+        for planned, trace in zip(plan, self.traces(plan), strict=True):
+            if trace is not None:
+                runs.append(_as_run(planned, trace))
+                self.jobs[runs[-1]], self.plans[runs[-1]] = planned.job, planned
         self.evidence.runs += runs
         return runs
+
+    def trace(self, planned: Planned) -> Trace | None:
+        return self.traces([planned])[0]
+
+    def traces(self, plan: list[Planned]) -> list[Trace | None]:
+        """Each job is rehearsed once. None for one that may not run on this system."""
+        keys = [codec.dumps(planned.job) for planned in plan]
+        new = {key: planned for key, planned in zip(keys, plan, strict=True) if key not in self._traces}
+        for planned in new.values():
+            note_arguments([*planned.job.arguments, *planned.job.variant.arguments])
+        cached = {key: self.rehearser.cached(planned.job) for key, planned in new.items()}
+        allowed = [key for key, planned in new.items() if planned.is_named or self.may_run_anything()]
+        if len(allowed) < len(new):
+            self.evidence.not_run = UNCONFINED
+        missing = [key for key in allowed if cached[key] is None]
+        if missing:
+            cached.update(zip(missing, self.rehearser.rehearse([new[key].job for key in missing]), strict=True))
+        for key in allowed:
+            self._traces[key] = trace = cached[key] or Trace()
+            for index in trace.secret_arguments:
+                note_secret([*new[key].job.arguments, *new[key].job.variant.arguments][index])
+        return list(map(self._traces.get, keys))
 
 
 def _as_run(planned: Planned, trace: Trace) -> Run:
     job = planned.job
-    for index in trace.secret_arguments:
-        note_secret([*job.arguments, *job.variant.arguments][index])
     # A hint repeats a run whose label names these choices already.
     label = joined_by_and(planned.label, "" if job.hint else " ".join(trace.assumed))
     # A required choice that the rehearsal made itself is an option that freezelint chose.
@@ -226,6 +262,7 @@ def _as_run(planned: Planned, trace: Trace) -> Run:
         is_alone=bool(job.alone),
         is_improvised=is_improvised,
         hints=planned.hints,
+        own_configs=planned.own_configs,
     )
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from freezelint.engine import alone
 from freezelint.engine.budget import Budget, Candidate, Priority
-from freezelint.engine.plan import TRAINS, Planned, Planner, only_sites
+from freezelint.engine.plan import TRAINS, Planner, only_sites
 from freezelint.engine.settled import SettledSites
 from freezelint.files.source import has_suffix
+from freezelint.jobs.planned import Planned
 from freezelint.locations import Location
 from freezelint.project.documented import Documents
 from freezelint.records.certainty import Basis, Cause
@@ -116,7 +117,8 @@ class Search:
         # Where several scripts lead to one site, a training script goes first.
         for script in sorted({run.script for run in self._evidence.runs}, key=lambda s: (not TRAINS.search(s), s)):
             for origin, candidate in self._candidates(script, settled):
-                own_label = origin.label if origin.is_requested or origin.is_alone else ""
+                is_job = origin.is_requested or self._planner.plans[origin].is_found
+                own_label = origin.label if is_job or origin.is_alone else ""
                 origins[candidate] = origin
                 labels[candidate] = self._job_labels.get(origin, own_label)
                 self._budget.offer(candidate)
@@ -139,6 +141,9 @@ class Search:
         met = {site for run in with_model for site in run.trace.reached()}
         reached, done = self._reached_by(script), settled.settled_for(script)
         done_or_forced = settled.settled_for(script, or_forced=True)
+        found = {run: planned.job for run in runs if (planned := self._planner.plans[run]).is_found}
+        in_jobs = {site for run in found for site in run.trace.reached()}
+        found_arguments = [job.arguments for job in found.values()]
         for run in runs:
             job = self._planner.jobs[run]
             needs_model = run not in with_model and (not with_model or bool(run.trace.reached() - met - done))
@@ -146,6 +151,10 @@ class Search:
                 change = frozenset(lead.variant.changes).difference(job.variant.changes)
                 towards = {*lead.towards, *(self._reached_with[script, change] if run in with_model else ())}
                 open_sites = towards - (done_or_forced if lead.variant.is_forced else done)
+                if script in self._planner.only_in_focus:
+                    open_sites = set()
+                elif job.arguments in found_arguments:
+                    open_sites -= in_jobs  # The jobs say what is meant there.
                 may_avert_error = lead.changes_model and run in settled.wanting_other_model
                 if open_sites or may_avert_error:
                     priority = _priority(lead, run in with_model, needs_model, reached.issuperset(lead.towards))
@@ -154,13 +163,18 @@ class Search:
 
     def _planned(self, candidate: Candidate, job_label: str) -> Planned:
         job = candidate.job
+        own_job = replace(job, variant=Variant())
+        placed = next((each.narrowed for each in self._planner.plans.values() if each.job == own_job), None)
 
         def narrowed(trace: Trace) -> Trace:
+            if placed and not job.alone:
+                trace = placed(trace)
             if job.variant.is_forced:
                 trace = _of_forced_run(trace, candidate.towards)
             return alone.with_doubts(self._planner, job.script, job.alone[0], trace) if job.alone else trace
 
-        return Planned(job, joined_by_and(job_label, job.variant.label), Basis.EXPLORED, narrowed=narrowed)
+        label, towards = joined_by_and(job_label, job.variant.label), tuple(candidate.open_sites)
+        return Planned(job, label, Basis.EXPLORED, narrowed=narrowed, towards=towards)
 
     def _own_leads(self, run: Run) -> list[Lead]:
         if run.is_alone and not run.trace.trees and any(each.doubt.cause is Cause.CALLER for each in run.trace.waiting):

@@ -9,13 +9,18 @@ def diagnose(bad: BadField, place: Location, written: str) -> Diagnostic:
     name = quoted(bad.path[-1])
     code, message, notes = {
         Problem.UNKNOWN: ("FZ301", f"{bad.owner} has no field {name}", [bad.outcome]),
+        Problem.OPTION: ("FZ301", f"{bad.owner} has no option {name}", [bad.outcome]),
         Problem.TARGET: ("FZ301", f"the target {name} does not exist", [bad.outcome]),
         Problem.MISSING: ("FZ302", f"{bad.owner} needs the field {name}", [bad.outcome]),
         Problem.TYPE: ("FZ303", f"the field {name} {bad.outcome}", []),
         Problem.VERSION: ("FZ304", f"the field {name} does not fit the config's version", [bad.outcome]),
     }[bad.problem]
     call = bad.call_at
-    if call and (call.path != place.path or not call.span.line <= place.span.line <= call.span.line + 40):
+    if (
+        call
+        and bad.problem is not Problem.OPTION
+        and (call.path != place.path or not call.span.line <= place.span.line <= call.span.line + 40)
+    ):
         message += f" (used at {call})"
     if bad.library:
         notes.append(f"that is so in {bad.library}, which is installed; another version may have it")

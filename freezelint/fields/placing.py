@@ -9,12 +9,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from freezelint.engine.plan import UNCONFINED, Planned, Planner
+from freezelint.engine.plan import UNCONFINED, Planner
 from freezelint.fields import messages
 from freezelint.fields.calls_in_source import files_filling_configs
 from freezelint.files.source import UnreadableError
 from freezelint.files.store import digest
 from freezelint.files.syntax_tree import SyntaxTree, name_of
+from freezelint.jobs.planned import Planned
 from freezelint.locations import Location
 from freezelint.project.mentions import Mentions
 from freezelint.project.settings import ancestors
@@ -80,6 +81,8 @@ def _in_code(planner: Planner, run: Run, bad: BadField, mentions: Mentions) -> L
     if bad.problem is Problem.UNJUDGED or (bad.is_legal and mentions.reads(bad.path[-1])):
         return None
     place = bad.written_at or _in_config_files(planner, bad)
+    if bad.problem is Problem.OPTION:
+        return place if run.is_requested else None
     # A value that is written nowhere, or a key that invented options led to, is not the author's.
     if (
         place is None

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from freezelint.engine.plan import Planned, Planner
+from freezelint.engine.plan import Planner
 from freezelint.errors import UsageError
 from freezelint.fields import messages
+from freezelint.jobs.planned import Planned
 from freezelint.locations import Location
 from freezelint.names.suggest import is_slip, nearest
 from freezelint.project.mentions import Mentions

@@ -3,7 +3,8 @@
 import os
 from dataclasses import dataclass, replace
 
-from freezelint.engine.plan import Planned, Planner
+from freezelint.engine.plan import Planner
+from freezelint.jobs.planned import Planned
 from freezelint.lock.beginning import Beginning, beginning_of
 from freezelint.lock.entries import ELSEWHERE, Entry, entry_for
 from freezelint.records.state import State
@@ -69,6 +70,7 @@ def _has_same_name(entry: Entry, other: Entry) -> bool:
 
 def rehearse(planner: Planner, attempts: list[Attempt]) -> list[Beginning]:
     """Runs that the check has made already are not made again."""
+    planner.locked += [each.planned.job for each in attempts if each.locked and not each.lacks_path]
     made = list(planner.jobs.values())
     planner.run([each.planned for each in attempts if each.planned.job not in made and not _obstacle(each)])
     found = []

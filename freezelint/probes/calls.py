@@ -120,7 +120,7 @@ def record_call(
             recording.dismiss(path, site)
         elif is_model(model):
             recording.note_waiting(
-                path, site, Doubt("its list of patterns is empty under these options", Cause.ARGUMENTS)
+                path, site, Doubt("its list of patterns is empty under these options", Cause.EMPTY_LIST)
             )
         elif doubt := certainty.of_value(model):
             recording.note_waiting(path, site, doubt, listed.patterns, listed.argument.name)

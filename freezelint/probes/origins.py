@@ -15,6 +15,7 @@ from typing import Any
 
 from freezelint.credentials import is_credential
 from freezelint.files.source import Source, UnreadableError, has_suffix
+from freezelint.files.syntax_tree import nodes_of
 from freezelint.locations import Location, Span
 from freezelint.names.alternatives import alternatives
 from freezelint.probes.literals import Literal, Literals, find_in_config, is_piece
@@ -39,6 +40,10 @@ class Origins:
         search = _Search(self, self._program.stack(), path, spans, frozenset(siblings or texts))
         return [each for text in texts for each in self._patterns(text, search, dialect)]
 
+    def names_behind(self, path: str, spans: list[Span], caller: str) -> set[str]:
+        """Those whose values flow into these expressions, in their file or that of a caller."""
+        return set(_Search(self, [Location.of_line(caller, 1)], path, spans, frozenset()).hops)
+
     def _patterns(self, text: str, search: "_Search", dialect: str) -> list[Pattern]:
         """The parts of `"|".join(keys)` are written, though the whole is not."""
         whole = self._pattern(text, search)
@@ -48,7 +53,7 @@ class Origins:
         variables = [] if text.isdigit() else [each for each in self._variables() if _holds(each[1], text)]
         if variables:
             is_secret = any(is_credential(*each) for each in variables)
-            return [Pattern("<credential>", None) if is_secret else Pattern(text, None, given=True)]
+            return [Pattern("<credential>", None) if is_secret else Pattern(text, None, True, variables[0][0])]
         parts = []
         for alternative in alternatives(dialect, text):
             spellings = (alternative.text, re.sub(r"\\(\W)", r"\1", alternative.text))  # Before `re.escape`.
@@ -61,11 +66,20 @@ class Origins:
 
     def _pattern(self, text: str, search: "_Search") -> Pattern:
         score, origin = search.best(text)
-        given = any(_holds(argument, text) for argument in self._program.arguments)
-        if given and score < 100:
-            return Pattern(text, None, given=True)
+        if score < 100 and (given_in := self._argument_giving(text, search, score >= _LINKED)) is not None:
+            return Pattern(text, None, True, given_in)
         is_linked = score >= _LINKED or (score > 0 and not text.isdigit() and search.is_short_list)
         return Pattern(text, origin if is_linked else None, is_template=origin in search.templates)
+
+    def _argument_giving(self, text: str, search: "_Search", is_also_written: bool) -> int | str | None:
+        """A long command line may hold the text by chance, so against a literal its option must lead to the site."""
+        arguments = self._program.arguments
+        holding = [position for position, argument in enumerate(arguments) if _holds(argument, text)]
+        linked = [position for position in holding if search.is_fed_by(_option_before(arguments, position), text)]
+        if linked or (holding and not is_also_written):
+            return (linked or holding)[-1]
+        in_code = (node.value for node in nodes_of(self._program.code) if isinstance(node, ast.Constant))
+        return "-c" if any(type(value) is str and _holds(value, text) for value in in_code) else None
 
     def _variables(self) -> list[tuple[str, str]]:
         """The environment variables that the project's code reads, with their values."""
@@ -139,6 +153,14 @@ def _holds(argument: str, text: str) -> bool:
     return text in (argument, argument.partition("=")[2]) or is_piece(text, re.sub(r"[\[\]\"'=]", ",", argument))
 
 
+def _option_before(arguments: list[str], position: int) -> str:
+    """The name of the option that an argument belongs to. Empty for a positional one."""
+    for word in reversed(arguments[: position + 1]):
+        if word.startswith("-") or "=" in word:
+            return word.partition("=")[0].lstrip("-+").rpartition(".")[2].replace("-", "_")
+    return ""
+
+
 class _Search:
     def __init__(
         self, origins: Origins, stack: list[Location], path: str, spans: list[Span], siblings: frozenset[str]
@@ -150,7 +172,7 @@ class _Search:
         self.is_short_list = len(siblings) <= 12
         self._callers = [(place.path, origins.statement_lines(place)) for place in stack[1:]]
         self._paths = list(dict.fromkeys([path, *(place.path for place in stack)]))
-        self._hops = self._hops_to_site()
+        self.hops = self._hops_to_site()
         self.templates: set[Location] = set()
 
     def _hops_to_site(self) -> dict[str, int]:
@@ -161,6 +183,11 @@ class _Search:
 
     def _feeding(self, name: str) -> Iterable[str]:
         return (fed for path in self._paths for fed in self._origins.of(path).feeds.get(name, ()))
+
+    def is_fed_by(self, option: str, text: str) -> bool:
+        """A positional argument or a short flag does not tell its name."""
+        defaults = (literal.labels for _, literal in self._origins.candidates(text))
+        return len(option) <= 1 or option in self.hops or any(option in labels for labels in defaults)
 
     def best(self, text: str) -> tuple[float, Location | None]:
         scored = [(self._score(path, literal), path, literal) for path, literal in self._origins.candidates(text)]
@@ -187,7 +214,7 @@ class _Search:
         line = literal.span.line
         if path == self._path and any(span.contains(literal.span) for span in self._spans):
             return 200
-        hops = min((self._hops[label] for label in literal.labels if label in self._hops), default=None)
+        hops = min((self.hops[label] for label in literal.labels if label in self.hops), default=None)
         in_caller = any(path == caller and line in lines for caller, lines in self._callers)
         if not literal.labels and not in_caller:
             return 0

@@ -95,6 +95,8 @@ class File:
 class Program:
     def __init__(self, arguments: list[str]) -> None:
         self.arguments = arguments
+        self.code = ""
+        """What `python -c` runs."""
         self.files: dict[str, File] = {}
         self.reader = Reader()
         self.config_files: dict[str, None] = {}

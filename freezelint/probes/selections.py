@@ -197,7 +197,7 @@ class Selections:
     def _empty(self, path: str, site: NameTest) -> None:
         if site.purpose == "freeze":
             self._recording.note_waiting(
-                path, site, Doubt("its list of patterns is empty under these options", Cause.ARGUMENTS)
+                path, site, Doubt("its list of patterns is empty under these options", Cause.EMPTY_LIST)
             )
         else:
             self._recording.dismiss(path, site)

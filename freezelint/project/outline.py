@@ -16,6 +16,9 @@ from freezelint.scan.triggers import TRAINING_KEY, Triggers
 _DYNAMIC = re.compile(
     r"\w*(import_module|instantiate|get_class)|__import__|spec_from_file_location|locate|run_module|run_path|exec"
 )
+_TRAINING_CALL = re.compile(
+    r"(\w*\.)?(backward|\w*Trainer|LightningCLI|AdamW?|SGD)|\w*[tT]rainer\.(fit|train)|optim\.\w+"
+)
 _LARGE = 2**20
 _DECLARING = re.compile(
     r"get_?logger|TypeVar|namedtuple|compile|Registry|register\w*|Path|join|dirname|abspath|get|getenv|filterwarnings|simplefilter|append|insert|basicConfig|setLevel|use|dict|list|set|tuple|frozenset|partial|OrderedDict|defaultdict|CN|CfgNode|_?\w*cfg|update|device|is_available|split|format|realpath|resolve|str|int|float|range|len|print|parse",
@@ -33,6 +36,8 @@ class Outline:
     imports_dynamically: bool = False
     edits_path: bool = False
     changes_training: bool = False
+    trains: bool = False
+    """It makes an optimizer or a trainer, or starts a backward pass."""
     acts_at_top_level: bool = False
     """It does more than define things."""
     lists_names: bool = False
@@ -56,6 +61,7 @@ def read_outline(path: str, text: str, triggers: Triggers) -> Outline:
         imports_dynamically=_imports_dynamically(tree),
         edits_path=any(node.attr == "path" and name_of(node.value) == "sys" for node in tree.all(ast.Attribute)),
         changes_training=changes_training(tree),
+        trains=any(_TRAINING_CALL.fullmatch(".".join(path_of(call.func)[-2:])) for call in tree.all(ast.Call)),
         acts_at_top_level=_acts_at_top_level(tree.module),
         lists_names=bool(TRAINING_KEY.search(text)) and _lists_names(tree),
         lists_strings=any(string_of(first) for node in lists for first in getattr(node, "elts", [])[:1]),

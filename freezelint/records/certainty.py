@@ -43,6 +43,9 @@ class Cause(str, Enum):
     NO_BUILD = "build"
     TIME = "time"
     MEMORY = "memory"
+    CRASH = "crash"
+    EMPTY_LIST = "empty-list"
+    """The site got no pattern."""
     FORWARD_PASS = "forward-pass"
     """The value came out of one, so it is no part of a model."""
     BORROWED = "borrowed"
@@ -67,6 +70,11 @@ class Doubt:
     def lacks_config(self) -> bool:
         """Whether `freezelint pin` can settle it, for the model that `subject` names."""
         return self.cause in (Cause.GATED, Cause.NOT_ON_HUB, Cause.OFFLINE, Cause.NO_FOLDER, Cause.HUB_FAULT)
+
+    @property
+    def cuts_short(self) -> bool:
+        """Whether another machine, or another try, may get further."""
+        return self.cause in (Cause.TIME, Cause.MEMORY, Cause.CRASH, Cause.HUB_FAULT)
 
     @property
     def is_borrowed(self) -> bool:

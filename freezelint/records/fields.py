@@ -15,6 +15,8 @@ class Problem(int, Enum):
     TARGET = auto()
     """The class or function that a table names does not exist."""
     UNJUDGED = auto()
+    OPTION = auto()
+    """A flag on a launch line, or a key of a config, that the script's parser refuses."""
 
 
 @stored
@@ -39,6 +41,8 @@ class BadField:
     files: list[str] = field(default_factory=list)
     """The config files that it may have been read from."""
     construction: int | None = None
+    argument: int | None = None
+    """For a flag, its position among the job's arguments."""
     value: str = ""
     """For a wrong type: a digest of the value's `repr`, since it may be a credential."""
     is_harmless: bool = False

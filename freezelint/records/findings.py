@@ -1,11 +1,13 @@
 """The outcome of a check: a verdict for each pattern, and diagnostics."""
 
+import os
+import shlex
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from freezelint.locations import Location
-from freezelint.records.certainty import Basis
+from freezelint.records.certainty import Basis, Doubt
 
 VERDICTS = ("matched", "dead", "spare", "unverified")
 
@@ -23,6 +25,32 @@ class Row:
     used_at: list[Location] = field(default_factory=list)
     basis: Basis | None = None
     """None if it met no model."""
+
+
+@dataclass
+class JobRow:
+    """One way in which the project is trained."""
+
+    script: str
+    """For a framework's job, its recipe, if it has one."""
+    arguments: list[str]
+    """With credentials masked."""
+    found_at: Location
+    framework: str = ""
+    """Its command, such as `trl sft`."""
+    doubt: Doubt | None = None
+    """Why it was not checked."""
+    is_asked_for: bool = False
+    is_cut_short: bool = False
+    condition: str = ""
+    """For a further run, what sets it apart from its job."""
+
+    def command_line(self, folder: str) -> str:
+        """With the script's path from this folder."""
+        script = os.path.relpath(self.script, folder).replace(os.sep, "/") if self.script else ""
+        if self.framework:
+            return f"{self.framework} {shlex.join(self.arguments or [script])}"
+        return shlex.join([script, *self.arguments])
 
 
 @dataclass(frozen=True)
@@ -53,6 +81,8 @@ class Diagnostic:
     accepted_with: "Diagnostic | None" = None
     """The note that a site is unverified. Whoever accepts that accepts this too."""
     other_places: list[Location] = field(default_factory=list)
+    is_cut_short: bool = False
+    """It says that the check itself is incomplete."""
 
 
 @dataclass
@@ -65,6 +95,7 @@ class Findings:
     unexcused: int = 0
     """Unverified sites that no comment or setting accepts."""
     faults: list[str] = field(default_factory=list)
+    jobs: list[JobRow] = field(default_factory=list)
 
     @property
     def summary(self) -> dict[str, int]:
@@ -75,6 +106,9 @@ class Findings:
     def borrowed(self) -> int:
         """How many of the matches rest on a borrowed model."""
         return sum(row.verdict == "matched" and row.basis is Basis.BORROWED for row in self.rows)
+
+    def status(self, strict: bool) -> int:
+        return 2 if any(each.is_cut_short for each in self.diagnostics) else int(self.fails(strict))
 
     def fails(self, strict: bool) -> bool:
         failing = ("error", "warning") if strict else ("error",)

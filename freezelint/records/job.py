@@ -12,7 +12,7 @@ LOG_FILE = "output.log"
 EVERY_VARIABLE = "*"
 MODEL_LIBRARIES = (
     *("torch", "torchvision", "timm", "transformers", "peft", "diffusers", "accelerate"),
-    *("lightning", "pytorch_lightning"),
+    *("lightning", "pytorch_lightning", "trl"),
 )
 TARGET_KEYS = ("_target_", "_component_")
 """The keys by which a table of a config names what it builds."""
@@ -62,6 +62,18 @@ class Job:
     root: str
     cwd: str
     arguments: list[str] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)
+    """The variables that its launch line sets."""
+    unknown: list[str] = field(default_factory=list)
+    """The expressions in the arguments and variables that only a shell could work out, such as `$(date)`."""
+    processes: int | None = None
+    """None if no launcher says."""
+    code: str = ""
+    """What `python -c` runs. `script` is then the project's file that it imports."""
+    function: str = ""
+    """For a console script, the function of `script` that it calls."""
+    is_launched: bool = False
+    """A launch script gives its arguments. One that the script refuses is reported there, and the rest go on."""
     variant: Variant = field(default_factory=Variant)
     alone: list[str] = field(default_factory=list)
     """Instead of running the file as a script, import it and build this class or call this function."""

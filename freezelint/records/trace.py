@@ -7,6 +7,7 @@ from freezelint.locations import Location
 from freezelint.records.certainty import Doubt
 from freezelint.records.codec import stored
 from freezelint.records.fields import BadField, ParserOptions
+from freezelint.records.inputs import Inputs
 from freezelint.records.state import State
 from freezelint.records.tree import Tree
 from freezelint.records.variant import Variant
@@ -39,6 +40,8 @@ class Pattern(Recorded):
     """Where it is written. None for one that is computed, or given on the command line."""
     given: bool = False
     """It comes from the job's arguments or environment."""
+    given_in: int | str | None = None
+    """The position of that argument, the name of that variable, or `-c`."""
     is_template: bool = False
     """It is what the run made of an f-string or the like."""
     is_late: bool = False
@@ -210,6 +213,9 @@ class Trace(Recorded):
     built: Built | None = None
     bad_fields: list[BadField] = field(default_factory=list)
     parser_options: dict[str, ParserOptions] = field(default_factory=dict)
+    inputs: Inputs = field(default_factory=Inputs)
+    unknowns: list[Doubt] = field(default_factory=list)
+    """What the run asked for and could not get, such as the config of a gated model."""
 
     def freeze(self) -> "Trace":
         for record in (self, *self.uses, *self.paths, *self.waiting, *self.borrowed):

@@ -42,7 +42,8 @@ class Baseline:
     ) -> None:
         """Takes the accepted findings out. `was_checked` says if a code could have been found in a file."""
         # A difference from the lock is accepted by locking again, where a reviewer sees it.
-        found = [(each, self._describe(each, places)) for each in findings.diagnostics if each.code != "FZ209"]
+        lasting = (each for each in findings.diagnostics if each.code != "FZ209" and not each.is_cut_short)
+        found = [(each, self._describe(each, places)) for each in lasting]
         hidden, unseen = _match(found, self._accepted)
         unchecked = []
         for old in unseen:
@@ -79,6 +80,8 @@ def _is_fixed(identity: Identity, path: str, findings: Findings, places: Places,
     text = places.source(path).text
     if text and not is_still_written(identity.marked, text):
         return True
+    if identity.code == "FZ004":
+        return not any(job.doubt for job in findings.jobs if job.found_at.path == path)
     if identity.code in _VERDICT_CODES:
         rows = (row for row in findings.rows if row.location.path == path)
         if verdicts := {row.verdict for row in rows if marked_text(row.location, places) == identity.marked}:

@@ -5,7 +5,8 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from freezelint.credentials import without_credentials
+from freezelint.credentials import MASK, without_credentials
+from freezelint.files.source import PYTHON_SUFFIXES, has_suffix
 from freezelint.files.store import digest
 from freezelint.locations import Location
 from freezelint.records.findings import Diagnostic, quoted
@@ -34,16 +35,21 @@ def _plain(source: str) -> str:
 
 def marked_text(location: Location, places: Places) -> str:
     source = places.source(location.path)
-    return (_plain(source.segment(location.span)) or _plain(source.line(location.span.line)))[:_MOST_CHARACTERS]
+    return _plain(source.segment(location.span))[:_MOST_CHARACTERS] or _line_at(location, places)
 
 
 def is_still_written(marked: str, text: str) -> bool:
     """Whether a file's text still holds what a finding pointed at, which may be a comment."""
-    return marked in _plain(text) or marked in _plain("".join(text.split()))
+    return MASK in marked or marked in _plain(text) or marked in _plain("".join(text.split()))
 
 
 def line_of(diagnostic: Diagnostic, places: Places) -> str:
-    return _plain(places.source(diagnostic.location.path).line(diagnostic.location.span.line))[:_MOST_CHARACTERS]
+    return _line_at(diagnostic.location, places)
+
+
+def _line_at(location: Location, places: Places) -> str:
+    line = places.source(location.path).line(location.span.line)
+    return _plain(without_credentials(line, has_suffix(location.path, PYTHON_SUFFIXES)))[:_MOST_CHARACTERS]
 
 
 def identify(diagnostic: Diagnostic, places: Places, path: str) -> Identity:

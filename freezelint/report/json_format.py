@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from freezelint.locations import Location
-from freezelint.records.findings import Findings
-from freezelint.report.places import Places
+from freezelint.records.findings import Findings, JobRow
+from freezelint.report.places import Places, relative
 
 
 def render(findings: Findings, places: Places) -> str:
@@ -40,4 +40,18 @@ def render(findings: Findings, places: Places) -> str:
     ]
     remarks = [places.text(remark) for remark in findings.remarks]
     report = {"version": 1, "diagnostics": diagnostics, "sites": sites, "summary": findings.summary}
-    return json.dumps({**report, "borrowed": findings.borrowed, "remarks": remarks}, indent=2) + "\n"
+    jobs = [
+        {**job_entry(job, places), "checked": not job.doubt, "reason": job.doubt and places.text(job.doubt.reason)}
+        for job in findings.jobs
+    ]
+    return json.dumps({**report, "borrowed": findings.borrowed, "jobs": jobs, "remarks": remarks}, indent=2) + "\n"
+
+
+def job_entry(job: JobRow, places: Places) -> dict[str, Any]:
+    place = places.of(job.found_at)
+    return {
+        "script": relative(job.script) if job.script else job.framework,
+        "framework": job.framework or None,
+        "arguments": job.arguments,
+        "found_at": {"path": place.path, "line": place.line},
+    }

@@ -93,6 +93,10 @@ def summary(findings: Findings, paint: Paint) -> str:
     if findings.borrowed:
         counts[0] += f" ({findings.borrowed} on a borrowed model)"
     verdicts = ", ".join(counts)
+    if findings.jobs:
+        unchecked = sum(job.doubt is not None for job in findings.jobs)
+        verdicts += f"; {counted(len(findings.jobs) - unchecked, 'job')} checked"
+        verdicts += f", {paint('warning', f'{unchecked} unchecked')}" if unchecked else ""
     severities = Counter(diagnostic.severity for diagnostic in findings.diagnostics)
     problems = ", ".join(
         paint(severity, counted(severities[severity], severity))

@@ -35,7 +35,8 @@ def diagnose(context: Context, match: Match) -> Diagnostic:
         f"{match.why_idle}, so this has no effect yet" if match.why_idle else "",
         provenance(pairing.tree).replace(f" from {context.evidence.root}{os.sep}", " from "),
     ]
-    notes.append("the pattern was given in the script's arguments or environment" if match.pattern.given else "")
+    if match.pattern.given and not match.pattern.origin:
+        notes.append("the pattern was given in the script's arguments or environment")
     notes.append(cause.note if cause else _sample(pairing))
     return Diagnostic(
         pairing.site.consumer.code if isinstance(pairing.site, CallSite) else "FZ101",

@@ -17,6 +17,8 @@ _SEVERITIES = ("error", "warning", "note")
 def judge(context: Context, mode: Mode, others: list[Diagnostic], is_enabled: Choice, is_ignored: Choice) -> Findings:
     """`others` were found by other stages."""
     by_code = {code: list(rule.check(context)) for code, rule in RULES.items() if mode in rule.modes}
+    # One launch line in a loop starts several jobs, each with a cause of its own.
+    others = [*others, *by_code.pop("FZ004", ())]
     found = [each for code, own in by_code.items() if code not in _ON_VERDICTS for each in own]
     found = _distinct([*found, *_flaws(context)])
     # A bare string explains its own miss.
@@ -34,6 +36,7 @@ def judge(context: Context, mode: Mode, others: list[Diagnostic], is_enabled: Ch
         sorted(enabled, key=lambda each: (each.location, each.code)),
         files=len(context.evidence.targets),
         unexcused=len(unexcused),
+        jobs=context.evidence.jobs,
     )
 
 

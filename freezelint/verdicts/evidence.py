@@ -8,6 +8,7 @@ from typing import Protocol
 
 from freezelint.locations import Location
 from freezelint.records.certainty import Basis
+from freezelint.records.findings import JobRow
 from freezelint.records.recipe_job import RecipeJob
 from freezelint.records.sites import FileScan, Site
 from freezelint.records.trace import Trace, site_id
@@ -28,6 +29,8 @@ class Run:
     """freezelint's changes may not go together, so the state of training says nothing about a real run."""
     hints: tuple[str, ...] = ()
     """For a run with a model hint, all the models that hints give for its sites."""
+    own_configs: tuple[str, ...] = ()
+    """The patterns in these files are meant for this job's model alone."""
 
     @property
     def is_requested(self) -> bool:
@@ -73,6 +76,8 @@ class Evidence:
     """The matches that took too long to be tried again."""
     recipe_jobs: list[RecipeJob] = field(default_factory=list)
     """The jobs that a training framework runs."""
+    jobs: list[JobRow] = field(default_factory=list)
+    searches_cut_short: list[JobRow] = field(default_factory=list)
     _sites: dict[str, dict[str, Site]] = field(default_factory=dict)
 
     def site(self, path: str, key: str) -> Site | None:

@@ -149,16 +149,17 @@ def _observe_miss(miss: AnyMatch, around: Circumstances) -> Observation:
 
 
 def _of_own_job(observations: list[Observation]) -> list[Observation]:
-    """A pattern on a job's command line is judged by that job, whatever other options would make of it."""
+    """A pattern on a job's command line or in its config is judged by that job, whatever other options make of it."""
     own = [
         each
         for each in observations
         if isinstance(each.match, Match)
-        and each.match.pattern.given
+        and (each.match.pattern.given or each.match.location.path in each.match.run.own_configs)
         and each.basis is Basis.REQUESTED
         and not each.doubt
     ]
-    return own or observations
+    # Other jobs may share the config, and a hint speaks for a job that got no model.
+    return [each for each in observations if not own or each.basis in (Basis.REQUESTED, Basis.HINTED)]
 
 
 def _deserves_a_row(verdict: Verdict) -> bool:

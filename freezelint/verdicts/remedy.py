@@ -17,6 +17,14 @@ _REMEDIES = {
     Cause.VENDORED: "to accept the whole copy, add `exclude = [{quoted}]` to [tool.freezelint]",
     Cause.PATTERN: "to accept it, add `# freezelint: ignore[FZ002]`",
 }
+_FOR_JOBS = {
+    Cause.ARGUMENTS: "to settle it, give its arguments in a launch script, in the setting `scripts`, or after `--`",
+    Cause.SETTING: "to settle it, set {subject}",
+    Cause.PACKAGE: "to settle it, install {subject} in the project's environment",
+    Cause.TIME: "to settle it, raise --timeout",
+    Cause.MEMORY: "to settle it, raise `memory-limit` in [tool.freezelint]",
+    Cause.CRASH: "to see why, set FREEZELINT_DEBUG=1",
+}
 _PINS = {
     Cause.GATED: "run `freezelint pin {name}` with access to the model, or `freezelint pin {name} --from SOURCE`",
     Cause.NOT_ON_HUB: "correct the name, or run `freezelint pin {name} --from SOURCE`",
@@ -44,12 +52,21 @@ def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:
             f"`# freezelint: model={model}`" for model in (*doubt.subject.split("\n"), "package.module:factory")
         ]
         return f"to settle it, add a model that has the part: write {' and '.join(comments)} before {used}"
-    script = _script_for(evidence, used.path, doubt) if doubt.cause is Cause.ARGUMENTS else ""
+    script = _script_for(evidence, used.path, doubt) if doubt.cause in (Cause.ARGUMENTS, Cause.EMPTY_LIST) else ""
     if script and not script.lower().endswith(".ipynb"):
         setting = _arguments_setting(evidence, script, doubt.subject or "ARGUMENTS")
         return f"to settle it, {setting}, or {'pass the arguments after `--`' if doubt.subject else hint}"
     template = _REMEDIES.get(doubt.cause, "to settle it, {hint}")
     return template.format(subject=doubt.subject, quoted=_toml(doubt.subject), hint=hint)
+
+
+def remedy_for_job(doubt: Doubt) -> str:
+    if doubt.lacks_config:
+        return f"to settle it, {pin_remedy(doubt)}"
+    template = _FOR_JOBS.get(
+        doubt.cause, "to settle it, mend that, or name its model with `# freezelint: model=HUB_ID`"
+    )
+    return template.format(subject=doubt.subject)
 
 
 def _arguments_setting(evidence: Evidence, script: str, arguments: str) -> str:

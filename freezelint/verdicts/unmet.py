@@ -1,6 +1,7 @@
 """The patterns and paths that met no model, with the reason."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -25,11 +26,14 @@ def unmet(evidence: Evidence, met: dict[tuple[str, str, str], bool]) -> Iterator
     answered = {site_id(path, site) for path, site, _ in met}
     waiting = [(run, unpaired) for run in evidence.runs for unpaired in run.trace.waiting]
     with_patterns = {_key(unpaired) for _, unpaired in waiting if unpaired.patterns}
+    empty = _empty_in_every_job(evidence)
     # Where a hint has given a model, the lack of one is no longer the reason.
     for run, unpaired in sorted(waiting, key=lambda each: not each[0].hints):
         site, key = evidence.site(unpaired.path, unpaired.site), _key(unpaired)
         # A test whose list is empty has nothing to verify, whatever the model.
         is_answered = site_id(*key[:2]) in answered or site_id(*key[:2]) in run.trace.dismissed
+        if not unpaired.patterns and site_id(*key[:2]) in empty:
+            continue
         if site is None or (is_answered and not unpaired.argument and not unpaired.patterns):
             continue
         place = Location(unpaired.path, site.span)
@@ -39,11 +43,23 @@ def unmet(evidence: Evidence, met: dict[tuple[str, str, str], bool]) -> Iterator
         is_open = key not in met or (unpaired.argument and not met[key])
         if is_open and key not in with_patterns and not _has_no_caller(evidence, site):
             yield from _as_written(unpaired.path, site, unpaired.doubt, unpaired.argument)
-    reached = evidence.reached() | answered
+    reached = evidence.reached() | answered | empty
     for path in dict.fromkeys([*evidence.targets, *evidence.cut_off]):
         for site in evidence.scan(path).sites:
             if site_id(path, site.key) not in reached and not _has_no_caller(evidence, site):
                 yield from _as_written(path, site, _why_not_reached(evidence, path, site))
+
+
+def _empty_in_every_job(evidence: Evidence) -> set[str]:
+    """The sites whose optional list no job fills. They select nothing, as their authors meant."""
+    is_empty: dict[str, list[bool]] = defaultdict(list)
+    for trace in (run.trace for run in evidence.runs if run.is_requested and not run.is_real):
+        for key, doubt in [
+            *trace.why_unreached.items(),
+            *((site_id(*_key(each)[:2]), each.doubt) for each in trace.waiting),
+        ]:
+            is_empty[key].append(doubt.cause is Cause.EMPTY_LIST)
+    return {key for key, answers in is_empty.items() if all(answers)}
 
 
 def _key(unpaired: WaitingSite) -> tuple[str, str, str]:
@@ -80,7 +96,9 @@ def _why_not_reached(evidence: Evidence, path: str, site: Site) -> Doubt:
     # A hint that a variant has already followed in vain is none.
     tried = {run.trace.as_hint.subject for run in runs if run.trace.as_hint}
     why_unreached = [Doubt(why.reason) if why.subject in tried else why for why in why_unreached]
-    exact = next((why for why in why_unreached if why.cause in (Cause.ARGUMENTS, Cause.SETTING)), None)
+    exact = next(
+        (why for why in why_unreached if why.cause in (Cause.ARGUMENTS, Cause.SETTING, Cause.EMPTY_LIST)), None
+    )
     if stopped and stopped.ended and not exact and key not in stopped.why_unreached:
         return stopped.ended
     if why_unreached:

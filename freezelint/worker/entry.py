@@ -8,7 +8,9 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import CodeType, ModuleType
 from typing import Any
 
+from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import Job
+from freezelint.worker.unknowns.standin import guesses
 
 
 class _EditableInstalls:
@@ -21,13 +23,29 @@ class _EditableInstalls:
         return PathFinder.find_spec(name, [self._homes[name]]) if name in self._homes else None
 
 
+def with_stand_ins(job: Job) -> list[str]:
+    """The job's arguments as the script sees them."""
+    return [_marked(job, word) for word in job.arguments]
+
+
+def _marked(job: Job, text: str) -> str:
+    for expression in sorted(job.unknown, key=len, reverse=True):
+        doubt = Doubt(f"it depends on `{expression}`, whose value the launch script does not give", Cause.ARGUMENTS)
+        text = text.replace(expression, guesses.marker(doubt))
+    return text
+
+
 def prepare_imports(job: Job) -> str:
-    """Sets `sys.argv` and `sys.path`, and returns the package that `python -m` would run the file in."""
+    """Sets `sys.argv`, `sys.path` and the variables, and returns the package that `python -m` would run the file in."""
     folder = top = os.path.dirname(job.script)
     while os.path.isfile(os.path.join(top, "__init__.py")) and os.path.dirname(top) != top:
         top = os.path.dirname(top)
-    sys.argv = [job.script, *job.arguments, *job.variant.arguments]
-    sys.path.insert(0, top if job.alone else folder)
+    sys.argv = [job.script, *with_stand_ins(job), *job.variant.arguments]
+    variables = {name: _marked(job, value) for name, value in job.environment.items()}
+    listed = (os.path.realpath(entry) for entry in variables.pop("PYTHONPATH", "").split(os.pathsep) if entry)
+    sys.path[:0] = [entry for entry in listed if (entry + os.sep).startswith(job.root + os.sep)]
+    os.environ.update(variables)
+    sys.path.insert(0, job.cwd if job.code else top if job.alone or job.function else folder)
     # These stand in for `python -m`, PYTHONPATH and an editable install, and hide nothing that is installed.
     above = [folder]
     while above[-1].startswith(job.root + os.sep):
@@ -45,6 +63,12 @@ def run_as_script(job: Job, package: str, code: CodeType) -> None:
     main.__file__, main.__package__ = job.script, package or None
     sys.modules["__main__"] = main
     exec(code, vars(main))
+
+
+def run_code(job: Job) -> None:
+    """As `python -c` does."""
+    sys.modules["__main__"] = main = ModuleType("__main__")
+    exec(_marked(job, job.code), vars(main))
 
 
 def import_as_module(job: Job, package: str) -> ModuleType:

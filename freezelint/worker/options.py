@@ -1,5 +1,6 @@
 """The options of a script, however it reads them, and the values that this rehearsal gives them."""
 
+import argparse
 import ast
 import inspect
 import json
@@ -39,6 +40,12 @@ class Option:
     """The words that must come before it on a command line."""
     is_number: bool = False
     """Its type says so, whatever its default."""
+    default: Any = ...
+    """Where the parser tells it."""
+    flags: list[str] = field(default_factory=list)
+    """Its other spellings."""
+    implied: list[str] = field(default_factory=list)
+    """The sub-commands that must come before it."""
 
     @property
     def identifier(self) -> str:
@@ -72,6 +79,13 @@ class Options:
         self.known: dict[str, Option] = {}
         self._implied: dict[str, str] = {}
         """The sub-commands and positional arguments that the command line lacks."""
+        self.may_be_incomplete = False
+        """Code that could not run may have added options."""
+
+    def note_skipped(self, values: Iterable[Any]) -> None:
+        """These were to be used by a call or statement that could not be run."""
+        if any(issubclass(type(value), argparse._ActionsContainer) for value in values):
+            self.may_be_incomplete = True
 
     def settle(self, option: Option) -> Any:
         """Registers an option and returns the value that the script is to see."""
@@ -79,6 +93,7 @@ class Options:
         value = self._overrides.get(option.name, option.value)
         flag = option.spelling.replace("{}", "").strip(" =:") or option.name
         option.after = [*map(str, sys.argv[1:]), *(word for name, word in self._implied.items() if name != option.name)]
+        option.implied = [word for name, word in self._implied.items() if name.startswith("command")]
         if option.spelling == "{}" and (option.is_required or option.name.startswith("command")):
             self._implied[option.name] = option.name.upper() if option.is_required else str(value)
         if option.is_required and option.name not in self._overrides:

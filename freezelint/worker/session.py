@@ -1,6 +1,7 @@
 """Runs one job from start to finish and writes its result."""
 
 import builtins
+import functools
 import gc
 import os
 import signal
@@ -29,6 +30,7 @@ from freezelint.records.job import MODEL_LIBRARIES, RESULT_FILE, Job, Result
 from freezelint.records.trace import Trace
 from freezelint.worker import entry
 from freezelint.worker.channel import Channel
+from freezelint.worker.inputs import note_inputs
 from freezelint.worker.leads.find import find_leads
 from freezelint.worker.libraries import every as adapters
 from freezelint.worker.log import describe, log
@@ -69,10 +71,12 @@ class Session:
     def __init__(self, job: Job, channel: Channel, disk: Disk, confinement: list[str]) -> None:
         self._job = job
         program = Program([*job.arguments, *job.variant.arguments])
+        program.code = job.code
         program.reader = Reader({path: text.encode("latin-1") for path, text in job.edited.items()})
         program.config_files = disk.config_files
         watch_files(disk.config_files)
         note_arguments(program.arguments)
+        note_arguments([f"{name}={value}" for name, value in job.environment.items()])
         note_settings(codec.dumps([job.recipe, job.constructions]))
         doubts = Doubts(program)
         self._recorder = _RehearsalRecorder(Recording(program, doubts))
@@ -111,6 +115,7 @@ class Session:
         if job.hint:
             self._recorder.observe(hint.settle_the_rest)
         else:
+            self._recorder.observe(note_inputs, rehearsal)
             self._recorder.observe(rehearsal.training.conclude)
             self._recorder.observe(self._conclude_deferred)
             self._recorder.observe(constructions.conclude)
@@ -160,6 +165,11 @@ class Session:
                 self._trace.built = as_built(self._rehearsal, model)
         elif self._job.alone:
             rehearse_alone(self._rehearsal, entry.import_as_module(self._job, package), self._job.alone)
+        elif job.code:
+            entry.run_code(job)
+        elif job.function:
+            function = functools.reduce(getattr, job.function.split("."), entry.import_as_module(job, package))
+            self._rehearsal.invoke(function, (), {})
         else:
             entry.run_as_script(self._job, package, compile_file(self._rehearsal, self._job.script))
 

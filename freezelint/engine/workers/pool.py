@@ -183,15 +183,19 @@ class Pool:
         if task.worker.is_out_of_space():
             # Whatever failed for that reason says nothing about the script, and must not be cached.
             result.complete, result.fault = False, None
-            result.trace.ended = Doubt("the disk of the temporary folder is full; name another folder in TMPDIR")
+            result.trace.ended = Doubt(
+                "the disk of the temporary folder is full; name another folder in TMPDIR", Cause.CRASH
+            )
         elif task.overran and task.pid is None:
-            result.trace.ended = Doubt(f"the libraries did not load within {_LOADING_SECONDS} s")
+            result.trace.ended = Doubt(f"the libraries did not load within {_LOADING_SECONDS} s", Cause.CRASH)
         elif task.overran:
             at = result.trace.ended.subject if result.trace.ended else ""
             result.trace.ended = Doubt(f"the rehearsal timed out after {timeout:g} s{at}", Cause.TIME)
         elif not result.complete and result.trace.ended is None:
             last = output.rpartition("\n")[2][:200]
-            result.trace.ended = Doubt(f"the worker crashed with {_describe(status)}" + (f": {last}" if last else ""))
+            result.trace.ended = Doubt(
+                f"the worker crashed with {_describe(status)}" + (f": {last}" if last else ""), Cause.CRASH
+            )
             # The script's exceptions never get this far, so freezelint or torch itself failed.
             if status == _FAULT_STATUS or (task.pid is None and status > 0):
                 result.fault = output or result.trace.ended.reason

@@ -93,7 +93,7 @@ class Constructions:
     def _is_config(self, cls: type) -> bool:
         if is_config_base(cls) or is_model_config(cls):
             return True
-        if any(base.__module__.partition(".")[0] in (*MODEL_LIBRARIES, "trl") for base in cls.__mro__):
+        if any(base.__module__.partition(".")[0] in MODEL_LIBRARIES for base in cls.__mro__):
             return dataclasses.is_dataclass(cls) and cls.__name__.endswith(("Config", "Arguments", "Args"))
         return dataclasses.is_dataclass(cls) and is_training_config(cls.__name__, " ".join(cls.__dataclass_fields__))
 

@@ -7,6 +7,7 @@ from typing import Any
 from freezelint.files.source import has_suffix
 from freezelint.worker.constants import Constant
 from freezelint.worker.leads.conditions import Constraint
+from freezelint.worker.lists import is_listed
 from freezelint.worker.options import ANY_VALUE, Option
 from freezelint.worker.unknowns.standin import doubt_of
 
@@ -27,7 +28,7 @@ def picks_model(option: Option) -> bool:
 
 
 def names_config(option: Option) -> bool:
-    return bool(_NAMES_CONFIG.fullmatch(option.identifier))
+    return bool(_NAMES_CONFIG.fullmatch(option.identifier)) and not is_listed(option.identifier, "config_of_a_library")
 
 
 def lacks_config(option: Option) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 from freezelint.locations import Location
 from freezelint.probes.literals import identifiers
 from freezelint.probes.program import File, called_name
-from freezelint.records.certainty import Doubt
-from freezelint.records.sites import NameTest
+from freezelint.records.certainty import Cause, Doubt
+from freezelint.records.sites import NameTest, Site
 from freezelint.records.trace import Lead
 from freezelint.records.variant import LaterSteps
 from freezelint.worker.leads.call_graph import Distances, imported_by
@@ -93,7 +93,18 @@ def _note_why_unreached(
         home, site = run.open_sites[key]
         # If the run got to another site of that function, no branch in another file kept it away.
         if home == path or all(other.scope != site.scope for other in run.reached_in(home)):
-            run.note_why_unreached(key, doubt, 0 if home == path and lies_in([branch], site) else max(hops, 1))
+            why = replace(doubt, cause=Cause.EMPTY_LIST) if _waits_for_its_list(run, path, ways, home, site) else doubt
+            run.note_why_unreached(key, why, 0 if home == path and lies_in([branch], site) else max(hops, 1))
+
+
+def _waits_for_its_list(run: FinishedRun, path: str, ways: list[NewValues], home: str, site: Site) -> bool:
+    """As under `if args.freeze:`, where the option that is empty holds the site's patterns."""
+    if not ways or len(ways[0]) != 1 or any(written.is_literal for written in site.written):
+        return False
+    [(option, _)] = ways[0].values()
+    is_empty = option.value is None or (isinstance(option.value, str | list | tuple) and not option.value)
+    spans = [written.span for written in site.written]
+    return is_empty and option.identifier in run.rehearsal.recorder.recording.origins.names_behind(home, spans, path)
 
 
 def _imports(file: File, code: list[Any]) -> Imports:

@@ -58,7 +58,8 @@ def follow_other_lists(run: FinishedRun) -> None:
     """A site that is settled may get other patterns from another arm of the choice that gave it these."""
     origins = {pattern.origin for use in run.trace.uses for pattern in use.patterns if pattern.origin}
     lacks_patterns = any(
-        not unpaired.patterns and unpaired.doubt.cause is Cause.ARGUMENTS for unpaired in run.trace.waiting
+        not unpaired.patterns and unpaired.doubt.cause in (Cause.ARGUMENTS, Cause.EMPTY_LIST)
+        for unpaired in run.trace.waiting
     )
     for path, file in run.files.items():
         lines = {origin.span.line for origin in origins if origin.path == path}

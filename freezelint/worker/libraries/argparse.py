@@ -6,7 +6,9 @@ from typing import Any
 
 from freezelint.worker.lists import is_listed
 from freezelint.worker.options import Option, training_first
+from freezelint.worker.refusals import goes_on_after_refusal, note_refused_flags, options_of
 from freezelint.worker.rehearsal import Rehearsal
+from freezelint.worker.unknowns.standin import StandIn, doubt_of
 
 _FLAGS = (argparse._StoreConstAction, argparse.BooleanOptionalAction, argparse._CountAction)
 
@@ -22,8 +24,8 @@ def install(rehearsal: Rehearsal) -> None:
     parser = argparse.ArgumentParser
     inner = "_parse_known_args2" if hasattr(parser, "_parse_known_args2") else "parse_known_args"
     parse = getattr(parser, inner)
-    # A documented command may be older than the script or its libraries. The user's own is taken at its word.
-    is_lenient = bool(rehearsal.job.variant.arguments) and not rehearsal.job.arguments
+    parse_strictly = parser.parse_args
+    goes_on = goes_on_after_refusal(rehearsal)
 
     @functools.wraps(parse)
     def parse_known_args(self: Any, args: Any = None, namespace: Any = None, *more: Any, **options: Any) -> Any:
@@ -40,19 +42,42 @@ def install(rehearsal: Rehearsal) -> None:
         _settle(rehearsal, self, result)
         if not hasattr(self, "parse_args_into_dataclasses"):
             return result, rest
-        return _SharedFields(**vars(result)), [] if is_lenient else rest
+        return _SharedFields(**vars(result)), rest
+
+    @functools.wraps(parse_strictly)
+    def parse_args(self: Any, args: Any = None, namespace: Any = None) -> Any:
+        if not goes_on or is_listed(type(self).__module__, "own_parser"):
+            return parse_strictly(self, args, namespace)
+        result, rest = self.parse_known_args(args, namespace)
+        note_refused_flags(rehearsal, rest, options_of(self), "argparse stops the job at once")
+        return result
 
     def error(self: Any, message: str) -> None:
-        if is_lenient and message.startswith("unrecognized arguments"):
-            return
         rehearsal.recorder.recording.trace.refused = message
         raise SystemExit(message)
 
     # A library's newer version may define an option that the script adds too.
     container: Any = argparse._ActionsContainer
     container._handle_conflict_error = container._handle_conflict_resolve
-    setattr(parser, inner, parse_known_args)
-    parser.error = error  # type: ignore[assignment,method-assign]
+    for name, patch in {inner: parse_known_args, "error": error, "parse_args": parse_args}.items():
+        setattr(parser, name, patch)
+    _accept_stand_ins(parser)
+
+
+def _accept_stand_ins(parser: Any) -> None:
+    """A launch line may leave a value open, and that is of any type and any choice."""
+    convert, check = parser._get_value, parser._check_value
+
+    def value_of(self: Any, action: Any, word: str) -> Any:
+        doubt = doubt_of(word)
+        is_text = action.type in (None, str) and not action.choices
+        return StandIn(doubt, False) if doubt and not is_text else convert(self, action, word)
+
+    def check_value(self: Any, action: Any, value: Any) -> None:
+        if not doubt_of(value):
+            check(self, action, value)
+
+    parser._get_value, parser._check_value = value_of, check_value
 
 
 def _settle(rehearsal: Rehearsal, parser: Any, namespace: Any) -> None:
@@ -65,6 +90,7 @@ def _settle(rehearsal: Rehearsal, parser: Any, namespace: Any) -> None:
             choices = [choice for choice in action.choices or () if isinstance(choice, str | int | float)]
             is_missing = action.required and value is action.default and action.nargs not in ("*", "...")
             option = Option(action.dest, value, spelling, choices, is_missing, is_number=action.type in (int, float))
+            option.default, option.flags = action.default, list(action.option_strings)
             settled = rehearsal.options.settle(option)
             is_list = action.nargs in ("+", "*") and isinstance(settled, str | int) and settled is not value
             setattr(namespace, action.dest, [settled] if is_list else settled)

@@ -5,6 +5,7 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.worker.options import Option, training_first
+from freezelint.worker.refusals import goes_on_after_refusal, note_refused_flags
 from freezelint.worker.rehearsal import Rehearsal
 
 
@@ -16,6 +17,20 @@ def install(rehearsal: Rehearsal) -> None:
 def _type_of(parameter: Any) -> Any:
     """Recent versions of typer describe a type in their own way."""
     return getattr(parameter, "type_descriptor", None) or parameter.type
+
+
+def _without_refused(rehearsal: Rehearsal, parameters: list[Any], words: list[str]) -> list[str]:
+    """Leaves out each long flag that the command lacks, with the values after it."""
+    known = [flag for parameter in parameters for flag in (*parameter.opts, *parameter.secondary_opts)]
+    kept: list[str] = []
+    refused: list[str] = []
+    is_refused = False
+    for word in words:
+        if word.startswith("-"):
+            is_refused = word.startswith("--") and word.partition("=")[0] not in ("--", *known)
+        (refused if is_refused else kept).append(word)
+    note_refused_flags(rehearsal, refused, known, "click stops the job at once")
+    return kept
 
 
 def _patch_click(rehearsal: Rehearsal, module: Any) -> None:
@@ -30,6 +45,9 @@ def _patch_click(rehearsal: Rehearsal, module: Any) -> None:
             limits = getattr(_type_of(parameter), "parameter_info", _type_of(parameter))
             if hasattr(limits, "exists"):
                 limits.exists = False
+        is_strict = not (context.ignore_unknown_options or hasattr(self, "commands"))
+        if is_strict and goes_on_after_refusal(rehearsal):
+            args = _without_refused(rehearsal, self.get_params(context), args)
         rest = parse(self, context, args)
         for parameter in (found for found in self.params if found.name in context.params):
             value, flag = context.params[parameter.name], max(parameter.opts, key=len)
@@ -37,7 +55,7 @@ def _patch_click(rehearsal: Rehearsal, module: Any) -> None:
             spelling = switch if getattr(parameter, "is_flag", False) else f"{flag} {{}}" if flag[0] == "-" else "{}"
             choices = list(getattr(_type_of(parameter), "choices", None) or ())
             is_missing = parameter in required and (value in (None, (), []) or type(value).__name__ == "Sentinel")
-            option = Option(parameter.name, value, spelling, choices, is_missing)
+            option = Option(parameter.name, value, spelling, choices, is_missing, flags=list(parameter.opts))
             context.params[parameter.name] = rehearsal.options.settle(option)
         return rest
 

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from freezelint.worker.options import Option, training_first
+from freezelint.worker.refusals import goes_on_after_refusal, note_refused_flags
 from freezelint.worker.rehearsal import Rehearsal
 
 
@@ -33,7 +34,17 @@ def _fire(rehearsal: Rehearsal, original: Any, component: Any = None, *args: Any
             component = members[rehearsal.options.settle(Option("command", names[0], "{}", names))]
         else:
             return None
-    keywords.update(zip(inspect.signature(component).parameters, positional, strict=False))
+    parameters = inspect.signature(component).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    for name in [] if takes_any else [name for name in keywords if name not in parameters]:
+        if keywords[name] is True and name.removeprefix("no") in parameters:
+            keywords[name.removeprefix("no")] = not keywords.pop(name)
+        elif goes_on_after_refusal(rehearsal):
+            del keywords[name]
+            flags = [word for word in words if word.partition("=")[0].replace("-", "_") == f"__{name}"]
+            outcome = "Fire runs the whole job without it, and only then complains"
+            note_refused_flags(rehearsal, flags, [f"--{known}" for known in parameters], outcome)
+    keywords.update(zip(parameters, positional, strict=False))
     return component(**rehearsal.options.for_parameters(component, keywords, "--NAME {}"))
 
 

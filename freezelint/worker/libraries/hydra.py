@@ -1,15 +1,19 @@
 """Hydra and OmegaConf: the config is composed for real, and the main function is called without a run folder."""
 
 import functools
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.records.certainty import Cause, Doubt
+from freezelint.records.inputs import HydraApp
+from freezelint.worker.inputs import config_option_of
 from freezelint.worker.log import describe
 from freezelint.worker.models.hub import shown
 from freezelint.worker.options import Option
+from freezelint.worker.refusals import goes_on_after_refusal, note_refused_flags
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.unknowns.standin import StandIn, doubt_of
 
@@ -45,11 +49,12 @@ def _patch_variables(module: Any) -> None:
     module.env = env
 
 
-def _leaves(table: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(table: dict[Any, Any], prefix: str = "", every: bool = False) -> Iterator[tuple[str, Any]]:
+    """Without `every`, none that is an interpolation."""
     for key, entry in table.items():
         if isinstance(entry, dict):
-            yield from _leaves(entry, f"{prefix}{key}.")
-        elif not (isinstance(entry, str) and "${" in entry):
+            yield from _leaves(entry, f"{prefix}{key}.", every)
+        elif every or not (isinstance(entry, str) and "${" in entry):
             yield f"{prefix}{key}", entry
 
 
@@ -71,7 +76,7 @@ def _patch_main(rehearsal: Rehearsal, module: Any) -> None:
         from hydra.core.hydra_config import HydraConfig
         from omegaconf import open_dict
 
-        config = _compose(rehearsal, self, module.RunMode.RUN, config_name, list(overrides))
+        config = _compose(rehearsal, self, module.RunMode.RUN, config_name, _known(self, overrides))
         config.hydra.runtime.output_dir = rehearsal.channel.folder
         HydraConfig.instance().set_config(config)
         task_config = config.copy()
@@ -88,21 +93,81 @@ def _compose(rehearsal: Rehearsal, hydra: Any, mode: Any, name: Any, overrides: 
     """Fills in groups that must be chosen, and stands in for plugins that are not installed."""
     options = rehearsal.job.variant.options
     overrides += [f"{key.removeprefix('group:')}={options[key]}" for key in options if key.startswith("group:")]
+
+    def compose(overrides: list[str]) -> Any:
+        return hydra.compose_config(config_name=name, overrides=overrides, run_mode=mode, with_log_configuration=False)
+
     for _ in range(_MOST_REPAIRS):
         try:
-            config = hydra.compose_config(
-                config_name=name, overrides=overrides, run_mode=mode, with_log_configuration=False
-            )
+            config = compose(overrides)
         except Exception as error:
-            if not _repair(rehearsal, hydra, str(error), overrides):
+            if not _repair(rehearsal, hydra, str(error), overrides) and not _drop(rehearsal, hydra, compose, overrides):
+                assumed = rehearsal.recorder.recording.trace.assumed
+                _note_app(rehearsal, name, dict.fromkeys(map(_key_of, assumed)))
                 rehearsal.finish(Doubt(f"Hydra cannot compose the config: {describe(error)}", Cause.ARGUMENTS))
         else:
+            _note_app(rehearsal, name, dict(config.hydra.runtime.choices))
             for group, choice in config.hydra.runtime.choices.items():
                 if not group.startswith("hydra/"):
                     choices = _choices(hydra, group)
                     rehearsal.options.settle(Option(f"group:{group}", choice, f"{group}={{}}", choices))
             return config
     return rehearsal.finish(Doubt("Hydra cannot compose the config", Cause.ARGUMENTS))
+
+
+def _key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def _chooses_option(hydra: Any, override: str) -> bool:
+    return bool(hydra.config_loader.repository.group_exists(_key_of(override).partition("@")[0]))
+
+
+def _known(hydra: Any, overrides: list[str]) -> list[str]:
+    """Hydra's grammar takes a stand-in only in quotes, and no group has such an option."""
+    known = []
+    for override in overrides:
+        key, _, value = override.partition("=")
+        if not doubt_of(override):
+            known.append(override)
+        elif not doubt_of(key) and not _chooses_option(hydra, override):
+            known.append(f"{key}='{StandIn(doubt_of(value) or Doubt(''), False)}'")
+    return known
+
+
+def _drop(rehearsal: Rehearsal, hydra: Any, compose: Callable[[list[str]], Any], overrides: list[str]) -> bool:
+    """Takes out the overrides of keys that the config lacks. Returns whether there were any."""
+    from omegaconf import OmegaConf
+
+    if not goes_on_after_refusal(rehearsal):
+        return False
+    accepted, refused = [each for each in overrides if _chooses_option(hydra, each)], []
+    try:
+        config = compose(accepted)
+    except Exception:
+        return False
+    for override in (each for each in overrides if each not in accepted):
+        try:
+            config = compose([*accepted, override])
+        except Exception:
+            keys = [key for key, _ in _leaves(OmegaConf.to_container(config, resolve=False), every=True)]
+            if override[0] not in "+~" and _key_of(override) not in keys:
+                refused.append(override)
+                outcome = f"Hydra stops the job at once; to add a new key, write +{_key_of(override)}"
+                note_refused_flags(rehearsal, [override], keys, outcome)
+        else:
+            accepted.append(override)
+    overrides[:] = [each for each in overrides if each not in refused]
+    return bool(refused)
+
+
+def _note_app(rehearsal: Rehearsal, name: Any, choices: dict[str, str | None]) -> None:
+    """Its config folder shows in the primary config that it read."""
+    inputs = rehearsal.recorder.recording.trace.inputs
+    primary = config_option_of(rehearsal, ["--config-name", "{}"], str(name).removesuffix(".yaml"), None)
+    if primary.path:
+        inputs.hydra = HydraApp(os.path.realpath(primary.folder), choices)
+        inputs.config_options.append(primary)
 
 
 def _repair(rehearsal: Rehearsal, hydra: Any, complaint: str, overrides: list[str]) -> bool:

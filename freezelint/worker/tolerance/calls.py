@@ -111,6 +111,7 @@ class Calls:
         if replacement := self._replacement(call.name):
             return replacement(function, *call.args, **call.kwargs)
         if type(function) is StandIn:
+            self._rehearsal.options.note_skipped(call.values)
             decorated = function(*call.args, **call.kwargs)
             return self._unknown_result(call, function.__doubt__) if type(decorated) is StandIn else decorated
         if isinstance(function, type) and issubclass(function, Dataset | Sampler | DataLoader):
@@ -207,6 +208,7 @@ class Calls:
     def _unknown_result(self, call: _Call, doubt: Doubt) -> StandIn:
         """For a call that could not be made. The models that it was given may have changed."""
         function, given = call.function, [call.owner, *call.values]
+        self._rehearsal.options.note_skipped(given)
         models = [value for value in given if is_model(value)]
         adapters = self._rehearsal.recorder.adapters
         for config in filter(adapters.is_config, given):

@@ -51,6 +51,7 @@ class Failures:
         return False
 
     def doubt_for(self, error: BaseException, cause: Doubt | None = None) -> Doubt:
+        self._note(error)
         if isinstance(error, UnknownError):
             return error.doubt
         place = self._rehearsal.program.here()
@@ -64,6 +65,16 @@ class Failures:
         log(f"{place}: {describe(error)}\n", *traceback.format_tb(error.__traceback__, limit=-2))
         return cause or doubt_of(str(error)) or Doubt(f"{place or 'building the model'} raised {describe(error)}")
 
+    def _note(self, error: BaseException) -> None:
+        trace = self._rehearsal.recorder.recording.trace
+        if isinstance(error, UnknownError) and error.doubt not in trace.unknowns:
+            trace.unknowns.append(error.doubt)
+        elif isinstance(error, KeyError | AttributeError):
+            # OmegaConf's errors have a `key`.
+            key = getattr(error, "key", None) or getattr(error, "name", None) or next(iter(error.args), None)
+            if type(key) is str and key.isidentifier() and key not in trace.inputs.missed_keys:
+                trace.inputs.missed_keys.append(key)
+
     def skip(self, error: BaseException, file: File, statement: ast.stmt, frame: FrameType) -> StandIn:
         """The stand-in for a statement that failed. The models that it could have changed become uncertain."""
         header = [child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr | ast.withitem)]
@@ -71,6 +82,7 @@ class Failures:
         read = [node for node in parts if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)]
         values = [peek(node, frame) for node in read]
         doubt = self.doubt_for(error, first_doubt(values))
+        self._rehearsal.options.note_skipped(values)
         if any(getattr(node, "attr", "") == "__init__" for node in parts):
             mend_construction(under_construction(), doubt)
         for node in parts:

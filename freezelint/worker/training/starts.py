@@ -135,8 +135,8 @@ class Training:
 
     def _may_group(self, unpaired: WaitingSite) -> bool:
         """Whether a test against patterns that are not known may have chosen an optimizer's parameters."""
-        if unpaired.doubt.cause is Cause.ARGUMENTS and not unpaired.doubt.subject and not unpaired.patterns:
-            return False  # Its list is known, and empty.
+        if unpaired.doubt.cause is Cause.EMPTY_LIST:
+            return False
         file = self._program.files.get(unpaired.path)
         statement = file.statement_at(int(unpaired.site.partition(":")[0])) if file and not unpaired.argument else None
         if file is None or statement is None:

@@ -1,0 +1,1 @@
+"""Finds the jobs that a project launches, and says which of them were checked."""

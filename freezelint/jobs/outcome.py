@@ -1,0 +1,38 @@
+"""Whether a job's rehearsal got a model, and why not."""
+
+from typing import Any
+
+from freezelint.records.certainty import Cause, Doubt
+from freezelint.records.trace import Trace
+
+
+def has_model(trace: Trace) -> bool:
+    """One that is only borrowed does not count."""
+    met: list[Any] = [*trace.uses, *trace.paths]
+    if any(not (each.doubt and (each.doubt.is_borrowed or each.doubt.lacks_config)) for each in met):
+        return True
+    lacks_config = any(doubt.lacks_config for doubt in _doubts(trace))
+    return not met and not lacks_config and any(start.models for start in trace.state.starts)
+
+
+def why_no_model(trace: Trace) -> Doubt:
+    if trace.refused:
+        return Doubt(f"the script refuses its arguments: {trace.refused}", Cause.ARGUMENTS)
+    doubts = _doubts(trace)
+    first = next((doubt for doubt in doubts if doubt.lacks_config), None) or next(iter(doubts), None)
+    return first or trace.ended or Doubt("its rehearsal built no model")
+
+
+def lacked_something(trace: Trace) -> bool:
+    return bool(trace.refused or trace.ended or trace.lacks_import or _doubts(trace))
+
+
+def models_of(trace: Trace) -> set[str]:
+    """Their classes, also of borrowed ones."""
+    started = (model.tree for start in trace.state.starts for model in start.models)
+    return {tree.model for tree in (*trace.trees, *started)}
+
+
+def _doubts(trace: Trace) -> list[Doubt]:
+    met: list[Any] = [*trace.waiting, *trace.uses, *trace.paths]
+    return [*(each.doubt for each in met if each.doubt and each.doubt.cause is not Cause.EMPTY_LIST), *trace.unknowns]

@@ -1,0 +1,95 @@
+"""Says of each job whether it was checked, and if not, why."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from freezelint.credentials import masked_arguments
+from freezelint.jobs.outcome import has_model, lacked_something, why_no_model
+from freezelint.jobs.planned import Planned
+from freezelint.locations import Location
+from freezelint.records.certainty import Cause, Doubt
+from freezelint.records.findings import JobRow
+from freezelint.records.recipe_job import RecipeJob
+from freezelint.records.trace import site_id
+from freezelint.verdicts.evidence import Run
+
+if TYPE_CHECKING:
+    from freezelint.engine.plan import Planner
+
+
+def row_of(planned: Planned) -> JobRow:
+    job = planned.job
+    arguments = masked_arguments(["-c", job.code, *job.arguments] if job.code else job.arguments)
+    found_at = planned.found_at or Location.of_line(job.script, 1)
+    return JobRow(job.script, arguments, found_at, is_asked_for=planned.is_asked_for)
+
+
+def row_of_recipe(job: RecipeJob, named: list[str]) -> JobRow:
+    is_asked_for = job.recipe in named or job.found_at.path in named
+    doubt = None if job.is_checked else job.doubt
+    is_cut_short = doubt is not None and doubt.cuts_short
+    return JobRow(job.recipe, job.arguments, job.found_at, job.command, doubt, is_asked_for, is_cut_short)
+
+
+def rows_of_scripts(planner: "Planner") -> Iterator[JobRow]:
+    standing = _Standing(planner)
+    seen = []
+    for run, planned in planner.plans.items():
+        if planned.job in planner.locked:
+            planned = replace(planned, is_job=True, is_asked_for=True)
+        if planned.is_job and planned.job not in seen:
+            seen.append(planned.job)
+            yield from standing.of_job(run, planned)
+
+
+def searches_cut_short(planner: "Planner") -> Iterator[JobRow]:
+    """Further runs that the clock stopped on their way to sites which stay open. They are no jobs."""
+    settled = planner.verdicts.settled()
+    for run, planned in planner.plans.items():
+        ended = run.trace.ended
+        if ended and ended.cause is Cause.TIME and not settled.issuperset(planned.towards):
+            yield replace(row_of(planned), doubt=ended, is_cut_short=True, condition=run.condition)
+
+
+class _Standing:
+    def __init__(self, planner: "Planner") -> None:
+        self._planner = planner
+        self._settled = planner.verdicts.settled()
+        self._hinted = {site for run in planner.evidence.runs if run.hints for site in _answered(run)}
+
+    def of_job(self, run: Run, planned: Planned) -> Iterator[JobRow]:
+        """Nothing for a script that turns out to want no model."""
+        row, trace = row_of(planned), run.trace
+        open_sites = self._open_sites(run)
+        if open_sites and (cut := _why_cut_short(run)):
+            yield replace(row, doubt=cut, is_cut_short=True)
+        elif has_model(trace) or self._has_hinted_model(run):
+            yield row
+        elif lacked_something(trace) and (open_sites or self._planner.finder.trains(run.script)):
+            yield replace(row, doubt=why_no_model(trace))
+
+    def _open_sites(self, run: Run) -> set[str]:
+        """Until training begins, the job may yet bring patterns of its own to any site."""
+        files = {*run.trace.files, *self._planner.graph.closure(run.script)}
+        scans = ((path, self._planner.evidence.scan(path)) for path in files if self._planner.has_sites(path))
+        sites = {site_id(path, site.key) for path, scan in scans for site in scan.sites}
+        sites -= _answered(run) if has_model(run.trace) else set(run.trace.dismissed)
+        has_begun = any(start.has_begun for start in run.trace.state.starts)
+        return sites - self._settled if has_begun and has_model(run.trace) else sites
+
+    def _has_hinted_model(self, run: Run) -> bool:
+        wanted = run.trace.reached() - set(run.trace.dismissed) or self._open_sites(run)
+        return not self._hinted.isdisjoint(wanted)
+
+
+def _answered(run: Run) -> set[str]:
+    return run.trace.reached() - {site_id(each.path, each.site) for each in run.trace.waiting}
+
+
+def _why_cut_short(run: Run) -> Doubt | None:
+    doubts = (run.trace.ended, *run.trace.unknowns, *(each.doubt for each in run.trace.waiting))
+    cut = next((doubt for doubt in doubts if doubt and doubt.cuts_short), None)
+    if cut is None and not has_model(run.trace) and (why := why_no_model(run.trace)).cuts_short:
+        return why
+    return cut
