@@ -82,5 +82,10 @@ def role_spellings() -> dict[str, dict[str, list[str]]]:
 
 
 @cache
+def part_spellings() -> dict[str, dict[str, Any]]:
+    return parse_toml(read_text("parts.toml"))
+
+
+@cache
 def wrapper_names() -> frozenset[str]:
     return frozenset(libraries()["torch"]["wrappers"])

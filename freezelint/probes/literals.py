@@ -32,7 +32,9 @@ class Literal:
 
 
 def is_piece(text: str, written: str) -> bool:
-    """`"q_proj,v_proj".split(",")` gives pieces."""
+    """`"q_proj,v_proj".split(",")` gives pieces, and so does `literal_eval("['q_proj', 'v_proj']")`."""
+    if written.startswith(("[", "(")) and (f"'{text}'" in written or f'"{text}"' in written):
+        return True
     return (
         text != written and text in re.split(r"[,;|+\s]+", written) and written.count(" ") < 3 + 2 * written.count(",")
     )

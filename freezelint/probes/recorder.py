@@ -17,6 +17,7 @@ from freezelint.probes.recording import Recording
 from freezelint.probes.selections import Selections
 from freezelint.probes.snapshot import is_model
 from freezelint.probes.taps import RECORDER
+from freezelint.probes.values.router import Values
 from freezelint.records.sites import NameSource, NameTest, Site
 
 
@@ -32,6 +33,8 @@ class Recorder:
         self.selections = Selections(recording)
         self._paths = Paths(recording)
         self._assigned: dict[int, Any] = {}
+        values = Values(recording, self.observe)
+        self.first_value, self.second_value, self.selected = values.first, values.second, values.selected
 
     def install(self) -> None:
         setattr(builtins, RECORDER, self)

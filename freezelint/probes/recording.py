@@ -1,6 +1,7 @@
 """What all probes share: the trace, the program, and what is known of how certain a model is."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from freezelint.locations import Location
@@ -51,6 +52,9 @@ class Recording:
         """A real run has taken its first optimizer step."""
         self.reached: set[str] = set()
         self.answered: set[tuple[str, ...]] = set()
+        self.passes: Callable[[str], None] = lambda site: None
+        """Is told each time that the program passes a site (`path site`)."""
+        self._distinct: set[tuple[str, str, str]] = set()
         self._trees_by_model: dict[int, int] = {}
         self._waiting: dict[str, WaitingSite] = {}
 
@@ -68,6 +72,11 @@ class Recording:
         self.trace.trees.append(tree)
         self._trees_by_model[id(model)] = len(self.trace.trees) - 1
         return len(self.trace.trees) - 1
+
+    def note_progress(self, path: str, site: Site, texts: list[str]) -> None:
+        met = {(path, site.key, text) for text in texts}
+        self.progress += not met <= self._distinct
+        self._distinct |= met
 
     def reach(self, path: str, site: Site) -> None:
         self.reached.add(site_id(path, site.key))

@@ -11,7 +11,7 @@ from freezelint.probes.recording import Recording
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import NameSource, NameTest
-from freezelint.records.trace import Use
+from freezelint.records.trace import Use, site_id
 
 VIEWS = {
     "named_parameters": "parameters",
@@ -63,7 +63,6 @@ class Selections:
         self._pools: dict[int, tuple[Any, ...]] = {}
         self._open: dict[tuple[int, Offer, tuple[Any, ...]], _Open] = {}
         self._latest: dict[int, tuple[Offer, Any, _Open, int]] = {}
-        self._distinct: set[tuple[int, str]] = set()
         self._tested: dict[tuple[int, Offer], list[Any]] = {}
 
     def offered(self, path: str, source: NameSource, method: Any, result: Any, again: Callable[[], Any]) -> None:
@@ -109,6 +108,7 @@ class Selections:
         latest = self._latest.get(number)
         if offer is None or (latest and latest[0] is offer and latest[1] is value and latest[3] == self._turn):
             return None
+        self._recording.passes(site_id(path, site.key))
         if not offer.is_model:
             return self._recording.dismiss(path, site)
         if site.dialect == "case":
@@ -184,9 +184,7 @@ class Selections:
         patterns = self._recording.origins.locate(new, path, spans, group, site.dialect)
         for pattern in patterns:
             pattern.is_late = self._recording.has_trained
-        if not self._distinct.issuperset((number, text) for text in new):
-            self._distinct.update((number, text) for text in new)
-            self._recording.progress += 1
+        self._recording.note_progress(path, site, new)
         if opened.use:
             opened.use.patterns += patterns
             if site.steps is None:
@@ -195,6 +193,7 @@ class Selections:
             self._recording.note_waiting(path, site, offer.doubt, patterns)
 
     def _empty(self, path: str, site: NameTest) -> None:
+        self._recording.passes(site_id(path, site.key))
         if site.purpose == "freeze":
             self._recording.note_waiting(
                 path, site, Doubt("its list of patterns is empty under these options", Cause.EMPTY_LIST)

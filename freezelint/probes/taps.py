@@ -3,6 +3,7 @@
 import ast
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 from freezelint.locations import Span
@@ -43,10 +44,27 @@ def plan_taps(scan: FileScan, enrol: Callable[[Site | NameSource], int]) -> list
     return wanted
 
 
-def insert_taps(tree: ast.Module, file: File, wanted: list[tuple[Span, Wrap]]) -> None:
-    if wanted:
-        _Wrapper(_nodes_for(tree, file, wanted)).visit(tree)
+def insert_taps(
+    tree: ast.Module, file: File, wanted: list[tuple[Span, Wrap]], on_values: dict[ast.AST, list[Wrap]]
+) -> None:
+    """`wanted` are the taps of the scanner's sites, and `on_values` those that `values/plan.py` has chosen."""
+    wraps = _nodes_for(tree, file, wanted) if wanted else {}
+    for node, own in on_values.items():
+        wraps.setdefault(node, []).extend(own)
+    if wraps:
+        _Wrapper(wraps).visit(tree)
         ast.fix_missing_locations(tree)
+
+
+def bind_recorder(tree: ast.Module) -> None:
+    """A function that is pickled by value takes its globals along, and so finds its taps in the other process."""
+    leading = takewhile(lambda node: _is_prose(node) or getattr(node, "module", "") == "__future__", tree.body)
+    binding = ast.Assign([ast.Name(RECORDER, ast.Store())], ast.Name(RECORDER, ast.Load()))
+    tree.body.insert(len(list(leading)), ast.fix_missing_locations(binding))
+
+
+def _is_prose(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
 def _tap(method: str, number: int) -> Wrap:

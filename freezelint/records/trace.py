@@ -8,6 +8,7 @@ from freezelint.records.certainty import Doubt
 from freezelint.records.codec import stored
 from freezelint.records.fields import BadField, ParserOptions
 from freezelint.records.inputs import Inputs
+from freezelint.records.sites import NameTest
 from freezelint.records.state import State
 from freezelint.records.tree import Tree
 from freezelint.records.variant import Variant
@@ -46,6 +47,21 @@ class Pattern(Recorded):
     """It is what the run made of an f-string or the like."""
     is_late: bool = False
     """A real run met it after its first step."""
+
+
+@stored
+@dataclass
+class FeatureTest(Recorded):
+    """The code around a question such as `hasattr(model, "visual")`, to which no may be a fair answer."""
+
+    chain: Location
+    """From its first alternative to the last line that sets the part's flags."""
+    block: Location
+    """The function, or the arm for an option, that holds the chain."""
+    is_listed: bool
+    """It is asked for each entry of a list, and every part that is found counts."""
+    is_requested: bool
+    """An option, or a function for freezing, leads to it."""
 
 
 @stored
@@ -95,6 +111,28 @@ class Use(Recorded):
     """For `target_modules`, old names that PEFT points at fused parameters."""
     saved_heads: list[str] = field(default_factory=list)
     """For `modules_to_save`, the names of heads that PEFT adds by itself for the task."""
+    found: NameTest | None = None
+    """The site itself, where only the values of this run showed it to be one."""
+    has_seen_all: bool = False
+    """`subjects` were derived from every name on offer."""
+    feature_test: FeatureTest | None = None
+
+
+@stored
+@dataclass
+class Loop(Recorded):
+    """A loop that tests a model's names in order to set flags or fill a group."""
+
+    test: Location
+    sets_flags: bool
+    selects: str = ""
+    """nothing, everything or some, over all the times that it ran."""
+    sites: list[str] = field(default_factory=list)
+    """Those (`path site`) that it passed."""
+    tree: int = -1
+    offered: int = 0
+    unit: str = ""
+    doubt: Doubt | None = None
 
 
 @stored
@@ -176,6 +214,7 @@ class Trace(Recorded):
     trees: list[Tree] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
     paths: list[PathUse] = field(default_factory=list)
+    loops: list[Loop] = field(default_factory=list)
     waiting: list[WaitingSite] = field(default_factory=list)
     borrowed: list[Use | PathUse] = field(default_factory=list)
     """Sites that the run did not get to, with the model at hand. They count only if no run does."""
@@ -218,7 +257,7 @@ class Trace(Recorded):
     """What the run asked for and could not get, such as the config of a gated model."""
 
     def freeze(self) -> "Trace":
-        for record in (self, *self.uses, *self.paths, *self.waiting, *self.borrowed):
+        for record in (self, *self.uses, *self.paths, *self.loops, *self.waiting, *self.borrowed):
             for each in (record, *getattr(record, "patterns", ())):
                 vars(each)["_is_frozen"] = True
         return self

@@ -75,7 +75,7 @@ def _may_yet_be_needed(context: Context, path: str, ignore: Ignore) -> bool:
         if any(each.span == place.span and not each.is_literal for each in written):
             return True
     runs = [run for run in evidence.runs if path in run.trace.files]
-    if any(code.startswith("FZ2") or code == "FZ107" for code in ignore.codes) or (
+    if any(code.startswith("FZ2") or code in ("FZ107", "FZ108") for code in ignore.codes) or (
         evidence.not_run and not ignore.codes
     ):
         # These rules need the state at the start of training, which only a whole, certain run gives.

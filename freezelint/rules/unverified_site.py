@@ -54,6 +54,8 @@ def _warning(context: Context, verdict: Verdict, note: Diagnostic) -> Diagnostic
     assert miss and verdict.doubt
     error = dead_pattern.diagnose(context, miss) if isinstance(miss, Match) else missing_path.diagnose(context, miss)
     why = "it looks like a slip of a real name" if miss.is_slip else "the patterns beside it match"
+    if isinstance(miss, Match) and miss.use.feature_test and not miss.is_slip:
+        why = "no flag is set for it"
     # The error's first note states a consequence, which is not certain here.
     notes = [f"{why}; it is no error because {verdict.doubt.reason}", *error.notes[1:]]
     return replace(error, severity="warning", notes=notes, accepted_with=None if miss.is_slip else note)

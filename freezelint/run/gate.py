@@ -24,6 +24,7 @@ class Gate:
         self.closed: set[int] = set()
         self.used: Counter[int] = Counter()
         """How often each site was met since the last step."""
+        self.values_shown: Counter[tuple[Any, ...]] = Counter()
         self._streaks: dict[int, tuple[int, int]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,5 +69,21 @@ def _tap(name: str) -> Callable[..., Any]:
     return tap
 
 
+def _value_tap(name: str) -> Callable[..., Any]:
+    """These stand at any test of strings, so they close for good at the first step, and each after many calls."""
+
+    def tap(gate: Gate, place: tuple[Any, ...], *arguments: Any) -> Any:
+        if gate.is_compiling() or gate.recorder is None or gate.recorder.recording.has_trained:
+            return arguments[-1]
+        gate.values_shown[place] += 1
+        if gate.values_shown[place] > _MOST_CALLS:
+            return arguments[-1]
+        return getattr(gate.recorder, name)(place, *arguments)
+
+    return tap
+
+
 for _name in TAPS:
     setattr(Gate, _name, _tap(_name))
+for _name in ("first_value", "second_value", "selected"):
+    setattr(Gate, _name, _value_tap(_name))

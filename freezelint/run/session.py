@@ -15,7 +15,8 @@ from freezelint.files.source import PYTHON_SUFFIXES
 from freezelint.lock import find_lock
 from freezelint.probes.imports import instrument_imports
 from freezelint.probes.program import File, Program, parse
-from freezelint.probes.taps import RECORDER, insert_taps, plan_taps
+from freezelint.probes.taps import RECORDER, bind_recorder, insert_taps, plan_taps
+from freezelint.probes.values.plan import handles_parts, plan_value_taps
 from freezelint.project.choice import is_enabled, is_ignored
 from freezelint.project.files import list_files
 from freezelint.project.part_index import PartIndex
@@ -76,6 +77,7 @@ class RunSession:
         self._output = Output(self._scans.source, options.cwd)
         self.job: GuardedJob | None = None
         self._pid = os.getpid()
+        self._handling_parts: list[File] = []
         self._guarded: list[Diagnostic] = []
         self._from_guards: list[Diagnostic] = []
         self._told: set[str] = set()
@@ -108,14 +110,29 @@ class RunSession:
     def _instrument(self, path: str) -> CodeType | None:
         scan = self._scans.of(path)
         self.program.files[path] = file = File(self._scans.source(path))
-        if not scan.sites:
+        if not self._may_be_handed_names(file) and not scan.sites:
             return None
-        tree = parse(file.source)
-        insert_taps(tree, file, plan_taps(scan, functools.partial(self.gate.enrol, path)))
+        try:
+            tree = parse(file.source)
+        except SyntaxError:
+            return None
+        on_values = plan_value_taps(tree, file, scan)
+        if not scan.sites and not on_values:
+            return None
+        insert_taps(tree, file, plan_taps(scan, functools.partial(self.gate.enrol, path)), on_values)
+        bind_recorder(tree)
         try:
             return compile(tree, path, "exec", dont_inherit=True)
         except SyntaxError:
             return None
+
+    def _may_be_handed_names(self, file: File) -> bool:
+        """It handles a model's parts, or is imported by a file that does. A job's other files stay as they are."""
+        if file.source.text and handles_parts(file):
+            self._handling_parts.append(file)
+            return True
+        module = os.path.splitext(os.path.basename(file.source.path))[0]
+        return bool(file.source.text) and any(module in other.words for other in self._handling_parts)
 
     def attempt(self, work: Callable[..., Any], *arguments: Any) -> Any:
         try:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from freezelint.files.source import Source
 from freezelint.files.syntax_tree import name_of
-from freezelint.scan.triggers import KEPT_ITERATOR, NAME_METHODS, NAME_PARAMETER, NAME_TRIGGER, Triggers
+from freezelint.scan.triggers import KEPT_ITERATOR, NAME_METHODS, NAME_TRIGGER, Triggers
 from freezelint.scan.units import FILLING, Step, Unit, indexed, units_of
 
 _OFFERS = re.compile(NAME_TRIGGER)
@@ -132,14 +132,9 @@ class _Slice:
                 )
 
     def _enter(self, call: ast.Call, step: Step) -> None:
-        """Names go into the function that is called, and into any that is handed along or could be a callback."""
+        """Names go into the function that is called, and into any that is handed along."""
         function = step.unit.function
         named = set(map(name_of, (call.func, *call.args)))
-        if function and isinstance(call.func, ast.Name) and call.func.id in function.parameters:
-            for callback in (each for functions in self._functions.values() for each in functions):
-                if callback.parameters and re.fullmatch(NAME_PARAMETER, callback.parameters[0]):
-                    self._hold({callback.parameters[0]}, callback)
-                    self._kept.update(each.unit for each in self._mentioning({callback.name}, None))
         for callee in (each for name in named - {"__init__", "forward"} for each in self._functions.get(name, ())):
             given = [*zip(callee.parameters, call.args, strict=False), *((each.arg, each) for each in call.keywords)]
             is_plain = callee.name == name_of(call.func) and len(call.args) <= len(callee.parameters)

@@ -1,7 +1,6 @@
 """Follows a model's names through a file: which expressions hold a name, or a collection of them."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -359,26 +358,12 @@ class NameFlow:
             for parameter, argument in arguments_by_parameter(node, function):
                 self._share(parameter, self.of.get(argument))
             result = merge(result, self._shared.get(function))
-        if node.args and (first := self.of.get(node.args[0].value)) and first.shape == "name":
-            for parameter in self._callbacks(node):
-                self._share(parameter, first)
         if isinstance(node.func, cst.Name) and any(argument.value in self.of for argument in node.args):
             for binding in self.syntax.bindings(node.func):
                 if isinstance(held := getattr(binding, "value", None), cst.Lambda):
                     for parameter, given in zip(parameters_of(held), node.args, strict=False):
                         self._share(parameter, self.of.get(given.value))
         return result
-
-    def _callbacks(self, call: cst.Call) -> Iterator[cst.Param]:
-        """A function that arrives as an argument may be any that the file passes around and that takes a name."""
-        bindings = self.syntax.bindings(call.func) if isinstance(call.func, cst.Name) else []
-        for reference in self.syntax.all(cst.Name) if any(isinstance(found, cst.Param) for found in bindings) else ():
-            user = self.syntax.parent[reference]
-            if isinstance(user, cst.Arg | cst.Assign | cst.IfExp) and getattr(user, "keyword", None) is not reference:
-                for function in self.syntax.functions.get(reference.value, ()):
-                    yield from (
-                        first for first in parameters_of(function)[:1] if re.fullmatch(NAME_PARAMETER, first.name.value)
-                    )
 
 
 def _handed_over(function: cst.FunctionDef, parameter: cst.Param) -> Flow | None:

@@ -10,7 +10,7 @@ _TORCH = re.compile(r"torch|transformers|lightning|timm|diffusers")
 _OTHER_FRAMEWORKS = ("paddle", "mlx", "jittor", "mindspore")
 _CHANGING_CALL = re.compile(
     r"requires_grad_|\w*freez\w*|\w*peft_model|reset_classifier|resize_token_embeddings|set_(in|out)put_embeddings"
-    r"|add_param_group"
+    r"|add_param_group|_?set_\w*(requires_grad|trainable)\w*"
 )
 _ADDS_A_PART = re.compile(r"(add|load|set)_adapter|(add|register|set)_(sub)?module|register_parameter")
 _CHANGING_IMPORT = re.compile(r"\bpeft\b|Peft|freez(?!elint)")
@@ -20,6 +20,7 @@ _HEAD = re.compile(r"(^|_|\.)(fc\d?|heads?|classifier|predictor|linear|score|log
 _SETTINGS = re.compile(r"(?i)(?!.*from_).*(args|cfg|config|opts?)|os|sys")
 _OPTIMIZER = re.compile(r"Adam|SGD|RMSprop|optim\.")
 _PART = re.compile(r"(?i)(head|fc|classifier|backbone|body|trunk|encoder|decoder|base|base_model|nn\.Linear)$")
+_LISTS_NAMES = ("named_parameters", "named_modules", "named_children")
 _LAYERS = ("Linear", "Sequential", "Conv", "Embedding", "Parameter")
 
 
@@ -30,6 +31,7 @@ def changes_training(tree: Variables) -> bool:
         or any(_is_changing_call(tree, call) for call in tree.all(ast.Call))
         or any(_is_changing_assignment(tree, node) for node in targets if is_stored(node))
         or _optimizer_may_miss_a_part(tree)
+        or any(_may_test_names(tree, call) for call in tree.calls(*_LISTS_NAMES))
     )
 
 
@@ -40,6 +42,19 @@ def uses_torch(tree: SyntaxTree) -> bool:
         return False
     return any(map(_TORCH.search, modules)) or any(
         node.attr.startswith("requires_grad") or name_of(node.value) == "torch" for node in tree.all(ast.Attribute)
+    )
+
+
+def _may_test_names(tree: Variables, listing: ast.Call) -> bool:
+    """Only a rehearsal tells where the names go, unless their loop leaves them unused or only prints them."""
+    name = next(iter(getattr(getattr(tree.parent[listing], "target", None), "elts", ())), None)
+    if name is None:
+        return True
+    loop = tree.parent[listing]
+    within = set(ast.walk(loop if isinstance(loop, ast.For) else tree.parent[loop]))
+    users = [tree.parent[use] for use in tree.occurrences(name) if use in within and not is_stored(use)]
+    return not all(
+        isinstance(user, ast.FormattedValue) or name_of(getattr(user, "func", None)) == "print" for user in users
     )
 
 

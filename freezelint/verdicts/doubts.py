@@ -6,13 +6,15 @@ from freezelint.locations import Location
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import NameTest
 from freezelint.verdicts.evidence import Parts, Run
+from freezelint.verdicts.feature_tests import is_surely_wrong
 from freezelint.verdicts.match import Match, PathMatch
 
 _UNTYING = ("tie_word_embeddings", "set_output_embeddings")
 
 
 def doubt_about_miss(miss: Match, parts: Parts) -> Doubt | None:
-    return miss.doubt or _keys_of_a_checkpoint(miss) or _needs_wrapper(miss) or _not_as_hinted(miss, parts)
+    of_site = _keys_of_a_checkpoint(miss) or _may_be_optional(miss) or _class_may_be_replaced(miss)
+    return miss.doubt or of_site or _needs_wrapper(miss) or _not_as_hinted(miss, parts)
 
 
 def doubt_of_stand_in(miss: Match | PathMatch) -> Doubt | None:
@@ -56,6 +58,22 @@ def _with_remedy(run: Run, reason: str) -> Doubt:
 def _keys_of_a_checkpoint(miss: Match) -> Doubt | None:
     if miss.pairing.purpose == "discard":
         return Doubt("it may be meant for the keys of a checkpoint", Cause.PATTERN)
+    return None
+
+
+def _may_be_optional(miss: Match) -> Doubt | None:
+    test = miss.use.feature_test
+    if test and not is_surely_wrong(miss, test):
+        return Doubt("the code asks whether the part is there, and it may be meant for other models", Cause.PATTERN)
+    return None
+
+
+def _class_may_be_replaced(miss: Match) -> Doubt | None:
+    """A rehearsal does not quantize, so it has a Linear where a real run has a Linear4bit."""
+    if miss.pairing.view == "classes" and miss.use.found and not miss.run.is_real:
+        layers = {row.cls for row in miss.pairing.tree.modules if row.kind}
+        if any(cls.lower() in miss.text.lower() for cls in layers) or "bit" in miss.text:
+            return Doubt("a real run may put such layers in place of the plain ones", Cause.PATTERN)
     return None
 
 

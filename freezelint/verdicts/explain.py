@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from freezelint.names.parts import modules_of_part, part_named
 from freezelint.names.roles import roles_of, tensors_in_role
 from freezelint.names.suggest import corrections, is_slip, nearest
 from freezelint.names.tags import PREFIX
+from freezelint.names.words import words_in
 from freezelint.records.findings import counted, listed, quoted
 from freezelint.records.tree import leaf_of, parent_of
 from freezelint.verdicts.match import Match
@@ -45,6 +47,7 @@ def explain(match: Match, written: str) -> Explanation | None:
         _other_kind,
         _fragment,
         _role,
+        _part,
         _slip,
         _other_depth,
         _typo,
@@ -285,6 +288,17 @@ def _role(match: Match) -> Explanation | None:
                 needed,
             )
     return None
+
+
+def _part(match: Match) -> Explanation | None:
+    part = part_named(match.text)
+    modules = modules_of_part(match.pairing.tree, part) if part else []
+    taken = {sibling.text for sibling in match.pairing.siblings}
+    if not part or not modules or leaf_of(modules[0]) in (*words_in(match.text), *taken):
+        return None
+    renamed = leaf_of(modules[0]).join(match.text.rsplit(words_in(match.text)[-1], 1))
+    fixed = [text for text in (renamed, modules[0]) if _matches(match, text)][:1]
+    return Explanation(f"this model calls its {part.replace('-', ' ')} {quoted(modules[0])}", fixed)
 
 
 def _spelling(module: str) -> str:

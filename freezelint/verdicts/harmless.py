@@ -7,13 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from freezelint.files.catalogue import wrapper_names
+from freezelint.names.parts import is_vague, lacks_part, part_named
 from freezelint.names.roles import is_optional_part, optional_parts_under, roles_of, tensors_in_role
 from freezelint.names.suggest import nearest
 from freezelint.names.tags import INFERRED, PREFIX
-from freezelint.names.words import absent_words, holds_slip
+from freezelint.names.words import absent_words, has_slip, holds_slip
 from freezelint.records.sites import NameTest
 from freezelint.records.tree import leaf_of, parent_of
 from freezelint.verdicts.evidence import Parts
+from freezelint.verdicts.feature_tests import why_optional
 from freezelint.verdicts.match import Match, PathMatch
 
 _PLURALS = {"bias": "biases", "norm": "norm layers", "embedding": "embeddings", "head": "head"}
@@ -90,6 +92,33 @@ def role_is_covered_or_absent(miss: Match, around: Circumstances) -> str | None:
     return next(filter(None, (_why_role_is_covered(miss, role) for role in roles)), None)
 
 
+def part_is_covered_or_absent(miss: Match, around: Circumstances) -> str | None:
+    """`"visual" in name or "vision_tower" in name` serves two architectures, and one model has no audio tower."""
+    part = part_named(miss.text)
+    if part is None or is_vague(part) or not isinstance(miss.pairing.site, NameTest):
+        return None
+    noun = part.replace("-", " ")
+    if any(part_named(sibling.text) == part for sibling in miss.live_siblings):
+        return f"another pattern has the name that {miss.model} gives its {noun}"
+    return f"{miss.model} has no {noun}" if miss.live_siblings and lacks_part(miss.pairing.tree, part) else None
+
+
+def feature_test(miss: Match, around: Circumstances) -> str | None:
+    """`if hasattr(model, "visual"): ... elif hasattr(model, "vision_tower"): ...`."""
+    return why_optional(miss, miss.use.feature_test) if miss.use.feature_test else None
+
+
+def class_of_other_models(miss: Match, around: Circumstances) -> str | None:
+    """A test of class names stands for `isinstance`, with which nobody expects every class to be there."""
+    if miss.pairing.view != "classes" or not miss.use.found:
+        return None
+    if has_slip(miss.text, miss.pairing.names) and not miss.live_siblings:
+        return None
+    if miss.live_siblings or any(word in miss.text.lower() for word in ("norm", "dropout")):
+        return f"{miss.model} has no module of this class"
+    return None
+
+
 def peft_saves_the_head(miss: Match, around: Circumstances) -> str | None:
     added = miss.pairing.use.saved_heads
     saved = [row.name for row in miss.pairing.tree.modules if leaf_of(row.name) in added] if added else []
@@ -142,7 +171,7 @@ def part_of_another_build(miss: Match, around: Circumstances) -> str | None:
 
 
 Entry = Callable[[Match, Circumstances], str | None]
-HARMLESS_IN_ANY_MODEL: tuple[Entry, ...] = (only_logs, only_discards_keys, sibling_has_other_case)
+HARMLESS_IN_ANY_MODEL: tuple[Entry, ...] = (only_logs, only_discards_keys, sibling_has_other_case, feature_test)
 HARMLESS: tuple[Entry, ...] = (
     *HARMLESS_IN_ANY_MODEL,
     consumer_allows_it,
@@ -150,6 +179,8 @@ HARMLESS: tuple[Entry, ...] = (
     optional_wrapper,
     sibling_selects_same_part,
     role_is_covered_or_absent,
+    part_is_covered_or_absent,
+    class_of_other_models,
     optional_group,
     part_of_another_build,
 )

@@ -68,6 +68,8 @@ class Pairing:
     def noun(self) -> str:
         if self.argument:
             return self.argument.noun.replace("{adapter}", self.use.adapter or "LoRA")
+        if self.view == "classes":
+            return "class name"
         return {"freeze": "freeze pattern", "decay": "weight-decay pattern"}.get(self.purpose, "pattern")
 
     @property
@@ -102,7 +104,8 @@ class Pairing:
             self.use.dialect, pattern, self.use.options, [subject for _, subject in tried], self.timed_out
         )
         found = [name for (name, _), is_hit in zip(tried, outcomes, strict=True) if is_hit]
-        if not found and names is None and steps is None and len(dict(subjects)) < len(self.names):
+        may_have_missed_some = not self.use.has_seen_all and len(dict(subjects)) < len(self.names)
+        if not found and names is None and steps is None and may_have_missed_some:
             # An earlier test kept some names from this one, and what they would have become is not known.
             found = [name for name in self.names if pattern.lower() in name.lower()] or self.hits(pattern, self.names)
         if names is None and (remapped := self.use.remapped):
@@ -280,7 +283,7 @@ def matches_of(evidence: Evidence, run: Run) -> list[Match | PathMatch]:
     paths = []
     borrowed = set(map(id, run.trace.borrowed))
     for number, use in enumerate([*run.trace.uses, *run.trace.paths, *run.trace.borrowed]):
-        site = evidence.site(use.path, use.site)
+        site = getattr(use, "found", None) or evidence.site(use.path, use.site)
         if isinstance(use, PathUse) and isinstance(site, PathSite):
             paths.append(PathMatch(run, use, site, id(use) in borrowed))
         elif isinstance(use, Use) and site:

@@ -136,13 +136,14 @@ def _observe_miss(miss: AnyMatch, around: Circumstances) -> Observation:
     is_certain_in_job = miss.basis is Basis.REQUESTED and not doubt
     buildable = None if is_certain_in_job else doubts.doubt_if_buildable(miss, around.parts)
     has_live_sibling = isinstance(miss, Match) and bool(miss.live_siblings)
+    is_feature_test = isinstance(miss, Match) and miss.use.feature_test is not None
     return Observation(
         miss.basis,
         doubt=doubt,
         harmless=why_harmless(miss, around),
         has_live_sibling=has_live_sibling,
         buildable=buildable,
-        is_suspect=miss.is_plain_miss and not buildable and (has_live_sibling or miss.is_slip),
+        is_suspect=miss.is_plain_miss and not buildable and (has_live_sibling or miss.is_slip or is_feature_test),
         has_effect=not (isinstance(miss, Match) and miss.why_idle),
         match=miss,
     )

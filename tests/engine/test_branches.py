@@ -76,7 +76,7 @@ def test_a_method_that_nothing_calls_meets_the_object_that_is_built(project):
 @pytest.mark.parametrize(("asked", "verdict"), [("classifier", "spare"), ("clasifier", "unverified")])
 def test_the_arm_for_a_part_that_the_script_asks_for(project, asked, verdict):
     script = f'model = build()\nif hasattr(model, "{asked}"):\n    model.classifier.requires_grad_(False)\n'
-    assert check(project, script).verdicts == {"model.classifier": verdict}
+    assert check(project, script).verdicts == {asked: "spare", "model.classifier": verdict}
 
 
 def test_a_branch_that_no_option_takes_gives_matches_and_no_error(project):

@@ -18,6 +18,7 @@ def find_leads(rehearsal: Rehearsal, loops: dict[tuple[str, tuple[int, int]], bo
     other_branches.explain_handlers(run)
     other_branches.follow_selectors(run)
     other_patterns.follow_other_lists(run)
+    other_patterns.follow_longer_lists(run)
     other_patterns.follow_other_calls(run)
     optional_parts.follow_parts_of_other_arms(run)
     optional_parts.note_parts_that_may_be_none(run)

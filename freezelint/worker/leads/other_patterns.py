@@ -3,8 +3,11 @@
 import ast
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
+from freezelint.files.syntax_tree import string_of
+from freezelint.probes.origins import rings
 from freezelint.probes.program import File, called_name
 from freezelint.records.certainty import Cause
 from freezelint.records.sites import CallSite, NameTest
@@ -16,6 +19,8 @@ from freezelint.worker.leads.option_values import MOST_CHOICES, picks_model
 from freezelint.worker.options import Option
 from freezelint.worker.syntax import identifier_of
 from freezelint.worker.tolerance.branches import missed_code
+
+_MOST_HOPS = 5
 
 
 def follow_other_calls(run: FinishedRun) -> None:
@@ -54,6 +59,58 @@ def _may_pass_patterns(call: ast.Call) -> bool:
     return len(given) > 1 or any(not isinstance(argument, ast.Name) for argument in given)
 
 
+def follow_longer_lists(run: FinishedRun) -> None:
+    """`if args.tune_projector: keys += ["projector"]` gives a settled site a pattern that no run has tried."""
+    for file, branch, missed in run.one_way_branches():
+        statements = missed_code(file, branch, missed) if isinstance(branch, ast.If) else []
+        for statement in statements:
+            variable = _list_extended_by(statement)
+            if variable is None or not _reaches_a_site(run, file, variable):
+                continue
+            for way in run.solver.ways(branch.test, missed)[:1]:
+                if not any(_tells_models_apart(option) for option, _ in way.values()):
+                    run.add_lead(way, {site_id(file.source.path, f"entry {statement.lineno}"): 0})
+
+
+def _list_extended_by(statement: ast.stmt) -> str | None:
+    """The variable or attribute to which it adds a written string."""
+    match statement:
+        case (
+            ast.AugAssign(target=holder, value=added)
+            | ast.Assign(targets=[ast.Subscript(value=holder, slice=added)])
+            | ast.Assign(targets=[holder], value=ast.BinOp(right=added) | (ast.List() | ast.Tuple() as added))
+            | ast.Expr(value=ast.Call(func=ast.Attribute(holder, "append" | "extend" | "add" | "update"), args=[added]))
+        ):
+            entries = getattr(added, "elts", None) or getattr(added, "keys", None) or [added]
+            return identifier_of(holder) if any(map(string_of, entries)) else None
+    return None
+
+
+def _reaches_a_site(run: FinishedRun, file: File, variable: str) -> bool:
+    """Its value flows into the patterns of a site that the run got to, or into a call of that site's function."""
+    origins = run.rehearsal.recorder.recording.origins
+    found = [(use.path, use.found) for use in run.trace.uses if use.found]
+    for path, site in (*found, *(run.sites[key] for key in run.reached if key in run.sites)):
+        spans = [site.pattern, site.pool] if isinstance(site, NameTest) else getattr(site, "arguments", {}).values()
+        names = {name for span in spans if span for name in origins.of(path).names_in(span)}
+        feeding = partial(_feeding, [origins.of(each).feeds for each in (path, file.source.path)])
+        if any(variable in ring for ring in rings(names, feeding, _MOST_HOPS)):
+            return True
+        calls = (node for node in file.nodes if isinstance(node, ast.Call) and called_name(node) in site.scope)
+        if names and any(identifier_of(argument) == variable for call in calls for argument in call.args):
+            return True
+    return False
+
+
+def _feeding(feeds: list[dict[str, set[str]]], name: str) -> list[str]:
+    return [fed for each in feeds for fed in each.get(name, ())]
+
+
+def _tells_models_apart(option: Option | Constant) -> bool:
+    """A list for another architecture, as with `--model-type` or `--is-llama`, is not meant for the model at hand."""
+    return isinstance(option, Constant) or picks_model(option) or option.identifier.startswith("is_")
+
+
 def follow_other_lists(run: FinishedRun) -> None:
     """A site that is settled may get other patterns from another arm of the choice that gave it these."""
     origins = {pattern.origin for use in run.trace.uses for pattern in use.patterns if pattern.origin}
@@ -74,8 +131,7 @@ def follow_other_lists(run: FinishedRun) -> None:
 
 
 def _values_for_other_lists(run: FinishedRun, option: Option) -> list[Any]:
-    # A list for another architecture, as with `--model-type` or `--is-llama`, is not meant for the model at hand.
-    if isinstance(option, Constant) or picks_model(option) or option.identifier.startswith("is_"):
+    if _tells_models_apart(option):
         return []
     if isinstance(option.value, bool):
         return [not option.value]

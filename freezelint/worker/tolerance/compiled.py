@@ -6,6 +6,7 @@ from types import CodeType
 from freezelint.probes import facts
 from freezelint.probes.program import File, parse
 from freezelint.probes.taps import insert_taps, plan_taps
+from freezelint.probes.values.plan import plan_value_taps
 from freezelint.records import codec
 from freezelint.records.sites import FileScan
 from freezelint.worker.constants import override_constants
@@ -26,7 +27,7 @@ def compile_file(rehearsal: Rehearsal, path: str) -> CodeType:
     taps = plan_taps(scan, functools.partial(rehearsal.recorder.enrol, path))
     if code is None:
         assert tree
-        insert_taps(tree, file, taps)
+        insert_taps(tree, file, taps, plan_value_taps(tree, file, scan))
         override_constants(tree, constants)
         make_tolerant(tree)
         code = compile(tree, path, "exec", dont_inherit=True)
