@@ -160,6 +160,10 @@ IDIOMS = {
         "visual",
         "visual",
     ),
+    "hasattr for another name than its arm uses": (
+        "if hasattr(inner, NAME):\n    inner.visual.requires_grad_(False)",
+        *TOWER,
+    ),
     "chain": (
         """
         if hasattr(inner, "vision_model"):

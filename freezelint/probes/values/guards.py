@@ -6,6 +6,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from freezelint.locations import Location, Span
+from freezelint.names.parts import part_named
+from freezelint.names.suggest import is_slip
 from freezelint.probes.conditions import is_a_choice
 from freezelint.probes.program import MISSING, File, called_name, peek
 from freezelint.probes.values.intent import (
@@ -62,12 +64,15 @@ def _same_part(file: File, lookup: ast.expr, key: ast.expr) -> IsPart:
     if isinstance(lookup, ast.Call) and called_name(lookup) != "hasattr":
         return _is_node(lookup)
     text, written = getattr(key, "value", None), ast.dump(key)
+    branch = statement_around(file, lookup)
+    guarded = {node for each in branch.body for node in ast.walk(each)} if isinstance(branch, ast.If) else set()
 
     def is_part(node: ast.AST) -> bool:
         match node:
             case ast.Attribute(attr=attribute):
                 # A method that only some models have is no part.
-                return attribute == text and getattr(file.parent[node], "func", None) is not node
+                is_called = getattr(file.parent[node], "func", None) is node
+                return not is_called and (attribute == text or (node in guarded and _is_alias(attribute, text)))
             case ast.Subscript(slice=other) | ast.Call(func=ast.Name(id="getattr"), args=[_, other, *_]):
                 return ast.dump(other) == written and getattr(file.parent[node], "func", None) is not node
             case ast.Call(func=ast.Attribute(attr="get_submodule"), args=[other]):
@@ -75,6 +80,11 @@ def _same_part(file: File, lookup: ast.expr, key: ast.expr) -> IsPart:
         return False
 
     return is_part
+
+
+def _is_alias(used: str, asked: object) -> bool:
+    """The arm for "vision_tower" may use `model.visual`, if only one of the two has been renamed."""
+    return type(asked) is str and (is_slip(asked, used) or (part_named(asked) or "") == part_named(used))
 
 
 def _uses(file: File, start: ast.expr, is_part: IsPart) -> _Uses:
