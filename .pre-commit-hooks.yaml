@@ -4,7 +4,12 @@
   entry: freezelint check
   # The hook's environment has no torch: models are built in the project's own interpreter.
   language: python
-  files: &inputs (?i)\.(py|ipynb|ya?ml|json|jsonc|json5|toml|gin|cfg|ini)$|(^|/)freezelint\.lock$
+  # Makefiles and shell scripts may have no suffix.
+  files: &inputs |
+    (?ix)
+    \.(py|ipynb|ya?ml|json|jsonc|json5|toml|gin|cfg|ini)$
+    | \.(sh|bash|zsh|slurm|slrm|sbatch|sub|pbs|qsub|lsf|bsub|job|mk)$
+    | (^|/)(freezelint\.lock|[^./]+)$
   # Editing a model or a config breaks patterns in files that the commit does not touch.
   pass_filenames: false
   require_serial: true

@@ -10,6 +10,7 @@ from itertools import filterfalse
 
 from freezelint.engine.check import Check
 from freezelint.files.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, has_suffix
+from freezelint.launches import is_launch_file
 from freezelint.lock import NAME
 from freezelint.lock.entries import is_inside
 from freezelint.project.settings import ancestors
@@ -18,6 +19,7 @@ _SHORTEST_PAUSE = 0.03
 _BUSY_SHARE = 0.05
 """Of one processor, however large the project."""
 _CLOCK_SLACK_NS = 10**7
+_SOURCE_SUFFIXES = (*PYTHON_SUFFIXES, *CONFIG_SUFFIXES, NAME)
 _NEVER_INPUTS = ("/proc/", "/sys/", "/dev/")
 
 
@@ -65,7 +67,7 @@ def _sources(folder: str) -> object:
             entry.name
             for entry in found
             if not entry.name.startswith((".", "__pycache__"))
-            and (has_suffix(entry.name, (*PYTHON_SUFFIXES, *CONFIG_SUFFIXES, NAME, ".toml")) or entry.is_dir())
+            and (has_suffix(entry.name, _SOURCE_SUFFIXES) or entry.is_dir() or is_launch_file(entry.path))
         }
 
 

@@ -56,9 +56,7 @@ def _documented(planner: Planner, config: str, scripts: list[str]) -> list[Plann
     documents, plan = Documents(planner.settings), []
     for script in scripts:
         for command in documents.commands(script, planner.settings.root):
-            lines = planner.scans.source(command.path).lines[: command.line]
-            start = next((end for end in range(len(lines) - 1, 0, -1) if not lines[end - 1].rstrip().endswith("\\")), 0)
-            if os.path.basename(config) in "".join(lines[start:]):
+            if any(os.path.basename(config) in word for word in command.launcher_arguments):
                 plan.append(Planned(replace(planner.job(script), arguments=command.arguments)))
     return plan
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import stat
 import tokenize
 from collections.abc import Callable
@@ -16,6 +17,8 @@ MAX_SOURCE_BYTES = 20 * 2**20
 MAX_NOTEBOOK_BYTES = 500 * 2**20  # Outputs make notebooks large.
 PYTHON_SUFFIXES = (".py", ".ipynb")
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
+SHELL_SUFFIXES = tuple(".sh .bash .zsh .slurm .slrm .sbatch .sub .pbs .qsub .lsf .bsub .job".split())
+_SHELL_SHEBANG = re.compile(r"(\ufeff)?#![^\n]*[/ ](ba|z|da|k)?sh\b")
 _BYTE_ORDER_MARKS = {b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16", b"\xef\xbb\xbf": "utf-8-sig"}
 _stat = os.stat  # A rehearsal replaces it, and hides the files that its script has removed.
 
@@ -48,6 +51,10 @@ class Source:
     """For a notebook: each code cell's number and the line of `text` on which it starts."""
     broken_cells: list[BrokenCell] = field(default_factory=list)
 
+    @property
+    def is_launch_file(self) -> bool:
+        return holds_commands(self.path, self.text[:100])
+
     @cached_property
     def lines(self) -> list[str]:
         return self.text.split("\n")
@@ -72,6 +79,16 @@ class Source:
 def has_suffix(path: str, suffixes: str | tuple[str, ...]) -> bool:
     """In capitals too, as in `LORA.YAML`."""
     return path.lower().endswith(suffixes)
+
+
+def is_makefile(path: str) -> bool:
+    return os.path.basename(path).lower() in ("makefile", "gnumakefile") or has_suffix(path, ".mk")
+
+
+def holds_commands(path: str, start: str) -> bool:
+    """Whether a file that starts like this is a shell script, a batch file or a Makefile."""
+    is_bare = "." not in os.path.basename(path)
+    return has_suffix(path, SHELL_SUFFIXES) or is_makefile(path) or (is_bare and bool(_SHELL_SHEBANG.match(start)))
 
 
 def is_too_large(config: str) -> bool:
@@ -99,6 +116,8 @@ def read_bytes(path: str) -> bytes:
 def read_source(path: str, data: bytes | None = None, parses_newer: Callable[[str], bool] = lambda _: False) -> Source:
     """`parses_newer` accepts a notebook's cell in syntax that this interpreter does not know."""
     data = read_bytes(path) if data is None else data
+    if holds_commands(path, data[:100].decode(errors="replace")):
+        return Source(path, *decode_leniently(data))
     text, encoding = decode(data, is_python=not has_suffix(path, (".ipynb", *CONFIG_SUFFIXES)))
     if not has_suffix(path, ".ipynb"):
         return Source(path, text, encoding)
@@ -124,6 +143,14 @@ def decode(data: bytes, is_python: bool = False) -> tuple[str, str]:
             problem = f"not valid {encoding}: byte 0x{error.object[error.start]:02x}; save it as UTF-8"
             raise UnreadableError(problem, error.object.count(b"\n", 0, error.start) + 1) from error
         raise UnreadableError(str(error)) from error
+
+
+def decode_leniently(data: bytes) -> tuple[str, str]:
+    """The shell takes any bytes."""
+    try:
+        return decode(data)
+    except UnreadableError:
+        return io.TextIOWrapper(io.BytesIO(data), "latin-1").read(), "latin-1"
 
 
 def _is_foreign_only_in_comments(data: bytes) -> bool:

@@ -6,6 +6,7 @@ import re
 import libcst as cst
 
 from freezelint.files.source import Source, has_suffix, read_source
+from freezelint.fixes.shell import spelled_at
 from freezelint.locations import Span
 from freezelint.records.findings import Edit
 from freezelint.scan import libcst_parses
@@ -39,8 +40,25 @@ def _resolved(source: Source, edits: list[Edit]) -> list[tuple[Span, str]]:
         if any(other != span and (other.contains(span) or span.contains(other)) for other in texts):
             raise CannotFixError("two fixes overlap")
         written = texts.get(span, source.segment(span))
-        texts[span] = edit.text if edit.word is None else _with_word(source.path, written, edit.word, edit.text)
+        if source.is_launch_file and edit.text:
+            texts[span] = _in_launch_file(source, span, written, edit)
+        else:
+            texts[span] = edit.text if edit.word is None else _with_word(source.path, written, edit.word, edit.text)
     return sorted(texts.items(), reverse=True)
+
+
+def _in_launch_file(source: Source, span: Span, written: str, edit: Edit) -> str:
+    old = edit.word or written
+    found = _whole_words(old, written)
+    if len(found) == 1 and span.line == span.end_line:
+        start, end = found[0].span()
+        if (new := spelled_at(source, span.line, span.column + start, old, edit.text)) is not None:
+            return written[:start] + new + written[end:]
+    raise CannotFixError("the pattern cannot be written there with safe quoting")
+
+
+def _whole_words(word: str, text: str) -> list[re.Match[str]]:
+    return list(re.finditer(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", text))
 
 
 def _with_word(path: str, written: str, old: str, new: str) -> str:
@@ -54,7 +72,7 @@ def _with_word(path: str, written: str, old: str, new: str) -> str:
         if isinstance(literal, cst.SimpleString) and "r" not in literal.prefix and "\\" in new and "\\" not in written:
             spellings.reverse()
     for before, after in spellings:
-        found = list(re.finditer(rf"(?<![^\W_]){re.escape(before)}(?![^\W_])", written))
+        found = _whole_words(before, written)
         if len(found) == 1:
             return written[: found[0].start()] + after + written[found[0].end() :]
     raise CannotFixError("the pattern is not written as one literal")

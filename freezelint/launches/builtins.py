@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Callable
 
+from freezelint.files.shell_tokens import Literal, Part, Token, WordList
 from freezelint.launches.arithmetic import calculated
 from freezelint.launches.expansion import Chunk, Expander, split
 from freezelint.launches.text import UNKNOWN, Text, computed, input_in, is_known, plain, stripped, unknown
-from freezelint.launches.tokens import Literal, Part, Token, WordList
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\[([^=]*)\])?(\+?)=", re.ASCII)
 DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
@@ -38,7 +38,7 @@ def _assign_array(name: str, words: list[Token], appends: bool, expander: Expand
             continue
         first = max((int(key) + 1 for key in items if key.isdecimal()), default=0)
         items.update((str(number), value) for number, value in enumerate(expander.fields(word.parts), first))
-    expander.reading.budget.spend(len(items) // 10)
+    expander.reading.budget.spend(len(items))
     expander.state.variables[name] = items
 
 

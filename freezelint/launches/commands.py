@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from freezelint.files.shell_tokens import Arithmetic, Token, WordList
+from freezelint.files.source import SHELL_SUFFIXES, holds_commands
 from freezelint.launches import builtins
 from freezelint.launches.conditions import Operand
 from freezelint.launches.expansion import Expander
-from freezelint.launches.listing import SHELL_SUFFIXES, has_shell_shebang
 from freezelint.launches.programs import SHELLS, SUBMITTERS, launch_of, program_name, unwrapped
 from freezelint.launches.state import State
 from freezelint.launches.syntax import Script
 from freezelint.launches.text import Argument, Text, computed, joined, plain, shown
-from freezelint.launches.tokens import Arithmetic, Token, WordList
 from freezelint.launches.utilities import printed_by
 from freezelint.locations import Location
 
@@ -180,7 +180,7 @@ class Command:
             return None
         for path in self.reading.project.places_for(written, self.state.cwd):
             script = self.reading.script_in(path)
-            if script and (is_shell or is_named_so or has_shell_shebang(plain(script.text[:100]).encode())):
+            if script and (is_shell or holds_commands(path, plain(script.text[:100]))):
                 return path, script
         self.reading.missing_files += is_named_so and not os.path.isabs(written)
         return None

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from freezelint.files.shell_tokens import Arithmetic, DoubleQuoted, Literal, Parameter, Part, Substitution
 from freezelint.launches.arithmetic import calculated
 from freezelint.launches.state import Reading, State
 from freezelint.launches.syntax import Script
 from freezelint.launches.text import Text, computed, input_in, is_known, joined, plain, shown, unknown
-from freezelint.launches.tokens import Arithmetic, DoubleQuoted, Literal, Parameter, Part, Substitution
 
 MAX_BRACE_WORDS = 256
 _MAX_MATCHED_LENGTH = 2000
@@ -55,7 +55,7 @@ class Expander:
 
     def _chunks(self, parts: list[Part], is_quoted: bool = False) -> list[Chunk]:
         chunks = [chunk for part in parts for chunk in self._expanded(part, is_quoted)]
-        self.reading.budget.spend(sum(len(chunk.text) for chunk in chunks) // 100)
+        self.reading.budget.spend(sum(len(chunk.text) + 10 for chunk in chunks) // 100)
         return chunks
 
     def _expanded(self, part: Part, is_quoted: bool) -> list[Chunk]:

@@ -2,9 +2,10 @@
 
 import os
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
-from freezelint.launches.listing import SHELL_SUFFIXES
+from freezelint.files.source import SHELL_SUFFIXES
 from freezelint.launches.project import Project
 from freezelint.launches.state import Reading, State
 from freezelint.launches.text import UNKNOWN, Argument, computed, plain
@@ -88,10 +89,17 @@ def unwrapped(words: list[Argument], project: Project) -> tuple[list[Argument], 
         if texts[at] in ("-m", "--module") and (name.endswith(UNKNOWN) or name in ("uv", "freezelint")):
             return words[:at], _written_as(["python", "-m"], words[at]) + words[at + 1 :]
         if texts[at - 1] not in _NAMING_OPTIONS and _is_program(words[at:], project):
-            # An unknown program's `--config a.py` is no script.
-            is_value = name.endswith(UNKNOWN) and texts[at].endswith(".py") and re.search("config|cfg", texts[at - 1])
-            return words[:at], [] if is_value else words[at:]
+            is_argument = texts[at].endswith(".py") and _is_for_another_tool(name, texts[1:at])
+            return words[:at], [] if is_argument else words[at:]
     return words, []
+
+
+def _is_for_another_tool(wrapper: str, before: list[str]) -> bool:
+    """For the Python file in `uv run ruff check a.py` or `$TOOL --config a.py`."""
+    if wrapper.endswith(UNKNOWN):
+        return bool(before and re.search("config|cfg", before[-1]))
+    others = (word for previous, word in pairwise(before) if "-" not in (previous[:1], word[:1]))
+    return wrapper in _WITH_SUBCOMMAND and any(others)
 
 
 def _is_program(words: list[Argument], project: Project) -> bool:

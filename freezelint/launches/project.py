@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from freezelint.files.catalogue import parse_toml
-from freezelint.files.source import UnreadableError, decode
+from freezelint.files.source import decode_leniently
 from freezelint.launches.text import UNKNOWN
 from freezelint.project.installable import installable_packages
 
@@ -33,12 +33,7 @@ class Project:
     def text(self, path: str) -> str | None:
         """None outside the project, since a launch script may name any file of the machine."""
         data = self.read(path) if self.holds(path) else None
-        if data is None:
-            return None
-        try:
-            return decode(data)[0]
-        except UnreadableError:
-            return decode(data.decode(errors="replace").encode())[0]  # The shell takes any bytes.
+        return None if data is None else decode_leniently(data)[0]
 
     def places_for(self, written: str, cwd: str) -> list[str]:
         """Where a path may lead. One into its author's own checkout, such as `$REPO/train.py`, leads into this one."""

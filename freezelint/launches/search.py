@@ -5,16 +5,16 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import replace
 
-from freezelint.credentials import MASK, is_credential, masked_arguments, without_credentials
+from freezelint.files.source import is_makefile
 from freezelint.launches.commands import Jump
-from freezelint.launches.listing import is_makefile
 from freezelint.launches.make import recipes_in
 from freezelint.launches.project import Project
 from freezelint.launches.shell import Shell
 from freezelint.launches.state import Answers, Budget, LimitError, Reading, State
 from freezelint.launches.syntax import Script, read_script
 from freezelint.launches.text import computed
-from freezelint.records.launch import Launch, Piece, Word
+from freezelint.project.settings import ancestors
+from freezelint.records.launch import Launch, Word
 
 MAX_READINGS = 48
 MAX_LAUNCHES = 256
@@ -30,19 +30,16 @@ def launches_in_file(path: str, project: Project) -> list[Launch]:
             for script, state in recipes_in(path, project, budget):
                 launches += _search(script, state, Reading(project, folder, budget, {}))[0]
         elif whole := read_script(path, project):
-            launches = launches_in_script(whole, path, project)
+            state = State(project.root, computed(path), computed(path))
+            launches = launches_in_script(whole, state, [project.root, *ancestors(os.path.dirname(path))], project)
     return launches[:MAX_LAUNCHES]
 
 
-def launches_in_script(script: Script, path: str, project: Project) -> list[Launch]:
-    """It starts from the root, unless it finds more of its files from its own folder or one between."""
-    folders = [os.path.dirname(path)]
-    while project.holds(folders[-1]) and folders[-1] != project.root:
-        folders.append(os.path.dirname(folders[-1]))
+def launches_in_script(script: Script, state: State, folders: list[str], project: Project) -> list[Launch]:
+    """It starts from the first of the folders, unless it finds more of its files from another."""
     results = []
-    for start in dict.fromkeys([project.root, *folders]):
-        state = State(start, computed(path), computed(path))
-        launches, missing = _search(script, state, Reading(project, start, Budget(), {}))
+    for start in dict.fromkeys([folders[0], *filter(project.holds, folders)]):
+        launches, missing = _search(script, replace(state, cwd=start), Reading(project, start, Budget(), {}))
         is_outside = any(not project.holds(launch.cwd) for launch in launches)
         misses = (missing + is_outside, sum(_missing_configs(launch, project) for launch in launches))
         results.append(((not launches, *misses), launches))
@@ -81,7 +78,7 @@ def _search(script: Script, state: State, first: Reading) -> tuple[list[Launch],
             waiting.extendleft((answers | dict([other]), asked) for other in reversed(passing))
             others = [other for other in others if other not in passing]
         waiting.extend((answers | dict([other]), asked.union(reading.other_answers)) for other in others)
-    return list(map(_without_credentials, launches[:MAX_LAUNCHES])), missing
+    return launches, missing
 
 
 def _has_stopped_early(script: Script, shell: Shell) -> bool:
@@ -127,19 +124,3 @@ def _identity(launch: Launch, left_out: set[str]) -> tuple[object, ...]:
     variables = tuple((name, word.text) for name, word in launch.environment.items() if f"${name}" not in left_out)
     target = launch.script, launch.function, launch.code and launch.code.text, *launch.framework
     return launch.found_at, launch.cwd, target, launch.launcher, launch.processes, arguments, variables
-
-
-def _without_credentials(launch: Launch) -> Launch:
-    """A launch is cached and printed, and a rehearsal needs no secret."""
-    for words in (launch.arguments, launch.launcher_arguments):
-        for word, masked in zip(words, masked_arguments([word.text for word in words]), strict=True):
-            _mask(word, masked)
-    for name, word in launch.environment.items():
-        _mask(word, MASK if is_credential(name, word.text) else without_credentials(word.text))
-    return launch
-
-
-def _mask(word: Word, masked: str) -> None:
-    if masked != word.text:
-        start, _, rest = masked.partition(MASK)
-        word.pieces = [*([Piece(start)] if start and word.is_known else []), Piece(MASK + rest, is_known=False)]

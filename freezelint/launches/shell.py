@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from tree_sitter import Node
 
+from freezelint.files.shell_tokens import Arithmetic, Literal, Token
 from freezelint.launches.arithmetic import calculated
 from freezelint.launches.commands import Command, Jump, operand_of
 from freezelint.launches.conditions import Conditions
@@ -13,7 +14,6 @@ from freezelint.launches.expansion import Expander
 from freezelint.launches.state import LimitError, Reading, State
 from freezelint.launches.syntax import Script
 from freezelint.launches.text import UNKNOWN, Text, computed, joined, plain, shown, unknown
-from freezelint.launches.tokens import Arithmetic, Literal, Token
 
 MAX_TURNS = 256
 MAX_DEPTH = 60

@@ -5,9 +5,9 @@ from functools import cache, lru_cache
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from freezelint.files.shell_tokens import Token, Tokens
 from freezelint.launches.project import Project
 from freezelint.launches.text import Text, location_of, plain, text_of_file
-from freezelint.launches.tokens import Token, Tokens
 from freezelint.locations import Location
 
 MAX_SCRIPT_LENGTH = 1_000_000

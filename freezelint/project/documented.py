@@ -1,22 +1,17 @@
-"""Finds the command lines that a project's own README and shell scripts give for a script."""
+"""Finds the command lines that a project's own README gives for a script."""
 
 import os
 import re
-import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
-from freezelint.files.source import UnreadableError, read_source
+from freezelint.files.source import UnreadableError, has_suffix, read_bytes
+from freezelint.launches import Project, launches_in, list_launch_files
 from freezelint.project.files import list_files
 from freezelint.project.settings import Settings
+from freezelint.records.launch import Launch, Word
 
-_ASSIGNMENT = re.compile(r"^[ \t]*(?:export\s+)?(\w+)=(\"[^\"\n]*\"|'[^'\n]*'|\S*)", re.MULTILINE)
-_VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
-_WORKING_FOLDER = re.compile(r"`pwd`|\$\(pwd\)|\$PWD\b|\$\{PWD\}")
-_PLACEHOLDER = re.compile(r"[$<>]|^\[.*\]$|^\{.*\}$")
-_OPTIONAL = re.compile(r"\[--?\w[^\[\]]*\]")
-_ONE_OF = re.compile(r"(?<=\s)[{<]\s*([\w./-]+)(?:\s*\|\s*[\w./-]+)+\s*[}>]")
-_TO_FILL_IN = re.compile(r"\$\(\(.*?\)\)|(?<=\s)(\{[A-Za-z][\w ]*\}|<[A-Za-z][\w ]*>)")
 _INCIDENTAL = re.compile(r"\S*\b(lr|learning.rate|seed|batch.size|epochs|(out|output|save|log).?(dir|path))[ =]\S+")
 _EVALUATES = re.compile(r"--(eval|evaluate|test|resume|help)(_only|-only)?")
 
@@ -25,58 +20,60 @@ class Command(NamedTuple):
     arguments: list[str]
     path: str
     line: int
+    launcher_arguments: list[str]
 
 
 class Documents:
     def __init__(self, settings: Settings) -> None:
-        self.texts = {}
-        for path in list_files(settings.root, (".md", ".sh", ".slurm", ".sbatch"), settings):
-            try:
-                self.texts[path] = _WORKING_FOLDER.sub(".", read_source(path).text)
-            except UnreadableError:
-                continue
+        files = list_files(settings.root, (".md", ".py"), settings)
+        self._pages = [path for path in files if has_suffix(path, ".md")]
+        self._project = Project(settings.root, set(files).difference(self._pages), _read)
+        self._commands: dict[str, list[Command]] = {}
+        self._launches = [
+            each for path in list_launch_files(settings.root, settings) for each in launches_in(path, self._project)
+        ]
 
     def commands(self, script: str, root: str) -> list[Command]:
         """Those that train come first, and of them those that are written nearest to the script.
 
         Of those that differ only in rates, seeds and output folders, one is enough.
         """
+        if script not in self._commands:
+            self._commands[script] = list(filter(None, map(_command, self._launches_of(script))))
         found: dict[tuple[str, ...], Command] = {}
-        for command in sorted(self._all(script, root), key=lambda each: -len(os.path.commonpath([each.path, script]))):
+        for command in sorted(self._commands[script], key=lambda each: -len(os.path.commonpath([each.path, script]))):
             found.setdefault(tuple(_INCIDENTAL.sub("", " ".join(command.arguments)).split()), command)
         return sorted(found.values(), key=lambda command: any(map(_EVALUATES.fullmatch, command.arguments)))
 
-    def _all(self, script: str, root: str) -> Iterator[Command]:
-        name, module = os.path.basename(script), os.path.relpath(script, root).removesuffix(".py").replace(os.sep, ".")
-        call = re.compile(
-            rf"(?<![\w.-])(?:([\w./-]*/)?{re.escape(name)}|-m\s+{re.escape(module)})[ \t]+((?:\\[ \t]*\n|[^\n`])+)"
-        )
-        for path, text in self.texts.items():
-            for found in call.finditer(text) if name.removesuffix(".py") in text else ():
-                folder = os.path.normpath(found[1] or ".").strip("./")
-                start = text.rfind("\n", 0, max(0, found.start() - 200))
-                is_launched = re.search(r"python|torchrun|launch|deepspeed", text[max(0, start) : found.start()])
-                beside = os.path.normpath(os.path.join(os.path.dirname(path), found[1] or "", name))
-                is_for_another = beside != script and os.path.isfile(beside)
-                if is_launched and os.path.dirname(script).endswith(folder) and not is_for_another:
-                    variables = {key: value.strip("\"'") for key, value in _ASSIGNMENT.findall(text[: found.start()])}
-                    if arguments := _arguments(found[2], variables):
-                        yield Command(arguments, path, text.count("\n", 0, found.start()) + 1)
+    def _launches_of(self, script: str) -> Iterator[Launch]:
+        name = os.path.basename(script).removesuffix(".py")
+        yield from (launch for launch in self._launches if launch.script == script)
+        for page in self._pages:
+            if name in (self._project.text(page) or ""):
+                from freezelint.launches.markdown import launches_in_markdown  # The parser takes time to load.
+
+                yield from (each for each in launches_in_markdown(page, self._project, name) if each.script == script)
 
 
-def _arguments(text: str, variables: dict[str, str]) -> list[str]:
-    for _ in range(3):
-        text = _VARIABLE.sub(lambda found: variables.get(found[1] or found[3], found[2] or found[0]), text)
-    text = _TO_FILL_IN.sub("$_", _ONE_OF.sub(r"\1", _OPTIONAL.sub("", text)))
-    try:
-        words = shlex.split(re.split(r"\s(?:\d?>|\||&|;)", re.sub(r"\\[ \t]*\n", " ", text))[0], comments=True)
-    except ValueError:
-        return []
+def _read(path: str) -> bytes | None:
+    with suppress(UnreadableError):
+        return read_bytes(path)
+    return None
+
+
+def _command(launch: Launch) -> Command | None:
+    arguments = _known(launch.arguments)
+    if not any(word.startswith("-") or "=" in word for word in arguments):
+        return None
+    return Command(arguments, launch.found_at.path, launch.found_at.span.line, _known(launch.launcher_arguments))
+
+
+def _known(words: list[Word]) -> list[str]:
     arguments: list[str] = []
     for word in words:
-        if not _PLACEHOLDER.search(word) or re.fullmatch(r"\[['\"].*\]", word):
-            arguments.append(word)
-        elif arguments and arguments[-1].startswith("-") and "=" not in arguments[-1] and not word.startswith("-"):
+        if word.is_known:
+            arguments.append(word.text)
+        elif arguments and arguments[-1].startswith("-") and "=" not in arguments[-1] and not word.text.startswith("-"):
             # An option whose value the reader is meant to fill in keeps its default.
             arguments.pop()
-    return arguments if any(word.startswith("-") or "=" in word for word in arguments) else []
+    return arguments

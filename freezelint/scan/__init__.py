@@ -9,7 +9,8 @@ def scan_source(source: Source, triggers: Triggers, whole: bool = False) -> File
     """Raises UnreadableError. `whole` skips the pre-filters; it exists to test them."""
     data = source.text.encode(errors="replace")
     scan = FileScan()
-    if not has_suffix(source.path, CONFIG_SUFFIXES) and (whole or triggers.are_in(data)):
+    is_python = not has_suffix(source.path, CONFIG_SUFFIXES) and not source.is_launch_file
+    if is_python and (whole or triggers.are_in(data)):
         from freezelint.scan.scanner import find_sites
 
         scan = find_sites(source, triggers, whole)

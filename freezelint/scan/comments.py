@@ -3,10 +3,12 @@
 import io
 import re
 import tokenize
+from bisect import bisect
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from freezelint.files.source import PYTHON_SUFFIXES, Source, has_suffix
+from freezelint.files.shell_tokens import Tokens
+from freezelint.files.source import PYTHON_SUFFIXES, Source, has_suffix, is_makefile
 from freezelint.locations import Span
 from freezelint.records.sites import Ignore, ModelHint
 
@@ -30,7 +32,7 @@ class _Comment(NamedTuple):
 
 def read_comments(source: Source) -> tuple[list[Ignore], list[ModelHint]]:
     ignores, hints = [], []
-    for comment in _python_comments(source) if has_suffix(source.path, PYTHON_SUFFIXES) else _config_comments(source):
+    for comment in _comments(source):
         covered = (comment.first_line, comment.last_line)
         if found := _IGNORE.search(comment.text):
             codes = re.findall(r"\w+", (found["listed"] or found["bare"] or "").upper())
@@ -41,6 +43,12 @@ def read_comments(source: Source) -> tuple[list[Ignore], list[ModelHint]]:
             lines = (1, len(source.lines)) if found["file"] else covered
             hints.append(ModelHint(comment.span(found), *lines, found["model"]))
     return ignores, hints
+
+
+def _comments(source: Source) -> Iterator[_Comment]:
+    if source.is_launch_file:
+        return _make_comments(source) if is_makefile(source.path) else _shell_comments(source)
+    return _python_comments(source) if has_suffix(source.path, PYTHON_SUFFIXES) else _config_comments(source)
 
 
 def _python_comments(source: Source) -> Iterator[_Comment]:
@@ -82,3 +90,38 @@ def _config_comments(source: Source) -> Iterator[_Comment]:
             ):
                 last += 1
             yield _Comment(found[1], number, found.start(1) + 1, first, last)
+
+
+def _shell_comments(source: Source) -> Iterator[_Comment]:
+    """A comment covers all lines of the command that it ends or stands before. In an array it covers one line."""
+    tokens = Tokens(source.text + "\n")
+    starts = [0, *(found.end() for found in re.finditer("\n", tokens.source))]
+    last_lines = [bisect(starts, end - 1) for end in tokens.line_ends]
+    for comment in tokens.comments:
+        line = bisect(starts, comment.start)
+        column = comment.start - starts[line - 1]
+        first = last = line if source.line(line)[:column].strip() else _next_code_line(source, line)
+        if comment.stop + 1 in tokens.line_ends:
+            before = source.line(line - 1)
+            first = line if before.endswith("\\") and not before.lstrip().startswith("#") else first
+            last = next((end for end in last_lines if end >= first), first)
+            first = max((end for end in last_lines if end < first), default=0) + 1
+        yield _Comment(tokens.source[comment], line, column + 1, first, last)
+
+
+def _make_comments(source: Source) -> Iterator[_Comment]:
+    """As in a shell script. Above a rule, a comment covers its recipe."""
+    for number, line in enumerate(source.lines, 1):
+        if found := re.search(r"(?:^|\s)@?(#.*)", line):
+            first = last = number if line[: found.start()].strip() else _next_code_line(source, number)
+            while source.line(first - 1).endswith("\\"):
+                first -= 1
+            is_rule = not source.line(first).startswith("\t")
+            while source.line(last).endswith("\\") or (is_rule and source.line(last + 1).startswith("\t")):
+                last += 1
+            yield _Comment(found[1], number, found.start(1) + 1, first, last)
+
+
+def _next_code_line(source: Source, after: int) -> int:
+    numbers = range(after + 1, len(source.lines) + 1)
+    return next((number for number in numbers if re.match(r"\s*(?!@?#)\S", source.line(number))), after)

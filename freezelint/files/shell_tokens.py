@@ -73,12 +73,13 @@ class UnclosedError(Exception):
 _WORD_ENDS = " \t\n;&|<>()"
 _PLAIN = re.compile(r"[^\s;&|<>()\\'\"$`}\]/:]+|.", re.DOTALL)
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)+|#[^\n]*")
-_BLANK_LINES = re.compile(r"(?:[ \t\n]|\\\n|#[^\n]*)*")
 _OPERATOR = re.compile(r";;&?|;&|&&|\|[|&]?|[;&()\n]")
 _REDIRECTION = re.compile(r"(?:\d*(<<<|<<-?|>>|[<>]&|>\||<>|[<>](?!\())|&>>?)(?:[ \t]|\\\n)*")
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!-]", re.ASCII)
 _BRACED_NAME = re.compile(r"([#!](?=[\w@*]))?(\w+|[@*#?$!-]|)", re.ASCII)
 _PARAMETER_OPERATOR = re.compile(r":?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|[:@]|")
+_FOR_WITHOUT_LIST = re.compile(r"(\bfor +x+) (?= *do\b)")
+"""tree-sitter wants the `;` that `for name do` may leave out."""
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
 _BEFORE_A_COMMAND = frozenset("if then elif else while until do { !".split())
 _KEYWORDS = _BEFORE_A_COMMAND | frozenset("fi done esac } for select case function".split())
@@ -91,14 +92,16 @@ class Tokens:
         """By where they start."""
         self.inputs: dict[int, list[Part]] = {}
         """Here-documents and here-strings, by where the last word before them starts."""
+        self.comments: list[slice] = []
+        self.line_ends: list[int] = []
+        """Where each line of commands ends, after its continuations and here-documents."""
         self._outline = [" "] * len(source)
         self._awaited: list[tuple[int, str, bool]] = []
-        self._last_line = 0
         try:
             self._commands(0, is_nested=False)
-        except UnclosedError:  # The shell runs the lines before it.
-            del self._outline[self._last_line :]
-        self.outline = "".join(self._outline)
+        except (UnclosedError, RecursionError):  # The shell runs the lines before it.
+            del self._outline[max(self.line_ends, default=0) :]
+        self.outline = _FOR_WITHOUT_LIST.sub(r"\1;", "".join(self._outline))
 
     def _commands(self, at: int, is_nested: bool) -> int:
         """Gives the end of the script, or of the `)` that closes a nested one."""
@@ -107,9 +110,12 @@ class Tokens:
         while at < len(self.source):
             start, outline = at, ""
             if found := _BLANKS.match(self.source, at):
-                at = found.end()
+                at = self._after_blank(found)
             elif found := _REDIRECTION.match(self.source, at):
                 at = self._redirection(found, last_word)
+                outline = (
+                    "" if command or self.source[:start].rstrip(" \t").endswith(")") else "x"
+                )  # A command of its own.
             elif (found := _OPERATOR.match(self.source, at)) and not self._opens_arithmetic(at):
                 outline, command = found[0], []
                 depth += (outline == "(") - (outline == ")")
@@ -128,6 +134,16 @@ class Tokens:
                 self._outline[start : start + len(outline)] = outline
         if is_nested:
             raise UnclosedError
+        return at
+
+    def _after_blank(self, found: re.Match[str]) -> int:
+        if found[0].startswith("#"):
+            self.comments.append(slice(*found.span()))
+        return found.end()
+
+    def _after_blank_lines(self, at: int) -> int:
+        while (found := _BLANKS.match(self.source, at)) or self.source.startswith("\n", at):
+            at = self._after_blank(found) if found else at + 1
         return at
 
     def _opens_arithmetic(self, at: int) -> bool:
@@ -155,7 +171,7 @@ class Tokens:
                 self.inputs[word] = []
             at = after
         if not is_nested:
-            self._last_line = at
+            self.line_ends.append(at)
         return at
 
     def _word(self, start: int, is_first: bool) -> Token:
@@ -179,7 +195,7 @@ class Tokens:
 
     def _word_list(self, at: int, closer: str, word_ends: str) -> tuple[WordList, int]:
         words = []
-        while not self.source.startswith(closer, at := _end_of(_BLANK_LINES, self.source, at)):
+        while not self.source.startswith(closer, at := self._after_blank_lines(at)):
             parts, end = self._parts(at, word_ends)
             if end == at:
                 raise UnclosedError
