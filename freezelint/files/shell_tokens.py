@@ -106,6 +106,7 @@ class Tokens:
     def _commands(self, at: int, is_nested: bool) -> int:
         """Gives the end of the script, or of the `)` that closes a nested one."""
         command: list[str] = []
+        operator = ""
         depth = cases = last_word = 0
         while at < len(self.source):
             start, outline = at, ""
@@ -113,11 +114,9 @@ class Tokens:
                 at = self._after_blank(found)
             elif found := _REDIRECTION.match(self.source, at):
                 at = self._redirection(found, last_word)
-                outline = (
-                    "" if command or self.source[:start].rstrip(" \t").endswith(")") else "x"
-                )  # A command of its own.
+                outline = "" if command or operator == ")" else "x"  # It may be all that there is of a command.
             elif (found := _OPERATOR.match(self.source, at)) and not self._opens_arithmetic(at):
-                outline, command = found[0], []
+                outline, operator, command = found[0], found[0], []
                 depth += (outline == "(") - (outline == ")")
                 if is_nested and depth < 0 and not cases:
                     return found.end()

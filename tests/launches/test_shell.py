@@ -39,7 +39,7 @@ SCRIPTS = {
     "fields": """IFS=, read -ra G <<< "0,1,2"; IFS=: read a b <<< "x:y:z"; T=(q v); J=$(IFS=,; echo "${T[*]}")
         python train.py ${#G[@]} $a $b $J $(echo 0,1 | tr ',' '\\n' | wc -l) $(printf '%s;' a b) $(basename a/b.c .c)""",
     "inner": """A=1; export B=2; bash -c 'python train.py "${A:-none}" $B $1' _ x; env B=3 sh -c "python train.py \\$B" """,
-    "rare": "set -- a b; >log || exit; for x do python train.py $x; done",
+    "rare": "set -- a b; >log || exit; (:) >log 2>&1 && for x do python train.py $x; done",
     "broken": "python train.py 1\npython train.py 'never closed\npython train.py 3",
     "exit": "python train.py 1\nexit 0\npython train.py 2",
     "unicode": "# größe\nA=größe; python train.py $A 模型",
