@@ -26,6 +26,7 @@ test-older: $(OLDER)/.installed
 test-libraries: $(LIBRARIES)/.installed
 	FREEZELINT_TEST_LIBRARIES=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(LIBRARIES) \
 		$(BIN)/pytest tests/names/test_framework_dialects.py
+	FREEZELINT_TEST_LIBRARIES=1 $(BIN)/pytest tests/differential
 
 # OLDEST and NEWEST name two interpreters, each with `pip install -e ".[torch]"`.
 test-pythons: $(READY)

@@ -17,6 +17,7 @@ _WRAPPED = {
     "DataParallel": "module",
     "DistributedDataParallel": "module",
     "OptimizedModule": "_orig_mod",
+    "_FabricModule": "_forward_module",
     "FullyShardedDataParallel": "_fsdp_wrapped_module",
 }
 _NORM_CLASS = re.compile(r"Norm([123]d|Act2d|Act|Fp32|2dFp32|Gated|32)?$")
@@ -52,7 +53,8 @@ def size_of(tensor: Any) -> tuple[int, int]:
     """Its elements and dimensions."""
     if nn.parameter.is_lazy(tensor):
         return 0, 0
-    shape = getattr(tensor, "shape", ())
+    # A weight in 4 bits is stored packed.
+    shape = getattr(getattr(tensor, "quant_state", None), "shape", None) or getattr(tensor, "shape", ())
     return math.prod(size for size in shape if isinstance(size, int)), len(shape)
 
 

@@ -53,7 +53,11 @@ class Observer:
     def model(self, model: Any) -> Model:
         state = Model(take_tree(model, self.identities), {})
         names = Counter(row.identity for row in state.tree.parameters)
+        modes: dict[str, bool] = {}
         for name, module in walk(model):
+            modes[name] = bool(vars(module).get("training"))
+            if not name or modes[name] != modes.get(name.rpartition(".")[0]):
+                state.modes[name] = modes[name]
             for _, kind, tensor in own_tensors(name, module):
                 if kind == "parameter":
                     identity = self.identities.of(tensor)

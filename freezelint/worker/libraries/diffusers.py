@@ -22,6 +22,7 @@ class _Pipeline:
         with open(config_file(rehearsal, name, "model_index.json", options), encoding="utf-8") as file:
             self._parts = json.load(file)
         self._name = name
+        self._where = {key: options[key] for key in ("revision", "token", "cache_dir") if key in options}
         vars(self).update({key: value for key, value in options.items() if key in self._parts})
 
     def __getattr__(self, part: str) -> Any:
@@ -32,7 +33,7 @@ class _Pipeline:
             case ["diffusers" | "transformers" as library, str(name)]:
                 cls = getattr(importlib.import_module(library), name)
                 if hasattr(cls, "named_modules"):
-                    value = cls.from_pretrained(self._name, subfolder=part)
+                    value = cls.from_pretrained(self._name, subfolder=part, **self._where)
         setattr(self, part, value)
         return value
 

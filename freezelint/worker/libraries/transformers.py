@@ -1,47 +1,34 @@
-"""transformers: `from_pretrained` builds from the config alone, and a `Trainer` only makes its optimizer."""
+"""transformers: `from_pretrained` builds from the config alone."""
 
 import copy
 import functools
+import importlib.util
 import inspect
 import json
 import os
 import sys
-from contextlib import suppress
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 from freezelint.names.families import model_type_of
 from freezelint.probes.imports import after_import
-from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import Recipe
+from freezelint.worker.libraries.bitsandbytes import QUANTIZED_WEIGHTS, quantize
 from freezelint.worker.lists import LOADING_KEYWORDS, NAMELESS_KEYWORDS, SIZE_KEYWORDS
 from freezelint.worker.models.hub import config_file, local_config_file, shown
 from freezelint.worker.models.recipes import locate
 from freezelint.worker.rehearsal import Rehearsal
-from freezelint.worker.trainers.transformers import Train
 from freezelint.worker.unknowns.doubts import BUILT_FROM, doubt_config, doubt_model, doubt_of_config, doubt_setting
 from freezelint.worker.unknowns.sizes import GUESSED
 from freezelint.worker.unknowns.standin import (
     StandIn,
     UnknownError,
     UnknownSize,
-    data,
     doubt_of,
     first_doubt,
     require_known,
 )
-
-RESULTS = "it depends on the results of training"
-_POSITIONAL = ("model", "args", "data_collator", "train_dataset", "eval_dataset", "processing_class", "model_init")
-_SKIPPED_METHODS = """evaluate predict save_model save_state save_metrics log_metrics push_to_hub create_model_card
-    hyperparameter_search get_train_dataloader get_eval_dataloader""".split()
-_WITHOUT_HARDWARE = {
-    **dict.fromkeys(("bf16", "fp16", "bf16_full_eval", "fp16_full_eval"), False),
-    **dict.fromkeys(("tf32", "deepspeed", "fsdp")),
-    "report_to": "none",
-}
 
 
 def install(rehearsal: Rehearsal) -> None:
@@ -50,8 +37,7 @@ def install(rehearsal: Rehearsal) -> None:
     after_import("transformers.models.auto.auto_factory", functools.partial(_patch_auto_models, rehearsal))
     after_import("transformers.models.auto.modeling_auto", _use_base_methods)
     after_import("transformers.modeling_utils", functools.partial(_patch_models, rehearsal))
-    after_import("transformers.training_args", _patch_arguments)
-    after_import("transformers.trainer", functools.partial(_patch_trainer, rehearsal))
+    after_import("transformers.integrations.peft", _patch_adapter_loading)
     rehearsal.build_from_hub = functools.partial(_from_hub, rehearsal)
     rehearsal.replace_calls(
         "transformers.configuration_utils.*.from_json_file", functools.partial(_from_file, rehearsal)
@@ -75,13 +61,13 @@ def _from_hub(rehearsal: Rehearsal, recipe: Recipe) -> Any:
     raise UnknownError(Doubt(f"transformers {transformers.__version__} has no model for {recipe.hub}"))
 
 
-def _resize(function: Any, new_num_tokens: Any = None, *args: Any, **kwargs: Any) -> Any:
-    if doubt_of(new_num_tokens):
+def _resize(function: Any, new_num_tokens: Any = None, pad_to_multiple_of: Any = None, *_: Any, **__: Any) -> Any:
+    if first_doubt((new_num_tokens, pad_to_multiple_of)):
         for layer in (function.__self__.get_input_embeddings(), function.__self__.get_output_embeddings()):
             if layer is not None:
                 vars(layer)[GUESSED] = ("weight", "bias")
         return function.__self__.get_input_embeddings()
-    return function(new_num_tokens, mean_resizing=False)
+    return function(new_num_tokens, pad_to_multiple_of, mean_resizing=False)
 
 
 def _config_options(options: dict[str, Any]) -> dict[str, Any]:
@@ -176,14 +162,16 @@ def _patch_auto_models(rehearsal: Rehearsal, module: Any) -> None:
 
         name, config = pretrained_model_name_or_path, options.pop("config", None)
         if not hasattr(type(config), "model_type"):
-            source = config if isinstance(config, str) else name
+            source = config if isinstance(config, str) else _base_and_adapter(rehearsal, name, options)[0]
             config, unused = AutoConfig.from_pretrained(source, return_unused_kwargs=True, **options)
             options = {key: value for key, value in options.items() if key in unused or key in LOADING_KEYWORDS}
         if type(config) not in cls._model_mapping:
             raise ValueError(f"{cls.__name__} has no model for {type(config).__name__}")
         model_class = module._get_model_class(config, cls._model_mapping)
         if getattr(model_class, "config_class", None) is config.sub_configs.get("text_config", False):
-            config = config.get_text_config()
+            whole, config = config, config.get_text_config()
+            if getattr(whole, "quantization_config", None) is not None:
+                config.quantization_config = whole.quantization_config
         model = model_class.from_pretrained(name, *args, config=config, **options)
         return _doubt_hub_code(model, cls, config, options)
 
@@ -230,7 +218,10 @@ def _patch_models(rehearsal: Rehearsal, module: Any) -> None:
 
     @functools.wraps(base.from_pretrained.__func__)
     def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any = None, *args: Any, **options: Any) -> Any:
-        model = _build_model(rehearsal, cls, pretrained_model_name_or_path, args, options)
+        name, adapter = _base_and_adapter(rehearsal, pretrained_model_name_or_path, options)
+        model = _build_model(rehearsal, cls, name, args, options)
+        if adapter:
+            model.load_adapter(adapter, options.get("adapter_name"))
         return (model, rehearsal.left_out("the loaded weights")) if options.get("output_loading_info") else model
 
     @functools.wraps(base.save_pretrained)
@@ -242,6 +233,54 @@ def _patch_models(rehearsal: Rehearsal, module: Any) -> None:
     base.__init__, base.save_pretrained = initialise_model, save_pretrained
     base.from_pretrained = classmethod(from_pretrained)
     base.initialize_weights = lambda self, *args, **kwargs: None
+
+
+def _base_and_adapter(rehearsal: Rehearsal, name: Any, options: dict[str, Any]) -> tuple[Any, str | None]:
+    """A folder that PEFT saved stands for its base model with the adapter loaded.
+
+    The hub is asked for an adapter only if the repository has no config of a model.
+    """
+    if not isinstance(name, str | os.PathLike) or doubt_of(name) or importlib.util.find_spec("peft") is None:
+        return name, None
+    folder = os.path.join(name, options.get("subfolder") or "")
+    if os.path.isdir(name) and not os.path.isfile(os.path.join(folder, "adapter_config.json")):
+        return name, None
+    if os.path.isfile(os.path.join(folder, "config.json")):
+        return name, folder
+    if not os.path.isdir(name) and not _lacks_model_config(rehearsal, name, options):
+        return name, None
+    try:
+        path = config_file(rehearsal, name, "adapter_config.json", options)
+    except UnknownError:
+        return name, None
+    with open(path, encoding="utf-8") as file:
+        return json.load(file).get("base_model_name_or_path"), os.path.dirname(path)
+
+
+def _lacks_model_config(rehearsal: Rehearsal, name: Any, options: dict[str, Any]) -> bool:
+    try:
+        config_file(rehearsal, name, "config.json", options)
+    except UnknownError as error:
+        return error.doubt.cause is Cause.NOT_ON_HUB
+    return False
+
+
+def _patch_adapter_loading(module: Any) -> None:
+    mixin = module.PeftAdapterMixin
+
+    @functools.wraps(mixin.load_adapter)
+    def load_adapter(self: Any, peft_model_id: Any = None, adapter_name: Any = None, **options: Any) -> None:
+        peft = locate("peft")
+        config = options.get("peft_config") or peft.PeftConfig.from_pretrained(peft_model_id)
+        config.inference_mode = not options.get("is_trainable")
+        if isinstance(getattr(config, "init_lora_weights", None), str):
+            config.init_lora_weights = True
+        peft.inject_adapter_in_model(config, self, adapter_name or "default")
+        self._hf_peft_config_loaded = True
+        if config.inference_mode:
+            self.eval()
+
+    mixin.load_adapter = load_adapter
 
 
 def _build_model(rehearsal: Rehearsal, cls: Any, name: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -262,6 +301,7 @@ def _build_model(rehearsal: Rehearsal, cls: Any, name: Any, args: tuple[Any, ...
     if doubt and has_default_config:
         doubt_model(model, doubt)
     version = sys.modules["transformers"].__version__
+    quantize(model, options)
     _imitate_loading(model, version)
     vars(model)[BUILT_FROM] = f"{shown(rehearsal, config.name_or_path)} (transformers {version})"
     return model
@@ -272,79 +312,8 @@ def _imitate_loading(model: Any, version: str) -> None:
     if int(version.partition(".")[0]) >= 5 and not all(parameter.requires_grad for parameter in model.parameters()):
         # Loading replaces each parameter with a trainable one, whatever the constructor set.
         for parameter in model.parameters():
-            if parameter.is_floating_point():
+            if parameter.is_floating_point() and type(parameter).__name__ not in QUANTIZED_WEIGHTS:
                 parameter.requires_grad = True
     quantization = getattr(model.config, "quantization_config", None)
     if isinstance(quantization, dict) and quantization.get("quant_method", "bitsandbytes") != "bitsandbytes":
         doubt_model(model, Doubt(f"{quantization['quant_method']} quantization replaces layers as the weights load"))
-
-
-def _patch_arguments(module: Any) -> None:
-    arguments = module.TrainingArguments
-    finish = arguments.__post_init__
-
-    def post_init(self: Any) -> None:
-        # The real method checks the hardware and starts distributed set-up.
-        given = {key: getattr(self, key) for key in _WITHOUT_HARDWARE if hasattr(self, key)}
-        vars(self).update({key: _WITHOUT_HARDWARE[key] for key in given})
-        with suppress(Exception):
-            finish(self)
-        vars(self).update({key: value for key, value in given.items() if key != "report_to"})
-
-    arguments.__post_init__ = post_init
-
-
-def set_up_trainer(rehearsal: Rehearsal, trainer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    given = {**dict(zip(_POSITIONAL, args, strict=False)), **kwargs}
-    model, config = given.get("model"), given.get("peft_config")
-    try:
-        if model is None and given.get("model_init"):
-            model_init = given["model_init"]
-            model = model_init(*[None] * getattr(getattr(model_init, "__code__", None), "co_argcount", 0))
-        elif isinstance(model, str):
-            from transformers import AutoModelForCausalLM
-
-            model = AutoModelForCausalLM.from_pretrained(model)
-    except UnknownError as error:
-        model = StandIn(error.doubt)
-    if config is not None and (doubt := doubt_of(model)):
-        rehearsal.recorder.adapters.missed(config, doubt)
-    elif config is not None:
-        model = rehearsal.invoke(_get_peft_model(), (model, config), {})
-    optimizer, scheduler = given.get("optimizers") or (None, None)
-    vars(trainer).update(given, model=model, model_wrapped=model, optimizer=optimizer, lr_scheduler=scheduler)
-
-
-def _get_peft_model() -> Any:
-    try:
-        return locate("peft.get_peft_model")
-    except UnknownError as error:
-        return StandIn(error.doubt, True, "peft.get_peft_model")
-
-
-def _patch_trainer(rehearsal: Rehearsal, module: Any) -> None:
-    base = module.Trainer
-
-    @functools.wraps(base.__init__)
-    def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
-        vars(self).update(
-            dict.fromkeys(_POSITIONAL), optimizer_cls_and_kwargs=None, is_deepspeed_enabled=False, is_fsdp_enabled=False
-        )
-        set_up_trainer(rehearsal, self, args, kwargs)
-        self.args = self.args or module.TrainingArguments(output_dir="output")
-        self.state = SimpleNamespace(global_step=0, epoch=0, log_history=[])
-        self.accelerator = self.callback_handler = self.control = data(RESULTS)
-        self.callbacks = list(kwargs.get("callbacks") or ())
-
-    def train(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_model(self.model):
-            Train(rehearsal, self).run()
-        else:
-            rehearsal.training_begins(self.model)
-        return data(RESULTS)
-
-    base.__init__, base.train = initialise, train
-    base.add_callback = lambda self, callback: self.callbacks.append(callback)
-    for name in _SKIPPED_METHODS:
-        setattr(base, name, lambda *args, **kwargs: data(RESULTS))
-    base.is_world_process_zero = base.is_local_process_zero = lambda self: True

@@ -28,7 +28,7 @@ class Train:
         unknown = self._rehearsal.left_out("the length of the dataset")
         has_step_limit = type(steps) is int and steps > 0
         state.max_steps, state.num_train_epochs = (steps, unknown) if has_step_limit else (unknown, epochs)
-        if trainer.optimizer is None:
+        if trainer.optimizer is None and type(trainer.args) is not StandIn:
             self._rehearsal.invoke(trainer.create_optimizer, (), {})
         trainer.model.train()
         for hook in ("on_train_begin", "on_epoch_begin", "on_step_begin"):
