@@ -121,7 +121,7 @@ def _launched_job(root: str, launch: Launch, consumers: list[Consumer], scans: S
     others = [each for each in describing(document, root, scans.catalogue) if not each.commands]
     subjects = subjects_of(document, [*others, consumer], scans.reader)
     for subject in subjects:
-        subject.cwd = launch.cwd
+        subject.cwd, subject.launched_at = launch.cwd, launch.found_at
         # The recipe may set the model's head, or switch the patterns off.
         subject.doubt = unread or subject.doubt
     models = [node.value for key in consumer.hub for _, node in config.select(key)]

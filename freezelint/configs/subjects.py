@@ -57,6 +57,7 @@ class Subject:
     """PEFT's `task_type`."""
     cwd: str = ""
     """Where a launch line starts the job."""
+    launched_at: Location | None = None
 
 
 def describing(document: Document, root: str, catalogue: Catalogue) -> Iterator[Consumer]:

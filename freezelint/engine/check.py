@@ -256,6 +256,7 @@ class Check:
         with self._surviving():
             Search(planner).run()
         planner.note_cut_off()
+        self.evidence.targets += self._commented_launch_files()
         with self._surviving():
             self._check_configs(planner)
         with self._surviving():
@@ -264,6 +265,12 @@ class Check:
             recipes = (row_of_recipe(job, planner.named_files) for job in self.evidence.recipe_jobs)
             self.evidence.jobs = sorted([*rows_of_scripts(planner), *recipes], key=lambda row: row.found_at)
             self.evidence.searches_cut_short = list(searches_cut_short(planner))
+
+    def _commented_launch_files(self) -> list[str]:
+        """A comment that no longer applies is reported in the files that are checked."""
+        files = {*self._named_launch_files, *(path for each in self._launch_lines.all for path in files_of(each))}
+        scans = ((path, self.scans.of(path)) for path in sorted(files) if self._is_in_paths(path))
+        return [path for path, scan in scans if scan.ignores or scan.hints]
 
     def _compare_with_locks(self, planner: Planner) -> None:
         from freezelint.lock.verify import Verification

@@ -176,7 +176,8 @@ class _ConfigCheck:
         consumer = self._consumers[subject.consumer]
         for hint in self._hints:
             sites = [_site(consumer, entry) for entry in subject.entries if entry.location.path == hint.path]
-            if any(map(hint.covers, sites)) or (hint.path == subject.path and hint.lines is None):
+            is_for_command = subject.launched_at is not None and hint.holds(subject.launched_at)
+            if is_for_command or any(map(hint.covers, sites)) or (hint.path == subject.path and hint.lines is None):
                 job = self._planner.job(subject.path)
                 if consumer.hub and ":" not in hint.model:
                     recipe = subject.recipe or Recipe(classes=consumer.classes)

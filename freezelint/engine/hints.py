@@ -3,13 +3,14 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from freezelint.engine.plan import Planner, only_sites
 from freezelint.files.source import has_suffix
+from freezelint.jobs.outcome import has_model
 from freezelint.jobs.planned import Planned
 from freezelint.locations import Location
 from freezelint.records.certainty import Basis, Cause, Doubt
@@ -56,14 +57,20 @@ def model_hints(planner: Planner) -> list[_Hint]:
         for found in evidence.scan(path).hints:
             hint = _Hint(found.model, Location(path, found.span), path, range(found.first_line, found.last_line + 1))
             # Away from any site, as at the top or beside the line that loads the model, it speaks for the file.
-            hints.append(hint if any(map(hint.covers, evidence.scan(path).sites)) else replace(hint, lines=None))
+            is_placed = any(map(hint.covers, evidence.scan(path).sites)) or _covers_a_command(planner, hint)
+            hints.append(hint if is_placed else replace(hint, lines=None))
     return sorted(hints, key=lambda hint: hint.lines is None)
 
 
 def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
     evidence = planner.evidence
     yield from _stale_scripts(planner)
-    hints = model_hints(planner)
+    hints = []
+    for hint in model_hints(planner):
+        if _covers_a_command(planner, hint):
+            yield from _apply_to_commands(planner, hint)
+        else:
+            hints.append(hint)
     claimed = planner.verdicts.settled() - _still_waiting(evidence) - _on_default_configs(evidence) if hints else set()
     reached = evidence.reached()
     models: dict[str, list[str]] = defaultdict(list)
@@ -95,6 +102,33 @@ def apply_hints(planner: Planner) -> Iterator[Diagnostic]:
         rivals = list(dict.fromkeys(model for key in wanted for model in models[key] or [hint.model]))
         if failure := _rehearse(planner, hint, wanted, rivals):
             yield RULE.report(hint.written_at, f"the model hint {quoted(hint.model)} gives no model: {failure}", [])
+
+
+def _covers_a_command(planner: Planner, hint: _Hint) -> bool:
+    is_in_launch_file = planner.scans.source(hint.path).is_launch_file
+    return is_in_launch_file and any(hint.holds(launch.found_at) for launch in planner.launches.all)
+
+
+def _apply_to_commands(planner: Planner, hint: _Hint) -> Iterator[Diagnostic]:
+    """It names the model of their jobs, at whichever sites those reach."""
+    plan = []
+    for run, planned in planner.plans.items():
+        if planned.is_job and planned.found_at and hint.holds(planned.found_at) and not has_model(run.trace):
+            files = filter(planner.has_sites, sorted({*run.trace.files, *planner.graph.closure(run.script)}))
+            sites = {site_id(path, site.key) for path in files for site in planner.evidence.scan(path).sites}
+            wanted = sorted(sites & run.trace.reached() or sites)
+            job = replace(planned.job, hint=hint.model, hinted=wanted)
+            narrowed = partial(_after, planned.narrowed, partial(_under_hint, hint, wanted, set(), ""))
+            label = joined_by_and(planned.label, f"the hint {hint.model}")
+            hinted = Planned(job, label, Basis.HINTED, is_named=True, hints=(hint.model,), narrowed=narrowed)
+            plan.append(replace(hinted, found_at=planned.found_at))
+    for failure in dict.fromkeys(filter(None, map(_why_no_good, planner.run(plan)))):
+        yield RULE.report(hint.written_at, f"the model hint {quoted(hint.model)} gives no model: {failure}", [])
+
+
+def _after(first: Callable[[Trace], Trace] | None, second: Callable[[Trace], Trace], trace: Trace) -> Trace:
+    """A launched job's own step puts its patterns at their places in the launch file."""
+    return second(first(trace) if first else trace)
 
 
 def _still_waiting(evidence: Evidence) -> set[str]:
@@ -163,14 +197,20 @@ def _runs_to_repeat(planner: Planner, hint: _Hint, wanted: list[str]) -> list[tu
 def _rehearse(planner: Planner, hint: _Hint, wanted: list[str], models: list[str]) -> str | None:
     """Repeats runs with the hint. Returns why the hint is no good, if it is not."""
     alone = replace(planner.job(hint.path), alone=[] if has_suffix(hint.path, ".ipynb") else [""])
-    bases = [(planner.jobs[run], run.label, met) for run, met in _runs_to_repeat(planner, hint, wanted)]
+    bases = [(planner.plans[run], run.label, met) for run, met in _runs_to_repeat(planner, hint, wanted)]
     plan = []
-    for job, label, met_before in bases or [(alone, "", set())]:
+    for base, label, met_before in bases or [(Planned(alone), "", set())]:
+        job = base.job
         borrowing = set(wanted) if job.variant.picks_model else met_before
         narrowed = partial(_under_hint, hint, wanted, borrowing, label or os.path.basename(job.script))
+        narrowed = partial(_after, base.narrowed if base.is_found else None, narrowed)
         hinted, label = replace(job, hint=hint.model, hinted=wanted), joined_by_and(label, f"the hint {hint.model}")
         plan.append(Planned(hinted, label, Basis.HINTED, is_named=True, hints=tuple(models), narrowed=narrowed))
-    failure = planner.run(plan)[0].trace.hint_failed
+    return _why_no_good(planner.run(plan)[0])
+
+
+def _why_no_good(run: Run) -> str | None:
+    failure = run.trace.hint_failed
     return failure.reason if failure and failure.cause not in (Cause.GATED, Cause.OFFLINE, Cause.HUB_FAULT) else None
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from freezelint.configs.subjects import Subject
 from freezelint.engine.plan import Planner
 from freezelint.files.syntax_tree import nodes_of
+from freezelint.jobs.launch_lines import launched_job
 from freezelint.jobs.planned import Planned
 from freezelint.names.suggest import is_slip
 from freezelint.project.documented import Documents
@@ -53,10 +54,13 @@ def _uses_any(planner: Planner, path: str, endings: tuple[str, ...]) -> bool:
 
 def _documented(planner: Planner, config: str, scripts: list[str]) -> list[Planned]:
     """The project's own command lines that hand this config to the launcher."""
-    documents, plan = Documents(planner.settings), []
+    name, documents, plan = os.path.basename(config), Documents(planner.settings), []
     for script in scripts:
-        for command in documents.commands(script, planner.settings.root):
-            if any(os.path.basename(config) in word for word in command.launcher_arguments):
+        for launch in planner.launches.by_script.get(script, []):
+            if any(name in word.text for word in launch.launcher_arguments):
+                plan.append(Planned(launched_job(planner.job(script), launch)))
+        for command in documents.commands(script):
+            if any(name in word for word in command.launcher_arguments):
                 plan.append(Planned(replace(planner.job(script), arguments=command.arguments)))
     return plan
 

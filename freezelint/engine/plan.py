@@ -262,6 +262,7 @@ def _as_run(planned: Planned, trace: Trace) -> Run:
         is_alone=bool(job.alone),
         is_improvised=is_improvised,
         hints=planned.hints,
+        found_at=planned.found_at,
         own_configs=planned.own_configs,
     )
 

@@ -195,7 +195,7 @@ class Search:
         most = _FIRST_COMMANDS + 2 * len(self._useful_commands[job.script])
         commands = (
             DocumentedCommand(tuple(each.arguments), Location.of_line(each.path, each.line))
-            for each in self._documents.commands(job.script, job.root)[:most]
+            for each in self._documents.commands(job.script)[:most]
         )
         return [Lead(Variant((command,)), sites, changes_model=True) for command in commands]
 

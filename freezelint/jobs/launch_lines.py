@@ -1,6 +1,7 @@
 """The project's launch lines, and the job that each of them starts."""
 
 import ast
+import glob
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -37,6 +38,7 @@ class LaunchLines:
         self._settings, self._graph, self._scans, self._named = settings, graph, scans, named
         self.inputs: set[str] = set()
         """The files that the launch lines were read from."""
+        self._globs: set[str] = set()
 
     @cached_property
     def all(self) -> list[Launch]:
@@ -67,9 +69,9 @@ class LaunchLines:
         read = store.load("launch-inputs", key, secret=seal)
         launches: list[Launch] | None = read and store.load("launches", key, secret=seal + self._contents(read))
         if launches is None:
-            project = Project(self._settings.root, set(self._graph().files), self._read)
+            project = Project(self._settings.root, set(self._graph().files), self._read, self._glob)
             launches = [launch for path in files for launch in launches_in(path, project)]
-            read = sorted(self.inputs)
+            read = sorted(self.inputs | self._globs)
             store.save("launch-inputs", key, read, secret=seal)
             store.save("launches", key, launches, secret=seal + self._contents(read))
         return launches
@@ -80,8 +82,14 @@ class LaunchLines:
             return self._scans.reader.data(path)
         return None
 
+    def _glob(self, pattern: str) -> list[str]:
+        self._globs.add(pattern)
+        return sorted(glob.glob(pattern))
+
     def _contents(self, paths: list[str]) -> str:
-        return " ".join("-" if data is None else digest(data) for data in map(self._read, paths))
+        """Of a glob, the names that it gives."""
+        contents = (repr(self._glob(path)).encode() if re.search("[*?]", path) else self._read(path) for path in paths)
+        return " ".join("-" if data is None else digest(data) for data in contents)
 
     def _with_script(self, launch: Launch) -> Launch:
         """The code of `python -c` belongs to the first of the project's files that it imports."""

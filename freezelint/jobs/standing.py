@@ -56,7 +56,9 @@ class _Standing:
     def __init__(self, planner: "Planner") -> None:
         self._planner = planner
         self._settled = planner.verdicts.settled()
-        self._hinted = {site for run in planner.evidence.runs if run.hints for site in _answered(run)}
+        hinted = [run for run in planner.evidence.runs if run.hints]
+        self._hinted = {site for run in hinted if not run.found_at for site in _answered(run)}
+        self._hinted_commands = {run.found_at for run in hinted if run.found_at and has_model(run.trace)}
 
     def of_job(self, run: Run, planned: Planned) -> Iterator[JobRow]:
         """Nothing for a script that turns out to want no model."""
@@ -80,7 +82,7 @@ class _Standing:
 
     def _has_hinted_model(self, run: Run) -> bool:
         wanted = run.trace.reached() - set(run.trace.dismissed) or self._open_sites(run)
-        return not self._hinted.isdisjoint(wanted)
+        return run.found_at in self._hinted_commands or not self._hinted.isdisjoint(wanted)
 
 
 def _answered(run: Run) -> set[str]:

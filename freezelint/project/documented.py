@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from freezelint.files.source import UnreadableError, has_suffix, read_bytes
-from freezelint.launches import Project, launches_in, list_launch_files
+from freezelint.launches import Project
 from freezelint.project.files import list_files
 from freezelint.project.settings import Settings
 from freezelint.records.launch import Launch, Word
@@ -29,11 +29,8 @@ class Documents:
         self._pages = [path for path in files if has_suffix(path, ".md")]
         self._project = Project(settings.root, set(files).difference(self._pages), _read)
         self._commands: dict[str, list[Command]] = {}
-        self._launches = [
-            each for path in list_launch_files(settings.root, settings) for each in launches_in(path, self._project)
-        ]
 
-    def commands(self, script: str, root: str) -> list[Command]:
+    def commands(self, script: str) -> list[Command]:
         """Those that train come first, and of them those that are written nearest to the script.
 
         Of those that differ only in rates, seeds and output folders, one is enough.
@@ -47,7 +44,6 @@ class Documents:
 
     def _launches_of(self, script: str) -> Iterator[Launch]:
         name = os.path.basename(script).removesuffix(".py")
-        yield from (launch for launch in self._launches if launch.script == script)
         for page in self._pages:
             if name in (self._project.text(page) or ""):
                 from freezelint.launches.markdown import launches_in_markdown  # The parser takes time to load.

@@ -38,6 +38,8 @@ def diagnose(context: Context, match: Match) -> Diagnostic:
     if match.pattern.given and not match.pattern.origin:
         notes.append("the pattern was given in the script's arguments or environment")
     notes.append(cause.note if cause else _sample(pairing))
+    # The pattern may stand in a variable, far from the command and its comment.
+    given_at = pairing.run.found_at if match.pattern.given and match.pattern.origin else None
     return Diagnostic(
         pairing.site.consumer.code if isinstance(pairing.site, CallSite) else "FZ101",
         place,
@@ -45,7 +47,7 @@ def diagnose(context: Context, match: Match) -> Diagnostic:
         [note for note in notes if note],
         cause.suggestions if cause else [],
         RULE.severity,
-        [used, *filter(None, [pairing.use.met_at])],
+        [used, *filter(None, [pairing.use.met_at, given_at])],
         [Edit(place, cause.suggestions[0], match.text)] if cause and cause.is_certain and match.pattern.origin else [],
         subject=match.text,
     )

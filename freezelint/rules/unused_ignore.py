@@ -74,6 +74,8 @@ def _may_yet_be_needed(context: Context, path: str, ignore: Ignore) -> bool:
         written = (each for site in evidence.scan(place.path).sites for each in site.written)
         if any(each.span == place.span and not each.is_literal for each in written):
             return True
+    if context.source(path).is_launch_file:
+        return _may_be_needed_by_a_job(context, path, ignore)
     runs = [run for run in evidence.runs if path in run.trace.files]
     if any(code.startswith("FZ2") or code in ("FZ107", "FZ108") for code in ignore.codes) or (
         evidence.not_run and not ignore.codes
@@ -87,3 +89,10 @@ def _may_yet_be_needed(context: Context, path: str, ignore: Ignore) -> bool:
     lines = context.source(path).lines[ignore.first_line - 1 : ignore.last_line]
     may_hold_patterns = (evidence.not_run or not evidence.scan(path).sites) and re.search("[\"']", "".join(lines))
     return bool(may_hold_patterns) or any(code.startswith("FZ3") for code in ignore.codes)
+
+
+def _may_be_needed_by_a_job(context: Context, path: str, ignore: Ignore) -> bool:
+    """Another machine may lack a job's model, or have another version of the library that takes its flags."""
+    jobs = [job for job in context.evidence.jobs if job.found_at.path == path]
+    is_for_patterns = bool(ignore.codes) and all(code.startswith("FZ1") for code in ignore.codes)
+    return not is_for_patterns or not jobs or any(job.doubt for job in jobs)

@@ -31,6 +31,8 @@ class Run:
     """For a run with a model hint, all the models that hints give for its sites."""
     own_configs: tuple[str, ...] = ()
     """The patterns in these files are meant for this job's model alone."""
+    found_at: Location | None = None
+    """The launch line or the config of its job."""
 
     @property
     def is_requested(self) -> bool:

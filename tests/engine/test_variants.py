@@ -153,13 +153,13 @@ def test_a_variant_derives_its_label_and_standing_from_its_changes():
 
 
 def test_a_message_names_a_documented_command_and_two_options(project):
-    project.write("run.sh", "python train.py --arch large\n")
+    project.write("README.md", "python train.py --arch large\n")
     declared = options('"--arch", required=True', '"--lock", action="store_true"', '"--all", action="store_true"')
     script = (
         'model = build(args.arch + "")\nif args.lock:\n    if args.all:\n        freeze(model, ["encoder", "haed"])\n'
     )
     text = check(project, declared, script).only("FZ101")["text"]
-    assert "with the arguments at run.sh:1 and --lock --all" in text
+    assert "with the arguments at README.md:1 and --lock --all" in text
 
 
 def candidate(script, flag, site, priority=Priority.NEAR):

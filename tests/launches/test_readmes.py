@@ -9,7 +9,7 @@ from freezelint.project.settings import Settings
 
 def commands(root, files, script="train.py"):
     project_in(root, files)
-    found = Documents(Settings(str(root))).commands(str(root / script), str(root))
+    found = Documents(Settings(str(root))).commands(str(root / script))
     return [(command.line, " ".join(command.arguments)) for command in found]
 
 
