@@ -196,7 +196,7 @@ def test_a_change_that_timed_out_is_not_tried_again():
 
 
 def test_a_learning_rate_for_a_part_of_the_other_model(project):
-    project.write("run.sh", "python train.py --arch deformable\n")
+    project.write("README.md", "python train.py --arch deformable\n")
     layers = """
         from torch import nn
         class Deformable(nn.Module):
