@@ -107,7 +107,7 @@ PARSED = """
 
     @dataclass
     class Arguments:
-        base: str = "models/absent"
+        base: str = "/cluster/base"
         adapted: list[str] = field(default_factory=list)
 
     own, training = PARSE
