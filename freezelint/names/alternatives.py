@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _INLINE_FLAGS = re.compile(r"\(\?[aiLmsux]+\)")
+_LEADING_EXCLUSIONS = re.compile(r"(\(\?[aiLmsu]+\))?\^?(?=\(\?!)")
+_ENDS = re.compile(r"^(\^|\.[*+]\??|\\[.b])+|(\$|\.[*+]|\\[.b])+$")
+_PLAIN = re.compile(r"(\w|\\?\.)+")
 _GROUP_START = re.compile(r"\((?:\?:|\?P<\w+>|(?!\?))")
 
 
@@ -42,8 +45,23 @@ def inner_alternatives(dialect: str, pattern: str, flags: int = 0) -> list[Alter
         for start, end in _groups(dialect, pattern)
         if len(parts := _split(pattern[start:end])) > 1
         for part in parts
-        if re.fullmatch(r"(\w|\\?\.)+", part)
+        if _PLAIN.fullmatch(part)
     ]
+
+
+def excluded_alternatives(dialect: str, pattern: str, flags: int = 0) -> list[Alternative]:
+    """What a leading `(?!.*(visual|merger))` keeps out, each as a pattern that matches those very names."""
+    start = _LEADING_EXCLUSIONS.match(pattern)
+    if not dialect.startswith("regex") or not start or not _has_alternation(dialect, pattern, flags):
+        return []
+    found, position = [], start.end()
+    closings = [at for at, char, depth in _structure(pattern) if char == ")" and depth == 0]
+    while pattern.startswith("(?!", position) and (end := next((at for at in closings if at > position), None)):
+        for part in _split(pattern[position + 3 : end]):
+            for each in inner_alternatives(dialect, part, flags) or [Alternative(_ENDS.sub("", part), part)]:
+                found.append(Alternative(each.text, f"{start[0]}(?={each.pattern}).*"))
+        position = end + 1
+    return [each for each in found if _PLAIN.fullmatch(each.text)]
 
 
 def _has_alternation(dialect: str, pattern: str, flags: int) -> bool:

@@ -17,7 +17,7 @@ from freezelint.credentials import is_credential
 from freezelint.files.source import Source, UnreadableError, has_suffix
 from freezelint.files.syntax_tree import nodes_of
 from freezelint.locations import Location, Span
-from freezelint.names.alternatives import alternatives
+from freezelint.names.alternatives import alternatives, excluded_alternatives, inner_alternatives
 from freezelint.probes.literals import Literal, Literals, find_in_config, is_piece
 from freezelint.probes.program import File, Program, is_in_code, peek
 from freezelint.records.trace import Pattern
@@ -47,6 +47,10 @@ class Origins:
     def _patterns(self, text: str, search: "_Search", dialect: str) -> list[Pattern]:
         """The parts of `"|".join(keys)` are written, though the whole is not."""
         whole = self._pattern(text, search)
+        if "|" in text and not whole.given and next(self.candidates(text), None) is None:
+            inner = (each.text for each in (*inner_alternatives(dialect, text), *excluded_alternatives(dialect, text)))
+            located = ((each, self._pattern(each.replace("\\", ""), search).origin) for each in inner)
+            whole.entries = {each: origin for each, origin in located if origin}
         if whole.origin or whole.given:
             return [whole]
         # A number that the script computed may well equal a rank or a device.
@@ -57,8 +61,8 @@ class Origins:
         parts = []
         for alternative in alternatives(dialect, text):
             spellings = (alternative.text, re.sub(r"\\(\W)", r"\1", alternative.text))  # Before `re.escape`.
-            located = (self._pattern(spelling, search) for spelling in spellings)
-            found = next((each for each in located if each.origin or each.given), None)
+            patterns = (self._pattern(spelling, search) for spelling in spellings)
+            found = next((each for each in patterns if each.origin or each.given), None)
             if found is None:
                 return [whole]
             parts.append(replace(found, text=alternative.pattern))

@@ -47,6 +47,8 @@ class Pattern(Recorded):
     """It is what the run made of an f-string or the like."""
     is_late: bool = False
     """A real run met it after its first step."""
+    entries: dict[str, Location] = field(default_factory=dict)
+    """For a regex with a group that was joined from a list, where each alternative is written."""
 
 
 @stored
@@ -116,6 +118,8 @@ class Use(Recorded):
     has_seen_all: bool = False
     """`subjects` were derived from every name on offer."""
     feature_test: FeatureTest | None = None
+    raises: bool = False
+    """The project's own lookup fails where the part is missing."""
 
 
 @stored

@@ -60,6 +60,10 @@ def provenance(tree: Tree) -> str:
 
 def _consequence(match: Match) -> str:
     pairing = match.pairing
+    if match.is_excluded:
+        return "the regex keeps nothing out by it, so it selects more than intended"
+    if pairing.use.raises:
+        return "the script stops here with an error, before it trains"
     live = next((sibling for sibling in pairing.siblings if sibling.hits), None)
     if pairing.argument:
         one, every = pairing.argument.on_one_miss, pairing.argument.on_all_miss

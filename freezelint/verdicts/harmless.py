@@ -5,6 +5,7 @@ Each entry returns the reason in the user's words, or None. The spellings of rol
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 
 from freezelint.files.catalogue import wrapper_names
 from freezelint.names.parts import is_vague, lacks_part, part_named
@@ -95,10 +96,11 @@ def role_is_covered_or_absent(miss: Match, around: Circumstances) -> str | None:
 def part_is_covered_or_absent(miss: Match, around: Circumstances) -> str | None:
     """`"visual" in name or "vision_tower" in name` serves two architectures, and one model has no audio tower."""
     part = part_named(miss.text)
-    if part is None or is_vague(part) or not isinstance(miss.pairing.site, NameTest):
+    skips_misses = isinstance(miss.pairing.site, NameTest) or miss.use.adapter or miss.is_inner
+    if part is None or is_vague(part) or not skips_misses:
         return None
     noun = part.replace("-", " ")
-    if any(part_named(sibling.text) == part for sibling in miss.live_siblings):
+    if any(part_named(each.text) == part and each.is_excluded == miss.is_excluded for each in miss.live_siblings):
         return f"another pattern has the name that {miss.model} gives its {noun}"
     return f"{miss.model} has no {noun}" if miss.live_siblings and lacks_part(miss.pairing.tree, part) else None
 
@@ -209,13 +211,15 @@ def _why_role_is_covered(miss: Match, role: str) -> str | None:
         is_sifting = test is not None and (test.negated or test.covers_vectors or test.purpose == "decay")
         is_optional = role in ("bias", "norm") or miss.live_siblings or is_sifting
         return f"{tree.model} has no {noun}" if is_optional else None
-    hits = [name for sibling in miss.live_siblings for name in sibling.hits]
-    selected = {row.identity for row in tree.parameters_under(hits)}
+    hits = [name for each in miss.live_siblings if each.is_excluded == miss.is_excluded for name in each.hits]
+    # A tied weight is one parameter, but to select one of its modules leaves the other out.
+    key = attrgetter("name" if pairing.unit == "module" and pairing.purpose == "select" else "identity")
+    selected = set(map(key, tree.parameters_under(hits)))
     if test and test.covers_vectors:
-        selected |= {row.identity for row in wanted if row.dimensions <= 1}
+        selected |= {key(row) for row in wanted if row.dimensions <= 1}
     if role == "norm" and pairing.purpose == "decay":
         # Whether a norm's bias decays is the business of the "bias" entry.
         wanted = [row for row in wanted if leaf_of(row.name) != "bias"] or wanted
-    if all(row.identity in selected for row in wanted):
+    if all(key(row) in selected for row in wanted):
         return f"the other patterns already select the {noun} of {tree.model}"
     return None

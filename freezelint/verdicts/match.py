@@ -3,13 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
 from freezelint.locations import Location
-from freezelint.names.alternatives import Alternative, alternatives, inner_alternatives
+from freezelint.names.alternatives import Alternative, alternatives, excluded_alternatives, inner_alternatives
 from freezelint.names.dialects import BadPatternError, derive
 from freezelint.names.limit import MatchTimeoutError, matching
 from freezelint.names.roles import roles_of
@@ -130,6 +130,9 @@ class Match:
     doubt: Doubt | None = None
     invalid: str | None = None
     is_inner: bool = False
+    """It is one alternative of a group within the pattern."""
+    is_excluded: bool = False
+    """That group is a negative lookahead."""
     is_unknown: bool = False
     """Whether it matches cannot be told, though it met a model."""
 
@@ -333,9 +336,11 @@ def _matches_in(pairing: Pairing) -> Iterator[Match]:
         ]
         yield from matches
         if len(matches) == 1 and matches[0].hits:
-            for alternative in inner_alternatives(use.dialect, pattern.text, flags):
-                inner = _tried(pairing, pattern, alternative)
-                inner.is_inner = True
+            excluded = excluded_alternatives(use.dialect, pattern.text, flags)
+            for alternative in (*inner_alternatives(use.dialect, pattern.text, flags), *excluded):
+                entry = pattern.entries.get(alternative.text)
+                inner = _tried(pairing, replace(pattern, origin=entry) if entry else pattern, alternative)
+                inner.is_inner, inner.is_excluded = True, alternative in excluded
                 yield inner
 
 

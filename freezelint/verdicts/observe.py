@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from freezelint.locations import Location
+from freezelint.names.parts import part_named
+from freezelint.names.roles import roles_of
 from freezelint.names.suggest import is_slip
 from freezelint.records.certainty import Basis, Doubt
 from freezelint.records.findings import Row
@@ -164,9 +166,21 @@ def _of_own_job(observations: list[Observation]) -> list[Observation]:
 
 
 def _deserves_a_row(verdict: Verdict) -> bool:
-    """Inside a group, alternatives for other architectures are usual. Only a clear slip gets a verdict of its own."""
+    """Inside a group, alternatives for other architectures are usual. Only a clear mistake gets its own verdict."""
     first = verdict.matches[0]
     if not isinstance(first, Match) or not first.is_inner:
         return True
-    cause = explain(first, "") if verdict.decision.verdict == "dead" else None
+    if verdict.decision.verdict != "dead":
+        return False
+    if first.text in first.pattern.entries or _is_only_name_for_a_part(first):
+        return True
+    cause = explain(first, "")
     return bool(cause and cause.is_certain and is_slip(first.text, cause.suggestions[0]))
+
+
+def _is_only_name_for_a_part(miss: Match) -> bool:
+    """It is a known name of something that the model has, and no other alternative has the model's name for it."""
+    meant = {*roles_of(miss.text), part_named(miss.text)} - {None}
+    beside = (each for each in miss.live_siblings if each.is_inner and each.is_excluded == miss.is_excluded)
+    is_covered = any(meant & {*roles_of(each.text), part_named(each.text)} for each in beside)
+    return bool(meant) and not is_covered and bool(miss.absent or miss.is_excluded)

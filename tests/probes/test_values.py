@@ -319,6 +319,15 @@ SPARE = {
                 getattr(inner, key).requires_grad_(False)
     """,
     "spellings in a test": LOOP.format("any(key in name for key in ('visual', 'vision_tower', 'audio_tower'))"),
+    "helper for two groups": """
+        def is_exempt(text):
+            return "bias" in text or "LayerNorm" in text or "norm" in text
+        def split(net, test):
+            decayed = [p for n, p in net.named_parameters() if not test(n)]
+            exempt = [p for n, p in net.named_parameters() if test(n)]
+            return [{"params": decayed}, {"params": exempt, "weight_decay": 0.0}]
+        split(model, is_exempt)
+    """,
     "classes of several models": """
         for module in model.modules():
             if type(module).__name__ in ("Block", "DecoderLayer"):

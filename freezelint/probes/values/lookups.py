@@ -100,7 +100,7 @@ class Lookups:
         use = Use(place.path, site.key, "equals", [pattern], recording.tree_of(owner), names, found=site)
         use.doubt = recording.certainty.of_model(owner, whole="." in key) or recording.certainty.of_route()
         if place.kind in ("eval", "path"):
-            use.is_handled = program.handles(AttributeError(key))
+            use.raises, use.is_handled = True, program.handles(AttributeError(key))
         else:
             use.feature_test = test
         recording.trace.uses.append(use)

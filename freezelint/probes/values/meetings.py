@@ -54,6 +54,8 @@ class _Seen:
     """Each subject was the name itself, or the class's."""
     use: Use | None = None
     located: int = 0
+    on_offer: int = 0
+    """The number of names, where the tree tells it."""
 
 
 @dataclass
@@ -154,15 +156,22 @@ class Meetings:
         listing = source.listing
         key = (id(listing.model()), listing.place.kind)
         seen = suspect.seen.get(key)
-        if seen is None or (seen.listing is not listing and seen.listing.is_finished):
-            # A second pass may bring another list of patterns, or meet a model that has changed.
+        if seen is None or (seen.listing is not listing and not self._is_repetition(seen, listing, texts)):
             seen = suspect.seen[key] = _Seen(listing)
+        seen.listing = listing
         suspect.is_class, suspect.is_certain = source.name is None, suspect.is_certain or source.is_certain
         seen.names.add(source.name)
         seen.are_names &= subject == (source.name or listing.cls)
         seen.texts.update(dict.fromkeys(texts))
         self._note_subject(suspect, seen, subject)
         return seen
+
+    def _is_repetition(self, seen: _Seen, listing: Listing, texts: list[str]) -> bool:
+        """A second pass over a model's names may bring another list of patterns, or find the model changed."""
+        if seen.use is None or not seen.listing.is_finished:
+            return True
+        tree, _ = listing.tree_and_doubt(self._recording) or (None, None)
+        return tree == seen.use.tree and seen.texts.keys() >= set(texts)
 
     def _note_subject(self, suspect: _Suspect, seen: _Seen, subject: Any) -> None:
         key = subject if type(subject) is str else tuple(subject)
@@ -193,7 +202,7 @@ class Meetings:
         if use is None or use.found is None:
             return None
         use.found.steps = [] if seen.are_names else None
-        use.has_seen_all = len(seen.names) >= len(seen.listing.names) - ("" in seen.listing.names[:1])
+        use.has_seen_all = 0 < seen.on_offer <= len(seen.names)
         if len(seen.texts) > seen.located:
             new, seen.located = list(seen.texts)[seen.located :], len(seen.texts)
             patterns = self._locate(suspect, suspect.site, new, use.dialect)
@@ -209,6 +218,8 @@ class Meetings:
             return None
         tree, doubt = known
         offered = "classes" if suspect.is_class else seen.listing.offered(recording, tree)
+        if isinstance(offered, str):
+            seen.on_offer = len(set(recording.trace.trees[tree].names(offered)) - {""})
         dialect = "equals" if suspect.dialect == "member" else suspect.dialect
         use = Use(suspect.place.path, site.key, dialect, [], tree, offered, found=replace(site))
         use.doubt = doubt or recording.certainty.of_route()
@@ -248,7 +259,9 @@ class Meetings:
         operands = (shape.first or node, shape.second) if shape and not suspect.literal else (node, node)
         is_name_first = self._suspects.get((suspect.place, 0)) is suspect
         subject, pattern = operands if is_name_first else operands[::-1]
-        around = intent.statement_around(file, loop) if is_beside_loop else function
+        around = (
+            loop if is_beside_loop and loop in file.ancestors(node) else node if function is file.tree else function
+        )
         return NameTest(
             span=file.span(suspect.literal or node),
             scope=intent.scope_of(file, node),
@@ -256,7 +269,7 @@ class Meetings:
             dialect=suspect.dialect,
             pattern=file.span(suspect.literal or pattern),
             sources=[],
-            group=getattr(around, "lineno", node.lineno),
+            group=intent.statement_around(file, around).lineno,
             steps=None,
             subject=file.span(subject),
             purpose="decay" if purpose == "select" and intent.only_chooses_decay(loop_file, loop) else purpose,
