@@ -23,8 +23,8 @@ def modules_of_part(tree: Tree, part: str) -> list[str]:
 
 
 def lacks_part(tree: Tree, part: str) -> bool:
-    """A project's own model may call it anything, unless it has the usual names for its other parts."""
-    is_conventional = any(modules_of_part(tree, other) for other in part_spellings() if not is_vague(other))
+    """A project's own model may call it anything, unless it has a usual name for another tower."""
+    is_conventional = any(modules_of_part(tree, tower) for tower in ("vision-tower", "audio-tower"))
     if not tree.built_from and not is_conventional:
         return False
     marks = re.compile("|".join(part_spellings()[part]["marks"]), re.IGNORECASE)

@@ -176,9 +176,10 @@ class Paths:
 
 
 def _parts_in(value: Any, depth: int = 2) -> Iterator[Any]:
-    """A path may end at a plain list of parts, or of pairs of them."""
-    if depth and isinstance(value, list | tuple):
-        yield from (part for entry in value for part in _parts_in(entry, depth - 1))
+    """A path may end at a plain list or dict of parts, or of pairs of them."""
+    if depth and isinstance(value, list | tuple | dict):
+        entries = value.values() if isinstance(value, dict) else value
+        yield from (part for entry in entries for part in _parts_in(entry, depth - 1))
     else:
         yield value
 

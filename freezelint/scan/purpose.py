@@ -33,6 +33,8 @@ def purpose_of(syntax: Syntax, flow: NameFlow, test: Node, subject: Flow, patter
     guard = statement if isinstance(statement, cst.If) else None
     if _only_logs(syntax, test, guard) or _is_report_loop(syntax, group) or _asks_for_presence(syntax, flow, test):
         return "log"
+    if _is_only_printed(syntax, test):
+        return "log"
     if all(last_name(source) == "state_dict" for source in subject.sources) and not _keeps(syntax, test, guard):
         return "discard"
     if any(map(sets_flag, syntax.descendants(group))):
@@ -157,6 +159,19 @@ def _is_report_loop(syntax: Syntax, group: Node) -> bool:
     statements = _simple_statements(syntax, group) if isinstance(group, cst.For) else []
     acts = [each for each in statements if not isinstance(each, cst.Continue) and not _does_nothing(each)]
     return bool(acts) and all(isinstance(each, cst.Expr) and _is_report(syntax, each) for each in acts)
+
+
+def _is_only_printed(syntax: Syntax, test: Node) -> bool:
+    """`adapters = [n for n in names if "lora" in n]`, where the list is used in messages alone."""
+    if not any(isinstance(outer, COMPREHENSIONS) for outer in syntax.ancestors(test)):
+        return False
+    whole = syntax.whole
+    match syntax.in_whole(syntax.statement_of(test)):
+        case ast.Assign(targets=[ast.Name() as target], value=ast.ListComp() | ast.SetComp() | ast.DictComp()):
+            users = [whole.enclosing(use, ast.stmt) for use in whole.occurrences(target) if not is_stored(use)]
+            callees = (name_of(getattr(getattr(user, "value", None), "func", None)) for user in users)
+            return bool(users) and all(map(_LOGGING.fullmatch, callees))
+    return False
 
 
 def _asks_for_presence(syntax: Syntax, flow: NameFlow, test: Node) -> bool:

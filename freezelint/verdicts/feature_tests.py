@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def why_optional(miss: "Match", test: FeatureTest) -> str | None:
     if _has_alternative(miss, test):
         return "another alternative holds"
-    if not test.is_listed and _sets_flags(miss, test.chain):
+    if (not test.is_listed and _sets_flags(miss, test.chain)) or _is_set_otherwise(miss, test):
         return "the code goes on with a fallback"
     part = part_named(miss.text)
     if (part and lacks_part(miss.pairing.tree, part)) or any(map(is_optional_part, roles_of(miss.text))):
@@ -30,6 +30,8 @@ def why_optional(miss: "Match", test: FeatureTest) -> str | None:
 def is_surely_wrong(miss: "Match", test: FeatureTest) -> bool:
     """The model has the part under another name or elsewhere, the job itself asks for it, or a whole chain fails."""
     tree, part = miss.pairing.tree, part_named(miss.text)
+    if any(_holds(use) and use.site != miss.use.site and _is_same_part(use, miss) for use in _feature_tests(miss)):
+        return False  # The project may have one function for each architecture.
     has_moved = any(leaf_of(row.name) == leaf_of(miss.text) for row in tree.modules if not _is_in_a_layer(row.name))
     if has_moved or miss.is_slip or (part and modules_of_part(tree, part)):
         return True
@@ -47,13 +49,24 @@ def _has_alternative(miss: "Match", test: FeatureTest) -> bool:
         is_later |= use is miss.use
         if not _holds(use):
             continue
-        text = use.patterns[0].text
         if is_later and not test.is_listed and _overlap(use.feature_test.chain, test.chain):
             return True
-        is_same = leaf_of(text) == leaf_of(miss.text) or (part_named(text) or 0) == part_named(miss.text)
-        if is_same and _overlap(use.feature_test.block, test.block):
+        if _is_same_part(use, miss) and _overlap(use.feature_test.block, test.block):
             return True
     return False
+
+
+def _is_same_part(use: Use, miss: "Match") -> bool:
+    text = use.patterns[0].text
+    return leaf_of(text) == leaf_of(miss.text) or (part_named(text) or "") == part_named(miss.text)
+
+
+def _is_set_otherwise(miss: "Match", test: FeatureTest) -> bool:
+    """Another line of its block sets the flags of just that part, under the name that this model has for it."""
+    tree, part = miss.pairing.tree, part_named(miss.text)
+    meant = {row.identity for row in tree.parameters_under(modules_of_part(tree, part) if part else [])}
+    changes = (each for each in miss.run.trace.state.changes if any(_overlap(line, test.block) for line in each.stack))
+    return bool(meant) and any(set(change.tensors) == meant for change in changes)
 
 
 def _feature_tests(miss: "Match") -> Iterator[Use]:

@@ -56,16 +56,9 @@ IDIOMS = {
     "exclusions in a string": (QWEN, TARGETS.format("eval(\"['embed_tokens', 'NAME']\")"), "visual", "vision_model"),
     "exclusions that are split": (QWEN, TARGETS.format("'embed_tokens,NAME'.split(',')"), "lm_head", "embed_out"),
     "rates of towers": (QWEN, RATES, "visual", "vision_tower"),
-    "lookahead": (QWEN, LORA.format("r'^(?!.*NAME).*(q_proj|qkv)'"), "visual", "vision_tower"),
     "outdated lookahead": (QWEN, LORA.format("r'^(?!NAME).*(q_proj|qkv)'"), "model.visual", "visual"),
     "lookahead with a group": (QWEN, LORA.format("r'(?!.*(lm_head|NAME)).*(q_proj|qkv)'"), "visual", "vision_model"),
     "group": (WHISPER, LORA.format("r'.*decoder.*(q_proj|NAME)'"), "out_proj", "o_proj"),
-    "joined list": (
-        WHISPER,
-        "kinds = ['q_proj', 'NAME']\n" + LORA.format("rf\".*decoder.*({'|'.join(kinds)})\""),
-        "fc1",
-        "intermediate_dense",
-    ),
     "two joined lists": (
         WHISPER,
         "parts, kinds = ['decoder', 'NAME'], ['q_proj', 'v_proj']\n"

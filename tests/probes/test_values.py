@@ -244,6 +244,43 @@ IDIOMS = {
         """,
         *TOWER,
     ),
+    "dotted path": (
+        """
+        def resolve(part, path):
+            for step in path.split("."):
+                part = getattr(part, step, None)
+            return part
+        for path in (NAME, "lm_head"):
+            found = resolve(model, path)
+            if found is not None:
+                found.requires_grad_(False)
+        """,
+        "model.visual",
+        "visual",
+    ),
+    "setter": (
+        """
+        def tune(net, key, flag):
+            if hasattr(net, key):
+                set_requires_grad(getattr(net, key).parameters(), flag)
+        tune(inner, "language_model", True)
+        tune(inner, NAME, False)
+        """,
+        *TOWER,
+    ),
+    "set of children": (
+        """
+        children = {name for name, _ in inner.named_children()}
+        for key in children & {NAME}:
+            inner.get_submodule(key).requires_grad_(False)
+        """,
+        *TOWER,
+    ),
+    "table of children": (
+        "for name, child in inner._modules.items():\n    if name == NAME:\n        child.requires_grad_(False)",
+        *TOWER,
+    ),
+    "regex in any case": ("freeze_where(model, lambda n: re.search(NAME, n, flags=re.I))", "VISUAL", "VISION"),
     "list behind a flag": (
         """
         parser = argparse.ArgumentParser()
@@ -312,6 +349,9 @@ SPARE = {
                 tower.deep_mergers.requires_grad_(True)
         configure(inner.visual)
     """,
+    "set by name before": LOOP.format("'visual' in name")
+    + "if hasattr(inner, 'vision_tower'):\n    inner.vision_tower.requires_grad_(False)",
+    "list for a message": "found = [n for n, _ in model.named_parameters() if 'lora_' in n]\nprint(len(found))",
     "no such tower": "if hasattr(inner, 'audio_tower'):\n    inner.audio_tower.requires_grad_(False)",
     "spellings of one part": """
         for key in ("visual", "vision_tower", "vision_model"):
@@ -372,6 +412,16 @@ NO_SITES = {
             if type(module).__name__.find("Conv") != -1:
                 nn.init.zeros_(module.weight)
     """,
+    "list for a message": "found = [n for n, _ in model.named_parameters() if holds_any(n, ['audio'])]\nprint(len(found))",
+    "optional prefix": """
+        def tidy(text):
+            if text.startswith("audio"):
+                text = text[6:]
+            return text
+        RULES = [tidy]
+        freeze_where(model, lambda n: RULES[0](n).startswith("lm_head"))
+    """,
+    "renaming": "table = {{'audio': 'sound'}.get(n, n): p for n, p in model.named_parameters()}",
     "meant fallback": "getattr(model, 'audio', model).requires_grad_(False)",
     "method": "if hasattr(model, 'audio'):\n    model.audio()\nelse:\n    inner.requires_grad_(False)",
     "option that is off": """
@@ -410,6 +460,7 @@ LOOPS = {
     "patterns that never match together": (LOOP.format("'visual' in name and 'layers' in name"), True),
     "one value for all": ("for name, p in model.named_parameters():\n    p.requires_grad = layer(name) < 20", True),
     "empty group": (GROUP.format("layer(name) >= 20") + OPTIMIZER, True),
+    "method of a regex": ("freeze_where(model, re.compile('audio').match)", True),
     "some layers": (LOOP.format("layer(name) >= 1"), False),
     "rightly true for all": (LOOP.format("len(name) > 1") + "model.lm_head.requires_grad_(True)", False),
     "count of 0": (LOOP.format("0 <= layer(name) < args.count"), False),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
+from freezelint.files.syntax_tree import name_of
 from freezelint.locations import Location, Span
 from freezelint.names.parts import part_named
 from freezelint.names.suggest import is_slip
@@ -38,6 +39,8 @@ def feature_test(
         uses = _uses(file, node, is_part)
         if uses.freezing:
             asked = [each for each in uses.freezing if not _is_switched_off(file, each, frame)]
+            # A function that sets the flags of whatever part it is given the name of serves each call by itself.
+            is_listed = is_listed or (node is lookup and _is_parameter(file, key))
             return _described(file, node, key, asked[-1], is_listed) if asked else None
         if not uses.is_returned or caller is None:
             break
@@ -47,6 +50,19 @@ def feature_test(
             break
         node, is_part = call, _is_node(call)
         is_listed = is_listed or _is_one_of_a_list(file, call, call)
+    return None
+
+
+def _is_parameter(file: File, key: ast.expr) -> bool:
+    function = function_around(file, key)
+    return isinstance(function, ast.FunctionDef) and name_of(key) in {each.arg for each in function.args.args}
+
+
+def split_path(file: File, lookup: ast.expr, key: ast.expr) -> ast.expr | None:
+    """`path`, where the lookup takes one step of `for key in path.split("."):`."""
+    match getattr(_loop_over_keys(file, lookup, key), "iter", None):
+        case ast.Call(func=ast.Attribute(value=path, attr="split"), args=[ast.Constant(value=".")]):
+            return path
     return None
 
 
@@ -61,7 +77,7 @@ def _call_of(file: File, function: str, line: int) -> ast.Call | None:
 
 def _same_part(file: File, lookup: ast.expr, key: ast.expr) -> IsPart:
     """After `hasattr(model, "visual")`: `model.visual`, `getattr(model, "visual")` and `table["visual"]`."""
-    if isinstance(lookup, ast.Call) and called_name(lookup) != "hasattr":
+    if not isinstance(lookup, ast.Compare) and name_of(getattr(lookup, "func", None)) != "hasattr":
         return _is_node(lookup)
     text, written = getattr(key, "value", None), ast.dump(key)
     branch = statement_around(file, lookup)
@@ -69,6 +85,8 @@ def _same_part(file: File, lookup: ast.expr, key: ast.expr) -> IsPart:
 
     def is_part(node: ast.AST) -> bool:
         match node:
+            case ast.Attribute() if _unwraps(file.parent[node]):
+                return False
             case ast.Attribute(attr=attribute):
                 # A method that only some models have is no part.
                 is_called = getattr(file.parent[node], "func", None) is node
@@ -80,6 +98,14 @@ def _same_part(file: File, lookup: ast.expr, key: ast.expr) -> IsPart:
         return False
 
     return is_part
+
+
+def _unwraps(statement: ast.AST) -> bool:
+    """`model = model.module` goes on with either."""
+    match statement:
+        case ast.Assign(targets=[ast.Name(id=variable)], value=ast.Attribute(value=owner)):
+            return name_of(owner) == variable
+    return False
 
 
 def _is_alias(used: str, asked: object) -> bool:
@@ -157,8 +183,15 @@ def _loop_over_keys(file: File, lookup: ast.expr, key: ast.expr) -> Any:
 
 def _is_one_of_a_list(file: File, lookup: ast.expr, key: ast.expr) -> bool:
     """The loop takes every part that it finds. One that stops at the first is a chain of alternatives."""
+    if isinstance(lookup, ast.BinOp) or name_of(getattr(lookup, "func", None)) == "intersection":
+        return True
+    for outer in file.ancestors(lookup):
+        if isinstance(outer, ast.ListComp) and variables_in(outer.generators[0].target) & variables_in(key):
+            return True
     loop = _loop_over_keys(file, lookup, key)
-    return loop is not None and not any(isinstance(node, ast.Break | ast.Return) for node in ast.walk(loop))
+    if loop is None or split_path(file, lookup, key):
+        return False
+    return not any(isinstance(node, ast.Break | ast.Return) for node in ast.walk(loop))
 
 
 def _described(file: File, lookup: ast.expr, key: ast.expr, last: ast.stmt, is_listed: bool) -> FeatureTest:

@@ -138,9 +138,29 @@ def only_reports(statement: ast.stmt) -> bool:
             return bool(acts) and all(map(only_reports, acts))
         case ast.Expr(value=ast.Call() as call):
             return bool(_REPORTS.fullmatch(called_name(call)))
+        case ast.Assign(targets=[ast.Subscript()], value=ast.Call() as call):
+            return called_name(call) in _MEASURES
         case ast.AugAssign(value=value):
             return not isinstance(value, ast.List)
     return isinstance(statement, ast.Assert | ast.Raise)
+
+
+def only_tidies(statement: ast.stmt) -> bool:
+    """`if name.startswith("student."): name = name[8:]` takes off a prefix where there is one."""
+    match statement:
+        case ast.If(test=test, body=[ast.Assign(targets=[ast.Name(id=variable)], value=value)], orelse=[]):
+            return variable in variables_in(test) & variables_in(value)
+    return False
+
+
+def _is_only_reported(file: File, comprehension: ast.AST) -> bool:
+    """Its list goes into a variable that is only counted or printed."""
+    match file.parent[comprehension]:
+        case ast.Assign(targets=[ast.Name(id=variable) as target]):
+            nodes = ast.walk(function_around(file, target))
+            uses = [node for node in nodes if getattr(node, "id", "") == variable and node is not target]
+            return bool(uses) and all(is_summed_up(file, use) for use in uses)
+    return is_summed_up(file, comprehension)
 
 
 def purpose_of(file: File, loop: ast.AST) -> str | None:
@@ -153,7 +173,7 @@ def purpose_of(file: File, loop: ast.AST) -> str | None:
         return "select" if any(_hands_on(value, variables) for value in values) else None
     if isinstance(loop, COMPREHENSIONS):
         entry = loop.value if isinstance(loop, ast.DictComp) else loop.elt
-        return "select" if _hands_on(entry, variables) and not is_summed_up(file, loop) else None
+        return "select" if _hands_on(entry, variables) and not _is_only_reported(file, loop) else None
     return None if is_summed_up(file, loop) else "select"
 
 

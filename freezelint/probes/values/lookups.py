@@ -1,13 +1,14 @@
 """Records a written name by which the code asks a model for a part whose flags it then sets."""
 
 import ast
+from collections.abc import Set
 from itertools import islice
 from typing import Any
 
 from freezelint.probes.program import MISSING, peek, peek_attribute
 from freezelint.probes.recording import Recording
 from freezelint.probes.snapshot import children_of, is_model, own_tensors, parameters_of, plainly_has, unwrapped
-from freezelint.probes.values.guards import feature_test
+from freezelint.probes.values.guards import feature_test, split_path
 from freezelint.probes.values.intent import scope_of
 from freezelint.probes.values.listings import Listings
 from freezelint.probes.values.plan import Place, node_at
@@ -16,19 +17,46 @@ from freezelint.records.sites import NameTest
 from freezelint.records.trace import FeatureTest, Use, site_id
 
 _MOST_FRAMES = 3
+_MOST_KEYS = 2000
 
 
 class Lookups:
     def __init__(self, recording: Recording, listings: Listings) -> None:
         self._recording, self._listings = recording, listings
         self._made: set[tuple[Any, ...]] = set()
+        self._paths: dict[Place, ast.expr | None] = {}
 
     def attribute(self, place: Place, owner: Any, key: Any) -> None:
         """`hasattr(model, key)` and `getattr(model, key, None)`."""
-        if is_model(owner) and type(key) is str and not key.startswith("_"):
-            is_there = _has(owner, key)
-            if self._is_new(place, owner, key, is_there):
-                self._record(place, owner, key, list(dict.fromkeys([*_own_names(owner), *[key] * is_there])))
+        if not is_model(owner) or type(key) is not str or key.startswith("_"):
+            return
+        if path := self._path_being_walked(place):
+            if path.partition(".")[0] == key:
+                self._record_path(place, owner, path)
+        elif self._is_new(place, owner, key, is_there := _has(owner, key)):
+            self._record(place, owner, key, list(dict.fromkeys([*_own_names(owner), *[key] * is_there])))
+
+    def _path_being_walked(self, place: Place) -> str | None:
+        """The whole is what is written, where a loop takes a dotted path one step at a time."""
+        if place not in self._paths:
+            file = self._recording.program.files[place.path]
+            call: Any = node_at(file, place) if "split" in file.words else None
+            self._paths[place] = call and split_path(file, call, call.args[1])
+        variable = self._paths[place]
+        path = variable and peek(variable, next(self._recording.program.frames()))
+        return path if type(path) is str else None
+
+    def overlap(self, place: Place, first: Any, second: Any) -> None:
+        """`wanted & set(names)`, for all the names of one listing."""
+        if not isinstance(first, Set) or not isinstance(second, Set | list | tuple):
+            return
+        for names, keys in ((first, second), (second, first)):
+            listing = next(filter(None, map(self._listings.of_name, islice(names, 2))), None)
+            owner = listing.model() if listing and listing.is_finished else None
+            if listing and owner is not None and set(listing.names) == set(names) != set(keys):
+                for key in sorted(key for key in islice(keys, _MOST_KEYS) if type(key) is str):
+                    if self._is_new(place, owner, key, key in names):
+                        self._record(place, owner, key, listing.names, is_first=keys is first)
 
     def entry(self, place: Place, table: Any, key: Any) -> None:
         """`key in parts` and `parts.get(key)`, for a `ModuleDict` or a table that was made from a model's names."""
@@ -62,13 +90,17 @@ class Lookups:
             return
         # The first steps may be those of a template, as in `f"self.model.{part}"`.
         for start, step in enumerate(steps):
-            text = ".".join(steps[start:])
-            if is_model(owner) and self._is_new(place, owner, text, True):
-                names = [*self._recording.trace.trees[self._recording.tree_of(owner)].names("all")]
-                if self._record(place, owner, text, names + [text] * _leads_somewhere(owner, steps[start:])):
-                    return
+            if is_model(owner) and self._record_path(place, owner, ".".join(steps[start:])):
+                return
             if (owner := peek_attribute(owner, step)) is MISSING:
                 return
+
+    def _record_path(self, place: Place, owner: Any, path: str) -> bool:
+        """Whether it is a written one that has not been seen before."""
+        if not self._is_new(place, owner, path, True):
+            return False
+        names = self._recording.trace.trees[self._recording.tree_of(owner)].names("all")
+        return self._record(place, owner, path, names + [path] * _leads_somewhere(owner, path.split(".")))
 
     def _is_new(self, place: Place, owner: Any, key: str, is_there: bool) -> bool:
         """A loop asks the same of hundreds of layers."""
@@ -77,13 +109,13 @@ class Lookups:
         self._made.add(made)
         return len(self._made) > before
 
-    def _record(self, place: Place, owner: Any, key: str, names: list[str]) -> bool:
+    def _record(self, place: Place, owner: Any, key: str, names: list[str], is_first: bool = False) -> bool:
         recording, program = self._recording, self._recording.program
         file = program.files[place.path]
         node = node_at(file, place)
         shape = shape_of(node)
         assert shape
-        written = shape.first if shape.first and place.kind in ("in", "path") else shape.second
+        written = shape.first if shape.first and (is_first or place.kind in ("in", "path")) else shape.second
         if _has_fallback(node):
             return False
         test: FeatureTest | None = feature_test(
@@ -91,7 +123,7 @@ class Lookups:
         )
         if test is None:
             return False
-        (pattern,) = recording.origins.locate([key], place.path, [file.span(written)])
+        (pattern,) = recording.origins.locate([key], place.path, [file.span(self._paths.get(place) or written)])
         if not pattern.origin and not pattern.given:
             return False
         span = file.span(node)

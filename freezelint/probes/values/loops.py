@@ -4,7 +4,9 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Iterator
-from types import FrameType, FunctionType, ModuleType
+from functools import partial
+from operator import methodcaller
+from types import BuiltinFunctionType, FrameType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any
 
 from freezelint.locations import Location
@@ -170,8 +172,11 @@ def _is_fixed(value: Any, depth: int) -> bool:
         return bool(value)
     if type(value) is FunctionType and not is_library(value.__code__.co_filename):
         return all(_is_fixed(each, depth - 1) for each in _values_used_by(value))
-    is_builtin = type(value).__name__ in ("builtin_function_or_method", "method_descriptor")
-    return is_builtin or isinstance(value, ModuleType | re.Pattern | type | FunctionType)
+    if isinstance(value, partial):
+        return all(_is_fixed(each, depth - 1) for each in (value.func, *value.args, *value.keywords.values()))
+    if isinstance(value, BuiltinFunctionType):
+        return _is_fixed(value.__self__, depth)
+    return isinstance(value, ModuleType | re.Pattern | type | FunctionType | MethodDescriptorType | methodcaller)
 
 
 def _values_used_by(function: FunctionType) -> Iterator[Any]:

@@ -18,7 +18,7 @@ from freezelint.probes.selections import strings_in
 from freezelint.probes.values import intent
 from freezelint.probes.values.listings import Listing, Listings
 from freezelint.probes.values.plan import Place, node_at
-from freezelint.probes.values.shapes import case_literals, shape_of
+from freezelint.probes.values.shapes import case_literals, ignores_case, shape_of
 from freezelint.records.sites import NameTest
 from freezelint.records.trace import Pattern, Use, site_id
 
@@ -122,8 +122,8 @@ class Meetings:
                 suspect.site = self._site(suspect, source)
                 suspect.is_cleared = suspect.site is None
                 for earlier in list(suspect.seen.values()):
-                    self._record(suspect, earlier, other, subject)
-            self._record(suspect, seen, other, subject)
+                    self._record(suspect, earlier, other)
+            self._record(suspect, seen, other)
 
     def _source_of(self, pieces: list[str]) -> _Source | None:
         listings = self._listings
@@ -194,11 +194,10 @@ class Meetings:
             key = (suspect.place.path, suspect.site.key)
             uses[:] = [use for use in uses if not (use.found and (use.path, use.site) == key)]
 
-    def _record(self, suspect: _Suspect, seen: _Seen, other: Any, subject: Any) -> None:
+    def _record(self, suspect: _Suspect, seen: _Seen, other: Any) -> None:
         if suspect.site is None or suspect.is_cleared:
             return None
-        self._recording.passes(site_id(suspect.place.path, suspect.site.key))
-        use = seen.use = seen.use or self._begin(suspect, suspect.site, seen, other, subject)
+        use = seen.use = seen.use or self._begin(suspect, suspect.site, seen, other)
         if use is None or use.found is None:
             return None
         use.found.steps = [] if seen.are_names else None
@@ -210,9 +209,9 @@ class Meetings:
                 return self._clear(suspect)
             use.patterns += patterns
             self._recording.note_progress(use.path, suspect.site, new)
-        return None
+        return self._recording.passes(site_id(use.path, use.site))
 
-    def _begin(self, suspect: _Suspect, site: NameTest, seen: _Seen, other: Any, subject: Any) -> Use | None:
+    def _begin(self, suspect: _Suspect, site: NameTest, seen: _Seen, other: Any) -> Use | None:
         recording, known = self._recording, seen.listing.tree_and_doubt(self._recording)
         if known is None:
             return None
@@ -226,6 +225,8 @@ class Meetings:
         use.subjects = [each for key in seen.subjects for each in _as_subjects(suspect, key)]
         if isinstance(other, re.Pattern) and (flags := other.flags & ~re.UNICODE):
             use.options["flags"] = int(flags)
+        elif ignores_case(node_at(recording.program.files[use.path], suspect.place)):
+            use.options["flags"] = int(re.IGNORECASE)
         recording.trace.uses.append(use)
         return use
 
@@ -246,7 +247,8 @@ class Meetings:
         file = files[suspect.place.path]
         node = node_at(file, suspect.place)
         found = self._loop_over(source)
-        if found is None or intent.only_reports(intent.statement_around(file, node)):
+        own = intent.statement_around(file, node)
+        if found is None or intent.only_reports(own) or intent.only_tidies(own):
             return None
         loop_file, loop, statements = found
         function = intent.function_around(file, node)

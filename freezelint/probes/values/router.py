@@ -1,5 +1,6 @@
 """Hands the values that taps report to the probe for each shape."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from types import GeneratorType
 from typing import Any
@@ -12,6 +13,8 @@ from freezelint.probes.values.loops import Loops
 from freezelint.probes.values.meetings import Meetings
 from freezelint.probes.values.plan import Place
 from freezelint.probes.values.shapes import LISTINGS, NAMED
+
+_ITERABLES: tuple[type, ...] = (GeneratorType, type({}.items()), type(OrderedDict[str, Any]().items()))
 
 
 class Values:
@@ -30,7 +33,7 @@ class Values:
         first = self._firsts.pop(place, None)
         if place[1] not in LISTINGS:
             self._observe(self._met, Place(*place), first, value)
-        elif type(value) is GeneratorType and is_model(first):
+        elif type(value) in _ITERABLES and is_model(first):
             return self._follow(self._listings.begin(Place(*place), first), value)
         return value
 
@@ -54,6 +57,8 @@ class Values:
                 self._lookups.evaluated(place, second)
             case "in":
                 self._lookups.entry(place, second, first)
+            case "overlap":
+                self._lookups.overlap(place, first, second)
             case "get":
                 self._lookups.entry(place, first, second)
         # Before any model has listed its names, a test says nothing about what it will be given later.

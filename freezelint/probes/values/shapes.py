@@ -42,6 +42,10 @@ def shape_of(node: ast.AST) -> Shape | None:
             return _if_textual(Shape(node, "overlap", left, right))
         case ast.Call(args=arguments) if not any(isinstance(each, ast.Starred) for each in arguments):
             return _of_call(node)
+        case ast.For(
+            iter=ast.Call(func=ast.Attribute(value=ast.Attribute(value=owner, attr="_modules"), attr="items")) as items
+        ):
+            return Shape(items, "named_children", owner, items)
         case ast.Match(subject=subject) if any(case_literals(node)):
             return Shape(subject, "case", None, subject)
     return None
@@ -49,7 +53,7 @@ def shape_of(node: ast.AST) -> Shape | None:
 
 def _of_call(call: ast.Call) -> Shape | None:
     method = called_name(call)
-    if call.keywords:
+    if call.keywords and not ignores_case(call):
         return None
     match call.func, call.args:
         case ast.Attribute(value=owner), [] if method in LISTINGS:
@@ -67,18 +71,26 @@ def _of_call(call: ast.Call) -> Shape | None:
 
 def _of_test(call: ast.Call, method: str) -> Shape | None:
     match call.func, call.args:
-        case ast.Attribute(value=ast.Name(id="re" | "regex")), [pattern, name] if method in _REGEX:
-            return _if_textual(Shape(call, _REGEX[method], pattern, name))
+        case ast.Attribute(value=ast.Name(id="re" | "regex")), [pattern, name, *flags] if method in _REGEX:
+            is_plain = not flags or ignores_case(call)
+            return _if_textual(Shape(call, _REGEX[method], pattern, name)) if is_plain else None
         case ast.Attribute(value=pattern), [name] if method in _REGEX:
             return _if_textual(Shape(call, _REGEX[method], pattern, name))
         case _, [name, pattern] if method in ("fnmatch", "fnmatchcase"):
             return _if_textual(Shape(call, "fnmatch", name, pattern))
         case ast.Attribute(value=name), [pattern] if method in _METHODS:
             return _if_textual(Shape(call, _METHODS[method], name, pattern))
-        case ast.Attribute(value=table), [key, *_] if method == "get":
+        case ast.Attribute(value=table), [key, *fallback] if method == "get":
+            if list(map(ast.dump, fallback)) == [ast.dump(key)]:
+                return None  # `renamed.get(name, name)` selects nothing.
             is_of_parts = isinstance(table, ast.Name | ast.Call) or getattr(table, "attr", "") == "_modules"
             return Shape(call, "get", table, key) if _may_be_name(key) or is_of_parts else None
     return None
+
+
+def ignores_case(call: ast.AST) -> bool:
+    flags = [*getattr(call, "args", [])[2:], *(keyword.value for keyword in getattr(call, "keywords", []))]
+    return len(flags) == 1 and getattr(flags[0], "attr", "") in ("I", "IGNORECASE")
 
 
 def _if_textual(shape: Shape) -> Shape | None:
