@@ -412,7 +412,7 @@ NO_SITES = {
             if type(module).__name__.find("Conv") != -1:
                 nn.init.zeros_(module.weight)
     """,
-    "list for a message": "found = [n for n, _ in model.named_parameters() if holds_any(n, ['audio'])]\nprint(len(found))",
+    "printed list": "found = [n for n, _ in model.named_parameters() if holds_any(n, ['audio'])]\nprint(len(found))",
     "optional prefix": """
         def tidy(text):
             if text.startswith("audio"):
