@@ -145,6 +145,15 @@ def _without_unknown_options(launch: Launch) -> Launch:
     return replace(launch, arguments=kept)
 
 
+def _uses_ddp(launch: Launch) -> bool | None:
+    if launch.launcher == "python" and "WORLD_SIZE" not in launch.environment:
+        return False
+    if launch.processes is None or launch.is_sharded:
+        return None
+    # A single process under torchrun gets DDP on a GPU, and not on a CPU.
+    return launch.processes > 1 or (False if launch.launcher == "accelerate" else None)
+
+
 def launched_job(defaults: Job, launch: Launch) -> Job:
     variables = {name: word for name, word in launch.environment.items() if not _FOR_THE_MACHINE.fullmatch(name)}
     words = [*launch.arguments, *variables.values(), *filter(None, [launch.code])]
@@ -155,6 +164,7 @@ def launched_job(defaults: Job, launch: Launch) -> Job:
         environment={name: word.text for name, word in variables.items()},
         unknown=sorted({piece.text for word in words for piece in word.pieces if piece.text and not piece.is_known}),
         processes=launch.processes,
+        uses_ddp=_uses_ddp(launch),
         code=launch.code.text if launch.code else "",
         function=launch.function,
         is_launched=True,

@@ -173,6 +173,7 @@ def _after_program(words: list[Argument], launch: Launch, reading: Reading) -> _
         options = rest[: len(rest) - len(target.words)]
         launch.launcher, launch.launcher_arguments = name, [word.word() for word in options]
         launch.processes = _processes(name, options, launch.cwd, reading.project)
+        launch.is_sharded = name == "accelerate" and _is_sharded(launch, options, reading.project)
         return target
     if subcommand in _FRAMEWORKS.get(name, "").split():
         launch.framework = [name, subcommand]
@@ -234,6 +235,25 @@ def _option(words: list[Argument], names: tuple[str, ...]) -> str:
 
 def _count_in(text: str) -> int | None:
     return int(text) if re.fullmatch(r"[1-9]\d{0,5}", text) else None
+
+
+def _is_sharded(launch: Launch, options: list[Argument], project: Project) -> bool:
+    """A config file that cannot be read may say so too."""
+    flags = {word.text.replace("-", "_") for word in launch.launcher_arguments}
+    if flags & {"__use_fsdp", "__use_deepspeed", "__use_megatron_lm", "__use_parallelism_config"}:
+        return True
+    if not (config := _option(options, ("--config_file",))):
+        return False
+    import yaml
+
+    for text in filter(None, map(project.text, project.places_for(config, launch.cwd))):
+        try:
+            kind = yaml.safe_load(text)["distributed_type"]
+        except (yaml.YAMLError, KeyError, TypeError, ValueError):
+            return True
+        # YAML reads an unquoted NO as false.
+        return kind not in (False, "NO") and not str(kind).startswith("MULTI_")
+    return True
 
 
 def _processes(launcher: str, options: list[Argument], cwd: str, project: Project) -> int | None:

@@ -1,6 +1,7 @@
 """Follows PEFT configs from where they are written to where they meet a model."""
 
 import sys
+import traceback
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,9 +13,15 @@ from freezelint.probes.recording import Recording
 from freezelint.probes.selections import strings_in
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import CallSite
+from freezelint.records.trace import Use
 from freezelint.records.tree import Tree
 
 _UNUSED = Doubt("this config never met a model", Cause.BORROWED)
+_REFUSALS = {
+    "_create_new_module": ("target_modules", "_create_and_replace", "current_key"),
+    "check_module": ("modules_to_save", "_set_trainable", "key"),
+}
+"""For each function of PEFT that refuses a module: the config's field, and the caller and variable with its name."""
 
 
 @dataclass
@@ -23,6 +30,8 @@ class _AdapterConfig:
     adapter: str
     fields: dict[str, PatternArgument] = field(default_factory=dict)
     met: set[int] = field(default_factory=set)
+    uses: dict[str, Use] = field(default_factory=dict)
+    """For each field, the latest."""
 
 
 class Adapters:
@@ -102,8 +111,24 @@ class Adapters:
         targets = config.fields.get("target_modules")
         for listed in config.fields.values():
             use = listed.use(recording, tree, doubt)
-            use.met_at = recording.program.here()
+            use.met_at, config.uses[listed.argument.name] = recording.program.here(), use
             views.complete(use, config.adapter, targets.doubt if targets else None)
+
+    def refused(self, value: Any, error: Exception) -> None:
+        """PEFT has raised. If that was for the kind of a module, its frames say which module."""
+        config = self._find(value)
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        refusal = _REFUSALS.get(frames[-1].f_code.co_name)
+        if config is None or self._recording.program.handles(error):
+            return
+        if type(error).__name__ == "NoMatchingPeftModuleError" and "target_modules" in config.uses:
+            config.uses["target_modules"].adapts_nothing = True
+        if refusal is None:
+            return
+        argument, function, variable = refusal
+        names = [frame.f_locals.get(variable) for frame in frames if frame.f_code.co_name == function]
+        if names and isinstance(names[0], str) and argument in config.uses:
+            config.uses[argument].refused = names[0]
 
     def _find(self, value: Any) -> _AdapterConfig | None:
         """Libraries copy configs, so one with equal contents counts when the object itself is unknown."""
@@ -155,12 +180,16 @@ def fused_names(model: Any, tree: Tree) -> dict[str, str]:
         return {}
 
 
-def watch_injection(tuners: Any, meet: Any) -> None:
+def watch_injection(tuners: Any, meet: Any, refused: Any) -> None:
     """Every route from a config to a model ends in `BaseTuner.inject_adapter`."""
     original = tuners.BaseTuner.inject_adapter
 
     def inject_adapter(self: Any, model: Any, adapter_name: str, *args: Any, **kwargs: Any) -> Any:
         meet(self.peft_config[adapter_name], model)
-        return original(self, model, adapter_name, *args, **kwargs)
+        try:
+            return original(self, model, adapter_name, *args, **kwargs)
+        except (TypeError, ValueError) as error:
+            refused(self.peft_config[adapter_name], error)
+            raise
 
     tuners.BaseTuner.inject_adapter = inject_adapter

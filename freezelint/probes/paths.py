@@ -12,7 +12,7 @@ from torch import nn
 from freezelint.probes.program import MISSING, peek_attribute
 from freezelint.probes.recording import Recording
 from freezelint.probes.snapshot import describe, is_model, own_tensors, plainly_has, walk
-from freezelint.records.certainty import Cause, Doubt
+from freezelint.records.certainty import NEEDS_PROCESSES, Cause, Doubt
 from freezelint.records.sites import PathSite
 from freezelint.records.trace import PathUse
 from freezelint.records.tree import leaf_of
@@ -147,6 +147,8 @@ class Paths:
         certainty = self._recording.certainty
         whole = isinstance(owner, nn.Sequential | nn.ModuleList | nn.ModuleDict)
         doubt = (certainty.of_model(owner, whole) if is_model(owner) else None) or certainty.of_route()
+        if missing == "module" and is_model(owner) and certainty.ddp_at(owner) == "":
+            doubt = doubt or NEEDS_PROCESSES
         use = PathUse(path, site.key, way.model or type(owner).__name__, 0, index, missing)
         use.owner = describe(owner) if is_model(owner) else "the list"
         use.handled, use.doubt = self._recording.program.handles(error) or self._is_asked_for(path, site, index), doubt

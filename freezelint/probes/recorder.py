@@ -39,7 +39,8 @@ class Recorder:
     def install(self) -> None:
         setattr(builtins, RECORDER, self)
         meet = functools.partial(self.observe, self.adapters.meet)
-        after_import("peft.tuners.tuners_utils", lambda tuners: watch_injection(tuners, meet))
+        refused = functools.partial(self.observe, self.adapters.refused)
+        after_import("peft.tuners.tuners_utils", lambda tuners: watch_injection(tuners, meet, refused))
 
     def enrol(self, path: str, site: Site | NameSource) -> int:
         self.enrolled.append((path, site))

@@ -31,6 +31,10 @@ class Certainty:
     def unbuilt_parts(self, model: Any) -> list[str]:
         return []
 
+    def ddp_at(self, model: Any) -> str | None:
+        """The name of the module that a real run may hold in DDP."""
+        return None
+
     def provenance(self, model: Any) -> tuple[Location | None, str]:
         return None, ""
 
@@ -69,6 +73,7 @@ class Recording:
         core = innermost(model)
         tree.built_at, tree.built_from = self.certainty.provenance(core)
         tree.shipped, tree.unbuilt = self._shipped(core), self.certainty.unbuilt_parts(model)
+        tree.ddp_at = self.certainty.ddp_at(model)
         self.trace.trees.append(tree)
         self._trees_by_model[id(model)] = len(self.trace.trees) - 1
         return len(self.trace.trees) - 1

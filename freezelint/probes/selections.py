@@ -87,7 +87,8 @@ class Selections:
     def _offer(self, source: NameSource, model: Any, names: list[str]) -> Offer:
         doubt = self._recording.certainty.of_model(model)
         # An inner loop offers the same few names for hundreds of layers.
-        key = (source.method, type(model), tuple(names), doubt, id(model) if len(names) > 16 else 0)
+        is_whole = len(names) > 16 or self._recording.certainty.ddp_at(model) is not None
+        key = (source.method, type(model), tuple(names), doubt, id(model) if is_whole else 0)
         if key not in self._offers:
             tree = self._recording.tree_of(model)
             view = VIEWS[source.method]

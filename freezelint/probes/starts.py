@@ -13,7 +13,8 @@ from freezelint.records.state import Group, Model, Optimizer, Parameter, Removal
 
 def outermost(models: Iterable[Any]) -> list[Any]:
     """Those with parameters that are not part of another one."""
-    distinct = list({id(model): model for model in models}.values())
+    # A model that may be in DDP has a twin with the same attributes.
+    distinct = list({id(vars(model)): model for model in models}.values())
     inner = {id(part) for model in distinct for name, part in walk(model) if name}
     return [model for model in distinct if id(model) not in inner and next(model.parameters(), None) is not None]
 

@@ -39,6 +39,8 @@ class Cause(str, Enum):
     """A timeout, a reset connection, HTTP 429 or 5xx: another try may succeed."""
     PATTERN = "pattern"
     """No model would help."""
+    PROCESSES = "processes"
+    """No launcher says how many the job has, and with several a wrapper changes the names."""
     VENDORED = "vendored"
     NO_BUILD = "build"
     TIME = "time"
@@ -79,3 +81,8 @@ class Doubt:
     @property
     def is_borrowed(self) -> bool:
         return self.assumes_depth or self.cause is Cause.BORROWED
+
+
+NEEDS_PROCESSES = Doubt(
+    "it matches only in a job of several processes, and no launch line says how many this one has", Cause.PROCESSES
+)

@@ -68,6 +68,8 @@ class Job:
     """The expressions in the arguments and variables that only a shell could work out, such as `$(date)`."""
     processes: int | None = None
     """None if no launcher says."""
+    uses_ddp: bool | None = None
+    """Whether accelerate would wrap a model in DDP, or leave it as it is. None if the launcher does not settle that."""
     code: str = ""
     """What `python -c` runs. `script` is then the project's file that it imports."""
     function: str = ""

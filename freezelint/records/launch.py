@@ -66,5 +66,7 @@ class Launch:
     launcher_arguments: list[Word] = field(default_factory=list)
     processes: int | None = None
     """None if the launch script does not say."""
+    is_sharded: bool = False
+    """accelerate is told to use FSDP, DeepSpeed or the like, and not plain DDP."""
     environment: dict[str, Word] = field(default_factory=dict)
     """The variables that the launch script exports to it."""

@@ -113,6 +113,10 @@ class Use(Recorded):
     """For `target_modules`, old names that PEFT points at fused parameters."""
     saved_heads: list[str] = field(default_factory=list)
     """For `modules_to_save`, the names of heads that PEFT adds by itself for the task."""
+    refused: str = ""
+    """A module that the patterns select, and for which the library raised an error."""
+    adapts_nothing: bool = False
+    """For `target_modules`: PEFT raised an error because no target was left."""
     found: NameTest | None = None
     """The site itself, where only the values of this run showed it to be one."""
     has_seen_all: bool = False

@@ -43,10 +43,19 @@ class Tree:
     is_multimodal: bool = False
     unbuilt: list[str] = field(default_factory=list)
     """Parts that the model is given under these names, and that a rehearsal could not build."""
+    ddp_at: str | None = None
+    """The module that DDP holds if the job has several processes, when nothing says whether it has."""
 
     def __post_init__(self) -> None:
         self.modules = [ModuleRow(*row) for row in self.modules]
         self.tensors = [TensorRow(*row) for row in self.tensors]
+
+    def under_ddp(self, name: str) -> str:
+        """What it is called in a job of several processes."""
+        above = f"{self.ddp_at}." if self.ddp_at else ""
+        if self.ddp_at is None or not f"{name}.".startswith(above):
+            return name
+        return f"{above}module.{name[len(above) :]}".removesuffix(".")
 
     @cached_property
     def module(self) -> dict[str, ModuleRow]:

@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterator
 
 from freezelint.names.folding import amount, fold
+from freezelint.records.certainty import Basis
 from freezelint.records.findings import Diagnostic, counted, listed, quoted
-from freezelint.records.tree import lineage, parent_of
+from freezelint.records.tree import leaf_of, lineage, parent_of
 from freezelint.rules.base import Context, Rule
 from freezelint.verdicts.match import Match, PathMatch
+
+_QUANTIZED_LAYERS = ("Linear4bit", "Linear8bitLt")
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
@@ -25,7 +28,13 @@ def check(context: Context) -> Iterator[Diagnostic]:
         pairing = match.pairing
         argument = pairing.use.argument
         freezes = pairing.purpose == "freeze" or (pairing.argument is not None and pairing.argument.freezes)
-        if argument == "exclude_modules":
+        if pairing.use.refused in match.hits and pairing.use.refused:
+            yield _refused(match)
+        elif match.depends_on_ddp and pairing.purpose not in ("log", "discard"):
+            yield _needs_one_process(match)
+        elif argument == "llm_int8_skip_modules":
+            yield from _children_are_quantized(match)
+        elif argument == "exclude_modules":
             yield from _children_stay_targeted(match)
         elif pairing.unit == "module" and (freezes or argument == "modules_to_save"):
             is_empty = (match.location, match.text) not in has_effect
@@ -34,6 +43,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
                 yield _diagnose(match, problem, "nothing is changed by it")
             elif freezes:
                 yield from _own_parameters_left(match)
+    yield from _targets_all_excluded(context.patterns)
     yield from _empty_paths(context.paths)
 
 
@@ -60,6 +70,59 @@ def _diagnose(match: Match, problem: str, *notes: str) -> Diagnostic:
     pairing = match.pairing
     message = f"{pairing.noun} {quoted(match.text)} {problem}{pairing.run.condition}"
     return RULE.report(match.location, message, list(notes), related=[pairing.location], subject=match.text)
+
+
+def _refused(match: Match) -> Diagnostic:
+    tree, name = match.pairing.tree, match.use.refused
+    inside = [row.name for row in tree.modules if row.kind in ("linear", "conv") and name in lineage(row.name)]
+    layers = list(dict.fromkeys(map(leaf_of, inside))) if match.use.argument == "target_modules" else []
+    notes = [f"name the layers inside it: {listed([quoted(layer) for layer in layers], 6)}"] if layers else []
+    diagnostic = _stops_the_job(match, f"selects {name}, a {tree.module[name].cls}, which PEFT cannot take", *notes)
+    diagnostic.suggestions = layers
+    return diagnostic
+
+
+def _stops_the_job(match: Match, problem: str, *notes: str) -> Diagnostic:
+    diagnostic = _diagnose(match, problem, "PEFT raises an error, so the job stops before its first step", *notes)
+    diagnostic.severity = "error" if match.basis is Basis.REQUESTED else "warning"
+    return diagnostic
+
+
+def _targets_all_excluded(matches: list[Match]) -> Iterator[Diagnostic]:
+    """Once for a config, and only if none of its patterns misses, which would explain it."""
+    refused = [match for match in matches if match.use.adapts_nothing and not match.doubt]
+    done = {(match.run, match.site) for match in matches if not match.hits} if refused else set()
+    for match in refused:
+        if (match.run, match.site) not in done:
+            done.add((match.run, match.site))
+            why = "exclude_modules, layers_to_transform or a parent in modules_to_save takes out every target"
+            yield _stops_the_job(match, "matches, yet no module gets an adapter", why)
+
+
+def _needs_one_process(match: Match) -> Diagnostic:
+    return _diagnose(
+        match,
+        "matches only in a job of one process",
+        'with several, DDP puts "module." into every name, and no launch line says how many this job has',
+        "to serve any number of processes, select before the model is wrapped",
+    )
+
+
+def _children_are_quantized(match: Match) -> Iterator[Diagnostic]:
+    """The model was met after it was loaded, so its classes show what this version of transformers did."""
+    tree, hits = match.pairing.tree, set(match.hits)
+    inside = [row for row in tree.modules if row.kind == "linear" and not hits.isdisjoint(lineage(row.name))]
+    if quantized := [row.name for row in inside if row.cls in _QUANTIZED_LAYERS]:
+        verb = "is" if len(quantized) == 1 else "are"
+        parents = [name for name in match.hits if any(name in lineage(layer) for layer in quantized)]
+        diagnostic = _diagnose(
+            match,
+            f"names a parent, and {counted(len(quantized), 'layer')} inside it {verb} still quantized",
+            "transformers skips the layers inside a module only for a name that starts at the top of the model",
+            f"write {listed([quoted(name) for name in parents], 3)}",
+        )
+        diagnostic.suggestions = parents[:3]
+        yield diagnostic
 
 
 def _own_parameters_left(match: Match) -> Iterator[Diagnostic]:

@@ -58,6 +58,8 @@ def _warning(context: Context, verdict: Verdict, note: Diagnostic) -> Diagnostic
         why = "no flag is set for it"
     # The error's first note states a consequence, which is not certain here.
     notes = [f"{why}; it is no error because {verdict.doubt.reason}", *error.notes[1:]]
+    if verdict.doubt.cause is Cause.PROCESSES:
+        return replace(error, severity="warning", notes=[verdict.doubt.reason, *error.notes[1:]], accepted_with=note)
     return replace(error, severity="warning", notes=notes, accepted_with=None if miss.is_slip else note)
 
 

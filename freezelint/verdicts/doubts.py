@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from freezelint.locations import Location
-from freezelint.records.certainty import Cause, Doubt
+from freezelint.records.certainty import NEEDS_PROCESSES, Cause, Doubt
 from freezelint.records.sites import NameTest
 from freezelint.verdicts.evidence import Parts, Run
 from freezelint.verdicts.feature_tests import is_surely_wrong
@@ -79,6 +79,8 @@ def _class_may_be_replaced(miss: Match) -> Doubt | None:
 
 def _needs_wrapper(miss: Match) -> Doubt | None:
     pairing = miss.pairing
+    if miss.hits_under_ddp:
+        return NEEDS_PROCESSES
     if pairing.run.trace.unwrapped and miss.text.lstrip("^").startswith(("module.", "module\\.")):
         wrapped = ["module." + name for name in pairing.names]
         if pairing.try_hits(miss.alternative.pattern, wrapped):

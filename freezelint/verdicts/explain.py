@@ -17,8 +17,9 @@ _WRAPPERS = {
     "module.": "DataParallel and DDP put",
     "_orig_mod.": "torch.compile puts",
     "base_model.model.": "PEFT puts",
+    "_forward_module.": "Fabric puts",
 }
-_WRAPPER_PREFIX = re.compile(r"(?:module\.|_orig_mod\.|base_model\.model\.)+")
+_WRAPPER_PREFIX = re.compile(r"(?:module\.|_forward_module\.|_orig_mod\.|base_model\.model\.)+")
 _MOST_NAMES = 3000
 
 
@@ -108,6 +109,8 @@ def _index(match: Match) -> Explanation | None:
 
 def _wrapper(match: Match) -> Explanation | None:
     pairing = match.pairing
+    if match.hits_under_ddp:
+        return Explanation("to serve any number of processes, select before the model is wrapped", [])
     prefix = _WRAPPER_PREFIX.match(pairing.names[-1]) if pairing.names else None
     if prefix and pairing.try_hits(match.alternative.pattern, [name.removeprefix(prefix[0]) for name in pairing.names]):
         who = next(who for start, who in _WRAPPERS.items() if prefix[0].startswith(start))
@@ -116,6 +119,8 @@ def _wrapper(match: Match) -> Explanation | None:
             r"^\^?", lambda start: start[0] + (re.escape(prefix[0]) if is_regex else prefix[0]), match.text, count=1
         )
         note = f"{who} {quoted(prefix[0])} before every name: write {quoted(fixed)}, or select before wrapping"
+        if pairing.tree.ddp_at is not None:
+            return Explanation(f"{note.partition(':')[0]}: select before wrapping", [])
         return (
             Explanation(note, [fixed], is_certain=True)
             if _matches(match, fixed)

@@ -214,6 +214,28 @@ class Match:
         return not self.pairing.try_hits(re.sub(r"(?<![\w{,])\d+", "0", self.alternative.pattern))
 
     @cached_property
+    def hits_under_ddp(self) -> list[str] | None:
+        """What it would match in a job of several processes. None if the rehearsal shows that already, or cannot."""
+        pairing = self.pairing
+        is_derived = isinstance(pairing.site, NameTest) and pairing.site.steps is None
+        # Fabric's `state_dict` is that of the model inside.
+        if pairing.tree.ddp_at is None or is_derived or (pairing.tree.ddp_at and pairing.unit == "key"):
+            return None
+        if not all(name in pairing.tree.module or name in pairing.tree.tensor for name in pairing.names):
+            return None
+        return pairing.try_hits(self.alternative.pattern, list(map(pairing.tree.under_ddp, pairing.names)))
+
+    @property
+    def depends_on_ddp(self) -> bool:
+        """It selects with DDP's prefix or without it, and no pattern beside it serves the other case."""
+        if self.hits_under_ddp is None or bool(self.hits_under_ddp) == bool(self.hits):
+            return False
+        renamed, siblings = self.pairing.tree.under_ddp, self.pairing.siblings
+        if self.hits:
+            return not {name for each in siblings for name in each.hits_under_ddp or ()} >= set(map(renamed, self.hits))
+        return not {renamed(name) for each in siblings for name in each.hits} >= set(self.hits_under_ddp)
+
+    @cached_property
     def absent(self) -> list[str]:
         """Its words that are no part of any name."""
         names = " ".join({piece for name in self.pairing.tree.names("all") for piece in name.split(".")})

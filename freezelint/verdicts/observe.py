@@ -7,7 +7,7 @@ from freezelint.locations import Location
 from freezelint.names.parts import part_named
 from freezelint.names.roles import roles_of
 from freezelint.names.suggest import is_slip
-from freezelint.records.certainty import Basis, Doubt
+from freezelint.records.certainty import Basis, Cause, Doubt
 from freezelint.records.findings import Row
 from freezelint.verdicts import doubts
 from freezelint.verdicts.decide import Decision, Observation, decide
@@ -139,13 +139,16 @@ def _observe_miss(miss: AnyMatch, around: Circumstances) -> Observation:
     buildable = None if is_certain_in_job else doubts.doubt_if_buildable(miss, around.parts)
     has_live_sibling = isinstance(miss, Match) and bool(miss.live_siblings)
     is_feature_test = isinstance(miss, Match) and miss.use.feature_test is not None
+    is_suspect = miss.is_plain_miss and not buildable and (has_live_sibling or miss.is_slip or is_feature_test)
+    if doubt and doubt.cause is Cause.PROCESSES:
+        is_suspect = isinstance(miss, Match) and miss.depends_on_ddp
     return Observation(
         miss.basis,
         doubt=doubt,
         harmless=why_harmless(miss, around),
         has_live_sibling=has_live_sibling,
         buildable=buildable,
-        is_suspect=miss.is_plain_miss and not buildable and (has_live_sibling or miss.is_slip or is_feature_test),
+        is_suspect=is_suspect,
         has_effect=not (isinstance(miss, Match) and miss.why_idle),
         match=miss,
     )

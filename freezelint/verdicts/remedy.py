@@ -13,6 +13,7 @@ _REMEDIES = {
     Cause.PACKAGE: "to settle it, install {subject} in the project's environment, or {hint}",
     Cause.TIME: "to settle it, raise --timeout, or {hint}",
     Cause.MEMORY: "to settle it, raise `memory-limit` in [tool.freezelint], or {hint}",
+    Cause.PROCESSES: "to settle it, add a shell script that launches the job with its number of processes",
     Cause.NO_BUILD: "to settle it, run `freezelint check` on the script without --no-build",
     Cause.VENDORED: "to accept the whole copy, add `exclude = [{quoted}]` to [tool.freezelint]",
     Cause.PATTERN: "to accept it, add `# freezelint: ignore[FZ002]`",

@@ -67,7 +67,8 @@ def agreed(project, really_run):
         really_run(project.root, [HERE / "observed.py", "train.py"], processes)
         real = json.loads((project.root / "observed0.json").read_text())
         project.write("train.py", *rehearsed_with, *parts)
-        project.write("train.sh", f"torchrun --nproc_per_node {processes} train.py\n")
+        launcher = "python" if processes == 1 else f"torchrun --nproc_per_node {processes}"
+        project.write("train.sh", f"{launcher} train.py\n")
         checking = Check(Workspace(Request(["."], python=sys.executable, offline=True), project.workers))
         findings = checking.run()
         assert not findings.faults, findings.faults[0]

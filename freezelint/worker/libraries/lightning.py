@@ -11,8 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model, unwrapped
 from freezelint.records.certainty import Doubt
@@ -21,7 +19,7 @@ from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.trainers.lightning import Fit
 from freezelint.worker.training.starts import tensors_of
 from freezelint.worker.unknowns.doubts import doubt_model
-from freezelint.worker.unknowns.standin import StandIn, UnknownError, UnknownSize, data, doubt_of
+from freezelint.worker.unknowns.standin import UnknownError, UnknownSize, data, doubt_of
 
 _PASSED_ON = ("max_epochs", "max_steps", "min_epochs", "accumulate_grad_batches")
 _QUIET = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
@@ -39,23 +37,6 @@ def install(rehearsal: Rehearsal) -> None:
     after_import("jsonargparse._typehints", _let_linked_values_pass)
     after_import("typeshed_client", _search_own_path)
     rehearsal.run_fit_hooks = lambda model: Fit(rehearsal, model).run_to_first_step()
-
-    def fabric(function: Any, *args: Any, **kwargs: Any) -> StandIn:
-        facade: Any = data("it depends on Fabric", "fabric")
-        vars(facade).update(
-            setup=lambda model, *optimizers, **options: (model, *optimizers) if optimizers else model,
-            setup_module=lambda model, **options: model,
-            setup_optimizers=lambda *optimizers: optimizers[0] if len(optimizers) == 1 else optimizers,
-            launch=lambda main=None, *values, **options: main(facade, *values, **options) if main else None,
-            backward=lambda *values, **options: rehearsal.training_begins(),
-            device=torch.device("cpu"),
-            global_rank=0,
-            world_size=1,
-            is_global_zero=True,
-        )
-        return facade
-
-    rehearsal.replace_calls("lightning*.fabric.Fabric", fabric)
 
 
 def _patch_module(rehearsal: Rehearsal, module: Any) -> None:

@@ -88,6 +88,8 @@ class Doubts(Certainty):
         self.classes: dict[type, Doubt] = {}
         """Those that a guess chose, so that their instances are in doubt."""
         self.everything: Doubt | None = None
+        self.twins: dict[int, tuple[Any, Any]] = {}
+        """By its `id`, each object that may be DDP in a real run, with the model for which it stands."""
         self.replace_unknown: Callable[[str, Site, Any], Any] = lambda path, site, value: value
         self._last_decision: tuple[Any, ...] = ()
         self._repeats = 0
@@ -120,6 +122,9 @@ class Doubts(Certainty):
     def unbuilt_parts(self, model: Any) -> list[str]:
         doubted = ((name, vars(module)) for name, module in walk(model) if vars(module).get(DOUBT))
         return [f"{name}.{key}".lstrip(".") for name, state in doubted for key in state if may_be_model(state[key])]
+
+    def ddp_at(self, model: Any) -> str | None:
+        return next((name for name, module in walk(model) if id(module) in self.twins), None) if self.twins else None
 
     def provenance(self, model: Any) -> tuple[Location | None, str]:
         # A model that is still in its constructor has no place yet.
