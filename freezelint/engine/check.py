@@ -24,7 +24,7 @@ from freezelint.files.source import (
 )
 from freezelint.jobs.focus import files_of
 from freezelint.jobs.launch_lines import LaunchLines, files_given_by
-from freezelint.jobs.standing import row_of, row_of_recipe, rows_of_scripts, searches_cut_short
+from freezelint.jobs.standing import row_of, row_of_recipe, rows_beyond_limits, rows_of_scripts, searches_cut_short
 from freezelint.launches import is_launch_file
 from freezelint.lock import locks_over
 from freezelint.project.choice import is_enabled, is_ignored
@@ -263,7 +263,8 @@ class Check:
             self._found += apply_hints(planner)
         with self._surviving():
             recipes = (row_of_recipe(job, planner.named_files) for job in self.evidence.recipe_jobs)
-            self.evidence.jobs = sorted([*rows_of_scripts(planner), *recipes], key=lambda row: row.found_at)
+            rows = [*rows_of_scripts(planner), *recipes]
+            self.evidence.jobs = sorted([*rows, *rows_beyond_limits(planner, rows)], key=lambda row: row.found_at)
             self.evidence.searches_cut_short = list(searches_cut_short(planner))
 
     def _commented_launch_files(self) -> list[str]:

@@ -252,7 +252,9 @@ def _as_run(planned: Planned, trace: Trace) -> Run:
     # A required choice that the rehearsal made itself is an option that freezelint chose.
     basis = min(planned.basis, Basis.EXPLORED) if trace.assumed else planned.basis
     changes = job.variant.own_changes + bool(job.alone)
-    is_improvised = job.variant.picks_model or changes + bool(changes and trace.assumed) > 2
+    # The other arguments of a launch line are tuned to the options that it has.
+    most_changes = 0 if job.is_launched else 2
+    is_improvised = job.variant.picks_model or changes + bool(changes and trace.assumed) > most_changes
     trace = planned.narrowed(trace.freeze()) if planned.narrowed else trace
     return Run(
         job.script,

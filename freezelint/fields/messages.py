@@ -32,6 +32,8 @@ def diagnose(bad: BadField, place: Location, written: str) -> Diagnostic:
     diagnostic = Diagnostic(
         code, place, message, notes, bad.suggestions, severity, [call] if call else [], subject=bad.path[-1]
     )
+    if bad.problem is Problem.OPTION and bad.library:
+        diagnostic.cause = (code, bad.path[-1], bad.library)
     if bad.is_slip and written.strip("\"'") == bad.path[-1]:
         diagnostic.edits = [Edit(place, written.replace(bad.path[-1], bad.suggestions[0]))]
     return diagnostic

@@ -38,6 +38,7 @@ class LaunchLines:
         self._settings, self._graph, self._scans, self._named = settings, graph, scans, named
         self.inputs: set[str] = set()
         """The files that the launch lines were read from."""
+        self.read_in_part: list[str] = []
         self._globs: set[str] = set()
 
     @cached_property
@@ -67,13 +68,14 @@ class LaunchLines:
         store, key = self._scans.store, self._settings.root
         seal = digest(codec.dumps([files, self._graph().files]))
         read = store.load("launch-inputs", key, secret=seal)
-        launches: list[Launch] | None = read and store.load("launches", key, secret=seal + self._contents(read))
-        if launches is None:
+        entry = read and store.load("launches", key, secret=seal + self._contents(read))
+        if not entry:
             project = Project(self._settings.root, set(self._graph().files), self._read, self._glob)
-            launches = [launch for path in files for launch in launches_in(path, project)]
+            entry = [[launch for path in files for launch in launches_in(path, project)], sorted(project.read_in_part)]
             read = sorted(self.inputs | self._globs)
             store.save("launch-inputs", key, read, secret=seal)
-            store.save("launches", key, launches, secret=seal + self._contents(read))
+            store.save("launches", key, entry, secret=seal + self._contents(read))
+        launches, self.read_in_part = entry
         return launches
 
     def _read(self, path: str) -> bytes | None:

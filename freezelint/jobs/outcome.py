@@ -20,7 +20,8 @@ def why_no_model(trace: Trace) -> Doubt:
         return Doubt(f"the script refuses its arguments: {trace.refused}", Cause.ARGUMENTS)
     doubts = _doubts(trace)
     first = next((doubt for doubt in doubts if doubt.lacks_config), None) or next(iter(doubts), None)
-    return first or trace.ended or Doubt("its rehearsal built no model")
+    lacks = "a module that it imports is missing, and " if trace.lacks_import else ""
+    return first or trace.ended or Doubt(f"{lacks}its rehearsal built no model")
 
 
 def lacked_something(trace: Trace) -> bool:

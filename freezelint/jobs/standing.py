@@ -43,6 +43,14 @@ def rows_of_scripts(planner: "Planner") -> Iterator[JobRow]:
             yield from standing.of_job(run, planned)
 
 
+def rows_beyond_limits(planner: "Planner", rows: list[JobRow]) -> Iterator[JobRow]:
+    """One stands for the commands of a launch file that were not read."""
+    doubt = Doubt("its file has more commands or branches than are read, so there may be further jobs", Cause.PATTERN)
+    for path in planner.launches.read_in_part:
+        if last := next((row for row in reversed(rows) if row.found_at.path == path), None):
+            yield replace(last, arguments=["..."], doubt=doubt, is_asked_for=False, is_cut_short=False)
+
+
 def searches_cut_short(planner: "Planner") -> Iterator[JobRow]:
     """Further runs that the clock stopped on their way to sites which stay open. They are no jobs."""
     settled = planner.verdicts.settled()

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,8 @@ class Project:
     """Gives None for what is missing or no readable file."""
     glob: Callable[[str], list[str]] = lambda _: []
     """The paths that an absolute glob names, for `for config in configs/*.yaml`."""
+    read_in_part: set[str] = field(default_factory=set)
+    """Filled with the launch files that have more commands than the limits allow."""
 
     def holds(self, path: str) -> bool:
         return (path + os.sep).startswith(os.path.join(self.root, ""))

@@ -32,6 +32,8 @@ def launches_in_file(path: str, project: Project) -> list[Launch]:
         elif whole := read_script(path, project):
             state = State(project.root, computed(path), computed(path))
             launches = launches_in_script(whole, state, [project.root, *ancestors(os.path.dirname(path))], project)
+    if len(launches) >= MAX_LAUNCHES:
+        project.read_in_part.add(path)
     return launches[:MAX_LAUNCHES]
 
 
@@ -78,6 +80,8 @@ def _search(script: Script, state: State, first: Reading) -> tuple[list[Launch],
             waiting.extendleft((answers | dict([other]), asked) for other in reversed(passing))
             others = [other for other in others if other not in passing]
         waiting.extend((answers | dict([other]), asked.union(reading.other_answers)) for other in others)
+    if waiting:
+        first.project.read_in_part.update(launch.found_at.path for launch in launches)
     return launches, missing
 
 

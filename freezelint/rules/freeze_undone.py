@@ -11,6 +11,7 @@ from freezelint.rules.base import Mode, Rule, at_each_start
 from freezelint.verdicts.moments import Moment, apart, parts, size_of, summed, unless_doubted
 
 _HEAD = re.compile(r"\w*head|(pre_)?classifier|score|fc")
+_SMALL_SHARE = 0.03
 
 
 def check(moment: Moment) -> Iterator[Diagnostic]:
@@ -93,8 +94,9 @@ def _adapters_in_frozen_part(moment: Moment, model: Model) -> Iterator[Diagnosti
             frozen_by[owner] = own[-1] if own and not own[-1].value else None
     inside: dict[int, list[TensorRow]] = defaultdict(list)
     freezes = {}
-    # If at most the head is adapted outside the frozen part, it was a freeze of the base weights, as usual.
-    if all(_HEAD.fullmatch(leaf_of(owner)) for owner, change in frozen_by.items() if change is None):
+    # If at most the head or a projector is adapted outside the frozen part, it was a freeze of the base weights.
+    outside = [owner for owner, change in frozen_by.items() if change is None and not _HEAD.fullmatch(leaf_of(owner))]
+    if len(outside) <= len(frozen_by) * _SMALL_SHARE:
         return
     for row in (row for row in model.trainable if model.of(row).added_by):
         owner = next((name for name in lineage(row.name) if name in frozen_by), "")

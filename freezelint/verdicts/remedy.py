@@ -24,6 +24,7 @@ _FOR_JOBS = {
     Cause.PACKAGE: "to settle it, install {subject} in the project's environment",
     Cause.TIME: "to settle it, raise --timeout",
     Cause.MEMORY: "to settle it, raise `memory-limit` in [tool.freezelint]",
+    Cause.PATTERN: "to settle it, split the file",
     Cause.CRASH: "to see why, set FREEZELINT_DEBUG=1",
 }
 _PINS = {

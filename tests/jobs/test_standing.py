@@ -82,3 +82,11 @@ def test_a_job_that_is_cut_short_gives_status_2_which_no_baseline_accepts(projec
     assert (done.returncode, "was cut short" in done.stdout) == (2, True)
     accepted = json.loads((project.root / "accepted.json").read_text())["findings"]
     assert [entry["code"] for entry in accepted] == ["FZ002"]
+
+
+def test_the_commands_beyond_a_files_limit_count_as_unchecked(project, monkeypatch):
+    monkeypatch.setattr("freezelint.launches.search.MAX_LAUNCHES", 2)
+    write_models(project)
+    project.write("train.py", TRAIN)
+    project.write("run.sh", "for seed in 1 2 3; do python train.py --model models/llama --seed $seed; done\n")
+    assert [job["checked"] for job in project.check()["jobs"]] == [True, True, False]

@@ -209,6 +209,8 @@ class Calls:
         """For a call that could not be made. The models that it was given may have changed."""
         function, given = call.function, [call.owner, *call.values]
         self._rehearsal.options.note_skipped(given)
+        if is_listed(call.name, "loads_a_model"):
+            self._failures.note_unknown(doubt)
         models = [value for value in given if is_model(value)]
         adapters = self._rehearsal.recorder.adapters
         for config in filter(adapters.is_config, given):

@@ -65,10 +65,15 @@ class Failures:
         log(f"{place}: {describe(error)}\n", *traceback.format_tb(error.__traceback__, limit=-2))
         return cause or doubt_of(str(error)) or Doubt(f"{place or 'building the model'} raised {describe(error)}")
 
+    def note_unknown(self, doubt: Doubt) -> None:
+        unknowns = self._rehearsal.recorder.recording.trace.unknowns
+        if doubt not in unknowns:
+            unknowns.append(doubt)
+
     def _note(self, error: BaseException) -> None:
         trace = self._rehearsal.recorder.recording.trace
-        if isinstance(error, UnknownError) and error.doubt not in trace.unknowns:
-            trace.unknowns.append(error.doubt)
+        if isinstance(error, UnknownError):
+            self.note_unknown(error.doubt)
         elif isinstance(error, KeyError | AttributeError):
             # OmegaConf's errors have a `key`.
             key = getattr(error, "key", None) or getattr(error, "name", None) or next(iter(error.args), None)
