@@ -25,7 +25,7 @@ def why_no_model(trace: Trace) -> Doubt:
 
 
 def lacked_something(trace: Trace) -> bool:
-    return bool(trace.refused or trace.ended or trace.lacks_import or _doubts(trace))
+    return bool(trace.refused or trace.ended or _doubts(trace))
 
 
 def models_of(trace: Trace) -> set[str]:

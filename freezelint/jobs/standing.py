@@ -76,8 +76,11 @@ class _Standing:
             yield replace(row, doubt=cut, is_cut_short=True)
         elif has_model(trace) or self._has_hinted_model(run):
             yield row
-        elif lacked_something(trace) and (open_sites or self._planner.finder.trains(run.script)):
+        elif (lacked_something(trace) and open_sites) or self._fails_to_train(run):
             yield replace(row, doubt=why_no_model(trace))
+
+    def _fails_to_train(self, run: Run) -> bool:
+        return self._planner.finder.trains(run.script) and (lacked_something(run.trace) or run.trace.lacks_import)
 
     def _open_sites(self, run: Run) -> set[str]:
         """Until training begins, the job may yet bring patterns of its own to any site."""

@@ -11,7 +11,7 @@ STORED = REPOSITORY / "tests/stored/project-0.1"
 @needs_current_stack
 def test_they_pass_unchanged(project):
     shutil.copytree(STORED, project.root, dirs_exist_ok=True)
-    words = ("check", "--python", sys.executable, "--strict")
+    words = ("check", "--python", sys.executable, "--strict", "--ignore", "FZ004")
     assert project.command(*words).returncode == 1
     done = project.command(*words, "--baseline", "baseline.json")
     assert done.returncode == 0, done.stdout

@@ -557,8 +557,8 @@ def test_a_settings_file_that_is_named_alone_is_checked_through_its_scripts(proj
     )
     report = project.check(name)
     if name == "run.yaml":
-        assert report.verdicts == {"encoder": "matched", "haed": "dead"}
-        assert report.only("FZ101")["path"] == name
+        assert report.verdicts == {"encoder": "matched", "haed": "dead", "unrelated": "dead"}
+        assert ("FZ101", name, 1, 19) in report.places
     else:
         assert report.verdicts == {}
         assert any("no rehearsal took a pattern from other.yaml" in remark for remark in report["remarks"])
@@ -593,8 +593,8 @@ def test_a_module_that_makes_its_parameters_in_its_first_pass(project, made, err
     assert project.check_script(script).errors == errors
 
 
-@pytest.mark.parametrize(("word", "verdict"), [("adapter", "unverified"), ("nowhere", "dead")])
-def test_a_config_that_the_search_picked_may_not_be_the_one_that_a_script_is_for(project, word, verdict):
+@pytest.mark.parametrize("word", ["adapter", "nowhere"])
+def test_in_the_job_of_a_config_a_miss_is_dead_whatever_the_code_can_build(project, word):
     project.write("configs/plain.yaml", "depth: 1\n")
     project.write("extra.py", "import torch\ndef grow(model):\n    model.adapter = torch.nn.Linear(2, 2)\n")
     script = f"""
@@ -607,7 +607,7 @@ def test_a_config_that_the_search_picked_may_not_be_the_one_that_a_script_is_for
             if "{word}" not in name:
                 parameter.requires_grad = False
     """
-    assert project.check_script(script).verdicts == {word: verdict}
+    assert project.check_script(script).verdicts == {word: "dead"}
 
 
 def test_a_lookup_in_a_checkpoint_with_a_longer_name_is_no_site(project):

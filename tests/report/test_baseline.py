@@ -67,7 +67,7 @@ def test_strict_accepts_known_unverified_sites(project, check):
     check("--strict")
     assert check("--strict")[:2] == (0, [])
     project.write("other.py", "from absent_package import model\n", FREEZE)
-    assert check("--strict")[:2] == (1, [("FZ002", 3)])
+    assert check("--strict")[:2] == (1, [("FZ004", 1), ("FZ002", 3)])
 
 
 def test_a_lock_mismatch_is_never_accepted(project, freezelint, check):

@@ -31,7 +31,7 @@ def run(project, capsys, monkeypatch):
 def test_formats(project, run):
     line, column = position(project.write("train.py", NET, SELECT.format("nekc")), '"nekc"')
     headline = f'train.py:{line}:{column}: error FZ101 pattern "nekc" matches nothing in Net'
-    summary = "2 sites in 1 file: 1 matched, 1 dead, 0 spare, 0 unverified; 1 error"
+    summary = "2 sites in 1 file: 1 matched, 1 dead, 0 spare, 0 unverified; 1 job checked; 1 error"
     advice = "note: 1 problem can be fixed with --fix --unsafe-fixes, which changes what trains"
     assert run("--output-format", "concise") == (1, f"{headline}\n{advice}\n{summary}\n")
 
@@ -56,10 +56,10 @@ def test_formats(project, run):
         ((NET, SELECT.format("neck")), 0, 0),
         ((NET, SELECT.format("module.")), 0, 0),
         ((NET, "# freezelint: ignore[FZ101]\n", SELECT.format("neck")), 0, 1),
-        (("from absent_package import model\n", SELECT.format("neck")), 0, 1),
+        (("from absent_package import model\n", SELECT.format("neck")), 1, 1),
         (("def broken(:\n",), 1, 1),
     ],
-    ids=["matched", "spare", "warning", "unverified", "unreadable"],
+    ids=["matched", "spare", "warning", "unchecked", "unreadable"],
 )
 def test_exit_status(project, run, parts, usual, strict):
     project.write("train.py", *parts)
@@ -107,4 +107,4 @@ def test_progress_on_a_terminal(project):
         os.close(theirs)
     assert "building models for train.py" in shown
     assert shown.endswith("\r\x1b[K")
-    assert done.stdout == "2 sites in 1 file: 2 matched, 0 dead, 0 spare, 0 unverified\n"
+    assert done.stdout == "2 sites in 1 file: 2 matched, 0 dead, 0 spare, 0 unverified; 1 job checked\n"

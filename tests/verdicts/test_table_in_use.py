@@ -52,12 +52,12 @@ def test_a_stand_in_gives_borrowed_matches_and_warnings(project):
     assert (report.verdicts, report["borrowed"]) == ({"q_proj": "matched", "out_proj": "unverified"}, 1)
     assert report.site("q_proj")["basis"] == "borrowed" and report.only("FZ101")["severity"] == "warning"
     assert report.only("FZ101")["suggestions"] == ["o_proj"]
-    done = project.command("check", "--python", sys.executable, "train.py")
+    done = project.command("check", "--python", sys.executable)
     assert done.returncode == 0 and "1 matched (1 on a borrowed model)" in done.stdout
 
 
 def test_accepting_an_unverified_site_accepts_its_warning(project):
-    report = project.check_script(STAND_IN.format("  # freezelint: ignore[FZ002]"))
+    report = project.check_script(STAND_IN.format("  # freezelint: ignore[FZ002]"), ignore=["FZ004"])
     assert (report.verdicts["out_proj"], report["diagnostics"]) == ("unverified", [])
 
 
@@ -111,8 +111,8 @@ def test_one_cause_gives_one_note(project):
     project.write("train.py", "from absent_models import build\nmodel = build()\n", *map(loop.format, "abc"))
     done = project.command("check", "--python", sys.executable, "--output-format", "json", "--strict", "train.py")
     report = json.loads(done.stdout)
-    (note,) = report["diagnostics"]
-    assert (done.returncode, report["summary"]["unverified"]) == (1, 3)
+    unchecked, note = report["diagnostics"]
+    assert (done.returncode, unchecked["code"], report["summary"]["unverified"]) == (1, "FZ004", 3)
     assert [place["line"] for place in (note, *note["other_places"])] == [4, 6, 8]
     assert note["notes"][-1] == "the same holds at train.py:6 and train.py:8"
 
