@@ -3,6 +3,8 @@ BIN := .venv/bin
 READY := .venv/.installed
 OLDER := .venv-older
 LIBRARIES := .venv/libraries
+DEEPSPEED := .venv/deepspeed
+POETRY := .venv/poetry
 
 .PHONY: demo test test-older test-libraries test-pythons benchmarks
 
@@ -23,10 +25,12 @@ test-older: $(OLDER)/.installed
 	$(OLDER)/bin/pytest -n 2
 
 # The training frameworks pin other versions of transformers and PEFT, so they get a folder of their own.
-test-libraries: $(LIBRARIES)/.installed
+test-libraries: $(LIBRARIES)/.installed $(DEEPSPEED)/.installed $(POETRY)/.installed
 	FREEZELINT_TEST_LIBRARIES=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(LIBRARIES) \
 		$(BIN)/pytest tests/names/test_framework_dialects.py
 	FREEZELINT_TEST_LIBRARIES=1 $(BIN)/pytest tests/differential
+	FREEZELINT_TEST_LIBRARIES=1 PYTHONPATH=$(DEEPSPEED) $(BIN)/pytest tests/runtime/test_deepspeed.py tests/runtime/test_qlora.py
+	PYTHONPATH=$(POETRY) $(BIN)/pytest tests/engine/test_interpreter.py -k poetry
 
 # OLDEST and NEWEST name two interpreters, each with `pip install -e ".[torch]"`.
 test-pythons: $(READY)
@@ -50,4 +54,14 @@ $(LIBRARIES)/.installed: $(READY) tests/libraries/with-dependencies.txt tests/li
 	rm -rf $(LIBRARIES)
 	$(BIN)/python -m pip install --no-compile --target $(LIBRARIES) -r tests/libraries/with-dependencies.txt
 	$(BIN)/python -m pip install --no-compile --target $(LIBRARIES) --no-deps -r tests/libraries/without-dependencies.txt
+	touch $@
+
+$(DEEPSPEED)/.installed: $(READY) tests/libraries/deepspeed.txt
+	rm -rf $(DEEPSPEED)
+	$(BIN)/python -m pip install --target $(DEEPSPEED) --no-deps -r tests/libraries/deepspeed.txt
+	touch $@
+
+$(POETRY)/.installed: $(READY)
+	rm -rf $(POETRY)
+	$(BIN)/python -m pip install --target $(POETRY) poetry==2.5.3
 	touch $@

@@ -7,21 +7,22 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from freezelint import run
 from freezelint.cli.arguments import build_parser
 from freezelint.credentials import note_arguments, without_credentials
 from freezelint.errors import UsageError
 from freezelint.report.places import printable
+from freezelint.run.local_rank import split_rank
 
 __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    if words[:1] == ["run"]:
+    from_launcher, own = split_rank(words)
+    if own[:1] == ["run"]:
         # The job keeps its own signals, streams and exceptions.
-        from freezelint import run
-
-        return run.main(words[1:])
+        return run.main([*from_launcher, *own[1:]])
     note_arguments(words)
     split = words.index("--") if "--" in words else None
     options = build_parser().parse_args(words[:split])

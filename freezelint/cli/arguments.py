@@ -34,10 +34,13 @@ To find a script's configs, `jobs` rehearses it as `check` does.""",
   freezelint show train.py --depth 4 -- --lora-rank 8
   freezelint show train.py --match layers.1
   freezelint show train.py --match q_proj --dialect lora
-  freezelint show train.py --output-format json""",
+  freezelint show train.py --output-format json
+  freezelint show recipes/sft.yaml
+  freezelint show Qwen/Qwen2.5-VL-7B-Instruct""",
     "lock": """
   freezelint lock
   freezelint lock train.py
+  freezelint lock recipes/sft.yaml
   freezelint lock train.py -- --config configs/lora.yaml""",
     "pin": """
   freezelint pin
@@ -136,18 +139,27 @@ def build_parser() -> argparse.ArgumentParser:
     _add_rehearsal_options(jobs)
     jobs.add_argument("--output-format", choices=("full", "json"), default="full", help="default: full")
 
-    show = command("show", "draw what trains and what is frozen", "[OPTIONS] SCRIPT [-- SCRIPT_ARGS]")
-    show.add_argument("paths", nargs=1, metavar="SCRIPT", help="a script or notebook")
+    show = command("show", "draw what trains and what is frozen", "[OPTIONS] TARGET [-- SCRIPT_ARGS]")
+    show.add_argument(
+        "paths",
+        nargs=1,
+        metavar="TARGET",
+        help="a script, notebook, config, recipe or launch script; a hub id or model folder",
+    )
     _add_rehearsal_options(show)
     show.add_argument("--depth", metavar="N", type=_argument(_depth), help="open every part this far")
     show.add_argument("--match", metavar="PATTERN", help="list what this pattern matches")
     show.add_argument("--dialect", choices=list(DIALECTS), default="substring", help="of --match (default: substring)")
     show.add_argument("--output-format", choices=("full", "json"), default="full", help="default: full")
 
-    lock = command("lock", "record what trains in freezelint.lock", "[OPTIONS] [SCRIPT...] [-- SCRIPT_ARGS]")
-    lock.add_argument("paths", nargs="*", metavar="SCRIPT", help="default: every script that trains a model")
+    lock = command("lock", "record what trains in freezelint.lock", "[OPTIONS] [PATH...] [-- SCRIPT_ARGS]")
+    lock.add_argument(
+        "paths", nargs="*", metavar="PATH", help="scripts, configs, recipes or launch scripts (default: every job)"
+    )
     _add_rehearsal_options(lock)
-    lock.add_argument("--prune", action="store_true", help="drop the entries whose script or set of arguments is gone")
+    lock.add_argument(
+        "--prune", action="store_true", help="drop the entries whose script, set of arguments or job is gone"
+    )
 
     pin = command("pin", "save model configs in the project, for committing", "[OPTIONS] [NAME [--from SOURCE]]")
     pin.add_argument("name", nargs="?", metavar="NAME", help="a hub id or path (default: each that the jobs use)")

@@ -7,7 +7,7 @@ import shtab
 from freezelint.cli.arguments import build_parser
 from freezelint.rules.registry import RULES
 
-_PATH_METAVARS = ("PATH", "SCRIPT", "FILE", "EXE", "SOURCE")
+_PATH_METAVARS = ("PATH", "SCRIPT", "FILE", "EXE", "SOURCE", "TARGET")
 
 
 def main(options: argparse.Namespace) -> int:

@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 
-from freezelint.cli.shared import open_workspace, report_faults, require_scripts
+from freezelint.cli.shared import open_workspace, report_faults
 from freezelint.engine.check import Check
 from freezelint.lock.update import Update
 from freezelint.report import terminal
@@ -11,8 +11,6 @@ from freezelint.report.places import Places, printable
 
 
 def main(options: Namespace) -> int:
-
-    require_scripts(options.paths)
     with open_workspace(options) as workspace:
         checking = Check(workspace)
         with checking.planning() as planner:

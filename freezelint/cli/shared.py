@@ -9,8 +9,6 @@ from typing import Any
 
 from freezelint.credentials import without_credentials
 from freezelint.engine.workspace import Request, Workspace
-from freezelint.errors import UsageError
-from freezelint.files.source import CONFIG_SUFFIXES, has_suffix
 from freezelint.report.places import printable
 from freezelint.report.progress import Progress
 
@@ -33,8 +31,3 @@ def report_faults(faults: list[str]) -> int:
         )
         print(f"freezelint: internal error: {detail}", file=sys.stderr)
     return 2 if faults else 0
-
-
-def require_scripts(paths: list[str]) -> None:
-    if config := next((path for path in paths if has_suffix(path, CONFIG_SUFFIXES)), None):
-        raise UsageError(f"{config} is not a script; name the script that reads it, with its arguments after `--`")

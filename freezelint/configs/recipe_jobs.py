@@ -37,17 +37,26 @@ class FoundJob:
     unread: Doubt | None = None
     """Why its recipe could not be read."""
     has_unknown_model: bool = False
+    consumer: str = ""
+    document: Document | None = None
+    """For a launch line, its recipe with its overrides."""
 
 
 def list_recipe_jobs(
     root: str, wanted: list[str], files: list[str], scans: Scans, launches: list[Launch]
 ) -> list[RecipeJob]:
     """Those of the launches and of the configs in `wanted`, with no model built. `files` are all of the project's."""
+    return [each.job for each in framework_jobs(root, wanted, files, scans, launches)]
+
+
+def framework_jobs(
+    root: str, wanted: list[str], files: list[str], scans: Scans, launches: list[Launch]
+) -> list[FoundJob]:
     configs = [path for path in dict.fromkeys([*files, *wanted]) if has_suffix(path, CONFIG_SUFFIXES)]
     mentions = Mentions([path for path in files if has_suffix(path, PYTHON_SUFFIXES)], scans)
     launched = launched_jobs(root, launches, scans)
     alone = unlaunched_jobs(survey(root, configs, [], scans), set(wanted), launched, mentions, scans)
-    return [each.job for each in (*launched, *alone)]
+    return [*launched, *alone]
 
 
 def launched_jobs(root: str, launches: list[Launch], scans: Scans) -> list[FoundJob]:
@@ -75,7 +84,7 @@ def unlaunched_jobs(
             keys = {key: place for key, place in file.keys.items() if key not in consumer.other_keys}
             parsers = list(dict.fromkeys(parser for each in consumer.commands.values() for parser in each))
             given = GivenKeys(consumer, "", parsers, keys)
-            jobs.append(FoundJob(job, subjects, given=given))
+            jobs.append(FoundJob(job, subjects, given=given, consumer=file.consumer))
     return jobs
 
 
@@ -126,6 +135,7 @@ def _launched_job(root: str, launch: Launch, consumers: list[Consumer], scans: S
         subject.doubt = unread or subject.doubt
     models = [node.value for key in consumer.hub for _, node in config.select(key)]
     found = FoundJob(RecipeJob(command, path, masked_arguments(words), launch.found_at), subjects, unread=unread)
+    found.consumer, found.document = consumer.key, document
     found.has_unknown_model = any(isinstance(model, Unknown) for model in models)
     if path and not unread:
         found.fillings = list(fillings_of(document, others))

@@ -87,6 +87,12 @@ def subjects_of(document: Document, consumers: list[Consumer], reader: Reader) -
     return list(subjects.values())
 
 
+def model_subject(document: Document, consumer: Consumer) -> Subject:
+    """The config's model, without any patterns."""
+    path = _model_path(document.root, ("",), consumer.target)
+    return Subject(document.path, consumer.key, document.label, True, False, *_model(document, consumer, path))
+
+
 def _entry(root: Node, path: Path, node: Node, argument: Argument, reader: Reader) -> Entry | None:
     if isinstance(node.value, dict):
         parts = [Node(key, child.key_location or child.location) for key, child in node.value.items()]

@@ -15,6 +15,7 @@ from freezelint.files.source import PYTHON_SUFFIXES, UnreadableError, has_suffix
 from freezelint.jobs.planned import Planned
 from freezelint.locations import Location
 from freezelint.names.peft_views import AdapterViews
+from freezelint.names.stand_ins import stand_in_doubt
 from freezelint.project.mentions import Mentions
 from freezelint.records import codec
 from freezelint.records.certainty import Basis, Cause, Doubt
@@ -29,6 +30,7 @@ from freezelint.records.tree import ModuleRow, TensorRow, Tree
 from freezelint.rules import unreadable_file
 from freezelint.scan.cached import Scans
 from freezelint.verdicts.evidence import Evidence, Run
+from freezelint.verdicts.match import Match, matches_of
 from freezelint.verdicts.observe import Verdicts
 
 _NO_BUILD = Doubt("--no-build runs no code", Cause.NO_BUILD)
@@ -77,6 +79,16 @@ def check_configs(
         evidence.targets += {each.location.path for each in refused} - {*evidence.targets}
         diagnostics += refused
     return diagnostics
+
+
+def meet_model(subject: Subject, planner: Planner) -> tuple[Built, str, list[Match]]:
+    """Its model, the hint that gave it if one did, and what its patterns match. It adds nothing to the evidence."""
+    evidence = replace(planner.evidence, targets=[subject.path], runs=[])
+    aside = replace(planner, evidence=evidence, jobs={}, plans={})
+    _add_sites([subject], evidence, planner.scans.catalogue.consumers)
+    check = _ConfigCheck(evidence, aside, planner.named_files, planner.scans, Mentions([], planner.scans))
+    built, hint, run = check.meet_alone(subject)
+    return built, hint, [match for match in matches_of(evidence, run) if isinstance(match, Match)]
 
 
 def _read_by_scripts(planner: Planner) -> set[str]:
@@ -138,6 +150,15 @@ class _ConfigCheck:
         missed -= {each.location for each in verdicts if each.decision.verdict == "spare"}
         if missed:
             self._run([subject for subject in subjects if subject not in first and missed & _origins(subject)])
+
+    def meet_alone(self, subject: Subject) -> tuple[Built, str, Run]:
+        self._build([job for job in [self._own_job(subject)] if isinstance(job, Job)])
+        built, hint = self._own_model(subject), ""
+        if job := self._hinted_job(subject):
+            self._build([job])
+            if (hinted := self._built.get(_key(job))) and hinted.tree:
+                built, hint = hinted, job.recipe.hub if job.recipe else job.hint
+        return built, hint, self._meet(subject, built)
 
     def with_outcome(self, found: FoundJob) -> RecipeJob:
         models = [built for subject in found.subjects if self._needs_model(subject) for built in self._models(subject)]
@@ -247,6 +268,8 @@ class _ConfigCheck:
         basis = Basis.REQUESTED if subject.is_default else Basis.EXPLORED
         if self._hinted_model(subject) is built:
             basis = min(basis, Basis.HINTED)
+            job, missing = self._hinted_job(subject), self._own_model(subject).doubt
+            trace.stand_in = stand_in_doubt(job.recipe.hub, missing) if job and job.recipe and missing else None
         return Run(subject.path, trace.freeze(), basis, subject.label)
 
     def _complete(self, use: Use, subject: Subject, entry: Entry, argument: Argument) -> None:

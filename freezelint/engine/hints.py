@@ -45,7 +45,8 @@ class _Hint:
         )
 
 
-def model_hints(planner: Planner) -> list[_Hint]:
+def model_hints(planner: Planner, files: list[str] | None = None) -> list[_Hint]:
+    """Those of the settings, and the comments of these files or else of all that are checked or ran."""
     settings, evidence, hints = planner.settings, planner.evidence, []
     for key, models in settings.models.items():
         name, cell, line = re.fullmatch(r"(.*?)(?::cell (\d+))?(?::(\d+))?", key, re.DOTALL).groups()  # type: ignore[union-attr]
@@ -53,13 +54,24 @@ def model_hints(planner: Planner) -> list[_Hint]:
         start = dict(planner.scans.source(path).cells).get(int(cell), 0) - 1 if cell else 0
         lines = range(start + int(line), start + int(line) + 1) if line else None
         hints += [_Hint(model, planner.place_of_key(key), path, lines) for model in models]
-    for path in dict.fromkeys([*evidence.targets, *(path for run in evidence.runs for path in run.trace.files)]):
+    files = files or [*evidence.targets, *(path for run in evidence.runs for path in run.trace.files)]
+    for path in dict.fromkeys(files):
         for found in evidence.scan(path).hints:
             hint = _Hint(found.model, Location(path, found.span), path, range(found.first_line, found.last_line + 1))
             # Away from any site, as at the top or beside the line that loads the model, it speaks for the file.
             is_placed = any(map(hint.covers, evidence.scan(path).sites)) or _covers_a_command(planner, hint)
             hints.append(hint if is_placed else replace(hint, lines=None))
     return sorted(hints, key=lambda hint: hint.lines is None)
+
+
+def hinted_sites(planner: Planner, files: list[str]) -> dict[str, list[str]]:
+    """The models that hints give for these files, each with the sites (`path site`) that it is for."""
+    sites: dict[str, list[str]] = {}
+    for hint in model_hints(planner, files):
+        if hint.path in files:
+            covered = filter(hint.covers, planner.evidence.scan(hint.path).sites)
+            sites.setdefault(hint.model, []).extend(site_id(hint.path, site.key) for site in covered)
+    return sites
 
 
 def apply_hints(planner: Planner) -> Iterator[Diagnostic]:

@@ -1,11 +1,16 @@
 """Finds in a rehearsal each model as it stands when it first trains, and says whether that is certain."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from freezelint.lock.parts import lock_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.state import Model, Start, State
 from freezelint.records.trace import Trace
+from freezelint.verdicts.remedy import with_pin_remedy
+
+if TYPE_CHECKING:
+    from freezelint.lock.recipes import Reading
 
 
 @dataclass
@@ -13,6 +18,10 @@ class Beginning:
     state: State
     models: list[tuple[Start, Model]]
     doubt: str | None
+    hint: str = ""
+    """The model hint that gave the model, where the job's own could not be built."""
+    recipe: "Reading | None" = None
+    """In place of models, for a job that a training framework runs."""
 
 
 def beginning_of(trace: Trace) -> Beginning:
@@ -31,6 +40,8 @@ def beginning_of(trace: Trace) -> Beginning:
 def _doubt(trace: Trace, models: list[tuple[Start, Model]]) -> str | None:
     if trace.refused:
         return f"the script refuses its arguments: {trace.refused}"
+    if missing := _missing_config(trace, models):
+        return with_pin_remedy(missing)
     if not models:
         doubt = trace.ended or next((unpaired.doubt for unpaired in trace.waiting), None)
         return doubt.reason if doubt else "no model was built; if the script needs arguments, give them after `--`"
@@ -40,6 +51,18 @@ def _doubt(trace: Trace, models: list[tuple[Start, Model]]) -> str | None:
     if not first.has_begun and trace.ended and not (_is_exit(trace.ended) and first.optimizers):
         return f"{trace.ended.reason}, before training began"
     return next((reason for start, model in models if (reason := model.doubt or start.doubt)), None)
+
+
+def _missing_config(trace: Trace, models: list[tuple[Start, Model]]) -> Doubt | None:
+    """Of a model that could not be built, or was built from defaults."""
+    if models and not any(model.doubt for _, model in models):
+        return None
+    doubts = [*(each.doubt for each in trace.waiting), *(use.doubt for use in trace.uses)]
+    doubts += [request.doubt for request in trace.config_requests]
+    reasons = {model.doubt for _, model in models}
+    return next(
+        (each for each in doubts if each and each.lacks_config and (not models or each.reason in reasons)), None
+    )
 
 
 def _is_exit(ended: Doubt) -> bool:

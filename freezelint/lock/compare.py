@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from freezelint.locations import Location
 from freezelint.lock.entries import LockedModel, Size
 from freezelint.lock.parts import Tensor, class_of, cover, size_of, tensors_of
+from freezelint.lock.renames import in_words, renames_of, under_new_names
 from freezelint.names.folding import amount, fold
 from freezelint.records.findings import counted, listed
 from freezelint.records.state import Model, Start
-from freezelint.records.tree import lineage
+from freezelint.records.tree import Tree, lineage
 
 
 @dataclass
@@ -20,6 +22,12 @@ class Difference:
     model: Model | None = None
     tensors: list[Tensor] = field(default_factory=list)
     """Those of them that exist now."""
+    place: Location | None = None
+    """For a recipe, the key concerned."""
+    is_rename: bool = False
+    """It changes names alone, and not what trains."""
+    upgrades: str = ""
+    """Says which of the model's libraries have other versions than the lock states."""
 
 
 def compare(locked: list[LockedModel], models: list[Model], live: Start | None = None) -> list[Difference]:
@@ -30,6 +38,7 @@ def compare(locked: list[LockedModel], models: list[Model], live: Start | None =
     found = []
     for pairing in paired:
         for difference in pairing.differences:
+            difference.upgrades = upgrades_of(pairing.locked.libraries, pairing.model.tree)
             if len(locked) > 1 or len(models) > 1:
                 difference.sentence = f"in {class_of(pairing.model)}, {difference.sentence}"
             found.append(difference)
@@ -42,6 +51,14 @@ def compare(locked: list[LockedModel], models: list[Model], live: Start | None =
             if not any(pairing.locked is before for pairing in paired):
                 found += _missing_model(before, is_live)
     return found
+
+
+def upgrades_of(locked: dict[str, str], tree: Tree) -> str:
+    now = tree.libraries
+    changes = [
+        f"{name} {version} is now {now[name]}" for name, version in locked.items() if now.get(name, version) != version
+    ]
+    return f"the libraries have changed since this was locked: {listed(changes)}" if changes else ""
 
 
 def _closest(pairings: "list[_Pairing]") -> "list[_Pairing]":
@@ -80,19 +97,25 @@ class _Pairing:
     def __init__(self, locked: LockedModel, model: Model, is_live: bool) -> None:
         self.locked, self.model, self._is_live = locked, model, is_live
         self._every = tensors_of(model)
+        is_same_class = locked.name == class_of(model)
+        renames = renames_of(locked, self._every, is_live)
+        self._expected = locked = under_new_names(locked, renames)
         self._inside: dict[str | None, list[Tensor]] = defaultdict(list)
         """The tensors in each locked part. None holds those that are in no part."""
         parts = locked.trainable.keys() | locked.frozen.keys()
         for tensor in self._every:
             self._inside[next((name for name in lineage(tensor.name) if name in parts), None)].append(tensor)
-        is_same_class = locked.name == class_of(model)
-        self.is_related = is_same_class or any(self._inside)
+        self.is_related = is_same_class or any(self._inside.keys() - renames.values())
         # Frozen parts come and go with any adapter, so they are only worth a word when nothing else changed.
         self.differences = list(self._in_what_trains()) or ([] if is_live else list(self._in_what_is_frozen()))
-        self.distance = (sum(difference.count for difference in self.differences), not is_same_class)
+        self.distance = (sum(difference.count for difference in self.differences), len(renames), not is_same_class)
+        if renames and (self.differences or not is_live or not renames.keys().isdisjoint(self.locked.trainable)):
+            outcome = "" if self.differences else "; the same parameters train"
+            sentence = f"parts were renamed, {in_words(renames)}{outcome}"
+            self.differences.insert(0, Difference(sentence, 0, model, is_rename=True))
 
     def _in_what_trains(self) -> Iterator[Difference]:
-        trainable, frozen = self.locked.trainable, self.locked.frozen
+        trainable, frozen = self._expected.trainable, self._expected.frozen
         thawed = [tensor for part in frozen for tensor in self._inside[part] if tensor.trainable]
         yield from self._about(thawed, "now trainable", "+")
         yield from self._about([tensor for tensor in self._inside[None] if tensor.trainable], "new and trainable", "+")
@@ -105,9 +128,9 @@ class _Pairing:
 
     def _in_what_is_frozen(self) -> Iterator[Difference]:
         yield from self._about(self._inside[None], "new and frozen", "")
-        if gone := [part for part in self.locked.frozen if not self._inside[part]]:
+        if gone := [part for part in self._expected.frozen if not self._inside[part]]:
             yield Difference(f"frozen {_subject(gone)} gone", len(gone), self.model)
-        yield from self._resized(self.locked.frozen, False)
+        yield from self._resized(self._expected.frozen, False)
 
     def _about(self, tensors: list[Tensor], predicate: str, sign: str) -> Iterator[Difference]:
         if tensors:

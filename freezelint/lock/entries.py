@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from freezelint.credentials import MASK, masked_arguments
+from freezelint.files.source import PYTHON_SUFFIXES, has_suffix
 
 ELSEWHERE = "/.../"
 """Stands for the folders above a path outside the project."""
@@ -26,6 +27,18 @@ class LockedModel:
     name: str
     trainable: dict[str, Size]
     frozen: dict[str, Size]
+    libraries: dict[str, str] = field(default_factory=dict, compare=False)
+    """Their versions when it last changed. They only explain a mismatch."""
+
+
+@dataclass
+class LockedRecipe:
+    model: str
+    selects: dict[str, list[str]]
+    """The modules or parameters that each key names."""
+    settings: dict[str, str]
+    """The other keys that decide what trains."""
+    libraries: dict[str, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass
@@ -38,11 +51,21 @@ class Entry:
     name: str = ""
     """For arguments that come from the settings, the name of their set."""
     models: list[LockedModel] = field(default_factory=list)
+    hint: str = ""
+    """The model hint that gave the model, where the job's own could not be built."""
+    found_in: str = ""
+    """The launch script or config that shows it to be a job. Its arguments may change there."""
+    variables: list[str] = field(default_factory=list)
+    """`NAME=value`, for those that set it apart from jobs with the same arguments."""
+    recipe: LockedRecipe | None = None
+    """In place of models, for a job that a training framework runs."""
     line: int = field(default=1, compare=False)
 
     @property
     def command(self) -> str:
-        return shlex.join([self.script, *masked_arguments(self.arguments)])
+        # The arguments of a framework's job are its whole command.
+        script = [self.script] if has_suffix(self.script, PYTHON_SUFFIXES) or not self.found_in else []
+        return shlex.join([*self.variables, *script, *masked_arguments(self.arguments)] or [self.script])
 
     @property
     def names_outside_path(self) -> bool:
@@ -52,6 +75,8 @@ class Entry:
         """A named set stays the same job when its arguments are edited."""
         if self.name and other.name:
             return (self.script, self.name) == (other.script, other.name)
+        if self.found_in or other.found_in:
+            return (self.script, self.arguments, self.variables) == (other.script, other.arguments, other.variables)
         return self.script == other.script and self.has_same_arguments(other)
 
     def has_same_arguments(self, other: "Entry") -> bool:

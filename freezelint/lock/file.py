@@ -15,11 +15,11 @@ from freezelint.credentials import masked_arguments
 from freezelint.errors import UsageError
 from freezelint.files.catalogue import parse_toml
 from freezelint.files.versioned_files import damaged, read_kept, require_version, write_kept
-from freezelint.lock.entries import Entry, LockedModel, Size
+from freezelint.lock.entries import Entry, LockedModel, LockedRecipe, Size
 from freezelint.names.folding import brief, fold, unfold, unfolded_count
 from freezelint.records.findings import quoted
 
-VERSION = 1
+VERSION = 2
 _MOST_PARTS = 2_000_000
 _HEADER = "# What trains when each script starts. `freezelint lock` writes this file; commit it and review its changes."
 _REMEDY = "restore it from git, or delete it and run `freezelint lock`"
@@ -52,19 +52,38 @@ def _require_keys(table: Any, required: dict[str, type], optional: dict[str, typ
 
 
 def _entry(table: Any) -> Entry:
-    _require_keys(table, {"script": str, "arguments": list, "models": list}, {"folder": str, "name": str})
-    entry = Entry(**{**table, "models": [_model(found) for found in table["models"]]})
-    if not all(type(word) is str and "\0" not in word for word in entry.arguments):
+    content: dict[str, type] = {"recipe": dict} if type(table) is dict and "recipe" in table else {"models": list}
+    optional: dict[str, type] = {"folder": str, "name": str, "hint": str, "found_in": str, "variables": list}
+    _require_keys(table, {"script": str, "arguments": list, **content}, optional)
+    recipe = _recipe(table["recipe"]) if "recipe" in table else None
+    entry = Entry(**{**table, "models": list(map(_model, table.get("models", ()))), "recipe": recipe})
+    if not all(type(word) is str and "\0" not in word for word in (*entry.arguments, *entry.variables)):
         raise ValueError(f"the arguments of {quoted(entry.script)} are not all text")
-    for path in (entry.script, entry.folder):
+    for path in (entry.script, entry.folder, entry.found_in or "."):
         if not path or os.path.isabs(path) or "\0" in path or ".." in re.split(r"[\\/]", path):
             raise ValueError(f"{quoted(path)} is not a path inside the project")
     return entry
 
 
 def _model(table: Any) -> LockedModel:
-    _require_keys(table, {"class": str, "trainable": dict, "frozen": dict}, {})
-    return LockedModel(table["class"], _parts(table["trainable"]), _parts(table["frozen"]))
+    _require_keys(table, {"class": str, "trainable": dict, "frozen": dict}, {"libraries": dict})
+    libraries = _texts(table.get("libraries", {}))
+    return LockedModel(table["class"], _parts(table["trainable"]), _parts(table["frozen"]), libraries)
+
+
+def _recipe(table: Any) -> LockedRecipe:
+    _require_keys(table, {"class": str, "settings": dict, "selects": dict}, {"libraries": dict})
+    _require_keys(table["selects"], dict.fromkeys(table["selects"], list), {})
+    folded = [name for names in table["selects"].values() for name in names]
+    if not all(type(name) is str for name in folded) or sum(map(unfolded_count, folded)) > _MOST_PARTS:
+        raise ValueError('"selects" must hold lists of names')
+    selects = {key: [each for name in names for each in unfold(name)] for key, names in table["selects"].items()}
+    return LockedRecipe(table["class"], selects, _texts(table["settings"]), _texts(table.get("libraries", {})))
+
+
+def _texts(table: dict[str, Any]) -> dict[str, str]:
+    _require_keys(table, dict.fromkeys(table, str), {})
+    return table
 
 
 def _parts(table: dict[str, Any]) -> dict[str, Size]:
@@ -80,17 +99,47 @@ def _parts(table: dict[str, Any]) -> dict[str, Size]:
 
 
 def render(entries: list[Entry]) -> str:
-    lines = [_HEADER, f"version = {VERSION}"]
-    for entry in sorted(entries, key=lambda entry: (entry.script, entry.name, entry.arguments)):
+    lines = [_HEADER, f"version = {VERSION if any(map(_needs_version_2, entries)) else 1}"]
+    for entry in sorted(entries, key=lambda entry: (entry.script, entry.name, entry.arguments, entry.variables)):
         lines += ["", "[[entries]]", f"script = {_string(entry.script)}"]
         lines += [f"name = {_string(entry.name)}"] if entry.name else []
+        lines += [f"found_in = {_string(entry.found_in)}"] if entry.found_in else []
+        lines += [f"variables = [{', '.join(map(_string, entry.variables))}]"] if entry.variables else []
         lines += [f"folder = {_string(entry.folder)}"] if entry.folder != "." else []
         lines.append(f"arguments = [{', '.join(map(_string, entry.arguments))}]")
+        lines += [f"hint = {_string(entry.hint)}"] if entry.hint else []
+        lines += _recipe_lines(entry.recipe) if entry.recipe else []
         for model in entry.models:
             lines += ["", "[[entries.models]]", f"class = {_string(model.name)}  # {totals([model])}"]
+            lines += [f"libraries = {_inline(model.libraries)}"] if model.libraries else []
             lines += ["[entries.models.trainable]", *_part_lines(model.trainable)]
             lines += ["[entries.models.frozen]", *_part_lines(model.frozen)]
     return "\n".join(lines) + "\n"
+
+
+def _needs_version_2(entry: Entry) -> bool:
+    """A lock that can stay at version 1 does, so that it also serves a cluster with an older freezelint."""
+    return bool(entry.hint or entry.found_in or entry.variables or entry.recipe) or any(
+        model.libraries for model in entry.models
+    )
+
+
+def _recipe_lines(recipe: LockedRecipe) -> list[str]:
+    lines = ["", "[entries.recipe]", f"class = {_string(recipe.model)}"]
+    lines += [f"libraries = {_inline(recipe.libraries)}"] if recipe.libraries else []
+    lines += ["[entries.recipe.settings]", *(f"{_key(key)} = {_string(text)}" for key, text in recipe.settings.items())]
+    lines.append("[entries.recipe.selects]")
+    for key, names in recipe.selects.items():
+        lines += [f"{_key(key)} = [", *(f"    {_string(name)}," for name in fold(names)), "]"]
+    return lines
+
+
+def _inline(table: dict[str, str]) -> str:
+    return "{ " + ", ".join(f"{_key(key)} = {_string(value)}" for key, value in table.items()) + " }"
+
+
+def _key(text: str) -> str:
+    return text if re.fullmatch(r"[A-Za-z0-9_-]+", text) else _string(text)
 
 
 def totals(models: list[LockedModel]) -> str:
@@ -152,4 +201,8 @@ def editing(path: str) -> Iterator[list[Entry]]:
 def _without_credentials(entries: list[Entry]) -> list[Entry]:
     """A lock may come with tokens in clear. Entries that differ only in those become one."""
     masked = (replace(entry, arguments=masked_arguments(entry.arguments)) for entry in entries)
-    return list({(entry.script, entry.name, entry.folder, *entry.arguments): entry for entry in masked}.values())
+    return list(
+        {
+            (entry.script, entry.name, entry.folder, *entry.variables, "", *entry.arguments): entry for entry in masked
+        }.values()
+    )

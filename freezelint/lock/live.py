@@ -4,16 +4,16 @@ import os
 
 from freezelint.locations import Location
 from freezelint.lock import find_lock
+from freezelint.lock.closest import entries_for
 from freezelint.lock.compare import compare
 from freezelint.lock.entries import entry_for
 from freezelint.lock.file import read_lock
 from freezelint.records.findings import Diagnostic
 from freezelint.records.state import Start
-from freezelint.records.tree import leaf_of
 
 
 def differences(script: str, arguments: list[str], start: Start) -> list[Diagnostic]:
-    """Against the entry with these arguments, or else the script's closest one. A damaged lock is a UsageError."""
+    """Against the job's own entry, or else the script's closest one. A damaged lock is a UsageError."""
     script = os.path.realpath(script)
     path = find_lock(os.path.dirname(script))
     if path is None:
@@ -23,17 +23,31 @@ def differences(script: str, arguments: list[str], start: Start) -> list[Diagnos
     if not own:
         return []
     place = start.place or Location.of_line(script, 1)
-    if any(leaf_of(row.name) == "_flat_param" for model in start.models for row in model.rows):
-        message = "the job was not compared with the lock: FSDP has flattened its parameters, which hides their names"
-        return [Diagnostic("FZ002", place, message, ["to settle it, pass use_orig_params=True"], severity="note")]
-    exact = [entry for entry in own if entry.has_same_arguments(wanted)]
+    candidates, exact = entries_for(wanted, own)
     entry, found = min(
-        ((entry, compare(entry.models, start.models, live=start)) for entry in exact or own),
+        ((entry, compare(entry.models, start.models, live=start)) for entry in candidates or own),
         key=lambda compared: sum(difference.count for difference in compared[1]),
     )
+    if found and not candidates:
+        message = "the job was not compared with the lock: it has entries for other configs of this script only"
+        return [Diagnostic("FZ002", place, message, ["to settle it, run `freezelint lock`"], severity="note")]
+    if found and entry.hint:
+        message = f"the job was not compared with the lock: its entry rests on the hint {entry.hint}, and differs"
+        advice = "to settle it, run `freezelint pin` and `freezelint lock` where the job's own model is"
+        return [Diagnostic("FZ002", place, message, [advice], severity="note")]
     which = "compared with the entry" if exact else "no entry has these arguments or trains the same; the closest is"
     notes = [
         f"{which} for `{entry.command}` at {Location.of_line(path, entry.line)}",
         "if this is intended, run `freezelint lock` on the script with these arguments, and commit the lock",
     ]
-    return [Diagnostic("FZ209", place, difference.sentence, list(notes)) for difference in found]
+    # New names for the same parameters are no reason to stop a job.
+    return [
+        Diagnostic(
+            "FZ209",
+            place,
+            each.sentence,
+            [*filter(None, [each.upgrades]), *notes],
+            severity="warning" if each.is_rename else "error",
+        )
+        for each in found
+    ]

@@ -98,4 +98,4 @@ def lock_model(model: Model) -> LockedModel:
         }
         for flag in (True, False)
     )
-    return LockedModel(class_of(model), trainable, frozen)
+    return LockedModel(class_of(model), trainable, frozen, model.tree.libraries)

@@ -14,7 +14,7 @@ from freezelint.project.files import list_files
 from freezelint.project.pins import MAIN_FILES, Pin, Pins
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.trace import ConfigRequest
-from freezelint.verdicts.remedy import pin_remedy
+from freezelint.verdicts.remedy import with_pin_remedy
 
 
 @dataclass
@@ -36,7 +36,7 @@ def pin_named(pins: Pins, hub: Hub, name: str, source: str | None) -> Outcome:
         configs = pinned.files
     name = pins.portable_name(name)
     if isinstance(configs, Doubt):
-        detail = configs.reason if source else _with_remedy(configs)
+        detail = configs.reason if source else with_pin_remedy(configs)
         return Outcome(name, "kept" if name in pins.by_name else "not pinned", detail, is_failure=True)
     return _save(pins, Pin(name, configs, _recorded_source(source) if source and source != name else ""))
 
@@ -100,7 +100,7 @@ def _pin_requested(pins: Pins, hub: Hub, name: str, requests: list[ConfigRequest
     if isinstance(found, Doubt) and (not configs or found.cause is Cause.HUB_FAULT):
         if before:
             return Outcome(name, "kept", found.reason)
-        return Outcome(name, "not pinned", _with_remedy(found), is_failure=True)
+        return Outcome(name, "not pinned", with_pin_remedy(found), is_failure=True)
     return _save(pins, Pin(name, {**(before.files if before else {}), **configs}))
 
 
@@ -109,10 +109,6 @@ def _from_hub(hub: Hub, name: str, requests: list[ConfigRequest]) -> Configs:
     remote = (request for request in requests if not request.path)
     answers = {each.filename: hub.config(repository, each.filename, revision, each.cache) for each in remote}
     return {file: parsed(text, f"{repository}/{file}") for file, text in answers.items() if isinstance(text, str)}
-
-
-def _with_remedy(doubt: Doubt) -> str:
-    return f"{doubt.reason}; {pin_remedy(doubt)}"
 
 
 def _save(pins: Pins, pin: Pin) -> Outcome:

@@ -78,7 +78,7 @@ def callers(is_own: Callable[[str], bool]) -> tuple[Lines, str]:
     lines, via, is_imitated = [], "", False
     while frame and (module := frame.f_globals.get("__name__", "")) != "freezelint.run.script":
         name = frame.f_code.co_name
-        if is_own(frame.f_code.co_filename) and not module.startswith("freezelint."):
+        if is_own(frame.f_code.co_filename) and not module.startswith(("freezelint.", "deepspeed.")):
             lines.append((frame.f_code.co_filename, frame.f_lineno))
         elif not lines and not module.startswith(("torch.nn.", "freezelint.")):
             via = via if name[:1] in "<_" or name == "wrapper" else name

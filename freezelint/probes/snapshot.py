@@ -20,6 +20,7 @@ _WRAPPED = {
     "_FabricModule": "_forward_module",
     "FullyShardedDataParallel": "_fsdp_wrapped_module",
 }
+_MODEL_ZOOS = ("diffusers", "peft", "timm", "torchvision", "transformers")
 _NORM_CLASS = re.compile(r"Norm([123]d|Act2d|Act|Fp32|2dFp32|Gated|32)?$")
 
 
@@ -53,8 +54,9 @@ def size_of(tensor: Any) -> tuple[int, int]:
     """Its elements and dimensions."""
     if nn.parameter.is_lazy(tensor):
         return 0, 0
-    # A weight in 4 bits is stored packed.
-    shape = getattr(getattr(tensor, "quant_state", None), "shape", None) or getattr(tensor, "shape", ())
+    # A weight in 4 bits is stored packed, and ZeRO 3 empties a parameter between its uses.
+    whole = getattr(getattr(tensor, "quant_state", None), "shape", None) or getattr(tensor, "ds_shape", None)
+    shape = whole or getattr(tensor, "shape", ())
     return math.prod(size for size in shape if isinstance(size, int)), len(shape)
 
 
@@ -144,12 +146,19 @@ class Identities(dict[int, int]):
 
 
 def take_tree(model: Any, identities: Identities) -> Tree:
-    modules, tensors = [], []
+    modules, tensors, classes = [], [], set()
     # Another library lists a shared part under each of its names.
     numbers = count(2**32)
     identity = (lambda part: next(numbers)) if is_foreign(model) else identities.of
     for name, module in walk(model):
         modules.append(ModuleRow(name, type(module).__name__, kind_of(module.__class__), identity(module)))
+        classes.add(type(module))
         for full_name, kind, tensor in own_tensors(name, module):
             tensors.append(TensorRow(full_name, kind, identity(tensor), *size_of(tensor)))
-    return Tree(describe(model), modules, tensors)
+    return Tree(describe(model), modules, tensors, libraries=_versions_behind(classes))
+
+
+def _versions_behind(classes: set[type]) -> dict[str, str]:
+    packages = {str(base.__module__).partition(".")[0] for cls in classes for base in cls.__mro__}
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _MODEL_ZOOS if name in packages}
+    return {name: version.partition("+")[0] for name, version in versions.items() if type(version) is str}

@@ -7,6 +7,7 @@ from typing import Any
 
 from freezelint.locations import Location
 from freezelint.probes.history import History
+from freezelint.probes.optimizer_groups import groups_of
 from freezelint.probes.snapshot import Identities, own_tensors, parameters_of, size_of, take_tree, walk
 from freezelint.records.state import Group, Model, Optimizer, Parameter, Removal, State, Statistics, Wrapper
 
@@ -89,7 +90,7 @@ class Observer:
     def optimizer(self, optimizer: Any, place: Location | None, models: list[Model]) -> Optimizer:
         known = {identity for model in models for identity in model.parameters}
         groups, trains_others = [], False
-        for group in getattr(optimizer, "param_groups", ()):
+        for group in groups_of(optimizer):
             identities = [self.identities.of(tensor) for tensor in group["params"]]
             held = zip(identities, group["params"], strict=True)
             trains_others |= any(tensor.requires_grad and str(identity) not in known for identity, tensor in held)

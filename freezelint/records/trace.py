@@ -214,6 +214,8 @@ class ConfigRequest:
     cache: str = ""
     path: str = ""
     """Where it lies, for a model on this machine."""
+    doubt: Doubt | None = None
+    """Why there is none."""
 
 
 @stored

@@ -41,6 +41,8 @@ class Tree:
     fused: dict[str, str] = field(default_factory=dict)
     """For each module that experts once had, such as `w1`, the parameter that PEFT points it at."""
     is_multimodal: bool = False
+    libraries: dict[str, str] = field(default_factory=dict)
+    """The versions of the libraries that name its parts, such as transformers."""
     unbuilt: list[str] = field(default_factory=list)
     """Parts that the model is given under these names, and that a rehearsal could not build."""
     ddp_at: str | None = None

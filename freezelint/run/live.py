@@ -12,17 +12,19 @@ from torch import nn
 
 from freezelint.lock import find_lock
 from freezelint.probes.facts import callees
+from freezelint.probes.imports import after_import
 from freezelint.probes.patches import Patches
 from freezelint.probes.recorder import Recorder
 from freezelint.probes.recording import Certainty, Recording
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.records.findings import Diagnostic, listed, quoted
-from freezelint.records.state import Start
+from freezelint.records.state import Start, State
 from freezelint.run.session import RunSession
 from freezelint.run.setup import SetupProbes
 from freezelint.runtime import declarations, guard, locks, rewrites
 from freezelint.runtime.checksum import parts_of
 from freezelint.runtime.coverage import could_not_check
+from freezelint.runtime.flat_parameters import unflattened
 from freezelint.runtime.hooks import StepHooks
 from freezelint.runtime.instances import follow_gc_freeze, live_instances
 from freezelint.runtime.moves import held_by
@@ -73,6 +75,8 @@ class LiveJob:
         self._setup.before_compiling = self._on_backward.undo
         self._setup.begin()
         self._patches.wrap(torch.optim.Optimizer, "__init__", self._make_optimizer)
+        # An engine may make its optimizer itself, and must be known by the time that it has.
+        after_import("deepspeed.runtime.engine", lambda _: self._attempt(self._hook_steps))
         self._on_backward.wrap(torch.autograd, "backward", self._backward)
         if torch.distributed.is_available():
             self._patches.wrap(torch.distributed, "init_process_group", self._init_process_group)
@@ -253,6 +257,7 @@ class LiveJob:
             return []
         from freezelint.lock.live import differences
 
+        _, start = unflattened(State(), start, models, observer.identities)
         return differences(self._session.options.script, self._session.options.arguments, start)
 
     def _progress(self) -> tuple[int, int]:

@@ -10,12 +10,14 @@ from importlib.util import find_spec
 from freezelint.errors import UsageError
 from freezelint.files.source import CONFIG_SUFFIXES, has_suffix
 from freezelint.names.suggest import suggestion
+from freezelint.run.local_rank import split_rank
 
 _EXAMPLES = """examples:
   freezelint run train.py --epochs 3
   freezelint run --on-violation warn --report freeze.json -m project.train
   torchrun --nproc-per-node 8 -m freezelint run train.py
-  accelerate launch -m freezelint run train.py"""
+  accelerate launch -m freezelint run train.py
+  deepspeed --module freezelint run train.py"""
 _TAKE_A_VALUE = ("--on-violation", "--report", "--allow")
 _MOST_CONFIG_BYTES = 1 << 18
 
@@ -32,6 +34,8 @@ class RunOptions:
     raises: bool = True
     report: str | None = None
     allow: list[str] = field(default_factory=list)
+    from_launcher: list[str] = field(default_factory=list)
+    """What a launcher has put in front for the script, such as `--local_rank=0`."""
 
     def own_words(self) -> list[str]:
         """What starts another process of the same job."""
@@ -65,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def parse(words: list[str]) -> RunOptions:
+    from_launcher, words = split_rank(words)
     end = 0
     while end < len(words) and words[end].startswith("-") and words[end] != "--" and not words[end].startswith("-m"):
         end += 2 if words[end] in _TAKE_A_VALUE else 1
@@ -78,7 +83,8 @@ def parse(words: list[str]) -> RunOptions:
     cwd = os.path.realpath(os.getcwd())
     script = _module_file(rest[0], cwd) if is_module else _script_file(rest[0])
     report = None if own.report is None else _report_path(own.report, script)
-    return RunOptions(rest[0], is_module, rest[1:], script, cwd, own.on_violation == "raise", report, own.allow)
+    raises = own.on_violation == "raise"
+    return RunOptions(rest[0], is_module, rest[1:], script, cwd, raises, report, own.allow, from_launcher)
 
 
 def _script_file(path: str) -> str:

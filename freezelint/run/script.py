@@ -23,7 +23,7 @@ def run_script(options: RunOptions, compile_file: Callable[[str], CodeType | Non
     vars(main).update({"__builtins__": builtins, "__annotations__": {}, RECORDER: getattr(builtins, RECORDER)})
     _replaced_modules.append(sys.modules.get("__main__"))
     sys.modules["__main__"] = main
-    sys.argv = [options.target, *options.arguments]
+    sys.argv = [options.target, *options.from_launcher, *options.arguments]
     is_folder = not options.is_module and os.path.isdir(options.target)
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
         sys.path[0] = os.getcwd() if options.is_module else os.path.dirname(options.script)

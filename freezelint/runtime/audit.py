@@ -10,6 +10,7 @@ from torch import nn
 
 from freezelint.locations import Location
 from freezelint.probes import flags
+from freezelint.probes.optimizer_groups import steps_copies
 from freezelint.probes.snapshot import Identities
 from freezelint.probes.starts import Observer, updates_statistics
 from freezelint.records.findings import Diagnostic
@@ -17,6 +18,7 @@ from freezelint.records.state import STEP, Change, Model, Start, State
 from freezelint.rules import freeze_after_wrap, frozen_norm_drifts, nothing_trainable, optimizer_mismatch
 from freezelint.runtime.checksum import Comparison, checksum, parts_of
 from freezelint.runtime.ddp import wrapped_state
+from freezelint.runtime.flat_parameters import unflattened
 from freezelint.runtime.instances import live_instances
 from freezelint.runtime.inventory import GuardedModule, Inventory, Slot
 from freezelint.runtime.moves import held_by
@@ -135,7 +137,8 @@ class Audit:
     def _moment_of(self, left_out: list[Slot]) -> Moment:
         """If nothing in the optimizers gets a gradient, they were made for another copy of the model."""
         held = [held_by(optimizer) for optimizer in self.optimizers]
-        if not left_out or any(tensor.grad is not None for tensors in held for tensor in tensors):
+        has_gradients = any(tensor.grad is not None for tensors in held for tensor in tensors)
+        if not left_out or has_gradients or any(map(steps_copies, self.optimizers)):
             return self._moment()
         in_use = {id(slot.tensor()) for slot in left_out}
         moment = self._moment(
@@ -193,7 +196,7 @@ class Audit:
                 for model in suspects.moment.start.models
             ]
             start = replace(suspects.moment.start, models=models)
-            found += optimizer_mismatch.check(Moment(replace(suspects.moment.state, starts=[start]), start))
+            found += optimizer_mismatch.check(self._with_real_names(replace(suspects.moment.state, starts=[start])))
         return found
 
     def conclude(self, step: int) -> list[Diagnostic]:
@@ -234,7 +237,12 @@ class Audit:
             return []
         held = self.optimized()
         models = [model for model in self._inventory.models if not held.isdisjoint(map(id, model.parameters()))]
-        return list(nothing_trainable.check(self._moment(models))) if self._inventory.models else []
+        if not self._inventory.models:
+            return []
+        return list(nothing_trainable.check(self._with_real_names(self._moment(models).state)))
+
+    def _with_real_names(self, state: State) -> Moment:
+        return Moment(*unflattened(state, state.starts[0], self._inventory.models, self.observer.identities))
 
     def after_wrap(self, stepping: list[Slot]) -> list[Diagnostic]:
         """`stepping` are the slots of the optimizer whose turn it is: in a GAN, the others are frozen on purpose."""

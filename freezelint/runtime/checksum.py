@@ -17,6 +17,9 @@ _UNREADABLE = ("meta", "xla", "lazy")
 
 def parts_of(tensor: Any) -> list[Any]:
     """The plain tensors in which a sharded or quantised one keeps its data. Empty if they cannot be read."""
+    if (partition := getattr(tensor, "__dict__", {}).get("ds_tensor")) is not None:
+        # Under ZeRO 3 this rank's share is what lasts, unless it is swapped out to a disk.
+        return [] if getattr(partition, "final_location", None) == "nvme" else parts_of(partition)
     if hasattr(type(tensor), "__tensor_flatten__"):
         inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
         return [part for each in inner if isinstance(each, torch.Tensor) for part in parts_of(each)]

@@ -33,7 +33,7 @@ class Coverage:
 
 def could_not_check(names: list[str]) -> str:
     tensors = counted(len(names), "frozen tensor")
-    return f"could not check {tensors}, whose values are sparse, offloaded or partitioned: {brief_list(names)}"
+    return f"could not check {tensors}, whose values are sparse or offloaded: {brief_list(names)}"
 
 
 def _is_checkable(tensor: torch.Tensor) -> bool:

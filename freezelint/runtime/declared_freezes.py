@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from freezelint.locations import Location
 from freezelint.probes import flags
-from freezelint.runtime.inventory import GuardedModule, Slot
+from freezelint.runtime.inventory import GuardedModule, Slot, names_of
 from freezelint.runtime.seals import Drift
 from freezelint.runtime.violations import Violation, brief_list, new_by_place, when
 
@@ -16,7 +16,7 @@ def _declared_at(slot: Slot) -> Location:
 
 def changed(drift: Drift) -> Iterator[Violation]:
     for place, slots in new_by_place(drift.slots, "FZ401", _declared_at):
-        names = [slot.name for slot in slots]
+        names = names_of(slots)
         notes = [
             f"likely cause: {drift.cause}",
             "if it is meant to change, call freezelint.unfreeze first, or freezelint.freeze again right after, "
@@ -28,7 +28,7 @@ def changed(drift: Drift) -> Iterator[Violation]:
 
 def thawed(slots: list[Slot], step: int) -> Iterator[Violation]:
     for place, same in new_by_place(slots, "FZ402", _declared_at):
-        names, flip = [slot.name for slot in same], flags.last_flip(same[0].tensor())
+        names, flip = names_of(same), flags.last_flip(same[0].tensor())
         cause = (
             f"{flip.via or 'the line'} at {flip.place} set requires_grad to True"
             if flip

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from freezelint.runtime import deepspeed_steps
+
 Callback = Callable[[Any, bool], None]
 """Takes the optimizer, and whether it was given a closure."""
 
@@ -20,20 +22,23 @@ class StepHooks:
             register_optimizer_step_pre_hook(torch.compiler.disable(self._enter)),
             register_optimizer_step_post_hook(torch.compiler.disable(self._leave)),
         ]
+        deepspeed_steps.listen((before, after))
 
     def remove(self) -> None:
-        for handle in self._handles:
-            handle.remove()
+        if self._handles:
+            deepspeed_steps.stop_listening((self._before, self._after))
+        while self._handles:
+            self._handles.pop().remove()
 
     def _enter(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         # A subclass that calls `super().step()` fires the hooks twice. A step that raised fired only this one.
         self._depth = self._depth + 1 if self._depth and _steps_on_stack() > 1 else 1
-        if self._depth == 1 and not _is_capturing():
+        if self._depth == 1 and not _is_capturing() and not deepspeed_steps.is_in_engine():
             self._before(optimizer, _has_closure(args, kwargs))
 
     def _leave(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._depth -= 1
-        if self._depth == 0 and not _is_capturing():
+        if self._depth == 0 and not _is_capturing() and not deepspeed_steps.is_in_engine():
             self._after(optimizer, _has_closure(args, kwargs))
         self._depth = max(self._depth, 0)
 

@@ -16,6 +16,7 @@ from freezelint.probes.snapshot import Identities, own_tensors, take_tree, unwra
 from freezelint.probes.tags import tags_of
 from freezelint.runtime.checksum import checksum
 from freezelint.runtime.declarations import declaration_of
+from freezelint.runtime.flat_parameters import real_names
 from freezelint.runtime.locks import Lock, lock_of
 
 
@@ -63,6 +64,11 @@ class Slot:
             # This runs wherever the collector does, even in a forked process that cannot use the device.
             with suppress(RuntimeError):
                 self.parting = tensor.dtype, checksum(tensor)
+
+
+def names_of(slots: Iterable[Slot]) -> list[str]:
+    """As the user knows them."""
+    return [name for slot in slots for name in real_names(slot.name, slot.tensor())]
 
 
 @dataclass(eq=False, slots=True)
@@ -143,7 +149,7 @@ class Inventory:
             return bool(mark) and (mark.owner == id(module) or mark.owner not in watched)
 
         lock, declaration = lock_of(module), declaration_of(module)
-        part.name = name
+        part.name = real_names(name, None)[0]
         part.lock = lock if is_strict(lock) and id(module) not in self.allowed else None
         places = declaration.places if declaration and is_strict(declaration) else {}
         known, part.slots = part.slots, {}

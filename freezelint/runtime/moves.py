@@ -8,8 +8,9 @@ from typing import Any
 
 from freezelint.locations import Location
 from freezelint.probes import flags
+from freezelint.probes.optimizer_groups import groups_of, steps_copies
 from freezelint.runtime.checksum import Comparison, checksum, parts_of
-from freezelint.runtime.inventory import Inventory, Slot
+from freezelint.runtime.inventory import Inventory, Slot, names_of
 from freezelint.runtime.violations import Violation, brief_list, new_by_place
 
 _STEPS_TO_TEST_AT = (0, 3, 63, 1023)
@@ -27,6 +28,10 @@ _ADVICE = {
     "alias": (
         "{optimizer} trains a tensor that shares its memory, such as one made from its .data",
         "give the trained tensor a copy, with .clone()",
+    ),
+    "flat": (
+        "it was trainable when DeepSpeed took over {optimizer}, so momentum and weight decay still reach it",
+        "freeze it before deepspeed.initialize or Trainer.train, or start a new engine for each stage",
     ),
     "blind": (
         "{optimizer} also changes the parameters that have no gradient",
@@ -61,7 +66,7 @@ class _Move:
 
 
 def held_by(optimizer: Any) -> list[Any]:
-    return [tensor for group in getattr(optimizer, "param_groups", ()) for tensor in group["params"]]
+    return [tensor for group in groups_of(optimizer) for tensor in group["params"]]
 
 
 def survey(optimizer: Any, inventory: Inventory, earlier: Holding | None) -> Holding:
@@ -111,6 +116,9 @@ class Moves:
         # One that holds only frozen tensors is there to change them, as a moving average is.
         if is_custom and holding.steps in _STEPS_TO_TEST_AT and any(slot.trainable for slot in holding.slots):
             suspects = dict.fromkeys((slot for slot in holding.slots if not slot.trainable), "blind") | suspects
+        # Where all of them are frozen, that came between the backward pass and the step, as in StyleGAN's loop.
+        if steps_copies(optimizer) and any(slot.trainable for slot in holding.slots):
+            suspects = dict.fromkeys((slot for slot in holding.slots if not slot.trainable), "flat")
         self._suspects = [
             (slot, cause, checksum(slot.tensor()))
             for slot, cause in suspects.items()
@@ -191,7 +199,7 @@ class Moves:
     def _report(self, move: _Move, slots: list[Slot]) -> list[Violation]:
         found = []
         for place, same in new_by_place(slots, "FZ401", lambda slot: self._frozen_at(slot) or move.place):
-            names = [slot.name for slot in same]
+            names = names_of(same)
             is_known = place != move.place
             cause, remedy = (text.format(optimizer=move.optimizer) for text in _ADVICE[move.cause])
             stepping = f"the optimizer at {move.place}" if is_known else "the optimizer"

@@ -10,7 +10,7 @@ from freezelint.probes import flags
 from freezelint.probes.snapshot import walk
 from freezelint.records.tree import leaf_of, lineage, parent_of
 from freezelint.runtime.checksum import parts_of
-from freezelint.runtime.inventory import Inventory, Slot
+from freezelint.runtime.inventory import Inventory, Slot, names_of
 from freezelint.runtime.mode_uses import attributes_written_by
 from freezelint.runtime.seals import Drift
 from freezelint.runtime.violations import Violation, brief_list
@@ -23,7 +23,7 @@ def changed(drift: Drift, inventory: Inventory, frozen_at: Callable[[Slot], Loca
     groups: dict[Location | None, list[str]] = {}
     for slot in drift.slots:
         if not slot.is_exempt and not _is_meant_to_change(slot, inventory):
-            groups.setdefault(frozen_at(slot), []).append(slot.name)
+            groups.setdefault(frozen_at(slot), []).extend(names_of([slot]))
         slot.is_exempt = True
     for place, names in groups.items():
         notes = [
@@ -41,7 +41,9 @@ def _is_meant_to_change(slot: Slot, inventory: Inventory) -> bool:
     owner = slot.owner()
     holders = [(model, name) for model in inventory.models for name, module in walk(model) if module is owner]
     # A codebook or a queue that its own layer keeps up to date is a buffer in all but name.
-    if not holders or slot.key in attributes_written_by(owner):
+    # bitsandbytes only repacks its weight, and the seals have allowed for that.
+    is_quantized = slot.key == "weight" and hasattr(slot.tensor(), "quant_state")
+    if not holders or (slot.key in attributes_written_by(owner) and not is_quantized):
         return True
     model, name = holders[0]
     modules = dict(walk(model))

@@ -17,6 +17,7 @@ import torch
 from freezelint.locations import Location
 from freezelint.probes import flags
 from freezelint.probes.snapshot import describe
+from freezelint.runtime.flat_parameters import real_names
 from freezelint.runtime.inventory import Inventory, Slot
 from freezelint.runtime.replicas import sharing_ranks
 from freezelint.runtime.violations import Violation, brief_list, when
@@ -64,7 +65,8 @@ class Agreement:
         """Whether each is worth waiting for."""
         self._timeline: list[tuple[int, str]] = []
         self._pictures: dict[str, Picture] = {}
-        self._names: dict[str, list[str]] = {}
+        self._names: dict[str, list[list[str]]] = {}
+        """For each kind of model, the real names of each parameter."""
         self._compared: set[tuple[str, str]] = set()
         self._last_exchange = 0
 
@@ -109,7 +111,7 @@ class Agreement:
 
     def _note(self, link: Link, step: int) -> None:
         picture: Picture = {}
-        frozen_slots = []
+        frozen_slots: list[tuple[str, Any]] = []
         shared = sharing_ranks(self._inventory.models)
         for model in self._inventory.models:
             replicated = [(name, tensor) for name, tensor in model.named_parameters() if id(tensor) in shared]
@@ -120,10 +122,10 @@ class Agreement:
             named = [(name, self._inventory.by_tensor.get(id(tensor))) for name, tensor in replicated]
             names = [name for name, _ in named]
             kind = _digest([describe(model), names, groups])
-            self._names[kind] = names
+            self._names[kind] = [real_names(name, tensor) for name, tensor in replicated]
             frozen = [index for index, (_, slot) in enumerate(named) if slot and not slot.trainable]
             picture.setdefault(kind, []).append(frozen)
-            frozen_slots += [(name, slot) for name, slot in named if slot and not slot.trainable]
+            frozen_slots += [(self._names[kind][index][0], named[index][1]) for index in frozen]
         digest = _digest({kind: sorted(instances) for kind, instances in picture.items()})
         if digest not in self._pictures:
             places = {name: (at.path, at.span.line) for name, slot in frozen_slots if (at := self._frozen_at(slot))}
@@ -156,7 +158,7 @@ class Agreement:
                 frozen_on, trained_on, indexes = (
                     (low, high, ours - others) if ours - others else (high, low, others - ours)
                 )
-                names = [self._names[kind][index] for index in sorted(indexes)]
+                names = [name for index in sorted(indexes) for name in self._names[kind][index]]
                 known = link.get(f"places/{digests[frozen_on]}")
                 places = (Location.of_line(*known[name]) for name in names if name in known)
                 subject = f"{brief_list(names)} {'is' if len(names) == 1 else 'are'}"

@@ -78,7 +78,7 @@ class Drift:
 
 
 def _form(tensor: Any) -> tuple[Any, ...]:
-    return () if nn.parameter.is_lazy(tensor) else _shared(tensor.dtype, tensor.shape)
+    return () if nn.parameter.is_lazy(tensor) else _shared(tensor.dtype, getattr(tensor, "ds_shape", tensor.shape))
 
 
 @lru_cache(maxsize=1024)
@@ -89,7 +89,7 @@ def _shared(*values: Any) -> tuple[Any, ...]:
 
 def _reader(tensor: Any) -> Callable[[Any], tuple[Any, ...]]:
     is_plain = type(tensor) in (torch.Tensor, nn.Parameter) and parts_of(tensor) and not tensor.is_inference()
-    return _plain_signal if is_plain else _any_signal
+    return _plain_signal if is_plain and not hasattr(tensor, "ds_id") else _any_signal
 
 
 def _needs_seal(slot: Slot) -> bool:

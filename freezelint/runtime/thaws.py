@@ -16,7 +16,7 @@ from freezelint.locations import Location
 from freezelint.probes import flags
 from freezelint.probes.conditions import is_a_choice, is_over_parts
 from freezelint.probes.program import File
-from freezelint.runtime.inventory import Inventory, Slot
+from freezelint.runtime.inventory import Inventory, Slot, names_of
 from freezelint.runtime.violations import Violation, brief_list, new_by_place
 
 
@@ -86,7 +86,7 @@ def _violations(thaw: _Thaw) -> list[Violation]:
     still_thawed = [slot for slot in thaw.slots if slot.trainable and not slot.toggles]
     found = []
     for place, slots in new_by_place(still_thawed, "FZ203", lambda _: thaw.setting.place):
-        names = [slot.name for slot in slots]
+        names = names_of(slots)
         earlier = f"frozen at {thaw.frozen_at}" if thaw.frozen_at else "frozen until then"
         message = (
             f"{thaw.setting.via or 'this line'} unfreezes {brief_list(names)}, {earlier}, from step {thaw.step} on"

@@ -7,14 +7,15 @@ from typing import Any
 
 from freezelint.locations import Location
 from freezelint.probes import flags
+from freezelint.probes.optimizer_groups import groups_of, steps_copies
 from freezelint.records.findings import Diagnostic, counted
 from freezelint.runtime import declared_freezes, plain_freezes, rewrites
 from freezelint.runtime.audit import STEPS_TO_SEE_TOGGLING, Audit
 from freezelint.runtime.checksum import parts_of
 from freezelint.runtime.coverage import Coverage
 from freezelint.runtime.declarations import Event
-from freezelint.runtime.inventory import GuardedModule, Inventory, Slot
-from freezelint.runtime.moves import Holding, Moves, survey
+from freezelint.runtime.inventory import GuardedModule, Inventory, Slot, names_of
+from freezelint.runtime.moves import Holding, Moves, held_by, survey
 from freezelint.runtime.ranks import Agreement
 from freezelint.runtime.seals import Drift, Seals
 from freezelint.runtime.thaws import BlanketThaws
@@ -146,13 +147,12 @@ class TrainingWatch:
 
     def _refresh_if_new(self, optimizer: Any) -> None:
         self.audit.optimizers.setdefault(optimizer, None)
-        tensors = (tensor for group in optimizer.param_groups for tensor in group["params"])
-        if any(id(tensor) not in self.inventory.by_tensor for tensor in tensors):
+        if any(id(tensor) not in self.inventory.by_tensor for tensor in held_by(optimizer)):
             self._refresh()
 
     def _holding(self, optimizer: Any) -> Holding:
         holding = self._holdings.get(optimizer)
-        size = sum(len(group["params"]) for group in optimizer.param_groups)
+        size = sum(len(group["params"]) for group in groups_of(optimizer))
         if holding and holding.size != size:
             self._refresh()
         if holding is None or id(optimizer) not in self._surveyed:
@@ -163,7 +163,7 @@ class TrainingWatch:
             if is_new:
                 self._meet_optimizer(optimizer, holding)
             place = self.audit.optimizers.get(optimizer) or flags.here()
-            for slot in holding.slots:
+            for slot in () if steps_copies(optimizer) else holding.slots:
                 # FSDP leaves a rank with empty shards of some parameters, and those get no gradient.
                 if slot not in self._had_gradient and slot.trainable and parts_of(slot.tensor()):
                     self._without_gradient.setdefault(slot, place)
@@ -271,7 +271,7 @@ class TrainingWatch:
         idle = [slot for slot in self._without_gradient if slot.trainable and not slot.reported]
         found = []
         for place, slots in new_by_place(idle, "FZ403", self._without_gradient.__getitem__):
-            names = [slot.name for slot in slots]
+            names = names_of(slots)
             subject = f"{brief_list(names)} {'is' if len(names) == 1 else 'are'}"
             message = f"{subject} trainable and got no gradient in {counted(self.steps_seen, 'step')}"
             notes = [

@@ -1,6 +1,7 @@
 """`show --output-format json`. Its keys are a contract: add to them, never change one."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 from freezelint.locations import Location
@@ -16,12 +17,20 @@ def render(views: list[View], places: Places) -> str:
         {
             "script": relative(view.script),
             "arguments": view.arguments,
+            "hint": view.beginning.hint or None,
+            "found_at": view.found_at and _position(view.found_at, places),
+            "recipe": (recipe := view.beginning.recipe) and {"settings": recipe.settings, "selects": recipe.selects},
             "unverified": view.beginning.doubt and places.text(view.beginning.doubt),
             "models": [_Writer(model, places).model() for model in view.models],
         }
         for view in views
     ]
     return json.dumps({"version": 1, "runs": runs}, indent=2) + "\n"
+
+
+def _position(location: Location, places: Places) -> dict[str, Any]:
+    place = places.of(location)
+    return {"path": place.path, "line": place.line, "cell": place.cell}
 
 
 def _counts(leaves: list[Leaf]) -> dict[str, Any]:
@@ -69,6 +78,7 @@ class _Writer:
             "ties": view.ties,
             "optimizers": optimizers,
             "match": match,
+            "lora_targets": None if view.lora_targets is None else list(map(asdict, view.lora_targets)),
         }
 
     def _part(self, part: Part) -> dict[str, Any]:
@@ -93,6 +103,5 @@ class _Writer:
 
     def _position(self, location: Location | None) -> dict[str, Any] | None:
         if location is not None and location not in self._positions:
-            place = self._places.of(location)
-            self._positions[location] = {"path": place.path, "line": place.line, "cell": place.cell}
+            self._positions[location] = _position(location, self._places)
         return self._positions[location] if location else None

@@ -5,20 +5,25 @@ import shlex
 import shutil
 import textwrap
 from collections.abc import Iterator
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from freezelint.names.folding import brief, fold
 from freezelint.records.findings import counted, listed, quoted
 from freezelint.report.places import Places, printable, relative
-from freezelint.report.terminal import Paint
+from freezelint.report.terminal import Paint, width_of
+from freezelint.show.lora_targets import LoraTarget
 from freezelint.show.matching import Match
 from freezelint.show.nodes import Leaf, tally
 from freezelint.show.outline import Part
 from freezelint.show.table import Cell, Row, lay_out
 from freezelint.show.views import ModelView, View
 
+if TYPE_CHECKING:
+    from freezelint.lock.recipes import Reading
+
 _STYLES = {"trainable": "good", "frozen": "frozen", "mixed": "mixed"}
 _MOST_TIES = 3
+_MOST_PLACES = 6
 _FIGURES = [Cell(""), Cell("params", "dim"), Cell("share", "dim")]
 
 
@@ -43,32 +48,74 @@ class Drawing:
         return [self._paint(style, line) for line in lines]
 
     def _run(self, view: View) -> Iterator[str]:
-        command = shlex.join([relative(view.script), *view.arguments])
+        # The arguments of a framework's job are its whole command.
+        recipe = view.beginning.recipe
+        command = shlex.join(view.arguments if recipe and view.arguments else [relative(view.script), *view.arguments])
+        command += f" (at {view.found_at})" if view.found_at else ""
         previous = None
         for model in view.models:
             yield from [""] * (previous is not None)
             if model.start is not previous:
-                moment = "when training begins" + (f" at {model.start.place}" if model.start.place else "")
-                yield from self._text(f"{command}, {moment if model.start.has_begun else 'as it ends'}", "dim")
+                yield from self._text(f"{command}, {_moment(model, view.beginning.hint)}", "dim")
             previous = model.start
-            yield from self._match(model, model.match) if model.match else self._model(model)
+            yield from self._match(model, model.match) if model.match else self._model(model, recipe)
         if not view.models:
             yield from self._text(f"{command} gives no model to show: {view.beginning.doubt}", "error")
         elif view.beginning.doubt:
             yield from self._text(f"unverified: {view.beginning.doubt}", "warning")
 
-    def _model(self, view: ModelView) -> Iterator[str]:
+    def _model(self, view: ModelView, recipe: "Reading | None") -> Iterator[str]:
         total = tally(view.leaves)
         share = _share(total.trainable, total.parameters)
         trainable = _count([leaf for leaf in view.leaves if leaf.fact.trainable])
-        yield from self._text(
-            f"{view.model.tree.model}: {trainable} of {_count(view.leaves)} parameters train ({share})", "bold"
-        )
+        size = f"{_count(view.leaves)} parameters"
+        summary = f"{trainable} of {size} train ({share})" if view.has_flags else size
+        yield from self._text(f"{view.model.tree.model}: {summary}", "bold")
         headings = Row("", "", Cell(""), _FIGURES, [Cell(text, "dim") for text in ("set at", "lr", "decay")])
         rows = list(self._rows(view, view.top.children, None, total.parameters))
         yield from lay_out(headings, rows, self._columns, self._paint)
         for note in self._notes(view, total.is_guessed):
             yield from self._text(note, "dim")
+        if recipe:
+            yield from self._recipe(recipe)
+        if view.lora_targets:
+            yield ""
+            yield from self._text("Names that can be LoRA targets, and the layers that each reaches", "bold")
+            yield from self._lora_targets(view.lora_targets)
+
+    def _recipe(self, recipe: "Reading") -> Iterator[str]:
+        yield ""
+        yield from self._text("What the recipe sets, and the names that each key selects", "bold")
+        rows = [(key, "", [Cell(printable(value))]) for key, value in recipe.settings.items()]
+        for key, names in recipe.selects.items():
+            lines = [Cell(printable(name)) for name in fold(names)] or [Cell("nothing", "error")]
+            rows.append((key, f"{len(names):,}", lines))
+        yield from self._lists(rows) if rows else ()
+        yield from self._text("the framework's own defaults decide the rest", "dim")
+
+    def _lora_targets(self, targets: list[LoraTarget]) -> Iterator[str]:
+        rows = []
+        for target in targets:
+            lines = [Cell(printable(name)) for name in fold(target.reaches)]
+            if len(lines) > _MOST_PLACES:
+                lines[_MOST_PLACES - 1 :] = [Cell(f"and {len(lines) - _MOST_PLACES + 1} more like these", "dim")]
+            if target.is_fused:
+                lines.append(Cell("fused experts, which PEFT adapts as one parameter", "dim"))
+            if target.refused:
+                lines.append(Cell(printable(f"also {listed(fold(target.refused), 1)}, which PEFT refuses"), "warning"))
+            rows.append((target.name, f"{len(target.reaches):,}", lines))
+        yield from self._lists(rows)
+
+    def _lists(self, rows: list[tuple[str, str, list[Cell]]]) -> Iterator[str]:
+        """Each has a label, a count and lines. A name is never broken, so that it can be copied."""
+        labels = max(width_of(printable(label)) for label, _, _ in rows)
+        counts = max(len(count) for _, count, _ in rows)
+        for label, count, lines in rows:
+            padding = " " * (labels - width_of(printable(label)))
+            start = f"{self._paint('good', printable(label))}{padding}  {count:>{counts}}"
+            for line in lines:
+                yield f"{start}  {self._paint(line.style, line.text)}"
+                start = " " * (labels + 2 + counts)
 
     def _rows(self, view: ModelView, parts: list[Part], above: str | None, whole: int) -> Iterator[Row]:
         for part in parts:
@@ -80,11 +127,11 @@ class Drawing:
             is_alias = all(leaf.is_alias for leaf in part.leaves)
             style = _STYLES[total.state]
             figures = [
-                Cell(total.state, style),
+                Cell(total.state, style) if view.has_flags else Cell(printable(part.nodes[0].cls), "dim"),
                 Cell(f"({_count(part.leaves)})" if is_alias else "~" * total.is_guessed + brief(own)),
                 Cell("" if is_alias else _share(own, whole), "dim"),
             ]
-            label = Cell(printable(part.label), style if total.state == "trainable" else "")
+            label = Cell(printable(part.label), style if total.state == "trainable" and view.has_flags else "")
             if part.children:
                 yield Row(branch, below + self._passing, label, figures, [Cell("")] * 3)
             else:
@@ -140,10 +187,17 @@ class Drawing:
         rows = []
         for name, leaves in match.by_folded_name():
             total = tally(leaves)
-            state = Cell(total.state, _STYLES[total.state]) if leaves else Cell("")
+            state = Cell(total.state, _STYLES[total.state]) if leaves and view.has_flags else Cell("")
             figures = [state, Cell(_count(leaves)), Cell(_share(total.parameters, whole), "dim")]
             rows.append(Row("", "", Cell(printable(name)), figures, []))
         yield from lay_out(Row("", "", Cell(""), _FIGURES, []), rows, self._columns, self._paint)
+
+
+def _moment(view: ModelView, hint: str) -> str:
+    if not view.has_flags:
+        return "as it is loaded" + (f", with the hint {hint}" if hint else "")
+    moment = "when training begins" + (f" at {view.start.place}" if view.start.place else "")
+    return (moment if view.start.has_begun else "as it ends") + (f", with the hint {hint}" if hint else "")
 
 
 def _remark(view: ModelView, part: Part) -> Cell:

@@ -41,6 +41,11 @@ def pin_remedy(doubt: Doubt) -> str:
     return _PINS[doubt.cause].format(name=shlex.quote(doubt.subject))
 
 
+def with_pin_remedy(doubt: Doubt) -> str:
+    """The reason, and what to do if a pin would settle it."""
+    return f"{doubt.reason}; {pin_remedy(doubt)}" if doubt.lacks_config else doubt.reason
+
+
 def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:
     if any(run.is_real for run in evidence.runs):
         return "to settle it, run the job with options that lead here, or run `freezelint check`"
@@ -48,7 +53,8 @@ def remedy(evidence: Evidence, used: Location, doubt: Doubt) -> str:
     if used.path.lower().endswith(".json"):
         hint = f'add `models.{_toml(_relative(evidence, used.path))} = "HUB_ID"` to [tool.freezelint]'
     if doubt.lacks_config:
-        return f"to settle it, {pin_remedy(doubt)}, or {hint}"
+        has_hint = any(run.trace.stand_in == doubt for run in evidence.runs)
+        return f"to settle it, {pin_remedy(doubt)}" + ("" if has_hint else f", or {hint}")
     if doubt.cause is Cause.MORE_MODELS:
         comments = [
             f"`# freezelint: model={model}`" for model in (*doubt.subject.split("\n"), "package.module:factory")

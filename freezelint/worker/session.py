@@ -112,11 +112,11 @@ class Session:
         self._write_unsaved_configs()
         ended, has_failed = self._run_to_the_end(hint)
         rehearsal.disk.show_real_files()
+        self._recorder.observe(rehearsal.training.conclude)
         if job.hint:
             self._recorder.observe(hint.settle_the_rest)
         else:
             self._recorder.observe(note_inputs, rehearsal)
-            self._recorder.observe(rehearsal.training.conclude)
             self._recorder.observe(self._conclude_deferred)
             self._recorder.observe(constructions.conclude)
             self._recorder.observe(find_leads, rehearsal, self._recorder.interceptor.entered, has_failed)

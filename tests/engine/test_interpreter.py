@@ -1,6 +1,9 @@
 """Which interpreter builds the models."""
 
+import subprocess
 import sys
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from environments import make_environment
@@ -81,3 +84,43 @@ def test_a_missing_torch_is_an_error_only_with_sites_to_verify(project, tmp_path
     done = project.command("check", "train.py", "--python", bare)
     assert done.returncode == 2
     assert "has no torch" in done.stderr
+
+
+@pytest.mark.parametrize("folder", ["venv", "env", ".pixi/envs/default", ".pixi/envs/cuda"])
+def test_an_environment_in_the_project_needs_no_activation(project, tmp_path, monkeypatch, folder):
+    make_environment(project.root / ".pixi/envs/bare", torch=False)
+    python = make_environment(project.root / folder)
+    active = make_environment(tmp_path / "conda")
+    monkeypatch.setenv("CONDA_PREFIX", str(tmp_path / "conda"))
+    monkeypatch.setenv("CONDA_DEFAULT_ENV", "base")
+    assert found(project) == python
+    monkeypatch.setenv("CONDA_DEFAULT_ENV", "chosen")
+    assert found(project) == active
+
+
+def test_a_member_of_a_uv_workspace(project, monkeypatch):
+    project.write("uv.lock", "")
+    project.write("packages/train/pyproject.toml", "[tool.freezelint]\n")
+    settings = load_settings(str(project.root / "packages" / "train"))
+    python = make_environment(project.root / ".venv")
+    assert find_interpreter(None, settings) == python
+    python = make_environment(project.root / "gpu")
+    monkeypatch.setenv("UV_PROJECT_ENVIRONMENT", "gpu")
+    assert find_interpreter(None, settings) == python
+
+
+@pytest.mark.skipif(not find_spec("poetry"), reason="Poetry is installed by `make test-libraries`")
+@pytest.mark.parametrize("settings", ["", '[virtualenvs]\npath = "{cache-dir}/elsewhere"\n'])
+def test_the_environment_that_poetry_makes(project, tmp_path, monkeypatch, settings):
+    for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    project.write("pyproject.toml", '[project]\nname = "My_Model"\nversion = "1"\n')
+    project.write("poetry.toml", settings)
+    poetry = [sys.executable, "-m", "poetry", "env"]
+    subprocess.run([*poetry, "use", sys.executable], check=True, capture_output=True)
+    folder = Path(subprocess.run([*poetry, "info", "-p"], check=True, capture_output=True, text=True).stdout.strip())
+    assert found(project) == sys.executable
+    (packages,) = folder.glob("lib/python*/site-packages")
+    (packages / "torch").mkdir()
+    (packages / "torch" / "__init__.py").touch()
+    assert found(project) == str(folder / "bin" / "python")

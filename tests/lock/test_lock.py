@@ -245,7 +245,7 @@ GOOD = VERSION_1.read_text()
     ("content", "complaint"),
     [
         (GOOD.replace('"head"', '<<<<<<< HEAD\n=======\n>>>>>>> main\n"head"', 1), "merge conflict markers at line 11"),
-        (GOOD.replace("version = 1", "version = 2\nnovelty = true"), "written by a newer freezelint"),
+        (GOOD.replace("version = 1", "version = 3\nnovelty = true"), "written by a newer freezelint"),
         (GOOD[:300], "is damaged"),
         ("", "states no version"),
         (GOOD.replace("tensors = 2,", 'tensors = "2",'), 'the key "tensors"'),

@@ -81,8 +81,6 @@ def test_through_wrappers(locked, one_rank):
         assert said(wrap(net("head."))) == [], wrap
         (sentence,) = said(wrap(net("head.", "encoder.layers.3.")))
         assert sentence == "FZ209 encoder.layers.3 is now trainable: +72 parameters", wrap
-    (sentence,) = said(flat(net("head."), use_orig_params=False))
-    assert sentence.startswith("FZ002 the job was not compared")
 
 
 def test_which_entry_counts(project, locked):
@@ -111,3 +109,12 @@ def test_only_trainable_names_count(locked):
 def test_a_job_does_not_load_the_scanner():
     code = "import sys, freezelint.lock.live; sys.exit('libcst' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_rename_or_a_hint_stops_no_job(project, locked):
+    (sentence,) = said(nn.ModuleDict({"model": net("head.")}))
+    assert sentence.endswith("the same parameters train")
+    lock = project.root / "freezelint.lock"
+    lock.write_text(lock.read_text().replace("arguments = []", 'arguments = []\nhint = "team/small"'))
+    (sentence,) = said(net("embed."))
+    assert sentence.startswith("FZ002 the job was not compared")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["command_line"]
+
 JOB = """
     import sys, time, torch, freezelint
     import torch.distributed as distributed
@@ -112,3 +114,51 @@ def test_processes_that_the_script_starts(jobs, method):
     outcome = jobs.run("train.py", "late")
     assert (outcome.status, outcome.stdout.split()[-2:], jobs.problems) == (1, ["saved", "joined"], [("FZ401", 7)])
     assert (jobs.report["steps"], jobs.report["summary"]["unverified"]) == (6, 0) and jobs.report["summary"]["matched"]
+
+
+FLAT = """
+    import os, torch, torch.distributed as distributed
+    from torch import nn
+    from torch.distributed.fsdp import FullyShardedDataParallel, wrap
+    mistake = os.environ.get("MISTAKE")
+    model = nn.Sequential(nn.Linear(4, 4), nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), nn.Linear(4, 1))
+    model[0].requires_grad_(mistake == "lock")
+    if "RANK" in os.environ:
+        distributed.init_process_group("gloo")
+        units = wrap.CustomPolicy(lambda module: module in (model[0], model[1]))
+        options = {"device_id": torch.device("cpu"), "use_orig_params": "ORIGINAL" in os.environ}
+        wrapped = FullyShardedDataParallel(model, auto_wrap_policy=units, **options)
+        optimizer = torch.optim.AdamW([p for p in wrapped.parameters() if p.requires_grad])
+        for step in range(6):
+            if step == 2 and mistake in ("freeze", "thaw"):
+                model[mistake == "freeze"].requires_grad_(mistake == "thaw")
+            wrapped(torch.randn(2, 4)).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=False)
+"""
+
+
+@pytest.mark.parametrize(
+    ("variables", "code", "words"),
+    [
+        ({"MISTAKE": "freeze"}, "FZ401", "1.{0,1}.weight and 1.{0,1}.bias, frozen here"),
+        ({"MISTAKE": "thaw"}, "FZ206", "no optimizer holds 0 (20 parameters)"),
+        ({"MISTAKE": "lock"}, "FZ209", "0 is now trainable"),
+        ({"MISTAKE": "lock", "ORIGINAL": "1"}, "FZ209", "0 is now trainable"),
+    ],
+)
+def test_findings_under_fsdp1_name_real_parameters(jobs, freezelint, variables, code, words):
+    jobs.write("train.py", FLAT.partition('    if "RANK"')[0])
+    assert freezelint("lock", "train.py").status == 0
+    jobs.write("train.py", FLAT)
+    jobs.env |= variables
+    outcomes = jobs.on_two_ranks(*RUN)
+    found = [each for each in jobs.report["diagnostics"] if each["severity"] != "note"]
+    assert [each["code"] for each in found] == [code], outcomes
+    assert words in found[0]["message"]
+
+
+def test_a_launcher_that_passes_the_rank(jobs):
+    jobs.write("train.py", "import sys\nprint(sys.argv[1:])\n")
+    for rank in (["--local_rank=1"], ["--local-rank", "1"]):
+        assert jobs.python("-m", "freezelint", *rank, "run", "train.py", "-x").stdout == f"{[*rank, '-x']}\n"

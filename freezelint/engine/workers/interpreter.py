@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from itertools import chain
 
+from freezelint.engine.workers.environments import project_environments
 from freezelint.errors import UsageError
 from freezelint.project.settings import Settings
 
@@ -27,8 +29,10 @@ def find_interpreter(chosen: str | None, settings: Settings) -> str:
         if problem := _probe(python, settings.root)[1]:
             raise UsageError(f"{python} {problem}, so it cannot build the project's models")
         return python
-    tried = []
-    for python in dict.fromkeys(_candidates(settings.root)):
+    tried: list[str] = []
+    for python in _candidates(settings.root):
+        if python in tried:
+            continue
         executable, problem = _probe(python, settings.root)
         if not problem:
             return executable
@@ -55,7 +59,11 @@ def _named(name: str, base: str) -> str:
 
 
 def _candidates(root: str) -> Iterator[str]:
-    for folder in (os.path.join(root, ".venv"), os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX")):
+    conda = os.environ.get("CONDA_PREFIX")
+    # conda activates `base` in every shell, which is nobody's choice for this project.
+    chosen_conda = None if os.environ.get("CONDA_DEFAULT_ENV") == "base" else conda
+    first = (os.path.join(root, ".venv"), os.environ.get("VIRTUAL_ENV"), chosen_conda)
+    for folder in chain(first, project_environments(root), [conda]):
         yield from _in_environment(folder) if folder else ()
     # pre-commit puts its own environment first on PATH; the user's is still behind it.
     for folder in os.get_exec_path():

@@ -115,7 +115,8 @@ class Rehearser:
 
     def _preloads(self, job: Job) -> list[list[str]]:
         if job.recipe or job.parsers or has_suffix(job.script, CONFIG_SUFFIXES):
-            return [["torch", ""], *_FOR_HUB_MODELS] if job.recipe and job.recipe.hub else [["torch", ""]]
+            is_of_hub = bool(job.recipe.hub) if job.recipe else bool(job.hint) and ":" not in job.hint
+            return [["torch", ""], *_FOR_HUB_MODELS] if is_of_hub else [["torch", ""]]
         return self._graph.library_imports(job.script)
 
     def _accept(self, job: Job, result: Result) -> Trace:

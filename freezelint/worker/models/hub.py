@@ -35,9 +35,9 @@ def local_config_file(rehearsal: Rehearsal, path: Any) -> str:
     if os.path.isfile(name):
         _note(rehearsal, ConfigRequest(name, "config.json", path=os.path.abspath(rehearsal.disk.resolve(name))))
         return name
-    _note(rehearsal, ConfigRequest(name, "config.json"))
     answer = rehearsal.channel.ask("pin", name, "config.json")
-    return _written(rehearsal, name, "config.json", answer or Doubt(f"there is no file {name}", Cause.NO_FOLDER, name))
+    answer = answer or Doubt(f"there is no file {name}", Cause.NO_FOLDER, name)
+    return _written(rehearsal, ConfigRequest(name, "config.json"), answer)
 
 
 def shown(rehearsal: Rehearsal, name: str) -> str:
@@ -58,20 +58,23 @@ def _config_file(rehearsal: Rehearsal, name: Any, filename: str, options: dict[s
             _note(rehearsal, ConfigRequest(name, inner, path=os.path.abspath(path)))
             return path
     if os.path.isdir(name):
-        _note(rehearsal, ConfigRequest(name, inner))
+        request = ConfigRequest(name, inner)
         answer = rehearsal.channel.ask("pin", name, inner)
         answer = answer or Doubt(f"the folder {name} holds no {inner}", Cause.NO_FOLDER, name)
     else:
         revision, cache = _known_text(options.get("revision")) or "main", _known_text(options.get("cache_dir"))
         cache = cache and os.path.abspath(os.path.expanduser(cache))
         token = options.get("token") or options.get("use_auth_token")
-        _note(rehearsal, ConfigRequest(name, inner, revision, cache))
+        request = ConfigRequest(name, inner, revision, cache)
         answer = rehearsal.channel.ask("hub", name, inner, revision, cache, token is True or _known_text(token))
-    return _written(rehearsal, name, inner, answer)
+    return _written(rehearsal, request, answer)
 
 
-def _written(rehearsal: Rehearsal, name: str, inner: str, answer: str | Doubt) -> str:
+def _written(rehearsal: Rehearsal, request: ConfigRequest, answer: str | Doubt) -> str:
     """Puts the linter's answer where the library can read it."""
+    name, inner = request.name, request.filename
+    request.doubt = answer if isinstance(answer, Doubt) else None
+    _note(rehearsal, request)
     if isinstance(answer, Doubt):
         raise UnknownError(answer)
     # Older transformers tell the family from the folder's name, where the config does not say it.
