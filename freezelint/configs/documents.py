@@ -59,7 +59,7 @@ class Documents:
         covered: set[str] = set()
         primaries = list(self._primaries())
         included = {path for _, _, composition in primaries for path in composition.files[1:]}
-        self._groups = {group for _, _, composition in primaries for group in composition.choices}
+        self._groups = {group for _, _, composition in primaries for group in composition.groups}
         for primary, composer, composition in primaries:
             covered.update(composition.files)
             is_whole = primary not in included
@@ -83,10 +83,13 @@ class Documents:
                 above and file.package
             )
             if has_defaults(file.root) and not is_option:
-                composer = Composer([folder, *reversed(above), os.path.dirname(folder)], self.load)
+                # Nobody writes `_group_` in a header for a Hydra that takes it literally.
+                composer = Composer(
+                    [folder, *reversed(above), os.path.dirname(folder)], self.load, expands_headers=True
+                )
                 if composition := self._compose(composer, path, {}):
                     tops.append(folder)
-                    groups.update(os.path.join(folder, *group.split("/")) for group in composition.choices if group)
+                    groups.update(os.path.join(folder, *group.split("/")) for group in composition.groups if group)
                     yield path, composer, composition
 
     def _compose(
@@ -123,12 +126,12 @@ class Documents:
             folder = name.rpartition("/")[0]
             if not folder or folder.startswith("..") or path in default.files:
                 continue
-            known = next((group for group in default.choices if name.startswith(group + "/")), None)
+            known = next((group for group in sorted(default.groups, key=len) if name.startswith(group + "/")), None)
             # `model/optimizer` is a group of another primary config, and holds no options for `model`.
-            is_elsewhere = known and folder in self._groups and folder not in default.choices
+            is_elsewhere = known and folder in self._groups and folder not in default.groups
             if (known or self.load(path).package) and not is_elsewhere:
-                group = folder if folder in default.choices else known or folder
-                yield path, {group: name.removeprefix(group + "/")}
+                group = folder if folder in default.groups else known or folder
+                yield path, dict.fromkeys(default.keys_of(group), name.removeprefix(group + "/"))
 
     def _document(
         self, path: str, composition: Composition, chosen: dict[str, str] | None = None, **traits: bool

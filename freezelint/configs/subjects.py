@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from freezelint.configs.documents import Document
+from freezelint.configs.frozen_parts import frozen_parts
 from freezelint.configs.nodes import Node, Path, Unknown
 from freezelint.files.catalogue import Catalogue
 from freezelint.files.reader import Reader
@@ -36,6 +37,12 @@ class Entry:
     doubt: Doubt | None = None
     owner: str = ""
     """The function that it is handed to."""
+    meets_adapters: bool = False
+    """It is matched once the model has its adapters."""
+    covered: str = ""
+    """Why every linear layer is selected whatever it holds."""
+    switches: dict[str, bool] = field(default_factory=dict)
+    """For LLaMA-Factory's targets, which parts of a multimodal model are frozen."""
 
 
 @stored
@@ -114,17 +121,26 @@ def _entry(root: Node, path: Path, node: Node, argument: Argument, reader: Reade
     owner = root.at(path[:-1])
     entry = Entry(argument.name, path[-1], node.key_location or node.location, patterns, is_bare)
     entry.owner = next(filter(None, (owner.text(key) for key in TARGET_KEYS)), "") if owner else ""
-    if unknown:
-        entry.doubt = _doubt_of_value(unknown)
-    elif found := next(filter(root.holds, argument.unverified_if), None):
+    _add_conditions(entry, root, argument)
+    entry.doubt = _doubt_of_value(unknown) if unknown else entry.doubt
+    return entry
+
+
+def _add_conditions(entry: Entry, root: Node, argument: Argument) -> None:
+    """What the config's other keys mean for this one."""
+    entry.meets_adapters = bool(argument.adapted_if) and root.holds(argument.adapted_if)
+    if argument.linear_covered_if and root.holds(argument.linear_covered_if):
+        entry.covered = f"{_spelt(argument.linear_covered_if)} selects every linear layer"
+    if argument.drops_frozen_parts:
+        entry.switches = frozen_parts(root)
+    if found := next(filter(root.holds, argument.unverified_if), None):
         entry.doubt = Doubt(f"with {_spelt(found)}, the names differ from those of the plain model", Cause.PATTERN)
-    elif doubt := _doubt_of_conditions(root, [*argument.idle_if, *argument.idle_unless]):
+    if doubt := _doubt_of_conditions(root, [*argument.idle_if, *argument.idle_unless]):
         entry.doubt = doubt
     elif found := next(filter(root.holds, argument.idle_if), None):
         entry.idle = f"{_spelt(found)} is set"
     elif found := next((each for each in argument.idle_unless if not root.holds(each)), None):
         entry.idle = f"{_spelt(found)} is not set"
-    return entry
 
 
 def _doubt_of_conditions(root: Node, conditions: list[str]) -> Doubt | None:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 
+from freezelint.configs.frozen_parts import dropped_names
 from freezelint.configs.recipe_jobs import FoundJob, launched_jobs, not_in_launches, unlaunched_jobs
 from freezelint.configs.subjects import Entry, Subject
 from freezelint.configs.survey import survey
@@ -14,8 +15,9 @@ from freezelint.fields.refused_keys import check_keys
 from freezelint.files.source import PYTHON_SUFFIXES, UnreadableError, has_suffix
 from freezelint.jobs.planned import Planned
 from freezelint.locations import Location
-from freezelint.names.peft_views import AdapterViews
+from freezelint.names.peft_views import AdapterViews, names_with_adapters
 from freezelint.names.stand_ins import stand_in_doubt
+from freezelint.names.suggest import is_slip
 from freezelint.project.mentions import Mentions
 from freezelint.records import codec
 from freezelint.records.certainty import Basis, Cause, Doubt
@@ -26,7 +28,7 @@ from freezelint.records.launch import Launch
 from freezelint.records.recipe_job import RecipeJob
 from freezelint.records.sites import CallSite, Written
 from freezelint.records.trace import Built, Trace, Use, WaitingSite
-from freezelint.records.tree import ModuleRow, TensorRow, Tree
+from freezelint.records.tree import ModuleRow, TensorRow, Tree, leaf_of
 from freezelint.rules import unreadable_file
 from freezelint.scan.cached import Scans
 from freezelint.verdicts.evidence import Evidence, Run
@@ -184,7 +186,7 @@ class _ConfigCheck:
             # A model that cannot be reached needs no worker.
             tops = filter(None, (subject.cwd, planner.settings.root, os.path.dirname(subject.path)))
             folders = (os.path.join(top, recipe.hub) for top in tops)
-            if folder := next(filter(os.path.isdir, folders), None):
+            if folder := next(filter(_holds_model, folders), None):
                 recipe = replace(recipe, hub=os.path.normpath(folder))
             elif isinstance(answer := planner.rehearser.hub.config(recipe.hub, "config.json"), Doubt):
                 return answer
@@ -247,7 +249,8 @@ class _ConfigCheck:
         arguments = {entry.argument: consumer.argument(entry.argument) for entry in subject.entries}
         fields = {entry.argument: _field(entry, arguments[entry.argument], built.tree) for entry in subject.entries}
         goes_to_peft = any("{adapter}" in argument.noun for argument in consumer.arguments)
-        views = AdapterViews(built.tree, fields, subject.task) if built.tree and goes_to_peft else None
+        adapted = replace(built.tree, fused=consumer.fused) if built.tree and consumer.fused else built.tree
+        views = AdapterViews(adapted, fields, subject.task) if adapted and goes_to_peft else None
         for entry in subject.entries:
             argument, path, key = arguments[entry.argument], entry.location.path, _site(consumer, entry).key
             tree = _tree_of_choices(entry, argument) if argument.choices else built.tree
@@ -261,7 +264,7 @@ class _ConfigCheck:
             use = Use(path, key, fields[entry.argument][0] or argument.dialect, entry.patterns, index, argument.names)
             use.argument, use.doubt, use.met_at = entry.argument, doubt, subject.model_at
             use.is_special = not fields[entry.argument][0]
-            self._complete(use, subject, entry, argument)
+            self._complete(use, subject, entry, argument, tree)
             if views and views.has(entry.argument):
                 views.complete(use, "LoRA")
             trace.uses.append(use)
@@ -272,8 +275,12 @@ class _ConfigCheck:
             trace.stand_in = stand_in_doubt(job.recipe.hub, missing) if job and job.recipe and missing else None
         return Run(subject.path, trace.freeze(), basis, subject.label)
 
-    def _complete(self, use: Use, subject: Subject, entry: Entry, argument: Argument) -> None:
-        use.idle = entry.idle or ""
+    def _complete(self, use: Use, subject: Subject, entry: Entry, argument: Argument, tree: Tree) -> None:
+        use.idle = entry.idle
+        if entry.meets_adapters:
+            use.offered = names_with_adapters(tree, argument.names)
+        if entry.covered:
+            use.idle_patterns = dict.fromkeys(_for_linear_layers(entry, tree), entry.covered)
         if entry.is_bare and argument.string_dialect == "characters" and entry.patterns:
             use.bare_string, use.iterates_string = entry.patterns[0].text, True
         consumer = self._consumers[subject.consumer]
@@ -282,6 +289,29 @@ class _ConfigCheck:
         is_assumed = may_be_own and not self._mentions.imports(consumer.requires or "")
         if is_assumed and self._mentions.has(entry.key) and (consumer.hub or not self._mentions.imports("freezelint")):
             use.own_key, use.is_whole_model = entry.key, not consumer.hub
+        # The project's own code may read the key, whatever the framework would make of it.
+        if subject.cwd or not self._is_read_by_project(entry, consumer):
+            use.dropped = {"": entry.idle} if entry.idle else dropped_names(entry.switches, tree.model_type)
+
+    def _is_read_by_project(self, entry: Entry, consumer: Consumer) -> bool:
+        may_be_dropped = bool(entry.idle or entry.switches) and bool(consumer.requires)
+        return (
+            may_be_dropped
+            and self._mentions.has(entry.key)
+            and not self._mentions.holds_package(consumer.requires or "")
+        )
+
+
+def _for_linear_layers(entry: Entry, tree: Tree) -> list[str]:
+    """The patterns that are not aimed at another kind of layer, or at the head."""
+    others = [row.name for row in tree.modules if row.kind in ("embedding", "conv") or row.name == "lm_head"]
+    leaves = set(map(leaf_of, others))
+    return [each.text for each in entry.patterns if not any(is_slip(leaf_of(each.text), leaf) for leaf in leaves)]
+
+
+def _holds_model(path: str) -> bool:
+    """A model's folder, or its config file."""
+    return os.path.isdir(path) or (has_suffix(path, ".json") and os.path.isfile(path))
 
 
 def _key(job: Job) -> str:

@@ -27,7 +27,7 @@ class GivenKeys:
 
 def check_keys(planner: Planner, given: list[GivenKeys], mentions: Mentions) -> list[Diagnostic]:
     found: dict[Location, Diagnostic] = {}
-    given = [each for each in given if each.parsers and each.keys]
+    given = [each for each in given if each.parsers and each.keys.keys() - _described_keys(each.consumer)]
     for consumer in {each.consumer.key: each.consumer for each in given}.values():
         own = [each for each in given if each.consumer is consumer]
         options = _options_of_parsers(planner, consumer, own)
@@ -37,6 +37,12 @@ def check_keys(planner: Planner, given: list[GivenKeys], mentions: Mentions) -> 
                 if each.command or (bad.is_slip and not mentions.has(bad.path[0])):
                     found.setdefault(place, messages.diagnose(bad, place, planner.scans.text(place)))
     return list(found.values())
+
+
+def _described_keys(consumer: Consumer) -> set[str]:
+    """These alone are not worth the seconds that importing the framework takes."""
+    keys = {key for argument in consumer.arguments for key in (*argument.keys, *argument.idle_unless)}
+    return {*keys, *consumer.hub}
 
 
 def _options_of_parsers(planner: Planner, consumer: Consumer, given: list[GivenKeys]) -> dict[str, ParserOptions]:
@@ -65,6 +71,6 @@ def _refused(given: GivenKeys, options: dict[str, ParserOptions]) -> Iterator[tu
             continue
         near = nearest(name, sorted(names))
         slips = [each for each in near if is_slip(name, each) and each not in given.keys]
-        bad = BadField(Problem.UNKNOWN, owner, [key], "the job stops with an error", slips[:1] or near)
+        bad = BadField(Problem.UNKNOWN, owner, [key], "its parser has no such option", slips[:1] or near)
         bad.is_slip, bad.library = bool(slips), "" if slips else own[0].library
         yield bad, place

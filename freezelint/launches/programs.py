@@ -41,9 +41,9 @@ _LAUNCHERS = {
 }
 """With their options that take no value."""
 _FRAMEWORKS = {
-    "trl": "sft dpo grpo kto reward rloo",
+    "trl": "sft dpo grpo kto reward rloo distillation",
     "swift": "sft pt rlhf",
-    "llamafactory-cli": "train",
+    "llamafactory-cli": "train sft dpo rm",
     "axolotl": "train",
     "tune": "run",
 }

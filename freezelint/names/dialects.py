@@ -105,6 +105,7 @@ def _outside_layers(pattern: str, options: Options) -> Matcher:
 
 DIALECTS: dict[str, Callable[[str, Options], Matcher]] = {
     "substring": lambda pattern, _: lambda name: pattern in name,
+    "lower-substring": lambda pattern, _: lambda name: pattern in name.lower(),
     "within": lambda pattern, _: lambda name: name in pattern,
     "equals": lambda pattern, _: lambda name: name == pattern,
     "prefix": lambda pattern, _: lambda name: name.startswith(pattern),

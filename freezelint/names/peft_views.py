@@ -12,6 +12,8 @@ Fields = dict[str, tuple[str, list[str]]]
 """Each field's dialect and patterns. The dialect of a word such as `all-linear` is empty."""
 _FIELDS = """target_modules exclude_modules modules_to_save feedforward_modules target_parameters layers_to_transform
     layers_pattern rank_pattern alpha_pattern""".split()
+_ADAPTER_PARTS = """base_layer lora_A.default lora_B.default lora_embedding_A.default lora_embedding_B.default
+    lora_magnitude_vector.default modules_to_save.default""".split()
 
 
 class AdapterViews:
@@ -85,3 +87,14 @@ def _matching(dialect: str, patterns: list[str], names: list[str]) -> list[str]:
     except BadPatternError:
         return []
     return [name for name in names if any(matches(name) for matches in matchers)]
+
+
+def names_with_adapters(tree: Tree, view: str) -> list[str]:
+    """Every name that a view may hold once the model is wrapped, wherever the adapters go."""
+    names = tree.names(view)
+    layers = [row.name for row in tree.modules if row.kind]
+    added = [f"{layer}.{part}" for layer in layers for part in _ADAPTER_PARTS]
+    if view.startswith("parameters"):
+        added = [f"{name}.{tensor}" for name in added for tensor in ("weight", "bias")]
+    # The wrapper hands `.model` on to the model inside it.
+    return [prefix + name for prefix in ("base_model.model.", "model.", "") for name in (*names, *added)]

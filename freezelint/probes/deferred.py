@@ -120,6 +120,7 @@ class DeferredPatterns:
             recording = self._recording
             use = entry.listed.use(recording, recording.tree_of(model), recording.certainty.of_model(model) or doubt)
             use.met_at, use.idle = recording.program.here(), entry.idle
+            use.dropped = {"": entry.idle} if entry.idle else {}
             use.is_of_class = entry.is_of_class or entry.listed.site.form == "return"
 
 

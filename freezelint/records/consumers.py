@@ -38,6 +38,9 @@ class Argument:
     idle_unless: list[str] = field(default_factory=list)
     idle_if: list[str] = field(default_factory=list)
     unverified_if: list[str] = field(default_factory=list)
+    adapted_if: str = ""
+    linear_covered_if: str = ""
+    drops_frozen_parts: bool = False
 
 
 @stored
@@ -75,6 +78,7 @@ class Consumer:
     other_keys: list[str] = field(default_factory=list)
     takes_any_key_if: list[str] = field(default_factory=list)
     trains_if: str = ""
+    fused: dict[str, str] = field(default_factory=dict)
 
     def argument(self, name: str) -> Argument:
         return next(argument for argument in self.arguments if argument.name == name)

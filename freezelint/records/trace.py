@@ -101,6 +101,10 @@ class Use(Recorded):
     """The list belongs to a class, and serves all of its builds."""
     idle: str = ""
     """Why the patterns have no effect under the config's other keys."""
+    idle_patterns: dict[str, str] = field(default_factory=dict)
+    """The same, for single patterns."""
+    dropped: dict[str, str] = field(default_factory=dict)
+    """The consumer leaves out each name that holds one of these texts, for this reason. "" is in every name."""
     own_key: str = ""
     """A library's key that the project reads with code of its own."""
     is_whole_model: bool = False

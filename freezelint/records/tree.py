@@ -43,6 +43,8 @@ class Tree:
     is_multimodal: bool = False
     libraries: dict[str, str] = field(default_factory=dict)
     """The versions of the libraries that name its parts, such as transformers."""
+    model_type: str = ""
+    """As the transformers config of a recipe's model states it."""
     unbuilt: list[str] = field(default_factory=list)
     """Parts that the model is given under these names, and that a rehearsal could not build."""
     ddp_at: str | None = None

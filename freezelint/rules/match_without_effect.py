@@ -44,7 +44,30 @@ def check(context: Context) -> Iterator[Diagnostic]:
             elif freezes:
                 yield from _own_parameters_left(match)
     yield from _targets_all_excluded(context.patterns)
+    yield from _dropped(candidates)
     yield from _empty_paths(context.paths)
+
+
+def _dropped(matches: list[Match]) -> Iterator[Diagnostic]:
+    """The config's other keys switch the list off, or exclude all that a pattern selects, in every job."""
+    reasons = {match: _why_dropped(match) for match in matches}
+    effective = {(match.location, match.text) for match, reason in reasons.items() if not reason}
+    for match, reason in reasons.items():
+        if (match.location, match.text) in effective or match.use.is_special or not match.run.is_requested:
+            continue
+        if "" not in match.use.dropped:
+            yield _diagnose(match, f"matches only {listed(fold(match.hits), 3)}, which get no adapter", reason)
+        elif match is match.live_siblings[0]:
+            problem = "and the rest of its list have no effect" if match.live_siblings[1:] else "has no effect"
+            yield _diagnose(match, problem, reason)
+
+
+def _why_dropped(match: Match) -> str:
+    dropped = match.use.dropped
+    if not dropped:
+        return ""
+    reasons = [next((dropped[text] for text in dropped if text in name), "") for name in match.hits]
+    return reasons[0] if all(reasons) else ""
 
 
 def _holds_anything(match: Match) -> bool:

@@ -140,6 +140,8 @@ def consumer_allows_it(miss: Match, around: Circumstances) -> str | None:
         return f"{tree.model} has no such tensor"
     if argument.lenient == "creates" and parent_of(text) in tree.module and not _is_near_a_sibling(miss):
         return "the call adds it as a new part"
+    if argument.lenient == "optional" and absent_words(text, tree) and not holds_slip(text, tree):
+        return "it is for a part that this model does not have, and is near no name of it"
     is_inherited = argument.lenient == "inherited" and miss.pairing.use.is_of_class
     if is_inherited and absent_words(text, tree) and not holds_slip(text, tree):
         return "such lists are copied between models, and it is near no name of this one"

@@ -201,9 +201,9 @@ class Match:
     @property
     def why_idle(self) -> str:
         decays = self.run.trace.decays
-        return (
-            "the weight decay is 0" if self.pairing.purpose == "decay" and decays and not any(decays) else self.use.idle
-        )
+        if self.pairing.purpose == "decay" and decays and not any(decays):
+            return "the weight decay is 0"
+        return self.use.idle or self.use.idle_patterns.get(self.pattern.text, "")
 
     @property
     def is_plain_miss(self) -> bool:

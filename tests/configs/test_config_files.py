@@ -62,7 +62,7 @@ def test_fused_experts_keep_their_old_names(project):
 def test_a_pattern_without_effect_is_a_warning(project):
     project.write("lora.yml", AXOLOTL, "lora_target_linear: true\nlora_target_modules: [v_porj]")
     found = project.check().only("FZ101")
-    assert found["severity"] == "warning" and "`lora_target_linear` is set" in found["text"]
+    assert found["severity"] == "warning" and "`lora_target_linear` selects every linear layer" in found["text"]
 
 
 def test_targets_without_an_adapter_are_a_warning(project):

@@ -1,18 +1,13 @@
 """A training framework's command lines and recipes are jobs, each judged against its own model."""
 
-import re
 import sys
 
 import pytest
 from hub_models import write_models
 from toy import place, position
 
-from freezelint.configs.recipe_jobs import list_recipe_jobs
-from freezelint.engine import configs
 from freezelint.engine.check import Check
 from freezelint.engine.workspace import Request, Workspace
-from freezelint.locations import Location, Span
-from freezelint.records.launch import Launch, Piece, Word
 
 TRL = "trl sft --model_name_or_path models/llama --use_peft"
 FACTORY = "model_name_or_path: models/llama\nstage: sft\ndo_train: true\n"
@@ -23,24 +18,6 @@ TUNE = "model:\n  _component_: torchtune.models.llama3.lora_llama3_8b\n  lora_at
 @pytest.fixture(autouse=True)
 def models(project):
     write_models(project)
-
-
-def launches_in(root):
-    path, launches = root / "run.sh", []
-    for number, line in enumerate(path.read_text().splitlines() if path.exists() else [], 1):
-        words = []
-        for found in re.finditer(r"\S+", line):
-            at = Location(str(path), Span(number, found.start() + 1, number, found.end() + 1))
-            known, dollar, rest = found[0].partition("$")
-            words.append(Word([Piece(known, at), *([Piece(dollar + rest, None, False)] if dollar else [])], at))
-        launches.append(Launch(words[0].written_at, str(root), words[2:], framework=[w.text for w in words[:2]]))
-    return launches
-
-
-@pytest.fixture(autouse=True)
-def launched(project, monkeypatch):
-    real = configs.check_configs
-    monkeypatch.setattr(configs, "check_configs", lambda *given: real(*given[:-1], launches_in(project.root)))
 
 
 def jobs_of(project):
@@ -65,7 +42,7 @@ def test_a_pattern_on_each_command_line(project):
         swift rlhf swift.yaml --target_modules q_proj v_porj
         llamafactory-cli train --model_name_or_path=models/llama --lora_target q_proj,v_porj
         llamafactory-cli train factory.yaml lora_target=q_proj,v_porj
-        axolotl train axolotl.yaml --lora-target-modules [q_proj,v_porj] -- --nproc_per_node=2
+        axolotl train axolotl.yaml --lora-target-modules '[q_proj,v_porj]' -- --nproc_per_node=2
         axolotl train --debug axolotl.yaml --lora-target-modules=q_proj,v_porj
         tune run --nnodes=1 lora --config tune.yaml model.lora_attn_modules=[q_proj,v_porj]
         """,
@@ -145,10 +122,6 @@ def test_the_list_of_jobs(project):
         ("llamafactory-cli train", "full.yaml", [], True),
     ]
     assert [bool(job.doubt) for job in jobs] == [False, True, True, False]
-    files = sorted(map(str, project.root.glob("*.yaml")))
-    scans = Workspace(Request(["."]), project.workers).scans()
-    listed = list_recipe_jobs(str(project.root), files, files, scans, launches_in(project.root))
-    assert [job.found_at for job in listed] == [job.found_at for job in jobs]
 
 
 SCRIPT = """

@@ -221,3 +221,9 @@ def test_a_constant_is_no_correction_for_a_target(project):
     project.write("nets.py", MODELS, "TOWERS = ['small']\nMODELS = ['tower']\n")
     project.write("conf/model/small.yaml", "_target_: nets.Model\nwidth: 4\n")
     assert "nets.Model cannot be imported: nets has no Model" in project.check("conf").only("FZ002")["message"]
+
+
+def test_gradient_clipping_may_name_a_head_that_is_switched_off(tree):
+    configs = "{module_name: [aggregator, tracker]}, {module_name: agregator}"
+    tree.write("conf/optim/plain.yaml", f"gradient_clip:\n  configs: [{configs}]\n")
+    assert tree.check().verdicts == {"aggregator": "matched", "tracker": "spare", "agregator": "dead"}

@@ -4,13 +4,15 @@ import os
 import random
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import product
 from types import SimpleNamespace
 
 import pytest
 from differential import Block, accepts, compare, near, random_model, trainable
 from torch import nn
 
-from freezelint.files.catalogue import Catalogue
+from freezelint.configs.frozen_parts import dropped_names
+from freezelint.files.catalogue import Catalogue, libraries
 from freezelint.names.dialects import matcher, shared_indexes
 
 REGEX = (".*", ".+", "[0-9]+", "(q|h)")
@@ -131,3 +133,24 @@ def test_veomni_prefix_and_shared_index():
         assert is_live == any(utils.check_all_fqn_match(patterns, [one, other]) for one in names for other in names)
         outcomes.add(is_live)
     assert outcomes == {True, False}
+
+
+def test_llama_factory_frozen_parts():
+    visual, hparams = library("llamafactory.model.model_utils.visual"), library("llamafactory.hparams")
+    keys = list(libraries()["llamafactory"]["switches"])
+    assert {key: getattr(hparams.FinetuningArguments(), key) for key in keys} == libraries()["llamafactory"]["switches"]
+    for model_type, values in product([*visual.COMPOSITE_MODELS, "llama"], product([True, False], repeat=len(keys))):
+        switches = dict(zip(keys, values, strict=True))
+        real = visual.get_forbidden_modules(SimpleNamespace(model_type=model_type), SimpleNamespace(**switches))
+        real.update(getattr(visual.COMPOSITE_MODELS.get(model_type), "lora_conflict_keys", []))
+        assert set(dropped_names(switches, model_type)) == real
+
+
+def test_veomni_no_decay():
+    optimizer = library("veomni.optim.optimizer")
+
+    def without_decay(model, pattern):
+        decayed = optimizer.get_parameter_names(model, [], [pattern])
+        return [name for name, _ in model.named_parameters() if name not in decayed]
+
+    compare("veomni.training.no_decay_params", without_decay)

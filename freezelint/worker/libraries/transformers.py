@@ -50,7 +50,9 @@ def _from_hub(rehearsal: Rehearsal, recipe: Recipe) -> Any:
         stated = json.load(file)
     transformers = locate("transformers")
     config = transformers.AutoConfig.from_pretrained(recipe.hub)
-    for name in (*recipe.classes, *(stated.get("architectures") or ()), "AutoModel"):
+    architectures = stated.get("architectures") or []
+    wanted = [name for each in recipe.classes for name in (architectures if each == "architectures" else [each])]
+    for name in (*wanted, *architectures, "AutoModel"):
         cls: Any = getattr(transformers, name, None)
         fits = getattr(cls, "_model_mapping", None) or [getattr(cls, "config_class", None)]
         if type(config) in fits:

@@ -41,6 +41,8 @@ def as_built(rehearsal: Rehearsal, model: Any) -> Built:
     tree.is_multimodal = any(
         hasattr(getattr(model, "config", None), part) for part in ("vision_config", "audio_config")
     )
+    model_type = getattr(getattr(model, "config", None), "model_type", "")
+    tree.model_type = model_type if type(model_type) is str else ""
     return Built(tree, rehearsal.doubts.of_model(model))
 
 
