@@ -51,6 +51,8 @@ def _changed(moment: Moment, model: Model, wrapper: Wrapper) -> dict[tuple[str, 
         parameter, change = model.of(row), moment.last_change(model, row)
         if row.identity in (was_frozen if parameter.trainable else was_trainable):
             is_tolerated = wrapper.tolerates_unfreezing if parameter.trainable else wrapper.tolerates_freezing
+            # What no optimizer holds cannot diverge, and FZ206 speaks of it.
+            is_tolerated |= parameter.trainable and bool(moment.optimized) and row.identity not in moment.optimized
             if change and not is_tolerated and _is_for_good(moment, change):
                 changed["unfrozen" if parameter.trainable else "frozen", moment.place_of(change)].append(row)
         elif parameter.trainable and row.identity not in was_trainable and parameter.added_at and wrapper.kind == "DDP":

@@ -41,6 +41,21 @@ def test_unless_the_script_expects_that(project):
     assert (report.problems, report.verdicts) == ([], {"mlp": "matched"})
 
 
+def test_a_copy_of_a_quantized_model_needs_no_memory(project):
+    pytest.importorskip("bitsandbytes")
+    project.write("pyproject.toml", "[tool.freezelint]\nmemory-limit = 1024\n")
+    script = """
+        import copy
+        from transformers import AutoModelForCausalLM, BitsAndBytesConfig, LlamaConfig
+
+        LlamaConfig(num_hidden_layers=2, intermediate_size=2**17).save_pretrained("saved")
+        model = AutoModelForCausalLM.from_pretrained("saved", quantization_config=BitsAndBytesConfig(load_in_4bit=True))
+        copy.deepcopy(model).lm_head.requires_grad_(False)
+    """
+    report = project.check_script(script)
+    assert (report.problems, set(report.verdicts.values())) == ([], {"matched"})
+
+
 @needs_current_stack
 @pytest.mark.parametrize(("entry", "codes"), [("mlp", ["FZ106"]), ("model.layers.0.mlp", []), ("up_proj", [])])
 def test_a_parent_in_the_skip_list_must_be_named_from_the_top(project, entry, codes):

@@ -354,6 +354,16 @@ def test_a_later_stage_under_ddp(project):
     assert report.problems == marked(lines)
 
 
+def test_under_ddp_a_part_that_no_optimizer_holds_is_one_mistake(project):
+    script = """
+        model = nn.parallel.DistributedDataParallel(model)
+        model.module.blocks.requires_grad_(True)  # FZ206
+        step(torch.ones(4))
+    """
+    report, lines = check(project, PLAIN, script)
+    assert report.problems == marked(lines)
+
+
 def test_lightning_s_own_callback_and_a_rebuilt_optimizer_are_silent(project):
     script = """
         class Module(Base):

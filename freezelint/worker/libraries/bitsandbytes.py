@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import walk
 from freezelint.records.certainty import Doubt
 from freezelint.worker.log import describe
@@ -27,7 +28,18 @@ def install(rehearsal: Rehearsal) -> None:
                 return function(*args, **known)
         return rehearsal.left_out("the quantization")
 
+    after_import("bitsandbytes.nn.modules", _patch_copying)
     rehearsal.replace_calls("transformers.utils.quantization_config.BitsAndBytesConfig", settings)
+
+
+def _patch_copying(module: Any) -> None:
+    def copied(self: Any, memo: dict[int, Any]) -> Any:
+        """The real method starts from a tensor on the CPU, and so would give each weight its memory."""
+        weight = torch.Tensor._make_subclass(type(self), self.data.clone(), self.requires_grad)
+        vars(weight).update(vars(self), module=memo.get(id(self.module)))
+        return weight
+
+    module.Params4bit.__deepcopy__ = copied
 
 
 def quantize(model: Any, options: dict[str, Any]) -> None:

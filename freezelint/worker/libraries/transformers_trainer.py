@@ -64,7 +64,8 @@ def set_up_trainer(rehearsal: Rehearsal, trainer: Any, given: dict[str, Any]) ->
     state.update({**dict.fromkeys(_UNSET), **given}, is_deepspeed_enabled=False, is_fsdp_enabled=False)
     state.update(model=model, model_wrapped=model, optimizer=optimizer, lr_scheduler=scheduler)
     state.update(dict.fromkeys(("accelerator", "callback_handler", "control"), data(RESULTS)))
-    state.update(state=SimpleNamespace(global_step=0, epoch=0, log_history=[]))
+    ranks = dict.fromkeys(("is_world_process_zero", "is_local_process_zero"), True)
+    state.update(state=SimpleNamespace(global_step=0, epoch=0, log_history=[], **ranks))
     state.update(callbacks=list(given.get("callbacks") or ()))
     if state["args"] is None and (module := sys.modules.get("transformers.training_args")):
         state["args"] = module.TrainingArguments(output_dir="output")
