@@ -424,6 +424,7 @@ NO_SITES = {
     "renaming": "table = {{'audio': 'sound'}.get(n, n): p for n, p in model.named_parameters()}",
     "meant fallback": "getattr(model, 'audio', model).requires_grad_(False)",
     "method": "if hasattr(model, 'audio'):\n    model.audio()\nelse:\n    inner.requires_grad_(False)",
+    "count that is 0": "if hasattr(model, 'visual') and args.count > 0:\n    model.visual.requires_grad_(False)",
     "option that is off": """
         tower = getattr(inner, "audio", None) or getattr(inner, "speech", None)
         if args.freeze_audio and tower is not None:

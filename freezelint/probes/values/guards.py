@@ -1,6 +1,7 @@
 """Finds the code that sets the flags of a part which `hasattr`, `getattr` or a table was asked for."""
 
 import ast
+import operator
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from freezelint.probes.values.intent import (
 from freezelint.records.trace import FeatureTest
 
 IsPart = Callable[[ast.AST], bool]
+_RELATIONS = {ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Gt: operator.gt, ast.GtE: operator.ge}
 
 
 class _Uses(NamedTuple):
@@ -171,6 +173,10 @@ def _all_of(test: ast.expr) -> list[ast.expr]:
 
 
 def _is_off(test: ast.expr, frame: FrameType) -> bool:
+    match test:
+        case ast.Compare(left=option, ops=[relation], comparators=[ast.Constant(value=bound)]):
+            value, holds = peek(option, frame), _RELATIONS.get(type(relation))
+            return holds is not None and type(value) is type(bound) and not holds(value, bound)
     is_negated = isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not)
     value = peek(test.operand if isinstance(test, ast.UnaryOp) else test, frame)
     return value is not MISSING and type(value) in (bool, int) and bool(value) == is_negated
