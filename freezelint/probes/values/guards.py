@@ -22,7 +22,12 @@ from freezelint.probes.values.intent import (
 from freezelint.records.trace import FeatureTest
 
 IsPart = Callable[[ast.AST], bool]
-_RELATIONS = {ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Gt: operator.gt, ast.GtE: operator.ge}
+_RELATIONS: dict[type, Callable[[Any, Any], bool]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
 
 
 class _Uses(NamedTuple):

@@ -62,14 +62,24 @@ def _may_pass_patterns(call: ast.Call) -> bool:
 def follow_longer_lists(run: FinishedRun) -> None:
     """`if args.tune_projector: keys += ["projector"]` gives a settled site a pattern that no run has tried."""
     for file, branch, missed in run.one_way_branches():
-        statements = missed_code(file, branch, missed) if isinstance(branch, ast.If) else []
-        for statement in statements:
-            variable = _list_extended_by(statement)
-            if variable is None or not _reaches_a_site(run, file, variable):
-                continue
-            for way in run.solver.ways(branch.test, missed)[:1]:
-                if not any(_tells_models_apart(option) for option, _ in way.values()):
-                    run.add_lead(way, {site_id(file.source.path, f"entry {statement.lineno}"): 0})
+        if not isinstance(branch, ast.If):
+            continue
+        # What this run has added needs no variant of another job.
+        run.trace.dismissed += _entries_added(run, file, missed_code(file, branch, not missed))
+        entries = _entries_added(run, file, missed_code(file, branch, missed))
+        for way in run.solver.ways(branch.test, missed)[:1] if entries else ():
+            if not any(_tells_models_apart(option) for option, _ in way.values()):
+                run.add_lead(way, dict.fromkeys(entries, 0))
+
+
+def _entries_added(run: FinishedRun, file: File, code: list[ast.stmt]) -> list[str]:
+    """Each statement that adds a pattern stands for a site of its own."""
+    extending = ((statement, _list_extended_by(statement)) for statement in code)
+    return [
+        site_id(file.source.path, f"entry {statement.lineno}")
+        for statement, variable in extending
+        if variable and _reaches_a_site(run, file, variable)
+    ]
 
 
 def _list_extended_by(statement: ast.stmt) -> str | None:
