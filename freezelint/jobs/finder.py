@@ -13,6 +13,7 @@ from freezelint.jobs.launch_lines import launched_job
 from freezelint.jobs.outcome import has_model, models_of, why_no_model
 from freezelint.jobs.places import placed_in
 from freezelint.jobs.planned import Planned
+from freezelint.jobs.witnesses import as_witness
 from freezelint.locations import Location
 from freezelint.records.certainty import Basis, Cause, Doubt
 from freezelint.records.job import MODEL_LIBRARIES
@@ -110,7 +111,7 @@ class JobFinder:
         if can_run or (has_own_config and not _lacks_arguments(trace)):
             return [replace(defaults, is_asked_for=False), *others]
         if any(map(has_model, traces)):
-            return others
+            return [*others, as_witness(defaults, traces)]
         # No job has a model. That of the defaults is better than none, and may not be theirs.
         is_alike = not is_model_replaced or any(models_of(trace) & models_of(each) for each in traces)
         narrowed = None if is_alike or not has_model(trace) else _on_borrowed_model

@@ -1,15 +1,12 @@
 """The jobs that concern the launch scripts and configs which a check names, when it does not name their scripts."""
 
-from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from freezelint.files.source import CONFIG_SUFFIXES, has_suffix
 from freezelint.jobs.planned import Planned
-from freezelint.locations import Location
-from freezelint.records.certainty import Basis
+from freezelint.jobs.witnesses import as_witness
 from freezelint.records.launch import Launch
-from freezelint.records.trace import Trace, site_id
+from freezelint.records.trace import Trace
 
 if TYPE_CHECKING:
     from freezelint.engine.plan import Planner
@@ -33,15 +30,8 @@ def runs_in_focus(planner: "Planner", checked: list[str]) -> list[Planned]:
             chosen.append(planned)
         else:
             others.append(planned)
-    # A pattern that these jobs lack may be meant for the model of another.
-    origins = {pattern.origin for trace in traces for use in trace.uses for pattern in use.patterns if pattern.origin}
-    paths = {site_id(use.path, use.site) for trace in traces for use in trace.paths}
     scripts = [planned.job.script for planned in chosen]
-    return chosen + [
-        Planned(each.job, each.label, Basis.EXPLORED, each.is_named, narrowed=partial(_only, origins, paths))
-        for each in others
-        if each.job.script in scripts
-    ]
+    return chosen + [as_witness(each, traces) for each in others if each.job.script in scripts]
 
 
 def files_of(launch: Launch) -> set[str]:
@@ -49,13 +39,3 @@ def files_of(launch: Launch) -> set[str]:
     words = [*launch.arguments, *launch.environment.values()]
     places = (piece.written_at for word in words for piece in word.pieces)
     return {launch.found_at.path, *(place.path for place in places if place)}
-
-
-def _only(origins: set[Location], paths: set[str], trace: Trace) -> Trace:
-    uses = [replace(use, patterns=[each for each in use.patterns if each.origin in origins]) for use in trace.uses]
-    return Trace(
-        trace.trees,
-        [use for use in uses if use.patterns],
-        [use for use in trace.paths if site_id(use.path, use.site) in paths],
-        decays=trace.decays,
-    )

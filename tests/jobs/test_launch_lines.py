@@ -182,3 +182,11 @@ def test_the_command_lists_the_jobs_without_their_secrets(project):
     assert listing.endswith("3 jobs\n")
     jobs = json.loads(project.command("jobs", "run.sh", "--output-format", "json").stdout)["jobs"]
     assert [job["arguments"][-1] for job in jobs] == ["neck.", "encoder."]
+
+
+def test_a_default_list_may_also_serve_the_default_model(project):
+    write_models(project)
+    script = LORA.replace('["q_proj", "w1"]', '["q_proj", "linear_1", "wqkv"]').replace("mixtral", "llava")
+    project.write("train.py", script.replace("AutoModelForCausalLM", "AutoModel"))
+    project.write("run.sh", "python train.py --model_name_or_path models/llama\n")
+    assert project.check().verdicts == {"q_proj": "matched", "linear_1": "spare", "wqkv": "dead"}
