@@ -137,6 +137,7 @@ class Check:
         """Without their outcomes, and with freezelint's own faults."""
         with self.planning() as planner:
             self._set_focus(planner)
+            planner.merges_sweeps = True
             rows = [row_of(planned) for planned in planner.first_runs() if planned.is_job]
             rows += [row_of_recipe(job, []) for job in self._recipe_jobs(self._configs, self._framework_launches())]
         return sorted(rows, key=lambda row: row.found_at), planner.rehearser.faults
@@ -250,6 +251,7 @@ class Check:
 
     def _rehearse(self, planner: Planner) -> None:
         self._set_focus(planner)
+        planner.merges_sweeps = True
         planner.run(planner.first_runs())
         if self.locks:
             self._compare_with_locks(planner)

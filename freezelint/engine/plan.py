@@ -15,6 +15,7 @@ from freezelint.jobs.finder import JobFinder
 from freezelint.jobs.focus import runs_in_focus
 from freezelint.jobs.launch_lines import LaunchLines
 from freezelint.jobs.planned import Planned
+from freezelint.jobs.sweeps import without_incidentals
 from freezelint.locations import Location, Span
 from freezelint.project.graph import Graph
 from freezelint.project.installable import installable_packages
@@ -61,6 +62,8 @@ class Planner:
     locked: list[Job] = field(default_factory=list)
     only_in_focus: set[str] = field(default_factory=set)
     """The scripts that are rehearsed for some of their jobs, and not for their own sake."""
+    merges_sweeps: bool = False
+    """Jobs that differ only in seeds, rates and output folders share one rehearsal."""
     _traces: dict[str, Trace] = field(default_factory=dict)
     jobs: dict[Run, Job] = field(default_factory=dict)
     reserve: list[str] = field(default_factory=list)
@@ -227,8 +230,11 @@ class Planner:
 
     def traces(self, plan: list[Planned]) -> list[Trace | None]:
         """Each job is rehearsed once. None for one that may not run on this system."""
-        keys = [codec.dumps(planned.job) for planned in plan]
-        new = {key: planned for key, planned in zip(keys, plan, strict=True) if key not in self._traces}
+        keys = [codec.dumps(without_incidentals(each.job) if self.merges_sweeps else each.job) for each in plan]
+        new: dict[str, Planned] = {}
+        for key, planned in zip(keys, plan, strict=True):
+            if key not in self._traces:
+                new.setdefault(key, planned)
         for planned in new.values():
             note_arguments([*planned.job.arguments, *planned.job.variant.arguments])
         cached = {key: self.rehearser.cached(planned.job) for key, planned in new.items()}

@@ -143,7 +143,7 @@ class Search:
         done_or_forced = settled.settled_for(script, or_forced=True)
         found = {run: planned.job for run in runs if (planned := self._planner.plans[run]).is_found}
         in_jobs = {site for run in found for site in run.trace.reached()}
-        found_arguments = [job.arguments for job in found.values()]
+        found_arguments = {tuple(job.arguments) for job in found.values()}
         for run in runs:
             job = self._planner.jobs[run]
             needs_model = run not in with_model and (not with_model or bool(run.trace.reached() - met - done))
@@ -153,7 +153,7 @@ class Search:
                 open_sites = towards - (done_or_forced if lead.variant.is_forced else done)
                 if script in self._planner.only_in_focus:
                     open_sites = set()
-                elif job.arguments in found_arguments:
+                elif tuple(job.arguments) in found_arguments:
                     open_sites -= in_jobs  # The jobs say what is meant there.
                 may_avert_error = lead.changes_model and run in settled.wanting_other_model
                 if open_sites or may_avert_error:

@@ -15,6 +15,7 @@ from freezelint.jobs.places import placed_in
 from freezelint.jobs.planned import Planned
 from freezelint.jobs.witnesses import as_witness
 from freezelint.locations import Location
+from freezelint.records import codec
 from freezelint.records.certainty import Basis, Cause, Doubt
 from freezelint.records.job import MODEL_LIBRARIES
 from freezelint.records.trace import Trace
@@ -28,6 +29,7 @@ class JobFinder:
         self._planner = planner
         self._known: dict[str, list[Planned]] = {}
         self._found: dict[str, list[Planned]] = {}
+        self._trains: dict[str, bool] = {}
         self._config_jobs = ConfigJobs(planner, self)
 
     def runs_of(self, scripts: list[str]) -> list[Planned]:
@@ -45,15 +47,19 @@ class JobFinder:
     def known_runs(self, script: str) -> list[Planned]:
         """Those that take no rehearsal to find."""
         if script not in self._known:
-            plan: list[Planned] = []
+            # Launch scripts that call one another lead to the same line.
+            plan: dict[tuple[str, str], Planned] = {}
             for planned in self._each_known_run(script):
-                # Launch scripts that call one another lead to the same line.
-                if not planned.is_found or all(planned.job != other.job for other in plan):
-                    plan.append(planned)
-            self._known[script] = plan
+                plan.setdefault((planned.name, codec.dumps(planned.job)), planned)
+            self._known[script] = list(plan.values())
         return self._known[script]
 
     def trains(self, script: str) -> bool:
+        if script not in self._trains:
+            self._trains[script] = self._has_training_code(script)
+        return self._trains[script]
+
+    def _has_training_code(self, script: str) -> bool:
         outlines = list(map(self._planner.graph.outline, self._planner.graph.closure(script)))
         packages = {module.partition(".")[0] for outline in outlines for module, *_ in outline.imports}
         uses_torch = not packages.isdisjoint((*MODEL_LIBRARIES, "unsloth"))

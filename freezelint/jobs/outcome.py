@@ -3,6 +3,7 @@
 from typing import Any
 
 from freezelint.records.certainty import Cause, Doubt
+from freezelint.records.findings import listed
 from freezelint.records.trace import Trace
 
 
@@ -11,8 +12,9 @@ def has_model(trace: Trace) -> bool:
     met: list[Any] = [*trace.uses, *trace.paths]
     if any(not (each.doubt and (each.doubt.is_borrowed or each.doubt.lacks_config)) for each in met):
         return True
+    started = (model for start in trace.state.starts for model in start.models)
     lacks_config = any(doubt.lacks_config for doubt in _doubts(trace))
-    return not met and not lacks_config and any(start.models for start in trace.state.starts)
+    return not met and not lacks_config and any(not model.is_borrowed for model in started)
 
 
 def why_no_model(trace: Trace) -> Doubt:
@@ -20,8 +22,10 @@ def why_no_model(trace: Trace) -> Doubt:
         return Doubt(f"the script refuses its arguments: {trace.refused}", Cause.ARGUMENTS)
     doubts = _doubts(trace)
     first = next((doubt for doubt in doubts if doubt.lacks_config), None) or next(iter(doubts), None)
-    lacks = "a module that it imports is missing, and " if trace.lacks_import else ""
-    return first or trace.ended or Doubt(f"{lacks}its rehearsal built no model")
+    packages = sorted({doubt.subject for doubt in trace.failed_imports if doubt.cause is Cause.PACKAGE})
+    missing = Doubt(f"it builds no model without {listed(packages)}", Cause.PACKAGE, listed(packages))
+    without_import = missing if packages else next(iter(trace.failed_imports), None)
+    return first or trace.ended or without_import or Doubt("its rehearsal built no model")
 
 
 def lacked_something(trace: Trace) -> bool:

@@ -8,6 +8,7 @@ from freezelint.credentials import masked_arguments
 from freezelint.jobs.outcome import has_model, lacked_something, why_no_model
 from freezelint.jobs.planned import Planned
 from freezelint.locations import Location
+from freezelint.records import codec
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.findings import JobRow
 from freezelint.records.recipe_job import RecipeJob
@@ -34,12 +35,12 @@ def row_of_recipe(job: RecipeJob, named: list[str]) -> JobRow:
 
 def rows_of_scripts(planner: "Planner") -> Iterator[JobRow]:
     standing = _Standing(planner)
-    seen = []
+    seen: set[str] = set()
     for run, planned in planner.plans.items():
         if planned.job in planner.locked:
             planned = replace(planned, is_job=True, is_asked_for=True)
-        if planned.is_job and planned.job not in seen:
-            seen.append(planned.job)
+        if planned.is_job and (key := codec.dumps(planned.job)) not in seen:
+            seen.add(key)
             yield from standing.of_job(run, planned)
 
 
@@ -80,7 +81,9 @@ class _Standing:
             yield replace(row, doubt=why_no_model(trace))
 
     def _fails_to_train(self, run: Run) -> bool:
-        return self._planner.finder.trains(run.script) and (lacked_something(run.trace) or run.trace.lacks_import)
+        return self._planner.finder.trains(run.script) and (
+            lacked_something(run.trace) or bool(run.trace.failed_imports)
+        )
 
     def _open_sites(self, run: Run) -> set[str]:
         """Until training begins, the job may yet bring patterns of its own to any site."""

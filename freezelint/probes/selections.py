@@ -72,7 +72,8 @@ class Selections:
             offer = Offer(doubt=doubt)
         elif is_model(model):
             names = list(result) if isinstance(result, Mapping) else [name for name, _ in again()]
-            offer = self._offer(source, model, names)
+            # A part may have been registered under a name that a rehearsal does not know.
+            offer = self._offer(source, model, [name for name in names if type(name) is str])
         else:
             offer = Offer(is_model=False)
         self._turn += 1

@@ -120,3 +120,5 @@ class Result:
     needs_fresh_worker: bool = False
     fault: str | None = None
     """A traceback from inside freezelint."""
+    imported: list[str] = field(default_factory=list)
+    """The modules of model libraries that it had to load itself."""

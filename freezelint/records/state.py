@@ -108,6 +108,7 @@ class Model:
     wrappers: list[Wrapper] = field(default_factory=list)
     doubt: str | None = None
     """Why its parts are not certain."""
+    is_borrowed: bool = False
     modes: dict[str, bool] = field(default_factory=dict)
     """`training` of the model, and of each module whose mode is not that of its parent."""
 

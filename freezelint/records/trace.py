@@ -248,8 +248,8 @@ class Trace(Recorded):
     """Parts that a constructor builds only in a branch which this run did not take."""
     ended: Doubt | None = None
     """Why the run stopped before the end of the script."""
-    lacks_import: bool = False
-    """One of the project's imports failed, and the run went on with a stand-in."""
+    failed_imports: list[Doubt] = field(default_factory=list)
+    """The run went on with a stand-in for each."""
     refused: str | None = None
     """What the script said when it did not accept its arguments."""
     assumed: list[str] = field(default_factory=list)

@@ -28,7 +28,7 @@ def _is_in_doubt(run: Run) -> bool:
     # A script often rejects the options that freezelint has chosen, and would do so in any check.
     if trace.ended and (run.is_requested or trace.ended.cause is not Cause.ARGUMENTS):
         return True
-    if trace.lacks_import or trace.hint_failed or any(load.doubt for load in state.loads):
+    if trace.failed_imports or trace.hint_failed or any(load.doubt for load in state.loads):
         return True
     return any(
         start.doubt or start.mode_doubt or start.optimizer_doubt or any(model.doubt for model in start.models)

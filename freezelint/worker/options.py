@@ -90,6 +90,10 @@ class Options:
     def settle(self, option: Option) -> Any:
         """Registers an option and returns the value that the script is to see."""
         note_value(option.name, option.value)
+        commands = [each for each in option.choices if type(each) is str and each in ("train", "fit", "finetune")]
+        if option.is_required and len(commands) == 1:
+            # `--stage train` is a sub-command in all but form.
+            option.value, option.is_required = commands[0], False
         value = self._overrides.get(option.name, option.value)
         flag = option.spelling.replace("{}", "").strip(" =:") or option.name
         option.after = [*map(str, sys.argv[1:]), *(word for name, word in self._implied.items() if name != option.name)]

@@ -69,7 +69,7 @@ class _RehearsalRecorder(Recorder):
 
 class Session:
     def __init__(self, job: Job, channel: Channel, disk: Disk, confinement: list[str]) -> None:
-        self._job = job
+        self._job, self._preloaded = job, set(sys.modules)
         program = Program([*job.arguments, *job.variant.arguments])
         program.code = job.code
         program.reader = Reader({path: text.encode("latin-1") for path, text in job.edited.items()})
@@ -205,14 +205,22 @@ class Session:
         try:
             confine.release_reserve()
             self._trace.ended = ended
-            self._write(
-                Result(self._trace, self._rehearsal.disk.reads(), complete, needs_fresh_worker, self._recorder.fault)
-            )
+            reads, fault = self._rehearsal.disk.reads(), self._recorder.fault
+            self._write(Result(self._trace, reads, complete, needs_fresh_worker, fault, self._imported()))
         except BaseException:
             self._write(Result(Trace(), complete=False, fault=traceback.format_exc()))
         with suppress(Exception):
             sys.stderr.flush()
         _exit(0)
+
+    def _imported(self) -> list[str]:
+        """Not those of a copy that the project brings."""
+        new = (name for name in list(sys.modules) if name not in self._preloaded)
+        names = (name for name in new if name.partition(".")[0] in MODEL_LIBRARIES)
+        files = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in names}
+        return [
+            name for name, path in files.items() if type(path) is str and not self._rehearsal.disk.is_project_code(path)
+        ]
 
     def _mask_credentials(self, result: Result) -> None:
         """The linter masks what it prints, but knows neither the script's options nor the files that it read."""

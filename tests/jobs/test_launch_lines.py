@@ -6,6 +6,8 @@ import pytest
 from hub_models import write_models
 from toy import NET, position
 
+from freezelint.engine.workers.rehearser import Rehearser
+
 FREEZE = """
     for name, parameter in model.named_parameters():
         if any(name.startswith(prefix) for prefix in frozen):
@@ -190,3 +192,24 @@ def test_a_default_list_may_also_serve_the_default_model(project):
     project.write("train.py", script.replace("AutoModelForCausalLM", "AutoModel"))
     project.write("run.sh", "python train.py --model_name_or_path models/llama\n")
     assert project.check().verdicts == {"q_proj": "matched", "linear_1": "spare", "wqkv": "dead"}
+
+
+def test_a_sweep_over_seeds_is_rehearsed_once_for_each_list(project, monkeypatch):
+    project.write("train.py", NET, OPTIONS.replace("--epochs", "--seed"), FREEZE)
+    project.write(
+        "run.sh", "for p in neck. trunk.; do for s in 1 2 3; do python train.py --seed $s --freeze $p; done; done"
+    )
+    rehearsed, rehearse = [], Rehearser.rehearse
+    monkeypatch.setattr(Rehearser, "rehearse", lambda self, jobs: rehearsed.extend(jobs) or rehearse(self, jobs))
+    report = project.check("run.sh")
+    assert (len(report.jobs), report.verdicts) == (6, {"neck.": "matched", "trunk.": "dead"})
+    assert [job.arguments[-1] for job in rehearsed if job.arguments] == ["neck.", "trunk."]
+
+
+def test_a_required_choice_of_stage_takes_the_one_that_trains(project):
+    options = OPTIONS.replace('"--tag"', '"--stage", required=True, choices=["export", "train"]')
+    body = "\n".join(f"    {line}" for line in FREEZE.splitlines())
+    stages = '    {"train": train, "export": print}[parser.parse_args().stage](["trunk."])\n'
+    project.write("train.py", NET, options, f"    def train(frozen):{body}\n", stages)
+    site = project.check().site("trunk.")
+    assert (site["verdict"], site["basis"]) == ("dead", "requested")

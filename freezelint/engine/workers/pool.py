@@ -48,6 +48,8 @@ class Pool:
         self._workers: list[WorkerProcess] = []
         self._janitor: Janitor | None = None
         self._running: dict[str, Task] = {}
+        self._imported: dict[str, list[str]] = {}
+        """What each script's last run loaded. Its next run will want the same, so the worker loads it once for all."""
         self._confinement: list[str] | None = None if sys.platform == "linux" else []
 
     def _worker(self) -> WorkerProcess:
@@ -116,7 +118,7 @@ class Pool:
             task.worker.preload([["torch", ""]])
         else:
             task.worker = self._worker()
-            task.worker.preload(task.preload)
+            task.worker.preload([*task.preload, *([name, ""] for name in self._imported.pop(task.job.script, ()))])
             if not task.worker.forks:
                 self._shared = None
         task.pid, task.deadline = None, time.monotonic() + _LOADING_SECONDS
@@ -175,6 +177,9 @@ class Pool:
             # What the script wrote lies in scratch, and messages name it by the path that the script used.
             overlay = json.dumps(os.path.join(folder, "overlay"))[1:-1]
             result = codec.loads(file.read().replace(overlay.encode(), b""))
+        if task.worker.forks:
+            self._imported[task.job.script] = result.imported
+        result.imported = []
         output = without_credentials(task.worker.last_words(folder))
         if os.environ.get("FREEZELINT_DEBUG"):
             took = f"{time.monotonic() - task.began:.1f} s"

@@ -107,8 +107,14 @@ class Constructions:
             self._seen.add(key)
             given = _given(cls, args, kwargs)
             unpacks = call is None or any(word.arg is None for word in call.keywords)
-            given.is_whole &= not unpacks or not self._rehearsal.doubts.of_route()
+            given.is_whole &= not unpacks or not self._rests_on_a_guess()
             self._report(self._fields.judge(cls, given), file, call)
+
+    def _rests_on_a_guess(self) -> bool:
+        """A branch on an unknown value may have kept keys out of a table, earlier in this function."""
+        doubts = self._rehearsal.doubts
+        frame = next(self._rehearsal.program.frames(), None)
+        return bool(doubts.of_route() or (frame and doubts.guessed.get(frame)))
 
     def _replaced(self, config: Any, changes: dict[str, Any], leaf: str) -> None:
         if self._is_config(type(config)) and (schema := schema_of(type(config))):

@@ -134,11 +134,12 @@ class Imports:
 
     def _missing(self, name: str, error: Exception) -> StandIn:
         place = self._rehearsal.program.here()
-        self._rehearsal.recorder.recording.trace.lacks_import = True
         if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
             doubt = Doubt(f"{place} imports {error.name}, which is not installed", Cause.PACKAGE, error.name)
         else:
             doubt = Doubt(f"the import at {place} raised {describe(error)}")
+        if doubt not in (failed := self._rehearsal.recorder.recording.trace.failed_imports):
+            failed.append(doubt)
         return StandIn(doubt, True, name)
 
 

@@ -42,7 +42,7 @@ class _NormInEval(NamedTuple):
 class Training:
     def __init__(self, recording: Recording, doubts: Doubts) -> None:
         self._program, self._state, self._doubts = recording.program, recording.trace.state, doubts
-        self._waiting = recording.trace.waiting
+        self._waiting, self._unknowns = recording.trace.waiting, recording.trace.unknowns
         self.history = History(recording.program, self._state, recording.identities)
         self.observer = Observer(recording.identities, self.history)
         self.assignments = Assignments(recording.program, self._state, self.observer, doubts)
@@ -188,7 +188,10 @@ class Training:
         state = self.observer.model(model)
         core = innermost(model)
         state.tree.built_at, state.tree.built_from = self._doubts.provenance(core)
-        state.doubt = doubt.reason if (doubt := self._doubts.of_model(model)) else None
+        if doubt := self._doubts.of_model(model):
+            state.doubt, state.is_borrowed = doubt.reason, doubt.is_borrowed
+            if doubt.is_borrowed and doubt not in self._unknowns:
+                self._unknowns.append(doubt)
         self._latest_passes.describe(model, state, by_framework)
         norms = {name: module for name, module in walk(model) if vars(module).get("track_running_stats")}
         if norms and step_sets_modes(model, self._program, by_framework):
