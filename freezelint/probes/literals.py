@@ -35,6 +35,8 @@ def is_piece(text: str, written: str) -> bool:
     """`"q_proj,v_proj".split(",")` gives pieces, and so does `literal_eval("['q_proj', 'v_proj']")`."""
     if written.startswith(("[", "(")) and (f"'{text}'" in written or f'"{text}"' in written):
         return True
+    if text not in written:
+        return False
     return (
         text != written and text in re.split(r"[,;|+\s]+", written) and written.count(" ") < 3 + 2 * written.count(",")
     )
@@ -45,7 +47,7 @@ class Literals:
         self._file = file
 
     def find(self, text: str) -> Iterator[Literal]:
-        for node in self._constants:
+        for node in self._constants if text in self._all_constants else ():
             if str(node.value) == text or (isinstance(node.value, str) and is_piece(text, node.value)):
                 siblings = getattr(self._file.parent[node], "elts", ())
                 values = frozenset(str(sibling.value) for sibling in siblings if isinstance(sibling, ast.Constant))
@@ -94,6 +96,11 @@ class Literals:
             and type(node.value) in (str, int)
             and not isinstance(self._file.parent[node], ast.JoinedStr | ast.Expr)
         ]
+
+    @cached_property
+    def _all_constants(self) -> str:
+        """A list that is computed from a model has hundreds of names, and nearly all are in no literal."""
+        return "\n".join(str(node.value) for node in self._constants)
 
     @cached_property
     def _templates(self) -> list[tuple[ast.AST, str]]:

@@ -82,6 +82,8 @@ class Origins:
         linked = [position for position in holding if search.is_fed_by(_option_before(arguments, position), text)]
         if linked or (holding and not is_also_written):
             return (linked or holding)[-1]
+        if text not in self._program.code:
+            return None
         in_code = (node.value for node in nodes_of(self._program.code) if isinstance(node, ast.Constant))
         return "-c" if any(type(value) is str and _holds(value, text) for value in in_code) else None
 
@@ -154,6 +156,8 @@ def _variable_read_by(node: ast.AST) -> str | None:
 
 
 def _holds(argument: str, text: str) -> bool:
+    if text not in argument:
+        return False
     return text in (argument, argument.partition("=")[2]) or is_piece(text, re.sub(r"[\[\]\"'=]", ",", argument))
 
 
@@ -177,6 +181,7 @@ class _Search:
         self._callers = [(place.path, origins.statement_lines(place)) for place in stack[1:]]
         self._paths = list(dict.fromkeys([path, *(place.path for place in stack)]))
         self.hops = self._hops_to_site()
+        self._best: dict[str, tuple[float, Location | None]] = {}
         self.templates: set[Location] = set()
 
     def _hops_to_site(self) -> dict[str, int]:
@@ -194,6 +199,11 @@ class _Search:
         return len(option) <= 1 or option in self.hops or any(option in labels for labels in defaults)
 
     def best(self, text: str) -> tuple[float, Location | None]:
+        if text not in self._best:
+            self._best[text] = self._find_best(text)
+        return self._best[text]
+
+    def _find_best(self, text: str) -> tuple[float, Location | None]:
         scored = [(self._score(path, literal), path, literal) for path, literal in self._origins.candidates(text)]
         if max((score for score, *_ in scored), default=0) < 2 * _LINKED:
             templates = [(path, found) for path in self._paths for found in self._origins.of(path).find_templates(text)]
