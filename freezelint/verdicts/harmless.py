@@ -90,7 +90,10 @@ def optional_wrapper(miss: Match, around: Circumstances) -> str | None:
 def role_is_covered_or_absent(miss: Match, around: Circumstances) -> str | None:
     """Each architecture spells its biases, norms and projections in its own way, and a list may serve several."""
     roles = roles_of(miss.text) or optional_parts_under(miss.pairing.tree, miss.text)
-    return next(filter(None, (_why_role_is_covered(miss, role) for role in roles)), None)
+    reasons = {role: _why_role_is_covered(miss, role) for role in roles}
+    # Where another architecture adapts its fused projection, the usual choice is both of these.
+    usual = [reasons[role] for role in ("query", "value") if role in reasons]
+    return next(filter(None, reasons.values()), None) if len(usual) < 2 or all(usual) else None
 
 
 def part_is_covered_or_absent(miss: Match, around: Circumstances) -> str | None:
