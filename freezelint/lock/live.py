@@ -40,14 +40,16 @@ def differences(script: str, arguments: list[str], start: Start) -> list[Diagnos
         f"{which} for `{entry.command}` at {Location.of_line(path, entry.line)}",
         "if this is intended, run `freezelint lock` on the script with these arguments, and commit the lock",
     ]
-    # New names for the same parameters are no reason to stop a job.
+    # Where a lock lists a script's jobs one by one, this may be one that could not be locked.
+    may_be_unlocked = not exact and any(each.found_in for each in own)
+    # Nor are new names for the same parameters a reason to stop a job.
     return [
         Diagnostic(
             "FZ209",
             place,
             each.sentence,
             [*filter(None, [each.upgrades]), *notes],
-            severity="warning" if each.is_rename else "error",
+            severity="warning" if may_be_unlocked or each.is_rename else "error",
         )
         for each in found
     ]

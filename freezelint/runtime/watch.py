@@ -56,7 +56,8 @@ class TrainingWatch:
     def begin(self, models: Iterable[Any]) -> list[Diagnostic]:
         self.inventory.set_models(models)
         self.audit.expect_new_wrappers()
-        return [*self._scan(), *self._agree()]
+        # Whether a rank searches again depends on when its collector ran, so only the next step is alike on all.
+        return [*self._scan(), *([] if self.steps_seen else self._agree())]
 
     def compare_ranks(self, models: Iterable[Any]) -> list[Diagnostic]:
         self.inventory.set_models(models)

@@ -118,3 +118,15 @@ def test_a_rename_or_a_hint_stops_no_job(project, locked):
     lock.write_text(lock.read_text().replace("arguments = []", 'arguments = []\nhint = "team/small"'))
     (sentence,) = said(net("embed."))
     assert sentence.startswith("FZ002 the job was not compared")
+
+
+def test_only_a_job_s_own_launch_line_stops_it(project, locked):
+    def severities(model, *arguments):
+        start = Start(None, [Observer(Identities()).model(model)], [])
+        return [found.severity for found in differences("train.py", list(arguments), start)]
+
+    lock = project.root / "freezelint.lock"
+    lock.write_text(lock.read_text().replace('arguments = ["--also"', 'found_in = "run.sh"\narguments = ["--also"'))
+    assert severities(net("head."), "--also", "embed.", "--lr", "1") == ["error"]
+    assert severities(net("head.", "encoder."), "--also", "encoder.") == ["warning"]
+    assert severities(nn.ModuleDict({"model": net("head.")})) == ["warning"]

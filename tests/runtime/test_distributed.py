@@ -162,3 +162,28 @@ def test_a_launcher_that_passes_the_rank(jobs):
     jobs.write("train.py", "import sys\nprint(sys.argv[1:])\n")
     for rank in (["--local_rank=1"], ["--local-rank", "1"]):
         assert jobs.python("-m", "freezelint", *rank, "run", "train.py", "-x").stdout == f"{[*rank, '-x']}\n"
+
+
+def test_ranks_may_free_an_old_wrapper_at_different_times(jobs):
+    jobs.write(
+        "train.py",
+        """
+        import gc, torch, freezelint, torch.distributed as distributed
+        distributed.init_process_group("gloo")
+        model, kept = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 1)), []
+        def train():
+            wrapped = torch.nn.parallel.DistributedDataParallel(model)
+            kept.extend([wrapped] * distributed.get_rank())
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            for _ in range(3):
+                wrapped.require_backward_grad_sync = False
+                wrapped(torch.ones(1, 4)).sum().backward()
+                optimizer.step()
+        freezelint.freeze(model, "0")
+        train()
+        gc.collect()
+        freezelint.unfreeze(model)
+        train()
+        """,
+    )
+    assert ([outcome.status for outcome in jobs.on_two_ranks(*RUN)], jobs.problems) == ([0, 0], [])

@@ -243,7 +243,8 @@ def test_probes_are_gone_once_training_is_under_way(jobs):
         """,
     )
     assert "freezelint.runtime.watch" in outcome.stdout
-    assert re.findall(r"freezelint\.(?:probes|run\.setup)\S*", outcome.stdout) == ["freezelint.probes.flags"]
+    entered = set(re.findall(r"freezelint\.(?:probes|run\.setup)\S*", outcome.stdout))
+    assert entered == {"freezelint.probes.flags", "freezelint.probes.optimizer_groups"}
 
 
 def test_every_tap_has_a_way_past_the_recorder():
