@@ -62,7 +62,8 @@ def _modules_in_role(tree: Tree, role: str) -> list[str]:
         # `fc` or `output` inside a numbered block is no head; an unnamed last layer outside any block is.
         heads = [row.name for row in named if not re.search(r"\d", row.name)]
         last = [row.name for row in tree.modules if row.kind == "linear"][-1:]
-        return heads or [name for name in last if name.count(".") <= 1 and "pooler" not in name]
+        outside = (name for name in last if name.count(".") <= 1 and "pooler" not in name)
+        return heads or [name for name in outside if not roles_of(leaf_of(name))]
     if role.startswith("feed-forward"):
         return [row.name for row in named if row.kind == "linear"]
     inside = [row.name for row in named if row.kind in ("linear", "conv") and _in_attention(tree, row.name)]

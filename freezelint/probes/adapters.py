@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from freezelint.files.catalogue import libraries
+from freezelint.files.catalogue import Catalogue, libraries
 from freezelint.names.peft_views import AdapterViews
 from freezelint.probes.calls import PatternArgument
 from freezelint.probes.recording import Recording
@@ -32,6 +32,7 @@ class _AdapterConfig:
     met: set[int] = field(default_factory=set)
     uses: dict[str, Use] = field(default_factory=dict)
     """For each field, the latest."""
+    is_from_library: bool = False
 
 
 class Adapters:
@@ -40,8 +41,9 @@ class Adapters:
         self._configs: list[_AdapterConfig] = []
 
     def created(self, path: str, site: CallSite, value: Any, class_name: str, listed: list[PatternArgument]) -> None:
-        adapter = class_name.removesuffix("Config").replace("Lora", "LoRA") or "adapter"
-        self._configs.append(_AdapterConfig(value, adapter, {entry.argument.name: entry for entry in listed}))
+        self._configs.append(
+            _AdapterConfig(value, _kind_of(class_name), {entry.argument.name: entry for entry in listed})
+        )
         if not any(entry.patterns or entry.doubt for entry in listed):
             self._recording.dismiss(path, site)
         for entry in listed:
@@ -86,7 +88,7 @@ class Adapters:
         ]
 
     def meet(self, value: Any, model: Any) -> None:
-        config = self._find(value)
+        config = self._find(value) or self._made_by_a_library(value)
         if config is None or id(model) in config.met:
             return
         config.met.add(id(model))
@@ -112,7 +114,30 @@ class Adapters:
         for listed in config.fields.values():
             use = listed.use(recording, tree, doubt)
             use.met_at, config.uses[listed.argument.name] = recording.program.here(), use
+            use.found_call = listed.site if config.is_from_library else None
             views.complete(use, config.adapter, targets.doubt if targets else None)
+
+    def _made_by_a_library(self, value: Any) -> _AdapterConfig | None:
+        """A parser such as tyro makes it of a command line or a file. The line that uses it is then its site."""
+        program = self._recording.program
+        place, functions = program.here(), {frame.f_code.co_name for frame in program.library_frames()}
+        if place is None or not hasattr(type(value), "peft_type") or functions & {"from_pretrained", "load_adapter"}:
+            return None
+        site = CallSite(place.span, [], [], Catalogue().consumers["peft.config"], place.span, {})
+        config = _AdapterConfig(value, _kind_of(type(value).__name__), is_from_library=True)
+        for argument in site.consumer.arguments:
+            given = getattr(value, argument.name, None)
+            given = sorted(given, key=str) if isinstance(given, set) else given
+            listed = PatternArgument(self._recording, place.path, site, argument, given) if given else None
+            # The site's own line says nothing of where a pattern is from, so a literal in the code may be a namesake.
+            if listed and any(
+                each.given or (each.origin and each.origin.path not in program.files) for each in listed.patterns
+            ):
+                config.fields[argument.name] = listed
+        if not config.fields:
+            return None
+        self._configs.append(config)
+        return config
 
     def refused(self, value: Any, error: Exception) -> None:
         """PEFT has raised. If that was for the kind of a module, its frames say which module."""
@@ -140,6 +165,10 @@ class Adapters:
                 if type(config.value) is type(value) and _is_copy(value, config.value)
             ]
         return same[-1] if same else None
+
+
+def _kind_of(class_name: str) -> str:
+    return class_name.removesuffix("Config").replace("Lora", "LoRA") or "adapter"
 
 
 def _is_copy(value: Any, original: Any) -> bool:

@@ -8,7 +8,7 @@ from freezelint.records.certainty import Doubt
 from freezelint.records.codec import stored
 from freezelint.records.fields import BadField, ParserOptions
 from freezelint.records.inputs import Inputs
-from freezelint.records.sites import NameTest
+from freezelint.records.sites import CallSite, NameTest
 from freezelint.records.state import State
 from freezelint.records.tree import Tree
 from freezelint.records.variant import Variant
@@ -123,6 +123,8 @@ class Use(Recorded):
     """For `target_modules`: PEFT raised an error because no target was left."""
     found: NameTest | None = None
     """The site itself, where only the values of this run showed it to be one."""
+    found_call: CallSite | None = None
+    """Likewise, for a config that a library made."""
     has_seen_all: bool = False
     """`subjects` were derived from every name on offer."""
     feature_test: FeatureTest | None = None

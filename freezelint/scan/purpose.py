@@ -57,9 +57,16 @@ def is_negated(syntax: Syntax, test: Node) -> bool:
     negated = isinstance(test, cst.Comparison) and isinstance(test.comparisons[0].operator, cst.NotIn | cst.NotEqual)
     for outer in syntax.ancestors(test):
         if isinstance(outer, cst.BaseStatement):
-            break
+            return negated ^ _only_skips(outer)
         negated ^= isinstance(outer, cst.UnaryOperation) and isinstance(outer.operator, cst.Not)
     return negated
+
+
+def _only_skips(statement: Node) -> bool:
+    """`if ...: continue` selects the names that fail its test."""
+    lines = statement.body.body if isinstance(statement, cst.If) else ()
+    inner = [each for line in lines for each in (line.body if isinstance(line, cst.SimpleStatementLine) else [line])]
+    return len(inner) == 1 and isinstance(inner[0], cst.Continue)
 
 
 def tests_for_vectors(node: Node) -> bool:

@@ -308,7 +308,7 @@ def matches_of(evidence: Evidence, run: Run) -> list[Match | PathMatch]:
     paths = []
     borrowed = set(map(id, run.trace.borrowed))
     for number, use in enumerate([*run.trace.uses, *run.trace.paths, *run.trace.borrowed]):
-        site = getattr(use, "found", None) or evidence.site(use.path, use.site)
+        site = getattr(use, "found", None) or getattr(use, "found_call", None) or evidence.site(use.path, use.site)
         if isinstance(use, PathUse) and isinstance(site, PathSite):
             paths.append(PathMatch(run, use, site, id(use) in borrowed))
         elif isinstance(use, Use) and site:

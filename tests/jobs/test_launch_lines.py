@@ -213,3 +213,20 @@ def test_a_required_choice_of_stage_takes_the_one_that_trains(project):
     project.write("train.py", NET, options, f"    def train(frozen):{body}\n", stages)
     site = project.check().site("trunk.")
     assert (site["verdict"], site["basis"]) == ("dead", "requested")
+
+
+def test_a_lora_config_that_a_parser_makes_is_judged(project):
+    write_models(project)
+    script = """
+        from jsonargparse import ArgumentParser
+        from peft import LoraConfig, get_peft_model
+        from transformers import AutoModelForCausalLM
+
+        parser = ArgumentParser()
+        parser.add_class_arguments(LoraConfig, "lora", skip={"loftq_config"})
+        lora = parser.instantiate_classes(parser.parse_args()).lora
+        get_peft_model(AutoModelForCausalLM.from_pretrained("models/llama"), lora)
+    """
+    project.write("train.py", script)
+    launch = project.write("run.sh", "python train.py --lora.target_modules '[q_proj, wv]'\n")
+    assert project.check().places == [("FZ101", "run.sh", *position(launch, "wv"))]
