@@ -27,7 +27,7 @@ test-older: $(OLDER)/.installed
 # The training frameworks pin other versions of transformers and PEFT, so they get a folder of their own.
 test-libraries: $(LIBRARIES)/.installed $(DEEPSPEED)/.installed $(POETRY)/.installed
 	FREEZELINT_TEST_LIBRARIES=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(LIBRARIES) \
-		$(BIN)/pytest tests/names/test_framework_dialects.py
+		$(BIN)/pytest tests/names/test_framework_dialects.py tests/worker/test_model_libraries.py
 	FREEZELINT_TEST_LIBRARIES=1 $(BIN)/pytest tests/differential
 	FREEZELINT_TEST_LIBRARIES=1 PYTHONPATH=$(DEEPSPEED) $(BIN)/pytest tests/runtime/test_deepspeed.py tests/runtime/test_qlora.py
 	PYTHONPATH=$(POETRY) $(BIN)/pytest tests/engine/test_interpreter.py -k poetry

@@ -8,6 +8,7 @@ from typing import Any
 
 from freezelint.engine import alone
 from freezelint.engine.budget import Budget, Candidate, Priority
+from freezelint.engine.owners import runs_for_owners
 from freezelint.engine.plan import TRAINS, Planner, only_sites
 from freezelint.engine.settled import SettledSites
 from freezelint.files.source import has_suffix
@@ -40,6 +41,7 @@ class Search:
         self._useful_commands: dict[str, set[tuple[str, ...]]] = defaultdict(set)
 
     def run(self) -> None:
+        self._planner.run(runs_for_owners(self._planner, self._planner.verdicts.settled()))
         self._try_variants()
         self._try(self._defaults())
         self._try_reserve()

@@ -89,3 +89,9 @@ def part_spellings() -> dict[str, dict[str, Any]]:
 @cache
 def wrapper_names() -> frozenset[str]:
     return frozenset(libraries()["torch"]["wrappers"])
+
+
+@cache
+def model_methods() -> list[str]:
+    """Those by which a model gives patterns for itself."""
+    return [consumer.method for consumer in Catalogue().consumers_in("calls") if consumer.method]

@@ -132,6 +132,8 @@ DIALECTS: dict[str, Callable[[str, Options], Matcher]] = {
     "layer-index": _layer_index,
     "same-layer-index": _same_layer_index,
     "axolotl": _axolotl,
+    # The names are those of the `YOLO` object, which holds the network as `model`.
+    "ultralytics": lambda pattern, _: lambda name: f"model.{pattern}." in name.removeprefix("model."),
     "layer-part": _layer_part,
     "outside-layers": _outside_layers,
 }

@@ -77,7 +77,9 @@ def listed_arguments(
     found = []
     for argument in site.consumer.arguments:
         value = given_as(args, kwargs, argument.name, argument.position)
-        if value is not None:
+        if argument.lists_only and type(value) is int:
+            recording.dismiss(path, site)
+        elif value is not None:
             found.append(PatternArgument(recording, path, site, argument, value))
             if argument.option and isinstance(option := kwargs.get(argument.option), str):
                 found[-1].options["prefix"] = option

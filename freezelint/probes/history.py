@@ -59,8 +59,9 @@ class History:
 
     def _named_parameters(self, listed: Any, module: Any, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Any]]:
         by_alias = kwargs.get("remove_duplicate") is False and not args and "prefix" not in kwargs
+        route = id(module)
         for name, parameter in listed(module, *args, **kwargs):
-            self._routes[id(parameter)] = id(module.get_submodule(name.rpartition(".")[0]) if by_alias else module)
+            self._routes[id(parameter)] = id(module.get_submodule(name.rpartition(".")[0])) if by_alias else route
             yield name, parameter
 
     def _get_attribute(self, attribute: Any, module: Any, name: str) -> Any:

@@ -40,6 +40,19 @@ class File:
         return list(ast.walk(self.tree))
 
     @cached_property
+    def functions(self) -> dict[str, list[ast.FunctionDef]]:
+        found: dict[str, list[ast.FunctionDef]] = {}
+        for node in self.nodes:
+            if isinstance(node, ast.FunctionDef):
+                found.setdefault(node.name, []).append(node)
+        return found
+
+    @cached_property
+    def defined_functions(self) -> set[str]:
+        """Tells without parsing that the file defines no function of some name."""
+        return set(re.findall(r"def[\s\\]+(\w+)", self.source.text))
+
+    @cached_property
     def words(self) -> set[str]:
         """Tells without parsing that a name is not in the file. `--freeze-at` also gives `freeze_at`."""
         text = self.source.text

@@ -92,10 +92,10 @@ def _own_modules(model: Any, program: Program) -> Iterator[Any]:
 @cache
 def _functions(file: File, name: str) -> list[ast.AST]:
     """The nodes of those with this name."""
-    if name not in file.words:
+    # Most files that hold the word only call it, and need not be parsed.
+    if name not in file.defined_functions:
         return []
-    functions = (node for node in file.nodes if isinstance(node, ast.FunctionDef) and node.name == name)
-    return [node for function in functions for node in ast.walk(function)]
+    return [node for function in file.functions.get(name, ()) for node in ast.walk(function)]
 
 
 def with_callees(code: str | list[ast.AST], program: Program) -> list[ast.AST]:

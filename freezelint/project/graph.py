@@ -61,7 +61,7 @@ class Graph:
 
     def closure(self, script: str) -> set[str]:
         if script not in self._closures:
-            self._closures[script] = _reachable(script, self._imports_of)
+            self._closures[script] = _reachable(script, self.imports_of)
         return self._closures[script]
 
     def imports_dynamically(self, script: str) -> bool:
@@ -92,7 +92,7 @@ class Graph:
     def _importers(self) -> dict[str, set[str]]:
         importers = defaultdict(set)
         for path in self.files:
-            for imported in self._imports_of(path) - {path}:
+            for imported in self.imports_of(path) - {path}:
                 importers[imported].add(path)
         return dict(importers)
 
@@ -110,7 +110,7 @@ class Graph:
                     names[name].append((base, path))
         return dict(names)
 
-    def _imports_of(self, path: str) -> set[str]:
+    def imports_of(self, path: str) -> set[str]:
         if path not in self._imported:
             names = {name for module, taken, _ in self.outline(path).imports for name in _names_loaded(module, taken)}
             self._imported[path] = {found for name in names for found in self.resolve(name, path)}

@@ -24,6 +24,7 @@ class Argument:
     keywords: list[str] = field(default_factory=list)
     usual: list[str] = field(default_factory=list)
     nested: bool = False
+    lists_only: bool = False
     option: str = ""
     """A keyword of the same call that the dialect needs, such as `prefix`."""
     freezes: bool = False
@@ -57,7 +58,10 @@ class Consumer:
     """The keyword and position of an object whose fields hold the patterns."""
     meets: str = "now"
     """When the patterns meet their model: now, later, as an adapter, through one of its names or a registry."""
+    method: str = ""
+    """The method by which a model gives the call's result."""
     requires: str | None = None
+    only_with: str = ""
     stock: str | None = None
     code: str = "FZ101"
     files: list[str] = field(default_factory=list)

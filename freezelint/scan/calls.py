@@ -19,7 +19,9 @@ def find_calls(syntax: Syntax, flow: NameFlow, catalogue: Catalogue) -> list[Cal
 
 
 def _calls(syntax: Syntax, flow: NameFlow, catalogue: Catalogue) -> Iterator[CallSite]:
-    known = [(re.compile("|".join(map(translate, found.callees))), found) for found in catalogue.consumers_in("calls")]
+    packages = {each[0].partition(".")[0] for each in syntax.whole.imports}
+    consumers = [found for found in catalogue.consumers_in("calls") if found.only_with in ("", *packages)]
+    known = [(re.compile("|".join(map(translate, found.callees))), found) for found in consumers]
     for call in syntax.all(cst.Call):
         name = syntax.qualified(call.func)
         consumer = next((found for callees, found in known if callees.match(name)), None)
@@ -32,7 +34,8 @@ def _calls(syntax: Syntax, flow: NameFlow, catalogue: Catalogue) -> Iterator[Cal
         arguments: dict[str, Node] = {}
         for argument in consumer.arguments:
             value = argument_of(call, -1 if argument.position is None else argument.position, argument.name)
-            if value and constant(value) is not None and value not in flow.of:
+            is_count = argument.lists_only and isinstance(value, cst.Integer)
+            if value and constant(value) is not None and value not in flow.of and not is_count:
                 arguments[argument.name] = value
         written = [
             found

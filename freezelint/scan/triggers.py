@@ -53,10 +53,12 @@ class Triggers:
         for consumer in self.catalogue.consumers_in("calls", "keywords", "attributes"):
             stock = re.compile(f"(?m)^(?:{consumer.stock})") if consumer.stock else None
             leaves = {callee.lstrip("*.") for callee in consumer.callees if not _library_of(callee)}
-            forms = dict.fromkeys(leaves, r"{}(?:\s*\(|\s+as\b)")
+            forms = dict.fromkeys(() if consumer.only_with else leaves, r"{}(?:\s*\(|\s+as\b)")
             for argument in consumer.arguments:
                 if consumer.meets == "adapter":
                     forms[argument.name] = r"\.\s*{}\s*=(?!=)"
+                elif consumer.only_with:
+                    forms[argument.name] = r"\b{}\s*=(?!=)"
                 elif consumer.section != "calls":
                     forms[argument.name] = r"""{}(?:\s*(?:=(?!=)|:)|["']\s*:|\(\s*self)"""
             words += [_Word(word.encode(), form.format(word), stock) for word, form in forms.items()]

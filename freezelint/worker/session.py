@@ -38,6 +38,7 @@ from freezelint.worker.models.alone import rehearse_alone
 from freezelint.worker.models.hints import Hint
 from freezelint.worker.models.meta import build_without_weights
 from freezelint.worker.models.recipes import as_built, build
+from freezelint.worker.models.repeated_listings import keep_repeated_listings
 from freezelint.worker.options import Options
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.sandbox import confine
@@ -97,6 +98,7 @@ class Session:
         rehearsal.disk.begin(job.root, rehearsal.channel.folder, [os.path.dirname(job.script), job.root])
         build_without_weights()
         self._recorder.install()
+        keep_repeated_listings()
         adapters.install(rehearsal)
         self._recorder.interceptor = Interceptor(rehearsal)
         rehearsal.invoke = self._recorder.interceptor.calls.invoke

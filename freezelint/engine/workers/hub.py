@@ -13,7 +13,8 @@ from freezelint.records.certainty import Cause, Doubt
 if TYPE_CHECKING:
     from freezelint.engine.workers.hub_requests import Downloads
 
-_FILE = re.compile(r"([\w.-]+/)*(config|adapter_config|model_index)\.json")
+_SENTENCE_FILES = "modules|config_sentence_transformers|sentence_bert_config"
+_FILE = re.compile(rf"([\w.-]+/)*(config|adapter_config|model_index|{_SENTENCE_FILES})\.json")
 _REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _TRAINER_OUTPUT = re.compile(r".+/checkpoint-\d+")

@@ -48,6 +48,8 @@ class Listings:
         self.latest: dict[Place, Listing] = {}
         self._by_name: dict[int, tuple[str, Listing]] = {}
         self._segments: set[str] = set()
+        self._split: set[str] = set()
+        """The names whose segments are known."""
 
     def __bool__(self) -> bool:
         return bool(self.latest)
@@ -78,7 +80,9 @@ class Listings:
                     listing.name = name
                     listing.names.append(name)
                     self._by_name[id(name)] = name, listing
-                    self._segments.update(name.lower().split("."))
+                    if name not in self._split:
+                        self._split.add(name)
+                        self._segments.update(name.lower().split("."))
                 yield entry
             listing.is_finished = True
         finally:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from freezelint.files.catalogue import model_methods
 from freezelint.probes.program import File, called_name
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Doubt
@@ -21,14 +22,21 @@ def rehearse_alone(rehearsal: Rehearsal, module: ModuleType, scope: list[str]) -
     if not inspect.isclass(target):
         _call(rehearsal, target)
         return
-    instance = _call(rehearsal, target)
+    config = _default_config(rehearsal, target) if scope[1:] and scope[1] in model_methods() else None
+    instance = _call(rehearsal, target) if config is None else rehearsal.invoke(target, (config,), {})
     if is_model(instance):
-        if reason := _why_unfinished(rehearsal, target, instance, scope):
+        if config is None and (reason := _why_unfinished(rehearsal, target, instance, scope)):
             doubt_model(instance, Doubt(f"no script builds {scope[0]}, and {reason}"))
         if hasattr(instance, "configure_optimizers"):
             rehearsal.run_fit_hooks(instance)
     if scope[1:] and scope[1] not in ("__init__", "configure_optimizers", "setup", "forward"):
         _call(rehearsal, getattr(instance, scope[1], None))
+
+
+def _default_config(rehearsal: Rehearsal, cls: type) -> Any:
+    """For a model in the style of transformers."""
+    config_class = getattr(cls, "config_class", None)
+    return rehearsal.invoke(config_class, (), {}) if inspect.isclass(config_class) else None
 
 
 def _call(rehearsal: Rehearsal, function: Any) -> Any:

@@ -141,6 +141,8 @@ def audit(disk: Disk) -> None:
     """Refuses the side effects that Python can see, and notes what is read."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "builtins.id":  # By far the most frequent.
+            return
         if event == "open" and not arguments[2] & _WRITE_FLAGS:
             disk.note_read(arguments[0])
         elif event in ("os.listdir", "os.scandir"):
