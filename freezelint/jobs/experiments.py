@@ -50,7 +50,7 @@ def _is_experiment(app: HydraApp, group: str, text: str) -> bool:
     from freezelint.configs.hydra import package_header
 
     is_global = package_header(text) == "_global_"
-    return bool(_EXPERIMENTS.fullmatch(group)) or (is_global and group in app.choices and not app.choices[group])
+    return bool(_EXPERIMENTS.fullmatch(group)) or (is_global and not app.choices.get(group))
 
 
 def _may_list_names(scans: Scans, path: str) -> bool:

@@ -21,7 +21,9 @@ def why_no_model(trace: Trace) -> Doubt:
     if trace.refused:
         return Doubt(f"the script refuses its arguments: {trace.refused}", Cause.ARGUMENTS)
     doubts = _doubts(trace)
-    first = next((doubt for doubt in doubts if doubt.lacks_config), None) or next(iter(doubts), None)
+    # That a config never met a model follows from the cause, and is not it.
+    causes = [doubt for doubt in doubts if doubt.cause is not Cause.BORROWED]
+    first = next((doubt for doubt in causes if doubt.lacks_config), None) or next(iter(causes), None)
     packages = sorted({doubt.subject for doubt in trace.failed_imports if doubt.cause is Cause.PACKAGE})
     missing = Doubt(f"it builds no model without {listed(packages)}", Cause.PACKAGE, listed(packages))
     without_import = missing if packages else next(iter(trace.failed_imports), None)

@@ -3,6 +3,7 @@
 Each entry returns the reason in the user's words, or None. The spellings of roles are data, in `rules/roles.toml`.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
@@ -19,6 +20,7 @@ from freezelint.verdicts.evidence import Parts
 from freezelint.verdicts.feature_tests import why_optional
 from freezelint.verdicts.match import Match, PathMatch
 
+_ADAPTER = re.compile(r"\.?lora(_[AB]?)?\.?")
 _PLURALS = {"bias": "biases", "norm": "norm layers", "embedding": "embeddings", "head": "head"}
 
 
@@ -164,6 +166,15 @@ def optional_group(miss: Match, around: Circumstances) -> str | None:
     return None
 
 
+def optional_adapter(miss: Match, around: Circumstances) -> str | None:
+    """`if "lora_" in name` in a job without adapters, where something else trains."""
+    if not around.matches_elsewhere or not _ADAPTER.fullmatch(miss.text) or not isinstance(miss.pairing.site, NameTest):
+        return None
+    starts = miss.run.trace.state.starts
+    trains = any(model.trainable for start in starts for model in start.models)
+    return "only other options add adapters" if trains else None
+
+
 def part_of_another_build(miss: Match, around: Circumstances) -> str | None:
     """A class's own list serves all its builds. A real run sees one job, and cannot try the others."""
     pairing = miss.pairing
@@ -189,6 +200,7 @@ HARMLESS: tuple[Entry, ...] = (
     part_is_covered_or_absent,
     class_of_other_models,
     optional_group,
+    optional_adapter,
     part_of_another_build,
 )
 

@@ -171,3 +171,11 @@ def test_hydra_overrides_are_judged_on_their_launch_line(project):
         ("FZ301", "run.sh", *position(script, "rtae")),
     ]
     assert len(report.jobs) == 3
+
+
+def test_a_global_group_outside_the_defaults_list_holds_experiments(project):
+    project.write("train.py", NET, HYDRA)
+    project.write("conf/train.yaml", "frozen: [neck.]\nrate: 0.1\n")
+    project.write("conf/stage/a.yaml", "# @package _global_\nfrozen: [trunk.]\n")
+    report = project.check()
+    assert (report.jobs[0], report.places) == ("train.py +stage=a", [("FZ101", "conf/stage/a.yaml", 2, 10)])
