@@ -10,7 +10,7 @@ from freezelint.engine.workers.hub import Hub, is_hub_id
 from freezelint.engine.workers.hub_setup import MOST_CONFIG_BYTES
 from freezelint.errors import UsageError
 from freezelint.files.source import UnreadableError, decode, read_bytes
-from freezelint.project.pins import MAIN_FILES
+from freezelint.project.pins import MAIN_FILES, is_config
 from freezelint.records.certainty import Cause, Doubt
 
 Configs = dict[str, Any]
@@ -78,12 +78,12 @@ def read_config(path: str) -> dict[str, Any]:
     return parsed(text, path)
 
 
-def parsed(text: str, origin: str) -> dict[str, Any]:
+def parsed(text: str, origin: str) -> Any:
     try:
         config = _masked("", json.loads(text))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{origin} is not a config in JSON: {error}") from error
-    if not isinstance(config, dict):
+    if not is_config(origin, config):
         raise UsageError(f"{origin} is not a config: it holds no JSON object")
     return config
 

@@ -125,6 +125,11 @@ def _folder_with_pins(root: str) -> str:
     return root
 
 
+def is_config(filename: str, content: object) -> bool:
+    """sentence-transformers lists the parts of a model in a file of its own."""
+    return isinstance(content, dict) or (isinstance(content, list) and os.path.basename(filename) == "modules.json")
+
+
 def _read(path: str) -> Pin:
     text = read_kept(path, "keep either side, then run `freezelint pin`")
     try:
@@ -135,6 +140,6 @@ def _read(path: str) -> Pin:
     name, files, source = table.get("name"), table.get("files"), table.get("from", "")
     if not name or not isinstance(name, str) or not isinstance(source, str):
         raise damaged(path, '"name" and "from" must be text', _REMEDY)
-    if not isinstance(files, dict) or not all(isinstance(config, dict) for config in files.values()):
+    if not isinstance(files, dict) or not all(is_config(*each) for each in files.items()):
         raise damaged(path, '"files" must hold a JSON object for each config', _REMEDY)
     return Pin(name, files, source, path)

@@ -6,6 +6,9 @@ from importlib.util import find_spec
 
 import pytest
 
+from freezelint.pin.sources import parsed
+from freezelint.project.pins import Pin, Pins
+
 
 def needs(package):
     is_absent = not os.environ.get("FREEZELINT_TEST_LIBRARIES") and not find_spec(package)
@@ -73,3 +76,9 @@ def test_sentence_transformers(project):
         """
     )
     assert report.verdicts == {"encoder.layer.0.": "matched", "2.linear": "matched", "transformer.layer.1.": "dead"}
+
+
+def test_the_list_of_modules_can_be_pinned(project):
+    pins = Pins(str(project.root))
+    pins.save(Pin("org/encoder", {"modules.json": parsed('[{"idx": 0}]', "org/encoder/modules.json")}))
+    assert json.loads(Pins(str(project.root)).config("org/encoder", "modules.json")) == [{"idx": 0}]

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from freezelint.locations import Location
-from freezelint.probes.program import File
+from freezelint.probes.program import File, called_name
 from freezelint.records.certainty import Doubt
 from freezelint.worker.lists import is_listed
 from freezelint.worker.rehearsal import Rehearsal
@@ -83,4 +83,14 @@ class LoopLimit:
         )
         used = attributes_and_callees(loop) - {"args", "config", "cfg"}
         touches_models = any(is_listed(name, "touches_models") for name in used)
-        return not never_ends and not touches_models and under_construction() is None
+        # A demo sleeps for ever while its server runs in another thread.
+        may_hang = never_ends and not all(map(_is_sleep, loop.body))
+        return not may_hang and not touches_models and under_construction() is None
+
+
+def _is_sleep(statement: ast.stmt) -> bool:
+    return (
+        isinstance(statement, ast.Expr)
+        and isinstance(statement.value, ast.Call)
+        and called_name(statement.value) == "sleep"
+    )
