@@ -1,5 +1,6 @@
 """FZ301 to FZ304: a field that a config class does not have, needs, types otherwise or bars in this version."""
 
+from freezelint.files.source import PYTHON_SUFFIXES, has_suffix
 from freezelint.locations import Location
 from freezelint.records.fields import BadField, Problem
 from freezelint.records.findings import Diagnostic, Edit, counted, listed, quoted
@@ -32,7 +33,7 @@ def diagnose(bad: BadField, place: Location, written: str) -> Diagnostic:
     diagnostic = Diagnostic(
         code, place, message, notes, bad.suggestions, severity, [call] if call else [], subject=bad.path[-1]
     )
-    if bad.problem is Problem.OPTION and bad.library:
+    if bad.library and not has_suffix(place.path, PYTHON_SUFFIXES):
         diagnostic.cause = (code, bad.path[-1], bad.library)
     if bad.is_slip and written.strip("\"'") == bad.path[-1]:
         diagnostic.edits = [Edit(place, written.replace(bad.path[-1], bad.suggestions[0]))]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
@@ -33,6 +34,8 @@ class Reader:
     examples: list[str] = field(default_factory=list)
     """The configs that its default and its launch lines give it."""
     is_hydra: bool = False
+    documented: Callable[[], set[str]] = set
+    """Gives the files that the commands in a README hand to the script."""
 
     def value_for(self, config: str) -> str:
         value = os.path.relpath(config, self.option.folder).replace(os.sep, "/")
@@ -43,12 +46,15 @@ def owners_of(config: str, readers: list[Reader], index: KeyIndex, root: str) ->
     """The readers that fit it best. Several are a tie."""
     fitting = [(reader, fit) for reader in readers if (fit := _fit(reader, config, index, root))]
 
-    def rank(reader: Reader, fit: Fit) -> tuple[int, ...]:
+    def rank(reader: Reader, fit: Fit) -> tuple[float, ...]:
         keys = index.keys_of(config)
         known = keys.top & reader.options if reader.option.is_strict else keys.every & reader.words
-        shared = _words_of_path(reader.script, root) & _words_of_path(config, root)
+        own = _words_of_path(reader.script, root)
+        shared = own & _words_of_path(config, root)
+        likeness = (len(shared) / max(len(own), 1), len(shared))
+        is_example = config in reader.examples or (len(fitting) > 1 and config in reader.documented())
         nearness = max(len(os.path.commonpath([config, path])) for path in (reader.script, *reader.examples))
-        return config in reader.examples, reader.trains, len(known), len(shared), fit, nearness
+        return is_example, reader.trains, len(known), *likeness, fit, nearness
 
     best = max((rank(*each) for each in fitting), default=())
     return [each for each in fitting if rank(*each) == best]

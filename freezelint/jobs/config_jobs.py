@@ -4,7 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from freezelint.jobs.config_files import Fit, Reader, owners_of
@@ -13,6 +13,7 @@ from freezelint.jobs.keys import KeyIndex
 from freezelint.jobs.outcome import has_model
 from freezelint.jobs.planned import Planned
 from freezelint.locations import Location
+from freezelint.project.documented import Documents
 from freezelint.records.certainty import Basis
 from freezelint.records.inputs import ConfigOption
 from freezelint.records.trace import Trace
@@ -72,6 +73,7 @@ class ConfigJobs:
                     words = options.union(*map(self._index.words_of, files))
                     is_hydra = trace.inputs.hydra is not None and "--config-name" in option.words
                     readers[key] = Reader(script, option, self._finder.trains(script), options, words, [], is_hydra)
+                    readers[key].documented = cache(partial(self._documented_files, script))
                 reader = readers[key]
                 reader.options |= options
                 if option.path and self._index.keys_of(option.path).top:
@@ -84,6 +86,23 @@ class ConfigJobs:
         in_use = [reader for reader in usable if reader.examples or reader.option.is_needed]
         self._readers[script] = in_use or usable
         return self._readers[script]
+
+    def _documented_files(self, script: str) -> set[str]:
+        values = (word.rpartition("=")[2] for each in self._documents.commands(script) for word in each.arguments)
+        return set(map(self._planner.settings.absolute, values))
+
+    @cached_property
+    def _documents(self) -> Documents:
+        return Documents(self._planner.settings)
+
+    def _is_for_other_code(self, config: str, reader: Reader) -> bool:
+        """The parser would refuse it, and another script has more of its keys."""
+        keys, graph = self._index.keys_of(config).top, self._planner.graph
+        known = len(keys & reader.options)
+        if not reader.option.is_strict or known == len(keys):
+            return False
+        others = (path for path in graph.files if path != reader.script and graph.is_script(path))
+        return any(len(keys.intersection(self._index.words_of(path))) > known for path in others)
 
     @cached_property
     def _all_readers(self) -> list[Reader]:
@@ -110,7 +129,9 @@ class ConfigJobs:
             if config in taken or config == script or not owners_of(config, readers, self._index, root):
                 continue
             owners = owners_of(config, list(dict.fromkeys([*readers, *self._all_readers])), self._index, root)
-            for reader, fit in (owner for owner in owners if owner[0] in readers):
+            for reader, fit in owners:
+                if reader not in readers or self._is_for_other_code(config, reader):
+                    continue
                 # With several configs to a job, or several scripts to a config, the pairing is a guess.
                 is_guess = len(owners) > 1 or len(readers) > 1
                 for planned in self._with_config(reader, config, known):

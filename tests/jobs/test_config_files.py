@@ -179,3 +179,13 @@ def test_a_global_group_outside_the_defaults_list_holds_experiments(project):
     project.write("conf/stage/a.yaml", "# @package _global_\nfrozen: [trunk.]\n")
     report = project.check()
     assert (report.jobs[0], report.places) == ("train.py +stage=a", [("FZ101", "conf/stage/a.yaml", 2, 10)])
+
+
+def test_a_readme_says_which_of_two_like_scripts_takes_a_config(project):
+    write_script(project, name="train_a.py")
+    other = TRAIN.replace("OPTION", "required=True").replace("PATH", GIVEN)
+    project.write("train_b.py", NET.replace("self.neck", "self.student"), other)
+    project.write("configs/b.yaml", "frozen: [neck.]\nrate: 0.1\n")
+    project.write("README.md", "```sh\npython train_a.py --config configs/b.yaml\n```\n")
+    report = project.check()
+    assert ("train_a.py --config configs/b.yaml" in report.jobs, report.errors) == (True, [])

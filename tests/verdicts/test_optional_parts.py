@@ -39,3 +39,22 @@ def test_an_optional_part_may_be_named_by_its_whole_path(project):
     test = 'name.startswith(("encoder.extra_layer", "head"))'
     report = project.check_script(SCRIPT.replace("TEST", test).replace("OTHERS", ""))
     assert (report.errors, report.verdicts["encoder.extra_layer"]) == ([], "spare")
+
+
+def test_a_part_whose_base_class_is_gone_leaves_its_model_in_doubt(project):
+    script = """
+        from torch import nn
+        from transformers.models.llama.modeling_llama import LlamaGoneAttention
+
+        class Attention(LlamaGoneAttention):
+            pass
+
+        class Layer(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.attention, self.mix = Attention(), nn.Linear(2, 2)
+
+        for name, parameter in Layer().named_parameters():
+            parameter.requires_grad = "q_proj" in name
+    """
+    assert project.check_script(script).verdicts == {"q_proj": "unverified"}

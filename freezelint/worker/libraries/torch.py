@@ -137,12 +137,15 @@ def _defines_a_model(rehearsal: Rehearsal) -> bool:
 def _base_class(base: StandIn, has_forward: bool) -> type:
     """What a class inherits from when its real base could not be imported."""
     is_module = may_be_model(base) and (has_forward or is_listed(base.__path__name__, "model_base"))
+    may_be_part = may_be_model(base) and not is_listed(base.__path__name__, "returns_data")
 
     class Inherited(nn.Module if is_module else object):  # type: ignore[misc]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             super().__init__()
             if is_module and not base.__path__name__.endswith("LightningModule"):
                 doubt_model(self, base.__doubt__, whole=False)
+            elif may_be_part and not is_module and (owner := under_construction()) is not None:
+                doubt_model(owner, base.__doubt__, whole=False)
 
         def __init_subclass__(cls, **kwargs: Any) -> None:
             """Accepts the keywords that the real base would."""
