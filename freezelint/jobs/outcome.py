@@ -9,12 +9,12 @@ from freezelint.records.trace import Trace
 
 def has_model(trace: Trace) -> bool:
     """One that is only borrowed does not count."""
-    met: list[Any] = [*trace.uses, *trace.paths]
-    if any(not (each.doubt and (each.doubt.is_borrowed or each.doubt.lacks_config)) for each in met):
+    if any(not (use.doubt and (use.doubt.is_borrowed or use.doubt.lacks_config)) for use in trace.uses):
         return True
-    started = (model for start in trace.state.starts for model in start.models)
-    lacks_config = any(doubt.lacks_config for doubt in _doubts(trace))
-    return not met and not lacks_config and any(not model.is_borrowed for model in started)
+    # A path that leads somewhere has no doubt, whatever the model.
+    if any(doubt.lacks_config or doubt.assumes_depth for doubt in _doubts(trace)):
+        return False
+    return bool(trace.paths) or any(not model.is_borrowed for start in trace.state.starts for model in start.models)
 
 
 def why_no_model(trace: Trace) -> Doubt:

@@ -8,7 +8,7 @@ from freezelint.records.certainty import Doubt
 from freezelint.records.codec import stored
 from freezelint.records.fields import BadField, ParserOptions
 from freezelint.records.inputs import Inputs
-from freezelint.records.sites import CallSite, NameTest
+from freezelint.records.sites import CallSite, NameTest, PathSite
 from freezelint.records.state import State
 from freezelint.records.tree import Tree
 from freezelint.records.variant import Variant
@@ -163,6 +163,8 @@ class PathUse(Recorded):
     available: list[str] = field(default_factory=list)
     elsewhere: list[str] = field(default_factory=list)
     """Paths that end in the missing attribute, from the first model on the way."""
+    found: PathSite | None = None
+    """The site itself, where only its failure showed it to be one."""
     first_model_step: int = 0
     """The step that is taken from that model."""
     handled: bool = False

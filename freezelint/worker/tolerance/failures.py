@@ -5,6 +5,7 @@ import traceback
 from types import FrameType
 
 from freezelint.locations import Location
+from freezelint.probes.failed_paths import note_failed_path
 from freezelint.probes.program import File, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
@@ -88,6 +89,8 @@ class Failures:
         values = [peek(node, frame) for node in read]
         doubt = self.doubt_for(error, first_doubt(values))
         self._rehearsal.options.note_skipped(values)
+        recorder = self._rehearsal.recorder
+        recorder.observe(note_failed_path, recorder.recording, error, file, parts, frame)
         if any(getattr(node, "attr", "") == "__init__" for node in parts):
             mend_construction(under_construction(), doubt)
         for node in parts:
