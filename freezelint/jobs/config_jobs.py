@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from freezelint.jobs.config_files import Fit, Reader, owners_of
 from freezelint.jobs.experiments import group_options
 from freezelint.jobs.keys import KeyIndex
-from freezelint.jobs.outcome import has_model
+from freezelint.jobs.outcome import has_model, why_no_model
 from freezelint.jobs.planned import Planned
 from freezelint.locations import Location
 from freezelint.project.documented import Documents
@@ -215,7 +215,8 @@ class ConfigJobs:
             own_runs = sum(other.config == each.config for other in candidates)
             is_included = readers_of[each.config] > own_runs
             missed = set(trace.inputs.missed_keys)
-            lacks_keys = bool(missed & usual_keys) if has_model(trace) else bool(missed or trace.ended or trace.assumed)
+            names_model = has_model(trace) or why_no_model(trace).lacks_config
+            lacks_keys = bool(missed & usual_keys) if names_model else bool(missed or trace.ended or trace.assumed)
             is_unread = each.fit is not Fit.SURE and each.config not in (*trace.inputs.files, *trace.files)
             if (each.planned.found_at is None and each.config in in_jobs) or (
                 is_unread and not each.config.endswith(".py")
