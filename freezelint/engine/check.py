@@ -22,6 +22,7 @@ from freezelint.files.source import (
     has_suffix,
     is_too_large,
 )
+from freezelint.jobs.experiments import may_list_names
 from freezelint.jobs.focus import files_of
 from freezelint.jobs.launch_lines import LaunchLines, files_given_by
 from freezelint.jobs.standing import row_of, row_of_recipe, rows_beyond_limits, rows_of_scripts, searches_cut_short
@@ -129,7 +130,7 @@ class Check:
             findings = self._judge(self.evidence, unreadable)
         findings = findings or self._judge(self.evidence, unreadable)
         findings.remarks, findings.faults = self._remarks, self._faults
-        if self._request.build and self._named_configs:
+        if self._request.build:
             self._note_unread_configs(findings)
         return findings
 
@@ -144,13 +145,17 @@ class Check:
 
     def _note_unread_configs(self, findings: Findings) -> None:
         """In a project's own settings file, a list of names means only what the scripts that read it make of it."""
-        from freezelint.configs.survey import lists_names
-
         judged = {each.location.path for each in findings.rows}
         judged |= {each.location.path for each in findings.diagnostics if each.code == "FZ001"}
         for path in self._named_configs:
-            if path not in judged and lists_names(self.scans.source(path)):
+            if path not in judged and may_list_names(self.scans, path):
                 findings.remarks.append(_NOT_READ.format(path=os.path.relpath(path)))
+        of_jobs = {job.found_at.path for job in findings.jobs if not job.doubt and not job.framework}
+        configs = sorted(
+            path for path in of_jobs - judged - {*self._named_configs} if has_suffix(path, CONFIG_SUFFIXES)
+        )
+        if unused := [os.path.relpath(path) for path in configs if may_list_names(self.scans, path)]:
+            findings.remarks.append(f"the jobs of {listed(unused)} brought none of the names in them to a model")
 
     def _judge(self, evidence: Evidence, others: list[Diagnostic]) -> Findings:
         verdicts = self._verdicts if evidence is self.evidence else Verdicts(evidence)

@@ -31,7 +31,7 @@ def group_options(app: HydraApp, configs: list[str], with_patterns: set[str], sc
         argument = f"{'' if group in app.choices else '+'}{group}={option}"
         if _is_experiment(app, group, scans.source(path).text):
             yield GroupOption(argument, path, True)
-        elif group in holding or (group.partition("@")[0] in app.choices and _may_list_names(scans, path)):
+        elif group in holding or (group.partition("@")[0] in app.choices and may_list_names(scans, path)):
             yield GroupOption(argument, path, False)
 
 
@@ -53,7 +53,7 @@ def _is_experiment(app: HydraApp, group: str, text: str) -> bool:
     return bool(_EXPERIMENTS.fullmatch(group)) or (is_global and not app.choices.get(group))
 
 
-def _may_list_names(scans: Scans, path: str) -> bool:
+def may_list_names(scans: Scans, path: str) -> bool:
     if not TRAINING_KEY.search(scans.source(path).text):
         return False
     from freezelint.configs.survey import lists_names

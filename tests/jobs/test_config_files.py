@@ -189,3 +189,15 @@ def test_a_readme_says_which_of_two_like_scripts_takes_a_config(project):
     project.write("README.md", "```sh\npython train_a.py --config configs/b.yaml\n```\n")
     report = project.check()
     assert ("train_a.py --config configs/b.yaml" in report.jobs, report.errors) == (True, [])
+
+
+def test_a_job_that_never_uses_its_list_of_names_is_pointed_out(project):
+    project.write(
+        "train.py",
+        NET,
+        TRAIN.replace("OPTION", "required=True").replace("PATH", GIVEN).replace('settings["frozen"]', '["neck."]'),
+    )
+    project.write("configs/a.yaml", "frozen: [trunk.]\nrate: 0.1\n")
+    report = project.check()
+    assert report.verdicts == {"neck.": "matched"}
+    assert report["remarks"] == ["the jobs of configs/a.yaml brought none of the names in them to a model"]
