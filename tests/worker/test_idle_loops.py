@@ -1,4 +1,4 @@
-"""A demo that waits for ever on its server does not use up the time limit."""
+"""A script that would wait for ever, on its server or on a thread that has ended, does not use up the time limit."""
 
 
 def test_a_loop_that_only_sleeps(project):
@@ -15,3 +15,19 @@ def test_a_loop_that_only_sleeps(project):
     )
     assert report.verdicts == {"model.body": "matched"} and not report.problems
     assert [(job["checked"], job["reason"]) for job in report["jobs"]] == [(True, None)]
+
+
+def test_a_queue_that_its_thread_no_longer_fills(project):
+    report = project.check_script(
+        """
+        import queue, threading
+        from torch import nn
+
+        waiting = queue.Queue()
+        threading.Thread(target=lambda: waiting.put(2)).start()
+        model = nn.ModuleDict({"body": nn.Linear(waiting.get(), 2), "head": nn.Linear(2, 2)})
+        batch = waiting.get()
+        model.body.requires_grad_(False)
+        """
+    )
+    assert report.verdicts == {"model.body": "matched"} and not report.problems
