@@ -12,17 +12,23 @@ _PAUSE_SECONDS = 0.05
 
 
 def install(rehearsal: Rehearsal) -> None:
-    def get(function: Any, block: Any = True, timeout: Any = None) -> Any:
-        if not block or timeout is not None or threading.current_thread() is not threading.main_thread():
-            return function(block, timeout)
+    wait = queue.Queue.get
+
+    def get(self: Any, block: Any = True, timeout: Any = None) -> Any:
+        caller = sys._getframe(1)
+        while caller.f_back and caller.f_globals.get("__name__", "").startswith("freezelint."):
+            caller = caller.f_back
+        is_own = caller.f_code.co_filename in rehearsal.program.files
+        if not is_own or not block or timeout is not None or threading.current_thread() is not threading.main_thread():
+            return wait(self, block, timeout)
         while True:
             try:
-                return function(True, _PAUSE_SECONDS)
+                return wait(self, True, _PAUSE_SECONDS)
             except queue.Empty:
-                if not _has_project_thread(rehearsal) and function.__self__.empty():
+                if not _has_project_thread(rehearsal) and self.empty():
                     return rehearsal.left_out("the data of another thread")
 
-    rehearsal.replace_calls("queue.Queue.get", get)
+    queue.Queue.get = get  # type: ignore[method-assign]
 
 
 def _has_project_thread(rehearsal: Rehearsal) -> bool:
