@@ -151,6 +151,7 @@ class Check:
             if path not in judged and may_list_names(self.scans, path):
                 findings.remarks.append(_NOT_READ.format(path=os.path.relpath(path)))
         of_jobs = {job.found_at.path for job in findings.jobs if not job.doubt and not job.framework}
+        of_jobs.discard(self.settings.path or "")
         configs = sorted(
             path for path in of_jobs - judged - {*self._named_configs} if has_suffix(path, CONFIG_SUFFIXES)
         )

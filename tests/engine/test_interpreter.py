@@ -77,7 +77,7 @@ def test_a_named_one_is_never_replaced(project):
 
 def test_a_missing_torch_is_an_error_only_with_sites_to_verify(project, tmp_path):
     bare = make_environment(tmp_path / "bare", torch=False)
-    project.write("plain.py", MODEL, "print(list(model.named_parameters()))\n")
+    project.write("plain.py", MODEL, "print(model)\n")
     project.write("train.py", MODEL, FREEZE)
     assert project.command("check", "plain.py", "--python", bare).returncode == 0
     assert project.command("check", "train.py", "--python", bare, "--no-build").returncode == 0

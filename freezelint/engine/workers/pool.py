@@ -93,6 +93,20 @@ class Pool:
         answer: Callable[[Task, str, list[Any]], object],
         tick: Callable[[list[Job]], None],
     ) -> Iterator[tuple[Task, Result]]:
+        try:
+            yield from self._run(tasks, timeout, answer, tick)
+        finally:
+            # After an error, the next check must not wait for jobs that nobody will answer.
+            if self._running:
+                self.close()
+
+    def _run(
+        self,
+        tasks: list[Task],
+        timeout: float,
+        answer: Callable[[Task, str, list[Any]], object],
+        tick: Callable[[list[Job]], None],
+    ) -> Iterator[tuple[Task, Result]]:
         waiting = [(task, False) for task in reversed(tasks)]
         at_once = min(
             _MOST_AT_ONCE, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
