@@ -252,8 +252,9 @@ class Match:
         for name, doubt in self.run.trace.optional_parts.items():
             names = [name, f"{name}.weight", f"{name}.bias", f"model.{name}.weight"]
             # The pattern may spell out the path to the part.
-            owner = self.text.partition(f".{name}")[0].lstrip("^")
-            names += [f"{owner}.{name}", f"{owner}.{name}.weight"] if owner in self.pairing.tree.module else []
+            owner, is_named, _ = self.text.lstrip("^").partition(f".{name}")
+            if is_named and owner in self.pairing.tree.module:
+                names += [f"{owner}.{name}", f"{owner}.{name}.weight"]
             if name not in present and self.pairing.try_hits(self.alternative.pattern, names):
                 return doubt
         return None
