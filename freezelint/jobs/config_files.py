@@ -73,7 +73,10 @@ def _fit(reader: Reader, config: str, index: KeyIndex, root: str) -> Fit:
         return Fit.NONE
     keys = index.keys_of(config)
     if not keys.top:
-        return Fit.NONE
+        # Its rehearsal will say what is wrong with it, where leaving it out would pass it unread.
+        is_among_configs = is_beside or (is_in_config_folder and not reader.examples)
+        is_broken = has_suffix(config, (".yaml", ".yml")) and index.is_broken(config)
+        return Fit.SURE if is_among_configs and is_broken and not reader.is_hydra else Fit.NONE
     if option.is_strict:
         return _fit_of_options(keys, reader.options)
     shared = max((_share(index.keys_of(path).top, keys.top) for path in reader.examples), default=0)

@@ -33,6 +33,9 @@ class KeyIndex:
         """None for a file that is no table of settings, or that is DeepSpeed's or accelerate's."""
         return Keys(*map(frozenset, self._kept("keys", config, self._read_keys) or ((), ())))
 
+    def is_broken(self, config: str) -> bool:
+        return self._kept("keys", config, self._read_keys) == [[], []]
+
     def words_of(self, code: str) -> list[str]:
         return self._kept("words", code, self._read_words) or []
 
@@ -57,12 +60,14 @@ class KeyIndex:
             return [top, [*top, *(each.arg for each in tree.all(ast.keyword) if each.arg)]]
         from freezelint.configs.reading import read_config
 
-        with suppress(UnreadableError):
+        try:
             root = read_config(source)
-            if isinstance(root.value, dict) and _OF_LAUNCHERS.isdisjoint(root.value):
-                every = {keys[-1] for keys, _ in root.select("**.*") if not keys[-1].isdigit()}
-                return [[_as_name(key) for key in keys] for keys in (root.value, sorted(every))]
-        return []
+        except UnreadableError:
+            return [[], []]
+        if not isinstance(root.value, dict) or not root.value or not _OF_LAUNCHERS.isdisjoint(root.value):
+            return []
+        every = {keys[-1] for keys, _ in root.select("**.*") if not keys[-1].isdigit()}
+        return [[_as_name(key) for key in keys] for keys in (root.value, sorted(every))]
 
     def _read_words(self, path: str) -> list[str]:
         tree = SyntaxTree(self._scans.source(path).text)

@@ -11,7 +11,7 @@ from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.findings import listed
 from freezelint.records.sites import CallSite, NameTest, Site
 from freezelint.records.trace import WaitingSite, site_id
-from freezelint.verdicts.evidence import Evidence
+from freezelint.verdicts.evidence import Evidence, Run
 
 
 class Unmet(NamedTuple):
@@ -34,6 +34,9 @@ def unmet(evidence: Evidence, met: dict[tuple[str, str, str], bool]) -> Iterator
         is_answered = site_id(*key[:2]) in answered or site_id(*key[:2]) in run.trace.dismissed
         if not unpaired.patterns and site_id(*key[:2]) in empty:
             continue
+        if site and is_answered and _has_unknown_list(run, unpaired, site):
+            doubt = replace(unpaired.doubt, reason=f"{unpaired.doubt.reason}, in the job{run.condition}")
+            yield from _as_written(unpaired.path, site, doubt, unpaired.argument)
         if site is None or (is_answered and not unpaired.argument and not unpaired.patterns):
             continue
         place = Location(unpaired.path, site.span)
@@ -60,6 +63,16 @@ def _empty_in_every_job(evidence: Evidence) -> set[str]:
         ]:
             is_empty[key].append(doubt.cause is Cause.EMPTY_LIST)
     return {key for key, answers in is_empty.items() if all(answers)}
+
+
+def _has_unknown_list(run: Run, unpaired: WaitingSite, site: Site) -> bool:
+    """A job has its model and not its patterns, for which those of other jobs are no substitute."""
+    if not run.is_requested or not run.label or unpaired.patterns or unpaired.doubt.cause is Cause.EMPTY_LIST:
+        return False
+    key = site_id(unpaired.path, unpaired.site)
+    is_met = key in run.trace.dismissed or any(site_id(use.path, use.site) == key for use in run.trace.uses)
+    has_model = any(not model.doubt for start in run.trace.state.starts for model in start.models)
+    return has_model and not is_met and not any(written.is_literal for written in site.written)
 
 
 def _key(unpaired: WaitingSite) -> tuple[str, str, str]:

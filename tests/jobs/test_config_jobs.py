@@ -201,3 +201,12 @@ def test_a_job_that_never_uses_its_list_of_names_is_pointed_out(project):
     report = project.check()
     assert report.verdicts == {"neck.": "matched"}
     assert report["remarks"] == ["the jobs of configs/a.yaml brought none of the names in them to a model"]
+
+
+def test_a_config_that_does_not_parse_is_not_passed_over(project):
+    write_script(project, 'default="configs/good.yaml"')
+    project.write("configs/good.yaml", "frozen: [neck.]\nrate: 0.1\n")
+    project.write("configs/pasted.yaml", "```yaml\nfrozen: [trunk.]\nrate: 0.1\n```\n")
+    report = project.check()
+    assert "train.py --config configs/pasted.yaml" in report.jobs
+    assert "ScannerError" in str(report["diagnostics"])
