@@ -46,7 +46,10 @@ def unmet(evidence: Evidence, met: dict[tuple[str, str, str], bool]) -> Iterator
         is_open = key not in met or (unpaired.argument and not met[key])
         if is_open and key not in with_patterns and not _has_no_caller(evidence, site):
             yield from _as_written(unpaired.path, site, unpaired.doubt, unpaired.argument)
-    reached = evidence.reached() | answered | empty
+    yield from _unreached(evidence, evidence.reached() | answered | empty)
+
+
+def _unreached(evidence: Evidence, reached: set[str]) -> Iterator[Unmet]:
     for path in dict.fromkeys([*evidence.targets, *evidence.cut_off]):
         for site in evidence.scan(path).sites:
             if site_id(path, site.key) not in reached and not _has_no_caller(evidence, site):
