@@ -25,6 +25,7 @@ from freezelint.files.source import (
 from freezelint.jobs.experiments import may_list_names
 from freezelint.jobs.focus import files_of
 from freezelint.jobs.launch_lines import LaunchLines, files_given_by
+from freezelint.jobs.planned import Planned
 from freezelint.jobs.standing import row_of, row_of_recipe, rows_beyond_limits, rows_of_scripts, searches_cut_short
 from freezelint.launches import is_launch_file
 from freezelint.lock import locks_over
@@ -137,9 +138,7 @@ class Check:
     def list_jobs(self) -> tuple[list[JobRow], list[str]]:
         """Without their outcomes, and with freezelint's own faults."""
         with self.planning() as planner:
-            self._set_focus(planner)
-            planner.merges_sweeps = True
-            rows = [row_of(planned) for planned in planner.first_runs() if planned.is_job]
+            rows = [row_of(planned) for planned in self._first_runs(planner) if planned.is_job]
             rows += [row_of_recipe(job, []) for job in self._recipe_jobs(self._configs, self._framework_launches())]
         return sorted(rows, key=lambda row: row.found_at), planner.rehearser.faults
 
@@ -248,17 +247,17 @@ class Check:
 
         return list_recipe_jobs(self.settings.root, configs, self._project_files(), self.scans, launches)
 
-    def _set_focus(self, planner: Planner) -> None:
+    def _first_runs(self, planner: Planner) -> list[Planned]:
+        planner.merges_sweeps = True
         if self.settings.root not in self.paths and self._request.arguments is None:
             recipes = {job.recipe for job in self._recipe_jobs(self._configs, [])}
             launch_files = {path for launch in self._launch_lines.all for path in files_of(launch)}
-            planner.focus = [*(path for path in self._configs if path not in recipes)]
+            planner.focus = [path for path in self._configs if path not in recipes]
             planner.focus += filter(self._is_in_paths, sorted(launch_files))
+        return planner.first_runs()
 
     def _rehearse(self, planner: Planner) -> None:
-        self._set_focus(planner)
-        planner.merges_sweeps = True
-        planner.run(planner.first_runs())
+        planner.run(self._first_runs(planner))
         if self.locks:
             self._compare_with_locks(planner)
         with self._surviving():

@@ -126,8 +126,7 @@ def _apply_to_commands(planner: Planner, hint: _Hint) -> Iterator[Diagnostic]:
     plan = []
     for run, planned in planner.plans.items():
         if planned.is_job and planned.found_at and hint.holds(planned.found_at) and not has_model(run.trace):
-            files = filter(planner.has_sites, sorted({*run.trace.files, *planner.graph.closure(run.script)}))
-            sites = {site_id(path, site.key) for path in files for site in planner.evidence.scan(path).sites}
+            sites = planner.sites_within_reach(run)
             wanted = sorted(sites & run.trace.reached() or sites)
             job = replace(planned.job, hint=hint.model, hinted=wanted)
             narrowed = partial(_after, planned.narrowed, partial(_under_hint, hint, wanted, set(), ""))

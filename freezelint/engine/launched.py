@@ -11,7 +11,6 @@ from freezelint.files.syntax_tree import nodes_of
 from freezelint.jobs.launch_lines import launched_job
 from freezelint.jobs.planned import Planned
 from freezelint.names.suggest import is_slip
-from freezelint.project.documented import Documents
 from freezelint.records.certainty import Doubt
 from freezelint.records.trace import Built
 from freezelint.records.tree import Tree
@@ -54,12 +53,12 @@ def _uses_any(planner: Planner, path: str, endings: tuple[str, ...]) -> bool:
 
 def _documented(planner: Planner, config: str, scripts: list[str]) -> list[Planned]:
     """The project's own command lines that hand this config to the launcher."""
-    name, documents, plan = os.path.basename(config), Documents(planner.settings), []
+    name, plan = os.path.basename(config), []
     for script in scripts:
         for launch in planner.launches.by_script.get(script, []):
             if any(name in word.text for word in launch.launcher_arguments):
                 plan.append(Planned(launched_job(planner.job(script), launch)))
-        for command in documents.commands(script):
+        for command in planner.documents.commands(script):
             if any(name in word for word in command.launcher_arguments):
                 plan.append(Planned(replace(planner.job(script), arguments=command.arguments)))
     return plan

@@ -17,6 +17,7 @@ from freezelint.jobs.launch_lines import LaunchLines
 from freezelint.jobs.planned import Planned
 from freezelint.jobs.sweeps import without_incidentals
 from freezelint.locations import Location, Span
+from freezelint.project.documented import Documents
 from freezelint.project.graph import Graph
 from freezelint.project.installable import installable_packages
 from freezelint.project.settings import Settings
@@ -73,6 +74,10 @@ class Planner:
     def finder(self) -> JobFinder:
         return JobFinder(self)
 
+    @cached_property
+    def documents(self) -> Documents:
+        return Documents(self.settings)
+
     def first_runs(self) -> list[Planned]:
         """The jobs that the check concerns, and any run that stands in for them."""
         self._warm_up()
@@ -118,6 +123,11 @@ class Planner:
 
     def has_sites(self, path: str) -> bool:
         return self.graph.outline(path).has_trigger and bool(self.scans.of(path).sites)
+
+    def sites_within_reach(self, run: Run) -> set[str]:
+        """Those (`path site`) of the files that the run loaded, or that its script imports."""
+        files = filter(self.has_sites, {*run.trace.files, *self.graph.closure(run.script)})
+        return {site_id(path, site.key) for path in files for site in self.evidence.scan(path).sites}
 
     def _is_worth_running(self, path: str) -> bool:
         return self.graph.outline(path).changes_training or self.has_sites(path)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from freezelint.engine import alone
@@ -14,7 +13,6 @@ from freezelint.engine.settled import SettledSites
 from freezelint.files.source import has_suffix
 from freezelint.jobs.planned import Planned
 from freezelint.locations import Location
-from freezelint.project.documented import Documents
 from freezelint.records.certainty import Basis, Cause
 from freezelint.records.trace import Lead, Trace, site_id
 from freezelint.records.variant import Change, DocumentedCommand, Variant, joined_by_and
@@ -197,7 +195,7 @@ class Search:
         most = _FIRST_COMMANDS + 2 * len(self._useful_commands[job.script])
         commands = (
             DocumentedCommand(tuple(each.arguments), Location.of_line(each.path, each.line))
-            for each in self._documents.commands(job.script)[:most]
+            for each in self._planner.documents.commands(job.script)[:most]
         )
         return [Lead(Variant((command,)), sites, changes_model=True) for command in commands]
 
@@ -213,10 +211,6 @@ class Search:
 
     def _sites_in(self, paths: Iterable[str]) -> list[str]:
         return [site_id(path, site.key) for path in paths for site in self._evidence.scan(path).sites]
-
-    @cached_property
-    def _documents(self) -> Documents:
-        return Documents(self._planner.settings)
 
 
 def _priority(lead: Lead, has_model: bool, needs_model: bool, is_reached: bool) -> Priority:

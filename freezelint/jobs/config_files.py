@@ -56,8 +56,9 @@ def owners_of(config: str, readers: list[Reader], index: KeyIndex, root: str) ->
         nearness = max(len(os.path.commonpath([config, path])) for path in (reader.script, *reader.examples))
         return is_example, reader.trains, len(known), *likeness, fit, nearness
 
-    best = max((rank(*each) for each in fitting), default=())
-    return [each for each in fitting if rank(*each) == best]
+    ranks = {each: rank(*each) for each in fitting}
+    best = max(ranks.values(), default=())
+    return [each for each in fitting if ranks[each] == best]
 
 
 def _fit(reader: Reader, config: str, index: KeyIndex, root: str) -> Fit:

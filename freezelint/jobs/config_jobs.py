@@ -1,7 +1,7 @@
 """Makes a job of each config file that a script's option takes, and of each Hydra experiment."""
 
 import shlex
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -13,7 +13,6 @@ from freezelint.jobs.keys import KeyIndex
 from freezelint.jobs.outcome import has_model, why_no_model
 from freezelint.jobs.planned import Planned
 from freezelint.locations import Location
-from freezelint.project.documented import Documents
 from freezelint.records.certainty import Basis
 from freezelint.records.inputs import ConfigOption
 from freezelint.records.trace import Trace
@@ -48,13 +47,12 @@ class ConfigJobs:
         inputs = trace.inputs
         if inputs.model_options and not self.chooses_model(trace):
             return ()
-        named = [] if inputs.hydra else [option.path for option in inputs.config_options if option.path]
+        named = [] if inputs.hydra else configs_given(trace)
         return (*named, *self._experiments.intersection(inputs.files))
 
     def chooses_model(self, trace: Trace) -> bool:
         """By an argument, or by a key of its config that is an option too."""
-        configs = (option.path for option in trace.inputs.config_options if option.path)
-        keys = {key for config in configs for key in self._index.keys_of(config).top}
+        keys = {key for config in configs_given(trace) for key in self._index.keys_of(config).top}
         return trace.inputs.chooses_model or not keys.isdisjoint(trace.inputs.model_options)
 
     def _known(self, script: str) -> list[tuple[Planned, Trace]]:
@@ -68,8 +66,8 @@ class ConfigJobs:
         for _, trace in self._known(script):
             for option in trace.inputs.config_options:
                 options = frozenset(trace.inputs.options)
-                files = {*trace.files, *self._planner.graph.closure(script)}
                 if (key := tuple(option.words)) not in readers:
+                    files = {*trace.files, *self._planner.graph.closure(script)}
                     words = options.union(*map(self._index.words_of, files))
                     is_hydra = trace.inputs.hydra is not None and "--config-name" in option.words
                     readers[key] = Reader(script, option, self._finder.trains(script), options, words, [], is_hydra)
@@ -88,12 +86,9 @@ class ConfigJobs:
         return self._readers[script]
 
     def _documented_files(self, script: str) -> set[str]:
-        values = (word.rpartition("=")[2] for each in self._documents.commands(script) for word in each.arguments)
+        commands = self._planner.documents.commands(script)
+        values = (word.rpartition("=")[2] for each in commands for word in each.arguments)
         return set(map(self._planner.settings.absolute, values))
-
-    @cached_property
-    def _documents(self) -> Documents:
-        return Documents(self._planner.settings)
 
     def _is_for_other_code(self, config: str, reader: Reader) -> bool:
         """The parser would refuse it, and another script has more of its keys."""
@@ -197,10 +192,9 @@ class ConfigJobs:
     def _those_that_run(self, script: str, candidates: list[_Candidate]) -> list[Planned]:
         """A file that another includes may be a mere part, and one with like keys may be for something else."""
         traces = [self._planner.trace(each.planned) or Trace() for each in candidates]
-        readers_of: dict[str, int] = defaultdict(int)
-        for trace in (*traces, *(trace for _, trace in self._known(script) if not trace.assumed)):
-            for path in trace.inputs.files:
-                readers_of[path] += 1
+        known = (trace for _, trace in self._known(script) if not trace.assumed)
+        times_read = Counter(path for trace in (*traces, *known) for path in trace.inputs.files)
+        own_runs = Counter(each.config for each in candidates)
         examples = (path for reader in self._readers_of(script) for path in reader.examples)
         configs = {*examples, *(each.config for each in candidates)}
         usual_keys = frozenset().union(*(self._index.keys_of(path).every for path in configs))
@@ -212,8 +206,7 @@ class ConfigJobs:
         }
         kept = []
         for each, trace in zip(candidates, traces, strict=True):
-            own_runs = sum(other.config == each.config for other in candidates)
-            is_included = readers_of[each.config] > own_runs
+            is_included = times_read[each.config] > own_runs[each.config]
             missed = set(trace.inputs.missed_keys)
             names_model = has_model(trace) or why_no_model(trace).lacks_config
             lacks_keys = bool(missed & usual_keys) if names_model else bool(missed or trace.ended or trace.assumed)

@@ -30,7 +30,7 @@ class KeyIndex:
         self._known: dict[tuple[str, str], Any] = {}
 
     def keys_of(self, config: str) -> Keys:
-        """None for a file that is no table of settings, or that is DeepSpeed's or accelerate's."""
+        """Empty for a file that is no table of settings, or that is DeepSpeed's or accelerate's."""
         return Keys(*map(frozenset, self._kept("keys", config, self._read_keys) or ((), ())))
 
     def is_broken(self, config: str) -> bool:

@@ -87,9 +87,7 @@ class _Standing:
 
     def _open_sites(self, run: Run) -> set[str]:
         """Until training begins, the job may yet bring patterns of its own to any site."""
-        files = {*run.trace.files, *self._planner.graph.closure(run.script)}
-        scans = ((path, self._planner.evidence.scan(path)) for path in files if self._planner.has_sites(path))
-        sites = {site_id(path, site.key) for path, scan in scans for site in scan.sites}
+        sites = self._planner.sites_within_reach(run)
         sites -= _answered(run) if has_model(run.trace) else set(run.trace.dismissed)
         has_begun = any(start.has_begun for start in run.trace.state.starts)
         return sites - self._settled if has_begun and has_model(run.trace) else sites

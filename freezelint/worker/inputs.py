@@ -25,15 +25,18 @@ def note_inputs(rehearsal: Rehearsal) -> None:
     inputs.files = [os.path.realpath(path) for path in rehearsal.program.config_files]
     inputs.options = [option.identifier for option in options]
     inputs.lacking = [option.name for option in options if option.is_required]
+    arguments = with_stand_ins(rehearsal.job)
     for option in options:
-        is_given = _position_of(option, with_stand_ins(rehearsal.job)) is not None
+        position = _position_of(option, arguments)
+        is_given = position is not None
         if is_given and option.default in (None, "") and is_listed(option.identifier, "needed_to_train"):
             inputs.supplied.append(option.name)
         if _names_model(option) and not is_given:
             inputs.model_options.append(option.identifier)
         elif _names_model(option) and (doubt_of(option.value) or option.value != option.default):
             inputs.chooses_model = True
-    inputs.config_options += filter(None, (_as_config_option(rehearsal, option) for option in options))
+        if found := _as_config_option(rehearsal, option, position):
+            inputs.config_options.append(found)
     taken = {each.position for each in inputs.config_options}
     inputs.config_options += [each for each in _bare_arguments(rehearsal) if each.position not in taken]
     if not inputs.config_options:
@@ -67,11 +70,11 @@ def _names_model(option: Option) -> bool:
     return is_text and is_named_so and option.spelling.startswith("-")
 
 
-def _as_config_option(rehearsal: Rehearsal, option: Option) -> ConfigOption | None:
+def _as_config_option(rehearsal: Rehearsal, option: Option, position: int | None) -> ConfigOption | None:
     if "{}" not in option.spelling or option.name.startswith(("group:", "command")):
         return None
     words = [*option.implied, *option.spelling.split()]
-    found = config_option_of(rehearsal, words, option.value, _position_of(option, with_stand_ins(rehearsal.job)))
+    found = config_option_of(rehearsal, words, option.value, position)
     # Under any other name, a JSON file is more often data.
     if has_suffix(found.path, (*_YAML, ".toml")) or (found.path and names_config(option)):
         return found
