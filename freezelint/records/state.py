@@ -5,6 +5,7 @@ from functools import cached_property
 
 from freezelint.locations import Location
 from freezelint.records.codec import stored
+from freezelint.records.steps import Steps
 from freezelint.records.tree import TensorRow, Tree
 
 STEP = -1
@@ -234,6 +235,7 @@ class Exhaustion:
 class State:
     changes: list[Change] = field(default_factory=list)
     starts: list[Start] = field(default_factory=list)
+    steps: Steps = field(default_factory=Steps)
     removals: list[Removal] = field(default_factory=list)
     assignments: list[Assignment] = field(default_factory=list)
     loads: list[Load] = field(default_factory=list)

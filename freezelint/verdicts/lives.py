@@ -1,0 +1,68 @@
+"""The life of each parameter, as one row that the rules query and `show` displays.
+
+born (loaded or new) -> trainable -> gets a gradient -> in an optimizer -> is saved
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from freezelint.records.state import Change, Group, Model, Parameter
+from freezelint.records.steps import Cut
+from freezelint.records.tree import TensorRow
+from freezelint.verdicts.moments import Moment
+
+
+@dataclass
+class Life:
+    model: Model
+    row: TensorRow
+    parameter: Parameter
+
+    last_change: Change | None
+    """The line that last set `requires_grad`."""
+
+    cut: Cut | None
+    """What keeps every gradient from it. None also where that is not known."""
+
+    groups: list[Group]
+    """One entry for each time that an optimizer lists it."""
+
+    @property
+    def trains(self) -> bool:
+        """As far as is known."""
+        return self.parameter.trainable and bool(self.groups) and self.cut is None
+
+
+class Lives:
+    """Those of the models at one start of training."""
+
+    def __init__(self, moment: Moment) -> None:
+        self._moment, self._state = moment, moment.state
+
+    def of(self, model: Model) -> list[Life]:
+        return [self._life(model, row) for row in model.rows]
+
+    def _life(self, model: Model, row: TensorRow) -> Life:
+        return Life(
+            model,
+            row,
+            model.of(row),
+            last_change=self._moment.last_change(model, row),
+            cut=self._cuts.get(row.identity),
+            groups=self._groups.get(row.identity, []),
+        )
+
+    @cached_property
+    def _cuts(self) -> dict[int, Cut]:
+        reached = set(self._state.steps.reached)
+        cuts = reversed(self._state.steps.cuts)
+        return {identity: cut for cut in cuts for identity in cut.tensors if identity not in reached}
+
+    @cached_property
+    def _groups(self) -> dict[int, list[Group]]:
+        groups: dict[int, list[Group]] = {}
+        for optimizer in self._moment.start.optimizers:
+            for group in optimizer.groups:
+                for identity in group.tensors:
+                    groups.setdefault(identity, []).append(group)
+        return groups
