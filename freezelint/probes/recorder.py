@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from freezelint.probes.adapters import Adapters, watch_injection
+from freezelint.probes.births import Births
 from freezelint.probes.calls import given_as, listed_arguments, record_call
 from freezelint.probes.deferred import DeferredPatterns
 from freezelint.probes.imports import after_import
@@ -29,6 +30,7 @@ class Recorder:
         self.enrolled: list[tuple[str, Any]] = []
         self.adapters = Adapters(recording)
         self.deferred = DeferredPatterns(recording)
+        self.births = Births(recording, self.observe)
         self.loads = Loads(recording)
         self.selections = Selections(recording)
         self._paths = Paths(recording)
@@ -46,7 +48,7 @@ class Recorder:
         self.enrolled.append((path, site))
         return len(self.enrolled) - 1
 
-    def observe(self, probe: Callable[..., None], *arguments: Any) -> None:
+    def observe(self, probe: Callable[..., Any], *arguments: Any) -> None:
         """Runs a probe. Each mode decides what a fault in one means."""
         probe(*arguments)
 

@@ -136,12 +136,13 @@ def describe(model: Any) -> str:
 class Identities(dict[int, int]):
     """Small numbers for live objects. It holds no reference, since torch refuses to swap a tensor that has one."""
 
-    _next = 0
+    count = 0
+    """How many numbers it has given out."""
 
     def of(self, value: object) -> int:
         """A real job drops the entry of a tensor that it has freed, so the length would give a number twice."""
         if id(value) not in self:
-            self[id(value)], self._next = self._next, self._next + 1
+            self[id(value)], self.count = self.count, self.count + 1
         return self[id(value)]
 
 

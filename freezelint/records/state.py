@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from freezelint.locations import Location
+from freezelint.records.births import Birth, NewRows
 from freezelint.records.codec import stored
 from freezelint.records.steps import Steps
 from freezelint.records.tree import TensorRow, Tree
@@ -239,4 +240,6 @@ class State:
     removals: list[Removal] = field(default_factory=list)
     assignments: list[Assignment] = field(default_factory=list)
     loads: list[Load] = field(default_factory=list)
+    births: list[Birth] = field(default_factory=list)
+    new_rows: list[NewRows] = field(default_factory=list)
     exhaustions: list[Exhaustion] = field(default_factory=list)

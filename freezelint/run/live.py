@@ -239,6 +239,7 @@ class LiveJob:
         held = self._audit.optimized()
         optimized = [root for root in roots if not held.isdisjoint(map(id, root.parameters()))]
         self._attempt(self._setup.module_flags.conclude)
+        self._attempt(self._setup.values.verify, modules)
         for module in modules:
             self._recorder.deferred.built(module)
         self._recorder.deferred.conclude(optimized or roots)

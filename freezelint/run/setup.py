@@ -20,6 +20,7 @@ from freezelint.probes.recorder import Recorder
 from freezelint.probes.snapshot import is_model
 from freezelint.probes.starts import Observer, outermost
 from freezelint.run.options import is_small_config
+from freezelint.run.values import LiveValues
 
 
 class _DynamoNotice:
@@ -41,6 +42,7 @@ class SetupProbes:
         self._patches = self._history.patches
         self.module_flags = ModuleFlags(self._program, recording.trace.state)
         self._readers = Patches()
+        self.values = LiveValues(recorder)
         self.observer = Observer(recording.identities, self._history)
         self._called: dict[int, weakref.ref[Any]] = {}
         self.before_compiling: Callable[[], None] = lambda: None
@@ -59,6 +61,7 @@ class SetupProbes:
 
     def end(self) -> None:
         self._readers.undo()
+        self.values.end()
         self._pause()
         self._is_over = True
         if self._notice in sys.meta_path:
@@ -75,14 +78,7 @@ class SetupProbes:
             return
         self._is_on = True
         self._history.install()
-        create, identities = nn.Parameter.__new__, self.observer.identities
-
-        def create_parameter(*args: Any, **kwargs: Any) -> Any:
-            parameter = create(*args, **kwargs)
-            identities.pop(id(parameter), None)
-            return parameter
-
-        self._patches.put(nn.Parameter, "__new__", staticmethod(create_parameter))
+        self.values.install(self._patches)
         self._patches.wrap(nn.Module, "__setattr__", self._set_attribute)
         self._patches.wrap(nn.Module, "load_state_dict", self._load)
         if self._notes_calls:

@@ -6,6 +6,7 @@ born (loaded or new) -> trainable -> gets a gradient -> in an optimizer -> is sa
 from dataclasses import dataclass
 from functools import cached_property
 
+from freezelint.records.births import UNKNOWN, Birth
 from freezelint.records.state import Change, Group, Model, Parameter
 from freezelint.records.steps import Cut
 from freezelint.records.tree import TensorRow
@@ -17,6 +18,9 @@ class Life:
     model: Model
     row: TensorRow
     parameter: Parameter
+
+    birth: Birth
+    """Where the values that it starts with come from."""
 
     last_change: Change | None
     """The line that last set `requires_grad`."""
@@ -42,11 +46,33 @@ class Lives:
     def of(self, model: Model) -> list[Life]:
         return [self._life(model, row) for row in model.rows]
 
+    def birth_of(self, identity: int) -> Birth:
+        """For any parameter, also one that is in none of the models."""
+        return next(reversed(self.births_of(identity)), Birth(UNKNOWN))
+
+    def births_of(self, identity: int) -> list[Birth]:
+        """Each time that it was given values before this start, oldest first."""
+        return self._births.get(identity, [])
+
+    @cached_property
+    def earlier_starts(self) -> int:
+        starts = self._state.starts
+        return next((index for index, start in enumerate(starts) if start is self._moment.start), len(starts))
+
+    @cached_property
+    def _births(self) -> dict[int, list[Birth]]:
+        births: dict[int, list[Birth]] = {}
+        for birth in self._state.births:
+            for identity in birth.tensors if birth.starts <= self.earlier_starts else ():
+                births.setdefault(identity, []).append(birth)
+        return births
+
     def _life(self, model: Model, row: TensorRow) -> Life:
         return Life(
             model,
             row,
             model.of(row),
+            birth=self.birth_of(row.identity),
             last_change=self._moment.last_change(model, row),
             cut=self._cuts.get(row.identity),
             groups=self._groups.get(row.identity, []),

@@ -16,6 +16,7 @@ from freezelint.worker.sandbox.disk import Disk
 from freezelint.worker.training.checkpoints import Checkpoints
 from freezelint.worker.training.schedules import Schedules
 from freezelint.worker.training.starts import Training
+from freezelint.worker.training.values import Values
 from freezelint.worker.unknowns.doubts import Doubts
 from freezelint.worker.unknowns.standin import StandIn
 
@@ -90,6 +91,8 @@ class Rehearsal:
 
     def __post_init__(self) -> None:
         self.training = Training(self.recorder.recording, self.doubts)
+        self.values = Values(self.recorder)
+        self.watchers.append(self.values.watch)
         self.schedules = Schedules(self.recorder.recording, self.training)
         self.checkpoints = Checkpoints(self.recorder.loads)
 

@@ -20,6 +20,7 @@ from freezelint.files.source import CONFIG_SUFFIXES, PYTHON_SUFFIXES, Unreadable
 from freezelint.locations import Location
 from freezelint.probes import facts
 from freezelint.probes.imports import instrument_imports
+from freezelint.probes.patches import Patches
 from freezelint.probes.program import Program
 from freezelint.probes.recorder import Recorder
 from freezelint.probes.recording import Recording
@@ -96,7 +97,8 @@ class Session:
         facts.keep_in(os.path.dirname(rehearsal.channel.folder))
         rehearsal.doubts.everything = job.variant.doubt
         rehearsal.disk.begin(job.root, rehearsal.channel.folder, [os.path.dirname(job.script), job.root])
-        build_without_weights()
+        build_without_weights(rehearsal.values.operation)
+        self._recorder.births.install(Patches())
         self._recorder.install()
         keep_repeated_listings()
         adapters.install(rehearsal)

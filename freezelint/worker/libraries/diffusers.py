@@ -87,10 +87,12 @@ def _patch_models(rehearsal: Rehearsal, module: Any) -> None:
             with open(config_file(rehearsal, name, cls.config_name, options), encoding="utf-8") as file:
                 config = json.load(file)
         except UnknownError as error:
-            return _from_defaults(cls, error)
+            rehearsal.values.loaded(model := _from_defaults(cls, error))
+            return model
         fields = cls._get_init_keys(cls)
         model = cls.from_config(config, **{key: value for key, value in options.items() if key in fields})
         vars(model)[BUILT_FROM] = f"{shown(rehearsal, str(name))} (diffusers {sys.modules['diffusers'].__version__})"
+        rehearsal.values.loaded(model)
         return model.eval()
 
     base.from_pretrained = classmethod(from_pretrained)

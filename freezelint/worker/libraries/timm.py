@@ -6,6 +6,8 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model
+from freezelint.records.births import LOADED, NEW
+from freezelint.records.tree import parent_of
 from freezelint.worker.models.hub import config_file
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.unknowns.doubts import BUILT_FROM
@@ -15,7 +17,7 @@ _NEWER_OPTIONS = ("pretrained_cfg", "pretrained_cfg_overlay", "cache_dir")
 
 
 def install(rehearsal: Rehearsal) -> None:
-    after_import("timm.models._builder", _skip_loading)
+    after_import("timm.models._builder", functools.partial(_skip_loading, rehearsal))
     after_import("timm.models._factory", functools.partial(_patch_factory, rehearsal))
     after_import("timm.models._pretrained", _allow_old_lookups)
     after_import("timm.models._hub", functools.partial(_patch_hub, rehearsal))
@@ -33,12 +35,23 @@ def _allow_old_lookups(module: Any) -> None:
     module.PretrainedCfg.get = lambda self, key, default=None: getattr(self, key, default)
 
 
-def _skip_loading(module: Any) -> None:
-    module.load_pretrained = module.load_custom_pretrained = lambda *args, **kwargs: None
+def _skip_loading(rehearsal: Rehearsal, module: Any) -> None:
+    def load_pretrained(model: Any, pretrained_cfg: Any = None, num_classes: int = 1000, *_: Any, **__: Any) -> None:
+        """timm leaves the classifier out if it has another number of classes than the checkpoint's."""
+        births, stated = rehearsal.recorder.births, pretrained_cfg or getattr(model, "pretrained_cfg", {})
+        heads = stated.get("classifier") or () if num_classes != stated.get("num_classes") else ()
+        heads = [heads] if isinstance(heads, str) else heads
+        identities = births.identities_in(model)
+        births.note([identities[name] for name in identities if parent_of(name) not in heads], LOADED)
+        weights = [identities[name] for head in heads if (name := f"{head}.weight") in identities]
+        births.note(weights, NEW, is_random=True, lacking="the checkpoint")
+
+    module.load_pretrained = load_pretrained
+    module.load_custom_pretrained = lambda model, *args, **kwargs: rehearsal.values.loaded(model)
 
 
 def _patch_factory(rehearsal: Rehearsal, module: Any) -> None:
-    module.load_checkpoint = lambda *args, **kwargs: None
+    module.load_checkpoint = lambda model, *args, **kwargs: rehearsal.values.loaded(model)
     find_builder = module.model_entrypoint
 
     def model_entrypoint(name: str, *args: Any, **kwargs: Any) -> Any:

@@ -11,6 +11,7 @@ import torch
 from torch import distributed, nn
 
 from freezelint.probes.imports import after_import
+from freezelint.probes.patches import Patches
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.lists import is_listed
@@ -246,6 +247,7 @@ def _load_no_weights(rehearsal: Rehearsal) -> None:
     torch.save = functools.wraps(torch.save)(lambda *args, **kwargs: saved.save(*args, **kwargs))
     torch.load = functools.wraps(torch.load)(lambda *args, **kwargs: saved.load(*args, **kwargs))
     nn.Module.load_state_dict = _compare_keys
+    Patches().wrap(nn.Module, "load_state_dict", functools.partial(_note_values, rehearsal))
     torch.optim.Optimizer.load_state_dict = lambda self, state_dict: None
     rehearsal.replace_calls("torch.nn.*.Module.load_state_dict", functools.partial(load_state_dict, rehearsal))
     rehearsal.replace_calls("torch.serialization.save", as_given)
@@ -262,6 +264,20 @@ def load_state_dict(
         if kwargs.get("assign") is True:
             _replace_optimized(rehearsal, model, state_dict)
     return function(state_dict, strict)
+
+
+def _note_values(
+    rehearsal: Rehearsal, load: Any, model: Any, state_dict: Any, strict: Any = True, *_: Any, **__: Any
+) -> Any:
+    outcome, births, loads = load(model, state_dict), rehearsal.recorder.births, rehearsal.recorder.loads
+    if not _is_known(state_dict):
+        rehearsal.values.loaded(model, is_partial=strict is not True)
+        return outcome
+    left = births.loaded(model, state_dict, outcome.missing_keys)
+    # A filter over a checkpoint that is not there leaves out every key.
+    if loads.has_unknown_checkpoint or not loads.has_read_checkpoint or _may_rename(model, state_dict):
+        births.may_have_changed(left)
+    return outcome
 
 
 def _replace_optimized(rehearsal: Rehearsal, model: Any, state: Mapping[str, Any]) -> None:

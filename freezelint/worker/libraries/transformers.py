@@ -7,16 +7,21 @@ import inspect
 import json
 import os
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from freezelint.names.families import model_type_of
+from freezelint.probes.births import named_parameters
 from freezelint.probes.imports import after_import
+from freezelint.probes.snapshot import walk
+from freezelint.records.births import LOADED, NEW
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import Recipe
 from freezelint.worker.libraries.bitsandbytes import QUANTIZED_WEIGHTS, quantize
 from freezelint.worker.lists import LOADING_KEYWORDS, NAMELESS_KEYWORDS, SIZE_KEYWORDS
 from freezelint.worker.models.hub import config_file, local_config_file, shown
+from freezelint.worker.models.pretrained import left_new, note_stated
 from freezelint.worker.models.recipes import locate
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.unknowns.doubts import BUILT_FROM, doubt_config, doubt_model, doubt_of_config, doubt_setting
@@ -79,6 +84,7 @@ def _config_options(options: dict[str, Any]) -> dict[str, Any]:
 def _read_config(rehearsal: Rehearsal, read: Any, name: Any, options: dict[str, Any]) -> Any:
     path = config_file(rehearsal, name, "config.json", options)
     result = read(path, **_config_options(options))
+    note_stated(name, path)
     config: Any = result[0] if isinstance(result, tuple) else result
     config.name_or_path = str(name)
     if doubt_of(options.get("num_labels")):
@@ -234,7 +240,8 @@ def _patch_models(rehearsal: Rehearsal, module: Any) -> None:
 
     base.__init__, base.save_pretrained = initialise_model, save_pretrained
     base.from_pretrained = classmethod(from_pretrained)
-    base.initialize_weights = lambda self, *args, **kwargs: None
+    initialise_weights = getattr(base, "initialize_weights", None)
+    base.initialize_weights = lambda self, *args, **kwargs: _initialise_weights(rehearsal, initialise_weights, self)
 
 
 def _base_and_adapter(rehearsal: Rehearsal, name: Any, options: dict[str, Any]) -> tuple[Any, str | None]:
@@ -305,8 +312,37 @@ def _build_model(rehearsal: Rehearsal, cls: Any, name: Any, args: tuple[Any, ...
     version = sys.modules["transformers"].__version__
     quantize(model, options)
     _imitate_loading(model, version)
+    rehearsal.recorder.observe(_note_values, rehearsal, model, name, options, version)
     vars(model)[BUILT_FROM] = f"{shown(rehearsal, config.name_or_path)} (transformers {version})"
     return model
+
+
+def _note_values(rehearsal: Rehearsal, model: Any, name: Any, options: dict[str, Any], version: str) -> None:
+    births, identities = rehearsal.recorder.births, rehearsal.recorder.recording.identities
+    ignores_sizes = options.get("ignore_mismatched_sizes") is True
+    # A constructor may have loaded a part of its own.
+    new = [each for each in left_new(model, name, ignores_sizes) if births.latest(identities.of(each)).origin == NEW]
+    births.note(sorted(set(births.identities_in(model).values()) - set(map(identities.of, new))), LOADED)
+    matrices = [identities.of(tensor) for tensor in new if tensor.dim() > 1]
+    births.note(matrices, NEW, is_random=True, lacking=shown(rehearsal, str(name)))
+    if int(version.partition(".")[0]) >= 5:
+        # The initialisers of transformers pass over a tensor with this mark.
+        for tensor in {tensor for _, tensor in named_parameters(model)}.difference(new):
+            tensor._is_hf_initialized = True
+
+
+def _initialise_weights(rehearsal: Rehearsal, initialise: Any, model: Any) -> None:
+    """It takes time, and matters only where it overwrites what was loaded."""
+    births = rehearsal.recorder.births
+    pending = [module for _, module in walk(model) if not vars(module).get("_is_hf_initialized")]
+    tensors = (tensor for module in pending for tensor in module._parameters.values())
+    if any(
+        births.latest(identity).origin == LOADED for identity in map(births.owner_of, tensors) if identity is not None
+    ):
+        with suppress(Exception):
+            initialise(model)
+    for module in pending:
+        vars(module)["_is_hf_initialized"] = True
 
 
 def _imitate_loading(model: Any, version: str) -> None:

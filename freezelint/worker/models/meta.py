@@ -4,6 +4,7 @@ Plain `torch.device("meta")` breaks every constructor that reads a value, such a
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,11 +19,20 @@ MOST_REAL_ELEMENTS = 65_536
 _SHAPE_POSITION = {"empty": 0, "zeros": 0, "ones": 0, "rand": 0, "randn": 0, "full": 0, "randint": -1, "normal": 2}
 
 
+OnOperation = Callable[[str, Any, tuple[Any, ...]], None]
+"""Sees the name, the tensor and the other arguments of each operation."""
+
+
 class WeightlessMode(TorchFunctionMode):
+    def __init__(self, on_operation: OnOperation) -> None:
+        super().__init__()
+        self._on_operation = on_operation
+
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = getattr(function, "__name__", "")
         first = args[0] if args else kwargs.get("tensor")
+        self._on_operation(name, first, args[1:])
         on_meta = isinstance(first, torch.Tensor) and first.is_meta
         if is_listed(name, "fills_or_moves") or (on_meta and is_listed(name, "changes_values")):
             return first
@@ -83,7 +93,7 @@ def _elements(name: str, args: Any, kwargs: Any) -> int:
     return math.prod(map(int, shape)) if all(isinstance(size, int) for size in shape) else 0
 
 
-def build_without_weights() -> None:
+def build_without_weights(on_operation: OnOperation) -> None:
     create = nn.Parameter.__new__
 
     # `torch.Tensor(n)` and `from_numpy` pass the mode by.
@@ -93,4 +103,4 @@ def build_without_weights() -> None:
         return create(cls, data, *args, **kwargs)
 
     nn.Parameter.__new__ = staticmethod(create_parameter)
-    WeightlessMode().__enter__()
+    WeightlessMode(on_operation).__enter__()

@@ -103,6 +103,7 @@ class Failures:
             self.passed_guard(file, statement, frame)
         elif not isinstance(statement, _DEFINITIONS):
             self._rehearsal.training.skipped(statement, doubt)
+            recorder.observe(self._rehearsal.values.skipped, statement)
         if not hasattr(statement, "body"):
             _doubt_what_it_changes(statement, frame, doubt)
         if isinstance(statement, ast.Assign) and is_plain_value(statement.value):

@@ -20,6 +20,7 @@ from freezelint.worker.tolerance.branches import (
     ends_search_for_file,
     later_arms,
     may_tell_models_apart,
+    missed_code,
     operands,
     refuses_the_rest,
 )
@@ -124,6 +125,8 @@ class Interceptor:
         ways.add(taken)
         if is_first:
             branch = self._file(frame).branches[place]
+            missed = missed_code(self._file(frame), branch, not taken)
+            self._rehearsal.recorder.observe(self._rehearsal.values.passed_over, branch.test, missed, frame)
             held = operands(branch.test, frame)
             self._rehearsal.operands.update({arm.test: held for arm in (branch, *later_arms(branch))})
         return taken
@@ -157,6 +160,7 @@ class Interceptor:
         statement = self._file(frame).statements[place]
         self._branch_doubt = doubt
         self._rehearsal.training.skipped(statement, doubt)
+        self._rehearsal.recorder.observe(self._rehearsal.values.skipped, statement)
         for model, whole in models_at_stake(statement, frame):
             doubt_model(model, doubt, whole)
         for container in containers_at_stake(statement, frame):

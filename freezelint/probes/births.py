@@ -1,0 +1,232 @@
+"""Notes which line gives each parameter its values. Each mode tells it of the writes and loads that it can see."""
+
+import ast
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import nn
+
+from freezelint.locations import Location
+from freezelint.probes import flags
+from freezelint.probes.conditions import conditions_on
+from freezelint.probes.patches import Patches
+from freezelint.probes.program import File, called_name
+from freezelint.probes.recording import Recording
+from freezelint.probes.snapshot import own_tensors, walk
+from freezelint.records.births import COPIED, LOADED, NEW, UNKNOWN, Birth
+
+_RANDOM_FACTORIES = ("rand", "randn", "rand_like", "randn_like", "normal")
+_CONSTANT_FACTORIES = ("zeros", "ones", "full", "zeros_like", "ones_like")
+_MOVES = ("to", "cuda", "float", "half", "bfloat16")
+
+
+class _Owner(NamedTuple):
+    identity: int
+    size: int
+
+
+class Births:
+    def __init__(self, recording: Recording, observe: Callable[..., None]) -> None:
+        self._recording, self._identities, self._observe = recording, recording.identities, observe
+        self._latest: dict[int, int] = {}
+        """For each parameter, the index of its last birth."""
+        self._known: dict[tuple[Any, ...], int] = {}
+        self._owners: WeakKeyDictionary[Any, _Owner] = WeakKeyDictionary()
+        """By storage, which `weight.data` and the entries of a state dict share with their parameter."""
+        self._is_paused = False
+        self.on_new: Callable[[int, Any], None] = lambda identity, tensor: None
+
+    def install(self, patches: Patches) -> None:
+        create = nn.Parameter.__new__
+
+        def create_parameter(*args: Any, **kwargs: Any) -> Any:
+            parameter = create(*args, **kwargs)
+            # It may have the `id` of one that has been freed.
+            self._identities.pop(id(parameter), None)
+            self._observe(self._created, parameter)
+            return parameter
+
+        patches.put(nn.Parameter, "__new__", staticmethod(create_parameter))
+        patches.wrap(nn.Parameter, "__deepcopy__", self._deepcopy)
+        # These fill a tensor in several steps, or not at all on the meta device.
+        for name in ("_no_grad_trunc_normal_", "orthogonal_"):
+            patches.wrap(nn.init, name, self.initialise)
+
+    def _deepcopy(self, deepcopy: Any, parameter: Any, memo: Any) -> Any:
+        copy = deepcopy(parameter, memo)
+        self._observe(self._cloned, copy, parameter)
+        return copy
+
+    def initialise(self, initialiser: Any, *args: Any, **kwargs: Any) -> Any:
+        """Stands in for a function that fills its first argument at random."""
+        with self.paused():
+            result = initialiser(*args, **kwargs)
+        self._observe(self.filled, args[0] if args else kwargs.get("tensor"), True)
+        return result
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        was_paused, self._is_paused = self._is_paused, True
+        try:
+            yield
+        finally:
+            self._is_paused = was_paused
+
+    # What is known so far.
+
+    def latest(self, identity: int) -> Birth:
+        index = self._latest.get(identity)
+        return Birth(UNKNOWN) if index is None else self._recording.trace.state.births[index]
+
+    def identities_in(self, model: Any) -> dict[str, int]:
+        """Of its parameters, under each of their names."""
+        return {name: self._identities.of(tensor) for name, tensor in named_parameters(model)}
+
+    def owner_of(self, tensor: Any, whole: bool = True) -> int | None:
+        """The parameter whose values a tensor holds: all of them, or without `whole` any."""
+        if isinstance(tensor, nn.Parameter):
+            return self._identities.of(tensor)
+        storage = storage_of(tensor)
+        owner = None if storage is None else self._owners.get(storage)
+        return owner.identity if owner and (not whole or owner.size == tensor.numel()) else None
+
+    # What a mode tells it.
+
+    def stored(self, parameter: Any) -> None:
+        """The parameter has got another storage, as in a move to the GPU."""
+        if (storage := storage_of(parameter)) is not None:
+            self._owners[storage] = _Owner(self._identities.of(parameter), parameter.numel())
+
+    def filled(self, tensor: Any, is_random: bool) -> None:
+        if (identity := self.owner_of(tensor)) is not None and not self._is_paused:
+            self.note([identity], NEW, is_random=is_random)
+            self.on_new(identity, tensor)
+
+    def written(self, tensor: Any, source: Any = None) -> None:
+        """Some or all of its values are replaced by those of `source`."""
+        identity, original = self.owner_of(tensor), self.owner_of(source)
+        if identity is None:
+            self.may_have_changed([self.owner_of(tensor, whole=False)])
+        elif original is None:
+            self.note([identity], UNKNOWN)
+        elif original != identity:
+            self.note([identity], COPIED, copy_of=self.latest(original).origin)
+
+    def may_have_changed(self, identities: Iterable[int | None]) -> None:
+        """What was loaded stays loaded, but what was new may no longer be."""
+        known = (identity for identity in identities if identity is not None)
+        self.note([identity for identity in known if self.latest(identity).origin == NEW], UNKNOWN)
+
+    def loaded(self, model: Any, given: Mapping[str, Any], missing: Iterable[str]) -> list[int]:
+        """A `load_state_dict` with known keys. Returns the parameters that it left as they were."""
+        left, skipped = [], set(missing)
+        identities = self.identities_in(model)
+        for name, identity in identities.items():
+            original = self.owner_of(given.get(name))
+            if name in skipped or original == identity:
+                left.append(identity)
+            elif original is None:
+                self.note([identity], LOADED)
+            else:
+                self.note([identity], COPIED, copy_of=self.latest(original).origin)
+        return left
+
+    def note(self, identities: Iterable[int], kind: str, **details: Any) -> None:
+        identities = list(dict.fromkeys(identities))
+        if self._is_paused or not identities:
+            return
+        state, files = self._recording.trace.state, self._recording.program.files
+        lines, via = flags.callers(files.__contains__)
+        key = (kind, lines, via, len(state.starts), *details.items())
+        for identity in identities:
+            last = self._latest.get(identity, -1)
+            # The births of one parameter must stay in order.
+            if key not in self._known or self._known[key] < last:
+                self._known[key] = len(state.births)
+                stack = [Location.of_line(*line) for line in lines]
+                state.births.append(Birth(kind, stack, via, [], len(state.starts), **details))
+            if self._known[key] != last:
+                birth = state.births[self._known[key]]
+                if kind == LOADED or (kind == NEW and self.latest(identity).origin == LOADED):
+                    birth.conditions = _conditions_at(tuple((files[path], line) for path, line in reversed(lines)))
+                birth.tensors.append(identity)
+                self._latest[identity] = self._known[key]
+
+    def inherit(self, identity: int, original: int) -> None:
+        """Another object takes over the values of a parameter, and with them their history."""
+        if identity != original and original in self._latest:
+            self._latest[identity] = self._latest[original]
+            self.latest(identity).tensors.append(identity)
+
+    def _created(self, parameter: Any) -> None:
+        if (storage := storage_of(parameter)) is None:
+            return
+        earlier, identity = self._owners.get(storage), self._identities.of(parameter)
+        self.stored(parameter)
+        if earlier:
+            self.inherit(identity, earlier.identity)
+        elif (is_random := self._written_initialiser()) is not None:
+            self.filled(parameter, is_random)
+
+    def _written_initialiser(self) -> bool | None:
+        """For the project's own `nn.Parameter(torch.randn(...))`: whether the values are random."""
+        frame: Any = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith("freezelint."):
+            frame = frame.f_back
+        file = self._recording.program.files.get(frame.f_code.co_filename)
+        return _initialiser_at(file, frame.f_lineno) if file else None
+
+    def _cloned(self, copy: Any, parameter: Any) -> None:
+        identity, original = self._identities.of(copy), self._identities.of(parameter)
+        if identity not in self._latest:
+            self.note([identity], COPIED, copy_of=self.latest(original).origin)
+            if self.latest(identity).origin == NEW:
+                self.on_new(identity, copy)
+
+
+def named_parameters(model: Any) -> Iterator[tuple[str, Any]]:
+    """With aliases, and without running any of the model's own code."""
+    for prefix, module in walk(model):
+        yield from ((name, tensor) for name, kind, tensor in own_tensors(prefix, module) if kind == "parameter")
+
+
+def storage_of(tensor: Any) -> Any:
+    """None for all but a dense tensor of torch's own classes."""
+    if type(tensor) not in (torch.Tensor, nn.Parameter):
+        return None
+    with torch._C.DisableTorchFunction(), suppress(RuntimeError):
+        return tensor.untyped_storage()
+    return None
+
+
+@cache
+def _conditions_at(lines: tuple[tuple[File, int], ...]) -> list[Location]:
+    return [condition.place for condition in conditions_on(lines)]
+
+
+@cache
+def _initialiser_at(file: File, line: int) -> bool | None:
+    statement = file.statement_at(line)
+    calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call)) if statement else ()
+    kinds = {_is_drawn_at_random(call.args[0]) for call in calls if called_name(call) == "Parameter" and call.args}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def _is_drawn_at_random(value: ast.expr) -> bool | None:
+    """False for a constant, and None for values that come from elsewhere."""
+    match value:
+        case ast.BinOp(op=ast.Mult() | ast.Div()):
+            kinds = {_is_drawn_at_random(value.left), _is_drawn_at_random(value.right)} - {None}
+            return any(kinds) if kinds else None
+        case ast.Call(func=ast.Attribute(value=owner, attr=name)) if name in _MOVES:
+            return _is_drawn_at_random(owner)
+        case ast.Call() if called_name(value) in _RANDOM_FACTORIES + _CONSTANT_FACTORIES:
+            return called_name(value) in _RANDOM_FACTORIES
+        case ast.Call(args=[ast.Constant() | ast.List(elts=[ast.Constant(), *_])]) if called_name(value) == "tensor":
+            return False
+    return None
