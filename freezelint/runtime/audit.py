@@ -260,6 +260,7 @@ class Audit:
         wrapped_again = {id(ddp.module) for ddp, wrapper in states if wrapper is None}
         wrappers = [(ddp, wrapper) for ddp, wrapper in states if wrapper and id(ddp.module) not in wrapped_again]
         if not wrappers:
+            self._wrappers.clear()  # The other optimizers need not ask them again until a flag changes.
             return []
         held = self.optimized()
         unheld = (slot for slot in self._inventory.slots if not slot.trainable and id(slot.tensor()) not in held)

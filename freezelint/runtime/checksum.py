@@ -20,13 +20,15 @@ def parts_of(tensor: Any) -> list[Any]:
     if (partition := getattr(tensor, "__dict__", {}).get("ds_tensor")) is not None:
         # Under ZeRO 3 this rank's share is what lasts, unless it is swapped out to a disk.
         return [] if getattr(partition, "final_location", None) == "nvme" else parts_of(partition)
-    if hasattr(type(tensor), "__tensor_flatten__"):
+    is_subclass = type(tensor) is not nn.Parameter and type(tensor) is not torch.Tensor
+    if is_subclass and hasattr(type(tensor), "__tensor_flatten__"):
         inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
         return [part for each in inner if isinstance(each, torch.Tensor) for part in parts_of(each)]
-    if nn.parameter.is_lazy(tensor) or tensor.layout != torch.strided or tensor.is_quantized:
+    if (is_subclass and nn.parameter.is_lazy(tensor)) or tensor.layout != torch.strided or tensor.is_quantized:
         return []
     # FSDP frees a storage and keeps the tensors that view it.
-    is_readable = tensor.device.type not in _UNREADABLE and tensor.numel() and tensor.untyped_storage().nbytes()
+    is_on_hand = tensor.is_cpu or tensor.is_cuda or tensor.device.type not in _UNREADABLE
+    is_readable = is_on_hand and tensor.numel() and tensor.untyped_storage().nbytes()
     return [tensor] if is_readable else []
 
 
@@ -35,10 +37,17 @@ def checksum(tensor: Any) -> Any:
     total = None
     with torch._C.DisableTorchFunction():
         for part in parts_of(tensor):
-            for data in _pieces(part.detach()):
-                value = _of_bytes(data, mix_all=part.element_size() >= 8)
+            for value in _checksums_of_pieces(part.detach()):
                 total = value if total is None else total * (_STEP + 1) + value.to(total.device)
     return total
+
+
+def _checksums_of_pieces(tensor: Any) -> list[Any]:
+    is_aligned = tensor.nbytes % 8 == 0 and tensor.storage_offset() == 0
+    if tensor.nbytes <= _MOST_MIXED and is_aligned and tensor.is_contiguous() and tensor.is_floating_point():
+        # For a small tensor, the number of torch calls is all that counts.
+        return [_of_words(tensor.resolve_neg().as_strided((tensor.numel(),), (1,)).view(torch.int64))]
+    return [_of_bytes(data, mix_all=tensor.element_size() >= 8) for data in _pieces(tensor)]
 
 
 def _pieces(tensor: Any) -> Iterator[Any]:
@@ -64,8 +73,11 @@ def _of_bytes(data: Any, mix_all: bool) -> Any:
         terms.append(data[in_blocks:in_words].view(torch.int64))
     if size > in_words:
         terms.append(data[in_words:].to(torch.int64))
-    words = terms[0] if len(terms) == 1 else torch.cat(terms)
-    weights = torch.arange(len(words), device=words.device).mul_(_STEP).add_(1)
+    return _of_words(terms[0] if len(terms) == 1 else torch.cat(terms))
+
+
+def _of_words(words: Any) -> Any:
+    weights = torch.arange(words.numel(), device=words.device).mul_(_STEP).add_(1)
     return (words >> 31).add_(words).mul_(weights).sum()
 
 

@@ -5,7 +5,7 @@ Nothing here keeps a model alive, and nothing refers to a tensor, even weakly: `
 
 import functools
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -111,6 +111,7 @@ class Inventory:
         self.left_to_others: weakref.WeakSet[Any] = weakref.WeakSet()
         """Modules that another guard watches."""
         self.is_stale = True
+        self.on_freed: weakref.WeakMethod[Callable[[], None]] | None = None
         self._forget = functools.partial(_forget, weakref.ref(self))
 
     @property
@@ -188,6 +189,8 @@ def _forget(inventory: "weakref.ref[Inventory]", reference: Any) -> None:
         alive.is_stale = True
         for slot in part.slots.values():
             slot.let_go()
+        if alive.on_freed and (listener := alive.on_freed()):
+            listener()
 
 
 def _flat_place(tensor: Any) -> Location | None:

@@ -2,8 +2,10 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
 from freezelint.locations import Location
@@ -13,6 +15,7 @@ from freezelint.runtime.checksum import Comparison, checksum, parts_of
 from freezelint.runtime.inventory import Inventory, Slot, names_of
 from freezelint.runtime.violations import Violation, brief_list, new_by_place
 
+_START = itemgetter(0)
 _STEPS_TO_TEST_AT = (0, 3, 63, 1023)
 """When an optimizer that is not torch's own is tested for moving parameters that have no gradient."""
 _ADVICE = {
@@ -69,45 +72,52 @@ def held_by(optimizer: Any) -> list[Any]:
     return [tensor for group in groups_of(optimizer) for tensor in group["params"]]
 
 
-def survey(optimizer: Any, inventory: Inventory, earlier: Holding | None) -> Holding:
+def _extents(tensor: Any) -> list[tuple[int, int]]:
+    return [(start := part.data_ptr(), start + part.nbytes) for part in parts_of(tensor)]
+
+
+class FrozenMemory:
+    """Where the frozen tensors lie, in the order of their addresses."""
+
+    def __init__(self, slots: list[Slot]) -> None:
+        frozen = (
+            (slot, tensor) for slot in slots if (tensor := slot.tensor()) is not None and not tensor.requires_grad
+        )
+        self._extents = sorted(((*each, slot) for slot, tensor in frozen for each in _extents(tensor)), key=_START)
+        self._furthest_ends = list(accumulate((end for _, end, _ in self._extents), max))
+
+    def overlapping(self, tensor: Any) -> Iterator[Slot]:
+        for start, end in _extents(tensor):
+            index = bisect.bisect_left(self._extents, end, key=_START) - 1
+            while index >= 0 and self._furthest_ends[index] > start:
+                if self._extents[index][1] > start:
+                    yield self._extents[index][2]
+                index -= 1
+
+
+def survey(optimizer: Any, inventory: Inventory, memory: FrozenMemory, earlier: Holding | None) -> Holding:
     tensors = held_by(optimizer)
     slots = [slot for tensor in tensors if (slot := inventory.by_tensor.get(id(tensor)))]
     holding = earlier or Holding(0, [])
     holding.size, holding.slots = len(tensors), slots
-    holding.aliased = _sharing_memory(inventory.slots, tensors)
+    overlapped = (slot for tensor in tensors if tensor.requires_grad for slot in memory.overlapping(tensor))
+    holding.aliased = [slot for slot in overlapped if not getattr(slot.tensor(), "requires_grad", True)]
     return holding
 
 
-def _sharing_memory(slots: list[Slot], tensors: list[Any]) -> list[Slot]:
-    """The frozen slots whose bytes overlap those of a trainable tensor."""
-
-    def extents(tensor: Any) -> list[tuple[int, int]]:
-        return [(part.data_ptr(), part.data_ptr() + part.nbytes) for part in parts_of(tensor)]
-
-    trained = sorted(extent for tensor in tensors if tensor.requires_grad for extent in extents(tensor))
-    found = []
-    for slot in slots:
-        if not trained or (tensor := slot.tensor()) is None or tensor.requires_grad:
-            continue
-        for start, end in extents(tensor):
-            nearest = bisect.bisect_left(trained, (end, 0)) - 1
-            if nearest >= 0 and trained[nearest][1] > start:
-                found.append(slot)
-    return found
-
-
 class Moves:
-    def __init__(self, frozen_at: Callable[[Slot], Location | None]) -> None:
-        self._frozen_at = frozen_at
+    def __init__(self, inventory: Inventory, frozen_at: Callable[[Slot], Location | None]) -> None:
+        self._inventory, self._frozen_at = inventory, frozen_at
         self._suspects: list[tuple[Slot, str, Any]] = []
         self._pending: list[tuple[Comparison, list[tuple[Slot, str]], Holding, _Move]] = []
 
     def before(self, optimizer: Any, holding: Holding, has_closure: bool) -> None:
         """In an ordinary step there is no suspect, and nothing is read."""
+        with_gradients = [each for group in groups_of(optimizer) for each in group["params"] if each.grad is not None]
         suspects = {
             slot: "stale"
-            for slot in holding.slots
-            if not slot.trainable and (tensor := slot.store.get(slot.key)) is not None and tensor.grad is not None
+            for tensor in with_gradients
+            if (slot := self._inventory.by_tensor.get(id(tensor))) and not slot.trainable and slot.tensor() is tensor
         }
         for slot in holding.aliased:
             suspects.setdefault(slot, "alias")

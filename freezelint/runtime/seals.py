@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections import defaultdict, deque
+import weakref
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,12 +15,16 @@ from torch import nn
 from freezelint.probes import flags
 from freezelint.runtime import rewrites
 from freezelint.runtime.checksum import Comparison, checksum, cost_of, parts_of
+from freezelint.runtime.glance import Glance
 from freezelint.runtime.inventory import Inventory, Slot
 
 _SHARE_OF_TIME = 0.002
 """What checksums may take of the host's time."""
 _LEAST_A_STEP = 2
 _LEAST_BYTES_A_STEP = 1 << 19
+_LONG_QUEUE, _SHORTEST_TURN = 256, 0.05
+"""A round of so many tensors takes many steps anyway. Steps quicker than these seconds then pool their turns, since
+the first checksum of a turn costs several times as much as the next."""
 _BYTES_A_SECOND = {"cpu": 10e6}
 _ACCELERATOR_BYTES_A_SECOND = 500e6
 """Under 0.2% of the rate at which each reads. An accelerator's time does not show on the host's clock."""
@@ -114,10 +119,15 @@ class Seals:
         self._queue: deque[_Seal] = deque()
         self._pending: deque[tuple[Comparison, list[tuple[_Seal, str]], int]] = deque()
         self._changes: list[tuple[_Seal, str, int]] = []
-        self._credit = 0.0
+        self._glance: Glance | None = None
+        self._beyond_glance: list[Slot] = []
+        self._restless: set[Slot] = set()
+        """Those that have given a signal since the last refresh. One of them would spoil every glance."""
+        self._credit, self._steps_since_turn = 0.0, 0
         self._seconds_each = 1e-3
         self._last_turn = time.perf_counter()
         self.step = 0
+        inventory.on_freed = weakref.WeakMethod(self._drop_glance)
 
     def refresh(self) -> None:
         present = set(self._inventory.slots)
@@ -126,6 +136,7 @@ class Seals:
         self._seals = {slot: self._seals.get(slot) or self._seal(slot) for slot in slots}
         waiting = dict.fromkeys([*self._queue, *self._seals.values()])
         self._queue = deque(seal for seal in waiting if self._seals.get(seal.slot) is seal)
+        self._glance, self._restless = None, set()
         rewrites.follow_adapter_layers()
 
     def forget(self, slots: list[Slot]) -> None:
@@ -137,6 +148,8 @@ class Seals:
         seal = self._seals.get(slot)
         if seal and seal.rewritten_by != "merge":
             seal.rewritten_by = rewrite
+            if slot not in self._restless:
+                self._glance = None
 
     def _seal(self, slot: Slot) -> _Seal:
         tensor = slot.tensor()
@@ -153,15 +166,41 @@ class Seals:
             flips=flags.count_flips(tensor),
         )
 
-    def check_versions(self) -> list[Drift]:
-        """The cheap signals of every tensor. Only one that gives a signal is read."""
+    def slots_to_look_at(self) -> list[Slot]:
+        """All of them, less the frozen ones that a glance shows to be as they were."""
+        if self._glance and self._glance.is_unchanged():
+            return self._beyond_glance
+        self._glance = None
+        return self._inventory.slots
+
+    def _drop_glance(self) -> None:
+        """A module has been freed, and a glance would keep its tensors alive."""
+        self._glance = None
+
+    def _prepare_glance(self) -> None:
+        signals = {
+            slot: seal.signal
+            for slot, seal in self._seals.items()
+            if seal.read is _plain_signal
+            and type(slot.store) in (dict, OrderedDict)
+            and slot.key in slot.store
+            and not (slot.trainable or slot.toggles or slot in self._restless)
+        }
+        self._glance = Glance(signals)
+        self._beyond_glance = [slot for slot in self._inventory.slots if slot not in signals]
+
+    def check_versions(self, slots: list[Slot]) -> list[Drift]:
+        """The cheap signals of each tensor. Only one that gives a signal is read."""
         stirred = []
-        for slot, seal in self._seals.items():
-            tensor = slot.store.get(slot.key)
-            if tensor is None or tensor.requires_grad:
+        for slot in slots:
+            seal = self._seals.get(slot)
+            if seal is None or (tensor := slot.store.get(slot.key)) is None or tensor.requires_grad:
                 continue
             if seal.rewritten_by or id(tensor) != seal.signal[0] or seal.read(tensor) != seal.signal:
                 stirred.append(seal)
+        self._restless.update(seal.slot for seal in stirred)
+        if self._glance is None:
+            self._prepare_glance()
         if not stirred:
             return []
         # One that often signals for nothing, as under offloading, is not worth a wait for the device each time.
@@ -172,12 +211,17 @@ class Seals:
         if not self._queue:
             return self._answers(wait=False)
         now = time.perf_counter()
+        self._steps_since_turn += 1
+        if len(self._queue) > _LONG_QUEUE and now - self._last_turn < _SHORTEST_TURN:
+            return self._answers(wait=False)
         elapsed, self._last_turn = min(now - self._last_turn, 5), now
+        steps, self._steps_since_turn = self._steps_since_turn, 0
         head = self._queue[0].checksum
         rate = _BYTES_A_SECOND.get(head.device.type if head is not None else "cpu", _ACCELERATOR_BYTES_A_SECOND)
-        self._credit += max(_LEAST_BYTES_A_STEP, elapsed * rate)
+        self._credit += max(steps * _LEAST_BYTES_A_STEP, elapsed * rate)
         due = []
-        for _ in range(min(len(self._queue), max(_LEAST_A_STEP, int(elapsed * _SHARE_OF_TIME / self._seconds_each)))):
+        most = max(steps * _LEAST_A_STEP, int(elapsed * _SHARE_OF_TIME / self._seconds_each))
+        for _ in range(min(len(self._queue), most)):
             if self._queue[0].cost > self._credit:
                 break
             self._credit -= self._queue[0].cost
@@ -191,7 +235,7 @@ class Seals:
         return found
 
     def conclude(self) -> list[Drift]:
-        found = [] if self._sees_exports else self.check_versions()
+        found = [] if self._sees_exports else self.check_versions(self._inventory.slots)
         self._ask(list(self._seals.values()), is_last=True)
         return found + self._answers(wait=True)
 

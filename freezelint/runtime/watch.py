@@ -15,10 +15,11 @@ from freezelint.runtime.checksum import parts_of
 from freezelint.runtime.coverage import Coverage
 from freezelint.runtime.declarations import Event
 from freezelint.runtime.inventory import GuardedModule, Inventory, Slot, names_of
-from freezelint.runtime.moves import Holding, Moves, held_by, survey
+from freezelint.runtime.moves import FrozenMemory, Holding, Moves, held_by, survey
 from freezelint.runtime.ranks import Agreement
 from freezelint.runtime.seals import Drift, Seals
 from freezelint.runtime.thaws import BlanketThaws
+from freezelint.runtime.turns import Turns
 from freezelint.runtime.violations import Violation, brief_list, new_by_place
 
 _MOST_SCANS_A_STEP = 4
@@ -31,16 +32,17 @@ class TrainingWatch:
         self.inventory = Inventory(allow)
         self.audit = Audit(self.inventory)
         self._seals = Seals(self.inventory, sees_exports)
-        self._declared: list[Slot] = []
         self._locked: list[GuardedModule] = []
         self._thaws = BlanketThaws(self.inventory, self.audit.last_freeze, STEPS_TO_SEE_TOGGLING)
-        self._moves = Moves(self.audit.frozen_at)
+        self._moves = Moves(self.inventory, self.audit.frozen_at)
         self._name, self._sees_exports = name, sees_exports
         self._agreement = Agreement(self.inventory, self.audit.frozen_at, name)
         self.coverage = Coverage()
         self._holdings: weakref.WeakKeyDictionary[Any, Holding] = weakref.WeakKeyDictionary()
         self._surveyed: set[int] = set()
-        self._this_step: set[int] = set()
+        self._turns = Turns()
+        self._frozen_memory: FrozenMemory | None = None
+        """Shared by the optimizers that are surveyed in one step."""
         self._without_gradient: dict[Slot, Location] = {}
         self._had_gradient: set[Slot] = set()
         self._has_changed = self._needs_audit = True
@@ -86,10 +88,10 @@ class TrainingWatch:
     def before_step(self, optimizer: Any, has_closure: bool) -> list[Diagnostic]:
         is_first = not self.steps_seen
         self._count(optimizer)
-        self.inventory.is_stale |= is_first or (self.step % _STEPS_BETWEEN_WALKS == 0 and len(self._this_step) == 1)
-        found = self._scan() if len(self._this_step) <= _MOST_SCANS_A_STEP else []
+        self.inventory.is_stale |= is_first or (self.step % _STEPS_BETWEEN_WALKS == 0 and len(self._turns) == 1)
+        found = self._scan() if len(self._turns) <= _MOST_SCANS_A_STEP else []
         holding = self._holding(optimizer)
-        if len(self._this_step) == 1:
+        if len(self._turns) == 1:
             found += self._agree()
             found += self._on_drifts(self._seals.take_turn())
             found += self._thaws.due(self.step)
@@ -116,7 +118,7 @@ class TrainingWatch:
         found: list[Diagnostic] = [*self._moves.conclude(list(self._holdings.values())), *self._early]
         self._refresh()
         if not self._sees_exports:
-            found += self._broken_declarations()
+            found += self._broken_declarations(self.inventory.slots)
         found += self._on_drifts(self._seals.conclude())
         if self.steps_seen:
             # Flags that were set after the last step have had no effect on training, and are not looked at.
@@ -134,22 +136,22 @@ class TrainingWatch:
         return self.audit.nothing_trainable()
 
     def _count(self, optimizer: Any) -> None:
-        if optimizer not in self._holdings:
-            self._refresh_if_new(optimizer)
-            taken = {
-                slot for each, held in self._holdings.items() if id(each) in self._this_step for slot in held.slots
-            }
-            if not taken or not taken.isdisjoint(self._holding(optimizer).slots):
-                self._this_step.clear()
-        if id(optimizer) in self._this_step or not self._this_step:
-            self._this_step.clear()
+        if holding := self._holdings.get(optimizer):
+            slots = holding.slots
+        else:
+            self._meet_tensors_of(optimizer)
+            slots = [slot for tensor in held_by(optimizer) if (slot := self.inventory.by_tensor.get(id(tensor)))]
+        if self._turns.begins_a_step(optimizer, slots, is_new=holding is None):
             self.step = self._seals.step = self.step + 1
-        self._this_step.add(id(optimizer))
+            self._frozen_memory = None
 
-    def _refresh_if_new(self, optimizer: Any) -> None:
+    def _meet_tensors_of(self, optimizer: Any) -> None:
         self.audit.optimizers.setdefault(optimizer, None)
         if any(id(tensor) not in self.inventory.by_tensor for tensor in held_by(optimizer)):
-            self._refresh()
+            if len(self._turns) <= _MOST_SCANS_A_STEP:
+                self._refresh()
+            else:
+                self.inventory.is_stale = True
 
     def _holding(self, optimizer: Any) -> Holding:
         holding = self._holdings.get(optimizer)
@@ -160,7 +162,8 @@ class TrainingWatch:
             is_new = holding is None or holding.size != size
             self._needs_audit |= is_new
             self._surveyed.add(id(optimizer))
-            holding = self._holdings[optimizer] = survey(optimizer, self.inventory, holding)
+            self._frozen_memory = self._frozen_memory or FrozenMemory(self.inventory.slots)
+            holding = self._holdings[optimizer] = survey(optimizer, self.inventory, self._frozen_memory, holding)
             if is_new:
                 self._meet_optimizer(optimizer, holding)
             place = self.audit.optimizers.get(optimizer) or flags.here()
@@ -180,32 +183,36 @@ class TrainingWatch:
     def _refresh(self) -> None:
         self.inventory.refresh()
         self._seals.refresh()
-        self._declared = [slot for slot in self.inventory.slots if slot.declared_at and slot.is_parameter]
         self._locked = [part for part in self.inventory.parts.values() if part.lock and not part.is_reported]
         for slot in self.inventory.slots:
             slot.has_been_frozen |= not slot.trainable
         self.audit.refresh()
         self._surveyed.clear()
+        self._frozen_memory = None
         self.coverage.note(self.inventory)
         self._has_changed = True
 
     def _scan(self) -> list[Diagnostic]:
         if self.inventory.is_stale:
             self._refresh()
+        slots = self._seals.slots_to_look_at()
         flipped = [
             slot
-            for slot in self.inventory.slots
+            for slot in slots
             if (tensor := slot.store.get(slot.key)) is not None and tensor.requires_grad is not slot.trainable
         ]
         if flipped:
             self._on_flips(flipped)
+            slots = self._seals.slots_to_look_at()
         self._needs_audit |= self.audit.has_drifting_norm()
         found, self._early = self._early, []
-        return [*found, *self._broken_declarations(), *self._on_drifts(self._seals.check_versions())]
+        return [*found, *self._broken_declarations(slots), *self._on_drifts(self._seals.check_versions(slots))]
 
-    def _broken_declarations(self) -> list[Violation]:
-        thawed = [slot for slot in self._declared if getattr(slot.store.get(slot.key), "requires_grad", False)]
-        awake = [part for part in self._locked if part.has_left_eval_mode()]
+    def _broken_declarations(self, slots: list[Slot]) -> list[Violation]:
+        declared = (slot for slot in slots if slot.declared_at and slot.is_parameter)
+        thawed = [slot for slot in declared if getattr(slot.tensor(), "requires_grad", False)]
+        in_training = [part for part in self._locked if (module := part.module()) is not None and module.training]
+        awake = [part for part in in_training if part.has_left_eval_mode()]
         for part in awake:
             part.is_reported = True
             self._locked.remove(part)
@@ -230,7 +237,7 @@ class TrainingWatch:
             slot.trainable, slot.has_flipped, slot.is_thawed_in_passing = not slot.trainable, True, False
             # Unfreezing and later freezing again is a schedule. Toggling comes round within a few steps.
             slot.toggles |= slot.flipped_at is not None and self.step - slot.flipped_at <= STEPS_TO_SEE_TOGGLING
-            slot.flipped_at = self.step if self.steps_seen > 1 or len(self._this_step) > 1 else None
+            slot.flipped_at = self.step if self.steps_seen > 1 or len(self._turns) > 1 else None
         if is_news:
             self._thaws.note([slot for slot in flipped if slot.trainable], self.step)
             self._refresh()
@@ -253,10 +260,10 @@ class TrainingWatch:
             # A project's own optimizer may need no gradients, as with evolution strategies.
             if flags.is_library(getattr(sys.modules.get(type(optimizer).__module__), "__file__", None) or ""):
                 found += self.audit.nothing_trainable()
-        self._needs_audit |= len(self._this_step) <= _MOST_SCANS_A_STEP and self.audit.has_new_gradient()
+        self._needs_audit |= len(self._turns) <= _MOST_SCANS_A_STEP and self.audit.has_new_gradient()
         if self.audit.due is not None and self.step >= self.audit.due:
             found += self.audit.close()
-        if self._needs_audit and self.audit.due is None:
+        if self._needs_audit and self.audit.due is None and len(self._turns) <= _MOST_SCANS_A_STEP:
             self._needs_audit = False
             self.audit.open(self.step)
         return found
