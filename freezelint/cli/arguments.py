@@ -47,6 +47,12 @@ To find a script's configs, `jobs` rehearses it as `check` does.""",
   freezelint pin meta-llama/Llama-3.1-8B-Instruct
   freezelint pin /cluster/models/qwen --from Qwen/Qwen2.5-7B
   freezelint pin /cluster/models/ours --from ~/Downloads/config.json""",
+    "server": """
+  freezelint server
+  freezelint server --python .venv --baseline freezelint-baseline.json
+
+An editor starts it. It runs the project's code as you type, confined and without weights. For code that you do not
+trust, use --no-build.""",
     "rule": """
   freezelint rule
   freezelint rule FZ101""",
@@ -179,6 +185,15 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--allow", metavar="PATTERN", action="append", help="names that may change though frozen")
     run.add_argument("-m", metavar="MODULE", help="run a module, as python -m does")
     run.add_argument("script", nargs="*", metavar="SCRIPT", help="the script and its arguments")
+
+    server = command("server", "answer an editor, as a language server on the standard streams")
+    _add_rehearsal_options(server)
+    server.add_argument(
+        "--no-build", action="store_true", help="run no project code: report only what the source shows"
+    )
+    server.add_argument("--baseline", metavar="FILE", help="leave out what this file accepts; from the project's root")
+    # VS Code's client adds it to the command.
+    server.add_argument("--stdio", action="store_true", help=argparse.SUPPRESS)
 
     rule = command("rule", "list the rules, or explain one")
     rule.add_argument("code", nargs="?", metavar="CODE", help="a rule's code or name")

@@ -63,7 +63,7 @@ def _check_once(options: Namespace, workspace: Workspace, checking: Check) -> in
 
 
 def _watch(options: Namespace, workspace: Workspace) -> NoReturn:
-    from freezelint.cli.watch import Watch
+    from freezelint.engine.watch import Watch
 
     watch = Watch()
     checking = Check(workspace)  # A mistake in the command line ends it at once.

@@ -27,6 +27,8 @@ class Request:
     timeout: float | None = None
     select: list[str] | None = None
     ignore: list[str] | None = None
+    folder: str | None = None
+    """An editor's folder. Like the working folder of a command, it is the root of a project that marks none."""
 
 
 class Workspace:
@@ -76,7 +78,7 @@ def _existing(path: str) -> str:
 
 def _settings(request: Request, paths: list[str]) -> Settings:
     settings = load_settings(
-        os.path.commonpath([path if os.path.isdir(path) else os.path.dirname(path) for path in paths])
+        os.path.commonpath([path if os.path.isdir(path) else os.path.dirname(path) for path in paths]), request.folder
     )
     for name in ("offline", "strict", "timeout"):
         if getattr(request, name) is not None:

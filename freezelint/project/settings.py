@@ -54,15 +54,15 @@ def ancestors(folder: str) -> Iterator[str]:
         yield (folder := parent)
 
 
-def load_settings(start: str) -> Settings:
-    """`start` is the folder that holds what is being checked."""
+def load_settings(start: str, working: str | None = None) -> Settings:
+    """`start` is the folder that holds what is being checked. `working` takes the place of the working folder."""
     for folder in ancestors(start):
         path = os.path.join(folder, "pyproject.toml")
         if os.path.isfile(path) and (table := _table(path)) is not None:
             return _validated(table, path)
         if os.path.exists(os.path.join(folder, ".git")):
             return Settings(folder)
-    working = os.path.realpath(os.getcwd())
+    working = os.path.realpath(working or os.getcwd())
     too_wide = (os.path.expanduser("~"), os.path.abspath(os.sep))
     marked = (
         found for found in ancestors(start) if any(os.path.isfile(os.path.join(found, mark)) for mark in _ROOT_MARKS)

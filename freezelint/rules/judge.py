@@ -1,10 +1,10 @@
 """Runs every rule over the evidence and applies the user's choice of rules."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from freezelint.locations import Location
 from freezelint.records.findings import Diagnostic, Edit, Findings
-from freezelint.rules.base import Context, Mode
+from freezelint.rules.base import Context, Mode, Rule
 from freezelint.rules.registry import RULES
 from freezelint.rules.unused_ignore import suppress, unused_comments
 
@@ -14,9 +14,16 @@ _ON_VERDICTS = ("FZ002", "FZ101", "FZ102", "FZ103")
 _SEVERITIES = ("error", "warning", "note")
 
 
-def judge(context: Context, mode: Mode, others: list[Diagnostic], is_enabled: Choice, is_ignored: Choice) -> Findings:
+def judge(
+    context: Context,
+    mode: Mode,
+    others: list[Diagnostic],
+    is_enabled: Choice,
+    is_ignored: Choice,
+    rules: Mapping[str, Rule] = RULES,
+) -> Findings:
     """`others` were found by other stages."""
-    by_code = {code: list(rule.check(context)) for code, rule in RULES.items() if mode in rule.modes}
+    by_code = {code: list(rule.check(context)) for code, rule in rules.items() if mode in rule.modes}
     # One launch line in a loop starts several jobs, each with a cause of its own.
     others = [*others, *by_code.pop("FZ004", ())]
     found = [each for code, own in by_code.items() if code not in _ON_VERDICTS for each in own]
@@ -25,7 +32,7 @@ def judge(context: Context, mode: Mode, others: list[Diagnostic], is_enabled: Ch
     explained = {each.location for each in found if each.code == "FZ105"}
     on_verdicts = [each for code in _ON_VERDICTS for each in by_code[code] if each.location not in explained]
     kept, used = suppress(context, [*others, *on_verdicts, *found])
-    if mode in RULES["FZ003"].modes:
+    if "FZ003" in by_code:
         kept += unused_comments(context, used, RULES, is_enabled)
     unexcused = [each for each in kept if each.code == "FZ002" and not is_ignored(each.code, each.location.path)]
     open_notes = set(map(id, unexcused))

@@ -6,8 +6,8 @@ import pytest
 from hub_models import write_models
 from toy import NET
 
-from freezelint.cli.watch import Watch
 from freezelint.engine.check import Check
+from freezelint.engine.watch import Watch
 from freezelint.engine.workspace import Request, Workspace
 from freezelint.fixes.apply import find_fixes
 

@@ -15,6 +15,7 @@ from typing import Any
 from freezelint.credentials import without_credentials
 from freezelint.engine.workers.janitor import Janitor, kill_group
 from freezelint.engine.workers.process import Message, WorkerProcess, can_fork
+from freezelint.errors import Superseded
 from freezelint.files.store import write_atomically
 from freezelint.records import codec
 from freezelint.records.certainty import Cause, Doubt
@@ -95,6 +96,9 @@ class Pool:
     ) -> Iterator[tuple[Task, Result]]:
         try:
             yield from self._run(tasks, timeout, answer, tick)
+        except Superseded:
+            self._end_running()
+            raise
         finally:
             # After an error, the next check must not wait for jobs that nobody will answer.
             if self._running:
@@ -169,6 +173,17 @@ class Pool:
                 running.deadline += time.monotonic() - began
         elif task and "status" in message:
             yield self._collect(message["folder"], message["status"], timeout)
+
+    def _end_running(self) -> None:
+        """A job that waits for the worker's imports can be ended only once it has started."""
+        while self._running:
+            for task in self._running.values():
+                if task.pid:
+                    kill_group(task.pid)
+            self._stop_overdue()
+            with suppress(queue.Empty):
+                worker, message = self._messages.get(timeout=0.1)
+                list(self._handle(worker, message, _LOADING_SECONDS, lambda *_: None))
 
     def _stop_overdue(self) -> None:
         """First the job is asked to write down what it has; native code may not listen."""

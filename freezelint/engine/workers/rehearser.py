@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from freezelint.engine.workers.freshness import Freshness, changed_since
@@ -81,10 +82,14 @@ class Rehearser:
         return is_full_confinement(self._confinement)
 
     def cached(self, job: Job) -> Trace | None:
-        key = self._key(job)
+        """Unsaved text does not outdate the trace of a job that never read its file."""
+        key = self._key(replace(job, edited={}))
         inputs = self._store.load("inputs", key, secret=key)
         entry = inputs and self._store.load("traces", key, secret=key + self._freshness.fingerprint(inputs))
         if entry is None or entry["fingerprint"] != self._fingerprint(entry["result"], entry["asked"]):
+            return None
+        reads, files = entry["result"].reads, entry["result"].trace.files
+        if job.edited and not job.edited.keys().isdisjoint([job.script, *files, *reads.contents, *reads.sizes]):
             return None
         return self._accept(job, entry["result"])
 

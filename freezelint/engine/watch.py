@@ -1,4 +1,4 @@
-"""`check --watch`: waits until something that the last check depended on has changed.
+"""For `check --watch` and the server: notices when something that the last check depended on has changed.
 
 It polls, since file events do not cross the network file systems and container mounts on which people train.
 """
@@ -85,41 +85,57 @@ class Watch:
     def __init__(self) -> None:
         self._began = 0
         self._libraries: dict[str, object] = {}
+        self._inputs: _Inputs | None = None
+        self._seen: list[dict[str, object]] = []
+        self._is_late = False
+        """A file was saved while it was being checked."""
+        self.pause = _SHORTEST_PAUSE
+        """How many seconds to leave between two looks."""
 
     def begin_check(self) -> bool:
         """Returns whether a library has changed, so that a preloaded worker is out of date."""
-        self._began = time.time_ns()
+        self._began, self._inputs, self._seen, self._is_late = time.time_ns(), None, [], False
         before, self._libraries = self._libraries, _look(self._libraries, _stamp)
         return before != self._libraries
 
+    def end_check(self, checking: Check, baseline: str | None) -> None:
+        """From here on, `has_changed` misses no save since `begin_check`."""
+        self._inputs = inputs = _Inputs(checking, baseline)
+        self._libraries = {**_look(inputs.libraries, _stamp), **self._libraries}
+        self._seen = self._look()
+        self._is_late = self._was_saved_meanwhile(inputs.files)
+
+    def has_changed(self) -> bool:
+        began = time.thread_time()
+        has_changed = self._is_late or self._look() != self._seen
+        self.pause = max(_SHORTEST_PAUSE, (time.thread_time() - began) / _BUSY_SHARE)
+        return has_changed
+
     def wait(self, checking: Check, baseline: str | None, ready: Callable[[], None]) -> None:
         """Calls `ready` once a save can no longer be missed."""
-        inputs = _Inputs(checking, baseline)
-
-        def look() -> list[dict[str, object]]:
-            return [
-                _look(inputs.files | inputs.libraries, _stamp),
-                _look(inputs.folders, _sources),
-                _look(inputs.entries, os.path.exists),
-                _look(inputs.listings, _listing),
-            ]
-
-        self._libraries = {**_look(inputs.libraries, _stamp), **self._libraries}
-        before = look()
-        if self._was_saved_meanwhile(inputs.files):
+        self.end_check(checking, baseline)
+        if self._is_late:
             return
         ready()
-        now = before
-        while now == before:
-            began = time.thread_time()
-            now = look()
-            time.sleep(max(_SHORTEST_PAUSE, (time.thread_time() - began) / _BUSY_SHARE) if now == before else 0)
+        while not self.has_changed():
+            time.sleep(self.pause)
         # An editor may save in several steps. A file that never rests must not hold up the check.
+        now = self._look()
         for _ in range(20):
             time.sleep(_SHORTEST_PAUSE)
-            before, now = now, look()
+            before, now = now, self._look()
             if now == before:
                 break
+
+    def _look(self) -> list[dict[str, object]]:
+        if self._inputs is None:
+            return []
+        return [
+            _look(self._inputs.files | self._inputs.libraries, _stamp),
+            _look(self._inputs.folders, _sources),
+            _look(self._inputs.entries, os.path.exists),
+            _look(self._inputs.listings, _listing),
+        ]
 
     def _was_saved_meanwhile(self, files: set[str]) -> bool:
         now = time.time_ns()
