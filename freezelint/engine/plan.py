@@ -158,8 +158,18 @@ class Planner:
                 scripts.update(dict.fromkeys(filter(self._may_reach_sites, self.graph.scripts_reaching(path))))
             if is_run_itself and self._may_reach_sites(path):
                 scripts[path] = None
+            scripts.update(dict.fromkeys(self._training_through(path, is_run_itself)))
         own = (script for script in scripts if script in configured or not self.evidence.copy_holding(script))
         return self._without_reserve([script for script in own if script not in self.scans.unreadable], configured)
+
+    def _training_through(self, path: str, is_run_itself: bool) -> list[str]:
+        """A script that trains is rehearsed though it names no pattern: for itself, and for its loop or its model."""
+        outline = self.graph.outline(path)
+        if is_run_itself or self.graph.is_script(path):
+            return [path] if self.finder.trains(path) else []
+        if path in self.named and self.arguments is None and (outline.trains or outline.defines_forward):
+            return list(filter(self.finder.trains, self.graph.scripts_reaching(path)))
+        return []
 
     def _without_reserve(self, scripts: list[str], configured: set[str]) -> list[str]:
         """A toolbox has dozens of demos and converters, which import its models and only repeat what training does."""

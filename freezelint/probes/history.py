@@ -12,7 +12,7 @@ from freezelint.probes import flags
 from freezelint.probes.conditions import conditions_on
 from freezelint.probes.patches import Patches
 from freezelint.probes.program import Program
-from freezelint.probes.snapshot import Identities, modules_being_built
+from freezelint.probes.snapshot import Identities, has_dropout, modules_being_built
 from freezelint.records.state import Change, State
 
 
@@ -20,8 +20,15 @@ class ModeChange(NamedTuple):
     training: bool
     place: Location
     loops: tuple[int, ...]
-    is_direct: bool
-    """The project called `train` or `eval` itself."""
+    via: str
+    """The library function that did it on the project's behalf."""
+    called_on: int
+    """The `id` of the module whose `train` or `eval` was called, which may be one further out."""
+
+    @property
+    def is_direct(self) -> bool:
+        """The project called `train` or `eval` itself."""
+        return not self.via
 
 
 class History:
@@ -32,7 +39,9 @@ class History:
         self.changes: dict[int, list[tuple[int, int]]] = defaultdict(list)
         """For each tensor, its changes and the module through which each got to it."""
         self.modes: dict[int, list[ModeChange]] = defaultdict(list)
-        """By the `id` of each module that keeps running statistics."""
+        """By the `id` of each module that keeps running statistics or has dropout."""
+        self.mode_changes = 0
+        self._setting_mode: ModeChange | None = None
         self.phase = 0
         self.loops: list[int] = []
         self.on_tensor: Callable[[Any], None] = lambda tensor: None
@@ -50,12 +59,23 @@ class History:
             self.patches.wrap(nn.Module, "parameters", self._parameters)
 
     def _train(self, train: Any, module: Any, mode: bool = True) -> Any:
-        if "track_running_stats" in vars(module) and (place := self._program.here()):
-            changes, loops = self.modes[id(module)], tuple(self.loops)
-            if not changes or changes[-1][:3] != (mode, place, loops):
-                _, via = flags.callers(self._program.files.__contains__)
-                changes.append(ModeChange(mode, place, loops, not via))
-        return train(module, mode)
+        outer, place = self._setting_mode, self._program.here()
+        if place is None:
+            return train(module, mode)
+        change = outer
+        if change is None or change[:2] != (mode, place):
+            _, via = flags.callers(self._program.files.__contains__)
+            change = ModeChange(mode, place, tuple(self.loops), via, id(module))
+        if "track_running_stats" in vars(module) or has_dropout(module):
+            changes = self.modes[id(module)]
+            if not changes or changes[-1][:3] != change[:3]:
+                changes.append(change)
+                self.mode_changes += 1
+        self._setting_mode = change
+        try:
+            return train(module, mode)
+        finally:
+            self._setting_mode = outer
 
     def _named_parameters(self, listed: Any, module: Any, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Any]]:
         by_alias = kwargs.get("remove_duplicate") is False and not args and "prefix" not in kwargs

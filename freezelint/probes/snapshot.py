@@ -21,6 +21,7 @@ _WRAPPED = {
     "FullyShardedDataParallel": "_fsdp_wrapped_module",
 }
 _MODEL_ZOOS = ("diffusers", "peft", "timm", "torchvision", "transformers")
+_DROPOUT_RATES = ("dropout", "attention_dropout", "drop_prob")
 _NORM_CLASS = re.compile(r"Norm([123]d|Act2d|Act|Fp32|2dFp32|Gated|32)?$")
 
 
@@ -70,6 +71,18 @@ def kind_of(cls: type) -> str:
     if "Linear" in names or "Conv1D" in names:
         return "linear"
     return "conv" if "_ConvNd" in names else ""
+
+
+def has_dropout(module: Any) -> bool:
+    """As a layer of its own, or as a rate that its `forward` applies."""
+    state = vars(module)
+    rates = ("p",) if "Dropout" in type(module).__name__ else _DROPOUT_RATES
+    return any(type(state.get(name)) is float and state[name] > 0 for name in rates)
+
+
+def has_modes(module: Any) -> bool:
+    """Whether it computes something else in eval mode."""
+    return bool(vars(module).get("track_running_stats")) or has_dropout(module)
 
 
 def walk(model: Any) -> Iterator[tuple[str, Any]]:

@@ -38,6 +38,7 @@ class Outline:
     changes_training: bool = False
     trains: bool = False
     """It makes an optimizer or a trainer, or starts a backward pass."""
+    defines_forward: bool = False
     acts_at_top_level: bool = False
     """It does more than define things."""
     lists_names: bool = False
@@ -62,6 +63,7 @@ def read_outline(path: str, text: str, triggers: Triggers) -> Outline:
         edits_path=any(node.attr == "path" and name_of(node.value) == "sys" for node in tree.all(ast.Attribute)),
         changes_training=changes_training(tree),
         trains=any(_TRAINING_CALL.fullmatch(".".join(path_of(call.func)[-2:])) for call in tree.all(ast.Call)),
+        defines_forward=any(node.name in ("forward", "training_step") for node in tree.all(ast.FunctionDef)),
         acts_at_top_level=_acts_at_top_level(tree.module),
         lists_names=bool(TRAINING_KEY.search(text)) and _lists_names(tree),
         lists_strings=any(string_of(first) for node in lists for first in getattr(node, "elts", [])[:1]),

@@ -34,6 +34,10 @@ class Outsider:
     tensors: list[int]
     size: int
     is_in_eval: bool = False
+    are_parameters: bool = True
+    """They were made with `nn.Parameter`."""
+    only_gives_targets: bool = False
+    """Like a teacher, the module takes nothing from a part that trains, and gives nothing to one."""
 
 
 @stored
@@ -55,6 +59,8 @@ class ModeUse:
     """The project's own call that had asked for the other mode."""
     has_changed: bool = False
     """An earlier step had them in the other mode."""
+    is_for_evaluation: bool = False
+    """`set_at` lies in a function that only evaluates."""
 
 
 @stored

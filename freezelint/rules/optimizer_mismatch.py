@@ -10,13 +10,10 @@ from freezelint.records.findings import Diagnostic
 from freezelint.records.state import Change, Model, Optimizer
 from freezelint.records.tree import TensorRow
 from freezelint.rules.base import Mode, Rule, at_each_start
-from freezelint.verdicts.moments import Moment, size_of, summed, unless_doubted
+from freezelint.rules.outside_the_model import unoptimized
+from freezelint.verdicts.moments import Moment, is_kept_aside, size_of, summed, unless_doubted
 
-_NEVER_OPTIMIZED = re.compile(
-    r"(^|[._])(teacher|ema|momentum|target|ref|reference|shadow|loss|criterion|lpips|perceptual|metrics?|fid|encoder_k)"
-    r"($|[._])",
-    re.IGNORECASE,
-)
+_OF_A_LOSS = re.compile(r"(^|[._])(loss|criterion)($|[._])", re.IGNORECASE)
 
 
 def check(moment: Moment) -> Iterator[Diagnostic]:
@@ -31,6 +28,9 @@ def check(moment: Moment) -> Iterator[Diagnostic]:
     for diagnostic in _gone(moment):
         if diagnostic.location not in reported:
             yield unless_doubted(diagnostic, start.optimizer_doubt)
+    for found in unoptimized(moment):
+        if found.place not in reported:
+            yield RULE.report(found.place, found.message, found.notes, severity=found.severity)
 
 
 def _held(optimizers: list[Optimizer]) -> set[int]:
@@ -82,7 +82,12 @@ def _left_out(moment: Moment, model: Model) -> Iterator[Diagnostic]:
     forgotten = []
     for row in (row for row in model.trainable if row.identity not in moment.optimized):
         change, parameter = moment.last_change(model, row), model.of(row)
-        if parameter.is_idle or _NEVER_OPTIMIZED.search(row.name) or _is_toggled(moment, model, row):
+        if (
+            parameter.is_idle
+            or is_kept_aside(row.name)
+            or _OF_A_LOSS.search(row.name)
+            or _is_toggled(moment, model, row)
+        ):
             continue
         if row.identity in held_later:
             forgotten.append(row)

@@ -12,6 +12,7 @@ from freezelint.rules import (
     loop_selects_none_or_all,
     match_without_effect,
     missing_path,
+    never_trained,
     no_op_freeze,
     nothing_trainable,
     optimizer_mismatch,
@@ -21,6 +22,7 @@ from freezelint.rules import (
     unreadable_file,
     unused_ignore,
     unverified_site,
+    wrong_mode,
 )
 from freezelint.rules.base import Mode, Rule
 
@@ -47,6 +49,7 @@ RULES = {
         optimizer_mismatch.RULE,
         head_not_replaced.RULE,
         freeze_after_wrap.RULE,
+        wrong_mode.RULE,
         # These are found in `lock`, `fields` and `runtime`.
         Rule("FZ209", "lock-mismatch", "error"),
         Rule("FZ301", "unknown-field", "error", modes=Mode.CHECK),
@@ -55,7 +58,7 @@ RULES = {
         Rule("FZ304", "field-not-in-version", "error", modes=Mode.CHECK),
         Rule("FZ401", "frozen-tensor-changed", "error", modes=Mode.GUARD),
         Rule("FZ402", "freeze-broken", "error", modes=Mode.GUARD),
-        Rule("FZ403", "never-trained", "warning", modes=Mode.GUARD),
+        never_trained.RULE,
         Rule("FZ404", "ranks-disagree", "error", modes=Mode.GUARD),
     )
 }

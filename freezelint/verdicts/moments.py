@@ -1,5 +1,6 @@
 """What the rules about state share: each start of training with its history, and words for groups of parameters."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,6 +11,11 @@ from freezelint.names.folding import amount, fold
 from freezelint.records.findings import Diagnostic, counted, listed
 from freezelint.records.state import STEP, Change, Model, Start, State
 from freezelint.records.tree import TensorRow, lineage
+
+_KEPT_ASIDE = re.compile(
+    r"(^|[._])(teacher|ema|momentum|target|ref|reference|shadow|lpips|perceptual|metrics?|fid|encoder_k)($|[._])",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -65,6 +71,11 @@ class Moment:
     @cached_property
     def optimized(self) -> set[int]:
         return {identity for found in self.start.optimizers for group in found.groups for identity in group.tensors}
+
+
+def is_kept_aside(name: str) -> bool:
+    """Whether a part goes by the name of one that no optimizer trains."""
+    return bool(_KEPT_ASIDE.search(name))
 
 
 def unless_doubted(diagnostic: Diagnostic, *doubts: str | None) -> Diagnostic:

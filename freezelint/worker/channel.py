@@ -22,12 +22,15 @@ class Channel:
         self._asked = 0
         self._parent = os.getppid()
 
+    def continue_in_fork(self) -> None:
+        self._parent = os.getppid()
+
     def tell(self, message: dict[str, Any]) -> None:
         send(self._descriptor, {"folder": self.folder, **message})
 
     def ask(self, question: str, *arguments: Any) -> Any:
         self._asked += 1
-        answer = os.path.join(self.folder, f"answer-{self._asked}.json")
+        answer = os.path.join(self.folder, f"answer-{os.getpid()}-{self._asked}.json")
         self.tell({"ask": question, "arguments": arguments, "answer": answer})
         while os.getppid() == self._parent:
             try:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from freezelint.probes.program import Program
 from freezelint.probes.recorder import Recorder
@@ -19,6 +19,9 @@ from freezelint.worker.training.starts import Training
 from freezelint.worker.training.values import Values
 from freezelint.worker.unknowns.doubts import Doubts
 from freezelint.worker.unknowns.standin import StandIn
+
+if TYPE_CHECKING:
+    from freezelint.worker.flow.fork import FlowForks
 
 Replacement = Callable[..., Any]
 """Called with the original callee, then its arguments."""
@@ -55,6 +58,7 @@ class Rehearsal:
     finish: Callable[..., Any]
     invoke: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any] = field(init=False)
     """Makes a call as the project's code would: through the adapters, with a stand-in for a failure."""
+    flow: "FlowForks" = field(init=False)
     build_from_hub: Callable[[Recipe], Any] = field(init=False)
     build_from_registry: Callable[[str], Any] = field(init=False)
     run_fit_hooks: Callable[[Any], None] = field(init=False)
@@ -107,6 +111,12 @@ class Rehearsal:
         for listener in self.on_training:
             listener()
         self.has_trained = True
+
+    def backward(self, *given: Any, **options: Any) -> None:
+        """For a library's own way to start a backward pass."""
+        if self.flow.tracer:
+            self.flow.tracer.backward([*given[:1], options.get("loss")])
+        self.training_begins()
 
     def skipped(self, what: str) -> Doubt:
         return Doubt(f"it depends on {what} at {self.program.here()}, which a rehearsal leaves out")

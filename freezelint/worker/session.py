@@ -31,6 +31,7 @@ from freezelint.records.job import MODEL_LIBRARIES, RESULT_FILE, Job, Result
 from freezelint.records.trace import Trace
 from freezelint.worker import entry
 from freezelint.worker.channel import Channel
+from freezelint.worker.flow.fork import FlowForks
 from freezelint.worker.inputs import note_inputs
 from freezelint.worker.leads.find import find_leads
 from freezelint.worker.libraries import every as adapters
@@ -66,7 +67,10 @@ class _RehearsalRecorder(Recorder):
         try:
             probe(*arguments)
         except Exception:
-            self.fault = self.fault or traceback.format_exc()
+            self.note_fault(traceback.format_exc())
+
+    def note_fault(self, fault: str) -> None:
+        self.fault = self.fault or fault
 
 
 class Session:
@@ -86,6 +90,7 @@ class Session:
         self._trace.confinement = confinement
         options = Options(job.variant)
         self._rehearsal = Rehearsal(job, channel, disk, program, doubts, self._recorder, options, self.finish)
+        self._rehearsal.flow = FlowForks(self._rehearsal, self._recorder.note_fault)
 
     def run(self) -> NoReturn:
         job, rehearsal = self._job, self._rehearsal
@@ -115,6 +120,7 @@ class Session:
         rehearsal.training.history.install()
         self._write_unsaved_configs()
         ended, has_failed = self._run_to_the_end(hint)
+        rehearsal.flow.leave()
         rehearsal.disk.show_real_files()
         self._recorder.observe(rehearsal.training.conclude)
         if job.hint:
@@ -206,6 +212,7 @@ class Session:
             self._write(Result(self._trace, complete=False))
 
     def finish(self, ended: Doubt | None, complete: bool = True, needs_fresh_worker: bool = False) -> NoReturn:
+        self._rehearsal.flow.leave()
         try:
             confine.release_reserve()
             self._trace.ended = ended

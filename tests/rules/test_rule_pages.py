@@ -7,7 +7,7 @@ from freezelint.files.catalogue import read_text
 from freezelint.rules.registry import RULES
 
 # The examples of the others need a lock file or a real run, and are tested with those.
-FOUND_BY_CHECK = [code for code in RULES if code != "FZ209" and not code.startswith("FZ4")]
+FOUND_BY_CHECK = [code for code in RULES if code not in ("FZ209", "FZ401", "FZ402", "FZ404")]
 
 
 def each(*headings):

@@ -33,7 +33,7 @@ def install(rehearsal: Rehearsal) -> None:
             prepare=prepare,
             prepare_model=prepare_model,
             unwrap_model=lambda model, *values, **options: bare(rehearsal, model),
-            backward=lambda *values, **options: rehearsal.training_begins(),
+            backward=rehearsal.backward,
             accumulate=lambda *models: nullcontext(),
         )
         facade.state = data("it depends on the accelerator")

@@ -30,7 +30,7 @@ def install(rehearsal: Rehearsal) -> None:
             setup_module=setup_module,
             setup_optimizers=lambda *optimizers: optimizers[0] if len(optimizers) == 1 else optimizers,
             launch=lambda main=None, *values, **options: main(facade, *values, **options) if main else None,
-            backward=lambda *values, **options: rehearsal.training_begins(),
+            backward=rehearsal.backward,
             device=torch.device("cpu"),
             global_rank=0,
             world_size=1,

@@ -43,7 +43,12 @@ def _patch_module(rehearsal: Rehearsal, module: Any) -> None:
     base = module.LightningModule
     # Before Lightning 1.3, `self.hparams = hparams` was the usual way.
     base.hparams = base.hparams.setter(lambda self, value: object.__setattr__(self, "_hparams", value))
-    base.manual_backward = base.log = base.log_dict = lambda *args, **kwargs: None
+    base.log = base.log_dict = lambda *args, **kwargs: None
+
+    def manual_backward(self: Any, *args: Any, **kwargs: Any) -> None:
+        """Its name tells the tracer what it is."""
+
+    base.manual_backward = manual_backward
     original = inspect.getattr_static(base, "load_from_checkpoint")
 
     @functools.wraps(base.load_from_checkpoint)
@@ -114,10 +119,7 @@ def _patch_trainer(rehearsal: Rehearsal, module: Any) -> None:
         self.strategy.connect(model)
         model.trainer = self
         self.datamodule = kwargs.get("datamodule") or rehearsal.left_out("the data module")
-        fitting = Fit(rehearsal, model, self)
-        fitting.run_to_first_step()
-        rehearsal.training_begins(model)
-        fitting.follow_schedule()
+        Fit(rehearsal, model, self).run()
 
     trainer.__init__, trainer.fit = initialise_quietly, fit
     trainer.from_argparse_args = classmethod(lambda cls, args, **kwargs: cls(**kwargs))

@@ -12,15 +12,17 @@ from torch import distributed, nn
 
 from freezelint.probes.imports import after_import
 from freezelint.probes.patches import Patches
+from freezelint.probes.program import called_name
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.lists import is_listed
 from freezelint.worker.rehearsal import FORWARD, Rehearsal, as_given
+from freezelint.worker.syntax import identifiers, uses_name
 from freezelint.worker.training.checkpoints import UnknownWeights
 from freezelint.worker.training.starts import tensors_of
 from freezelint.worker.unknowns.doubts import ABSENT_BASE, DOUBT, LOOP, doubt_model, under_construction
 from freezelint.worker.unknowns.sizes import GUESSED
-from freezelint.worker.unknowns.standin import StandIn, doubt_of, guesses, may_be_model, require_known
+from freezelint.worker.unknowns.standin import StandIn, doubt_of, first_doubt, guesses, may_be_model, require_known
 
 
 class OptimizedModule(nn.Module):
@@ -46,6 +48,7 @@ def install(rehearsal: Rehearsal) -> None:
     _skip_forward_passes(rehearsal)
     _watch_optimizers(rehearsal)
     _fill_unknown_tensors(rehearsal)
+    _move_new_parameters(rehearsal)
     _skip_rendezvous(rehearsal)
     _imitate_wrappers(rehearsal)
     _load_no_weights(rehearsal)
@@ -117,6 +120,30 @@ def _fill_unknown_tensors(rehearsal: Rehearsal) -> None:
     rehearsal.replace_calls("torch.nn.parameter.Parameter", parameter)
     rehearsal.replace_calls("torch.nn.modules.module.Module.register_buffer", buffer)
     rehearsal.replace_calls("torch.nn.modules.sparse.Embedding.from_pretrained", embedding)
+
+
+def _move_new_parameters(rehearsal: Rehearsal) -> None:
+    """`nn.Parameter(torch.ones(8)).cuda()` gives a plain tensor, though a rehearsal moves nothing."""
+
+    def move(function: Any, *args: Any, **kwargs: Any) -> Any:
+        targets = (value for value in (*args, *kwargs.values()) if type(value) in (str, torch.device))
+        is_to_gpu = function.__name__ == "cuda" or any(str(target).startswith("cuda") for target in targets)
+        if is_to_gpu and _moves_a_parameter_made_on_the_cpu(rehearsal):
+            return function.__self__.view_as(function.__self__)
+        return function.__self__ if first_doubt((*args, *kwargs.values())) else function(*args, **kwargs)
+
+    rehearsal.replace_calls("torch.nn.parameter.Parameter.to torch.nn.parameter.Parameter.cuda", move)
+
+
+def _moves_a_parameter_made_on_the_cpu(rehearsal: Rehearsal) -> bool:
+    place = rehearsal.program.here()
+    statement = rehearsal.program.files[place.path].statement_at(place.span.line) if place else None
+    match getattr(statement, "value", None):
+        case ast.Call(func=ast.Attribute(value=ast.Call(args=[ast.Call() as values, *_]) as made)):
+            is_fresh = is_listed(called_name(values), "makes_a_tensor")
+            if called_name(made) == "Parameter" and is_fresh and "device" not in identifiers(values):
+                return not uses_name(rehearsal.program, "set_default_device", "set_default_tensor_type")
+    return False
 
 
 class _Unknown(nn.Module):

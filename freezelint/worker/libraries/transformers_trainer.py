@@ -11,7 +11,7 @@ from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model
 from freezelint.worker.models.recipes import locate
 from freezelint.worker.rehearsal import Rehearsal, as_given
-from freezelint.worker.trainers.transformers import Train
+from freezelint.worker.trainers.transformers import Train, compute_loss, training_step
 from freezelint.worker.unknowns.standin import StandIn, UnknownError, data, doubt_of
 
 RESULTS = "it depends on the results of training"
@@ -30,6 +30,9 @@ def install(rehearsal: Rehearsal) -> None:
     after_import("transformers.training_args", _patch_arguments)
     after_import("transformers.trainer", functools.partial(_patch_trainer, rehearsal))
     rehearsal.replace_calls("transformers.trainer*Trainer.__init__", as_given)
+    for imitation in (training_step, compute_loss):
+        names = f"transformers.*Trainer.{imitation.__name__} trl.*Trainer.{imitation.__name__}"
+        rehearsal.replace_calls(names, functools.partial(imitation, rehearsal))
 
 
 def _patch_arguments(module: Any) -> None:

@@ -49,7 +49,7 @@ class Disk:
         self.config_files: dict[str, None] = {}
         self.known_files: set[str] = set()
         """The names of files whose content an adapter knows. One that is missing is there, and empty."""
-        self.is_rehearsing = False
+        self.is_rehearsing = self.is_read_only = False
         self._watch_environment()
 
     def begin(self, root: str, folder: str, search: list[str]) -> None:
@@ -72,7 +72,7 @@ class Disk:
     def may_write(self, path: Any) -> bool:
         if isinstance(path, int) or path in (os.devnull, ":memory:"):
             return True
-        return (os.path.realpath(os.fsdecode(path)) + os.sep).startswith(self._scratch)
+        return not self.is_read_only and (os.path.realpath(os.fsdecode(path)) + os.sep).startswith(self._scratch)
 
     def note_read(self, path: Any) -> None:
         if (absolute := self._watched(path)) and not absolute.endswith(".pyc"):
@@ -94,7 +94,23 @@ class Disk:
                 is_installed_package = "." not in name and path.startswith(self._installed)
                 if builds_models or is_installed_package or not path.startswith(self._unwatched):
                     self._reads["libraries"][path] = None
+        return self.noted()
+
+    def noted(self) -> Reads:
         return Reads(**{kind: list(found) for kind, found in self._reads.items()})
+
+    def note_reads(self, reads: Reads) -> None:
+        """Those of a fork."""
+        for kind, found in self._reads.items():
+            found.update(dict.fromkeys(getattr(reads, kind)))
+
+    def fork(self) -> int:
+        """Which the project's code may not."""
+        self.is_rehearsing = False
+        try:
+            return os.fork()
+        finally:
+            self.is_rehearsing = True
 
     def shadow(self, path: Any) -> str:
         """Where a write to `path` goes."""

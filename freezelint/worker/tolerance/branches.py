@@ -27,6 +27,20 @@ def missed_code(file: File, branch: ast.If | ast.IfExp, wanted: bool) -> list[An
     return arm
 
 
+def skips_the_step(file: File, place: tuple[int, int], taken: bool) -> bool:
+    """Whether this arm passes over a backward pass, as `if loss.isnan(): continue` does. A guess must not take it."""
+    branch: Any = file.branches[place]
+    arm = branch.body if taken else branch.orelse
+    if not arm or not isinstance(arm[-1], ast.Continue | ast.Break | ast.Return) or _runs_backward(arm):
+        return False
+    return _runs_backward(missed_code(file, branch, not taken))
+
+
+def _runs_backward(code: list[Any]) -> bool:
+    calls = (node for each in code for node in ast.walk(each) if isinstance(node, ast.Call))
+    return any(called_name(call) == "backward" for call in calls)
+
+
 def later_arms(branch: ast.If | ast.IfExp) -> Iterator[ast.If]:
     """The `elif` arms that follow."""
     while isinstance(branch, ast.If) and len(branch.orelse) == 1 and isinstance(branch.orelse[0], ast.If):

@@ -48,7 +48,7 @@ def _qualified_name(function: Any) -> str:
     return f"{module}.{function.__qualname__}"
 
 
-class _Call:
+class Call:
     def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
         self.name = _qualified_name(function)
@@ -80,7 +80,12 @@ class Calls:
         if not kwargs and _is_plain_call(function, args):
             with suppress(Exception):
                 return function(*args)
-        call, rehearsal = _Call(function, args, kwargs), self._rehearsal
+        call, flow = Call(function, args, kwargs), self._rehearsal.flow
+        flow.before_call(call)
+        return flow.tracer.call(call, self._make) if flow.tracer else self._make(call)
+
+    def _make(self, call: Call) -> Any:
+        rehearsal = self._rehearsal
         followers = [] if rehearsal.is_strict else self._tell_watchers(call)
         try:
             result = self._dispatch(call)
@@ -93,7 +98,7 @@ class Calls:
             rehearsal.recorder.observe(follow, result)
         return result
 
-    def _tell_watchers(self, call: _Call) -> list[Any]:
+    def _tell_watchers(self, call: Call) -> list[Any]:
         """Returns the functions that want to see the result."""
         followers: list[Any] = []
 
@@ -104,7 +109,7 @@ class Calls:
             self._rehearsal.recorder.observe(tell, watch)
         return list(filter(None, followers))
 
-    def _dispatch(self, call: _Call) -> Any:
+    def _dispatch(self, call: Call) -> Any:
         function = call.function
         if UNKNOWN_KEYWORDS in call.kwargs and call.name != FORWARD:
             raise UnknownError(call.kwargs[UNKNOWN_KEYWORDS].__doubt__)
@@ -126,7 +131,7 @@ class Calls:
         self._rehearsal.training_begins()
         return data("it depends on a training step")
 
-    def _call_project(self, call: _Call) -> Any:
+    def _call_project(self, call: Call) -> Any:
         function = call.function
         constructor = _qualified_name(function.__init__) if inspect.isclass(function) else ""
         if constructor.startswith("torch.nn.modules.") and first_doubt(with_entries(call.values)):
@@ -135,7 +140,7 @@ class Calls:
             return _shared(cast(Any, function))
         return function(*call.args, **call.kwargs)
 
-    def _call_library(self, call: _Call) -> Any:
+    def _call_library(self, call: Call) -> Any:
         unknown = [value for value in with_entries(call.values) if type(value) is StandIn]
         builds_model = is_listed(call.name, "builds_models")
         if builds_model and (unknown or first_doubt(call.kwargs.values())):
@@ -152,7 +157,7 @@ class Calls:
         inner = getattr(function, "__wrapped__", function)
         return getattr(module, "__file__", "") in self._files or self._rehearsal.is_own_code(inner)
 
-    def _build(self, call: _Call, callee: str) -> Any:
+    def _build(self, call: Call, callee: str) -> Any:
         """Makes a call that builds or changes a model, though some of its arguments are unknown."""
         own: set[str] = set()
         if inspect.isclass(call.owner) and self._rehearsal.is_own_code(call.owner.__init__):
@@ -185,7 +190,7 @@ class Calls:
             result = self._call_with_known_keywords(function, args, known)
             return result if found[1] in DISPENSABLE_KEYWORDS else doubt_result(result, doubt)
 
-    def _recover(self, call: _Call, error: Exception) -> Any:
+    def _recover(self, call: Call, error: Exception) -> Any:
         doubt = self._failures.doubt_for(error, first_doubt(with_entries(call.values)))
         if call.leaf == "__init__":
             mend_construction(call.owner, doubt)
@@ -205,7 +210,7 @@ class Calls:
             for listener in rehearsal.on_built:
                 rehearsal.recorder.observe(listener, result)
 
-    def _unknown_result(self, call: _Call, doubt: Doubt) -> StandIn:
+    def _unknown_result(self, call: Call, doubt: Doubt) -> StandIn:
         """For a call that could not be made. The models that it was given may have changed."""
         function, given = call.function, [call.owner, *call.values]
         self._rehearsal.options.note_skipped(given)

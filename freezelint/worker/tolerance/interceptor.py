@@ -23,6 +23,7 @@ from freezelint.worker.tolerance.branches import (
     missed_code,
     operands,
     refuses_the_rest,
+    skips_the_step,
 )
 from freezelint.worker.tolerance.calls import Calls
 from freezelint.worker.tolerance.effects import containers_at_stake, models_at_stake
@@ -73,6 +74,8 @@ class Interceptor:
         if self._failures.must_raise(error, place[0]):
             return True
         self._failed = self._failures.skip(error, file, file.statements[place], frame)
+        if tracer := self._rehearsal.flow.tracer:
+            tracer.failed(file, file.statements[place], frame, self._failed)
         return False
 
     def stand_in(self) -> StandIn | None:
@@ -116,8 +119,12 @@ class Interceptor:
             self._doubt_forcing(self._file(frame), place)
         elif doubt and doubt.cause is Cause.CALLER and refuses_the_rest(self._file(frame).branches[place]):
             taken = True
-        elif doubt and self._scheduled.would_be_left(frame, place, taken):
+        elif doubt and (
+            self._scheduled.would_be_left(frame, place, taken) or skips_the_step(self._file(frame), place, taken)
+        ):
             taken = not taken
+        if tracer := self._rehearsal.flow.tracer:
+            taken = tracer.branch(self._file(frame), place, frame, taken, doubt is not None)
         self._note(frame, place, doubt)
         # Noted first: a project may have replaced `__import__`, and then the code below comes back here.
         ways = self.decisions.setdefault((frame.f_code.co_filename, place), set())
@@ -145,7 +152,10 @@ class Interceptor:
 
     def choice(self, place: Place, mark: int, test: Any) -> bool:
         taken, self._choices[place] = _truth(test, guesses.last if guesses.count != mark else None)
-        self.decisions.setdefault((sys._getframe(1).f_code.co_filename, place), set()).add(taken)
+        frame = sys._getframe(1)
+        self.decisions.setdefault((frame.f_code.co_filename, place), set()).add(taken)
+        if tracer := self._rehearsal.flow.tracer:
+            tracer.branch(self._file(frame), place, frame, taken, self._choices[place] is not None)
         return taken
 
     def chosen(self, place: Place, value: Any) -> Any:
@@ -214,6 +224,7 @@ class Interceptor:
         finally:
             items.close()
             loops.remove(run)
+            self._rehearsal.flow.after_loop(run)
 
     def _guess_at_loop(self, frame: FrameType, place: Place, doubt: Doubt) -> None:
         loop = self._file(frame).statements[place]

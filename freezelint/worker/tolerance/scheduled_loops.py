@@ -11,6 +11,7 @@ from freezelint.worker.tolerance.branches import missed_code
 from freezelint.worker.tolerance.loops import LoopLimit
 from freezelint.worker.training.schedules import follow
 from freezelint.worker.training.stage_code import makes_an_optimizer, starts_a_stage
+from freezelint.worker.unknowns.standin import guesses
 
 Place = tuple[int, int]
 _Statement = tuple[str, Place]
@@ -50,10 +51,17 @@ class ScheduledLoops:
         run = _Run(frame, place, rehearsal.steps, len(self._changes), self._clock)
         key = (frame.f_code.co_filename, place), rehearsal.training.history.loops[0]
         self._running.append(run)
+        flow, number = rehearsal.flow, rehearsal.training.history.loops[-1]
+        if flow.tracer:
+            flow.tracer.loop_begins(number)
         try:
             for item in items:
+                guesses.wants_more &= flow.tracer is None
                 yield item
                 goes_on = limit.goes_on()
+                if flow.tracer and flow.tracer.wants_another_turn(number):
+                    guesses.wants_more = flow.tracer.wants_more_data
+                    continue
                 if rehearsal.steps > run.steps and not run.is_followed and key not in self._done:
                     self._done.add(key)
                     if rehearsal.has_trained and self._holds_a_schedule(run):
@@ -61,6 +69,7 @@ class ScheduledLoops:
                 if not goes_on:
                     return
         finally:
+            guesses.wants_more &= flow.tracer is None
             self._running.remove(run)
 
     def _later_items(

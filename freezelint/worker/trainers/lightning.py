@@ -32,6 +32,15 @@ class Fit:
         in_training = (*_BEFORE_THE_STEP, *_AFTER_THE_STEP, *_AFTER_AN_EPOCH, "on_train_epoch_start")
         self._hooks = Hooks(rehearsal.program, self._methods(in_training))
 
+    def run(self) -> None:
+        self.run_to_first_step()
+        with self._rehearsal.flow.following_a_trainer():
+            self._start_step(0)
+            self._rehearsal.training_begins(self._model)
+            self._follow_schedule()
+            if self._rehearsal.flow.tracer:
+                self._follow_modes()
+
     def run_to_first_step(self) -> None:
         model = self._model
         self._call("setup", "fit")
@@ -42,10 +51,17 @@ class Fit:
                 self._trainer.optimizers = optimizers
         for hook in ("on_fit_start", "on_train_start", "on_train_epoch_start"):
             self._call(hook)
-        if self._trainer is not None:
+
+    def _follow_modes(self) -> None:
+        """Lightning puts the modes back after its own validation, but not after a hook that samples from the model."""
+        history = self._rehearsal.training.history
+        before = history.mode_changes
+        self._call("on_train_epoch_end")
+        if history.mode_changes != before and self._trainer.max_epochs != 1:
+            self._call("on_train_epoch_start")
             self._start_step(0)
 
-    def follow_schedule(self) -> None:
+    def _follow_schedule(self) -> None:
         by_step = self._hooks.starts_a_stage(self._methods((*_BEFORE_THE_STEP, *_AFTER_THE_STEP)))
         by_epoch = self._hooks.starts_a_stage(self._methods((*_AFTER_AN_EPOCH, "on_train_epoch_start")))
         finetuning = list(filter(_is_finetuning, self._callbacks))
@@ -68,9 +84,12 @@ class Fit:
         # What the step itself changes is toggling, unless it lasts.
         loops = self._rehearsal.training.history.loops
         loops.append(STEP)
-        self._call_schedule("on_train_batch_start", self._batch, index)
+        tracer = self._rehearsal.flow.tracer
+        (self._call if tracer else self._call_schedule)("on_train_batch_start", self._batch, index)
         if self._rehearsal.is_own_code(step := self._model.training_step):
-            self._rehearsal.invoke(step, (self._batch, index, 0)[: step.__code__.co_argcount - 1], {})
+            loss = self._rehearsal.invoke(step, (self._batch, index, 0)[: step.__code__.co_argcount - 1], {})
+            if tracer and self._model.automatic_optimization:
+                tracer.backward([loss])
         loops.pop()
 
     def _end_step(self, step: int, index: int) -> None:

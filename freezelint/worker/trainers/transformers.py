@@ -1,12 +1,13 @@
 """`Trainer.train` without data: the optimizer, the callbacks up to the first step, and then any schedule."""
 
 from collections.abc import Iterable
+from types import MethodType
 from typing import Any
 
 from freezelint.records.state import STEP
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.trainers.stages import Hooks, TrainerLoop
-from freezelint.worker.unknowns.standin import StandIn
+from freezelint.worker.unknowns.standin import UNKNOWN_KEYWORDS, StandIn
 
 _AFTER_THE_STEP = ("on_pre_optimizer_step", "on_optimizer_step")
 _OF_A_STEP = ("on_step_begin", *_AFTER_THE_STEP, "on_step_end", "on_log")
@@ -33,14 +34,18 @@ class Train:
         trainer.model.train()
         for hook in ("on_train_begin", "on_epoch_begin", "on_step_begin"):
             self._call(hook, is_always_called=True)
-        self._run_own_step()
-        self._rehearsal.training_begins(trainer.model)
+        with self._rehearsal.flow.following_a_trainer():
+            self._run_own_step()
+            self._rehearsal.training_begins(trainer.model)
+            self._follow_schedule(None if has_step_limit else epochs, steps)
+
+    def _follow_schedule(self, epochs: Any, steps: Any) -> None:
         by_step = self._hooks.starts_a_stage([*self._methods(_OF_A_STEP), *self._own_step])
         if by_step or self._hooks.starts_a_stage(self._methods(_OF_AN_EPOCH)):
             self._end_step()
-            loop = TrainerLoop(self._take_step, self._change_epoch, None if has_step_limit else epochs, steps)
+            loop = TrainerLoop(self._take_step, self._change_epoch, epochs, steps)
             loop.follow(self._rehearsal.schedules, by_step)
-            state.global_step = state.epoch = 0
+            self._state.global_step = self._state.epoch = 0
 
     def _take_step(self, step: int, index: int) -> None:
         self._state.global_step = step
@@ -53,9 +58,13 @@ class Train:
     def _run_own_step(self) -> None:
         """A subclass may keep its schedule in the step itself, which runs as far as it can without data."""
         trainer, loops = self._trainer, self._rehearsal.training.history.loops
-        for method in filter(self._hooks.takes_part, self._own_step):
+        # Where gradients are followed, the whole step runs.
+        for method in (
+            self._own_step[:1] if self._rehearsal.flow.tracer else filter(self._hooks.takes_part, self._own_step)
+        ):
             loops.append(STEP)
-            self._rehearsal.invoke(method, (trainer, trainer.model, self._rehearsal.left_out("the dataset")), {})
+            step = MethodType(method, trainer)
+            self._rehearsal.invoke(step, (trainer.model, self._rehearsal.left_out("the dataset")), {})
             loops.pop()
 
     def _end_step(self) -> None:
@@ -83,3 +92,22 @@ class Train:
         for method in self._methods([hook]):
             if self._hooks.takes_part(method) or (is_always_called and self._rehearsal.is_own_code(method)):
                 self._rehearsal.invoke(method, (trainer.args, self._state, trainer.control), given)
+
+
+def training_step(rehearsal: Rehearsal, method: Any, model: Any, inputs: Any, *_: Any, **__: Any) -> Any:
+    """In place of the library's own, also for a subclass that calls it."""
+    if not rehearsal.flow.tracer:
+        return rehearsal.left_out("the forward pass")
+    model.train()
+    loss = rehearsal.invoke(method.__self__.compute_loss, (model, inputs), {})
+    rehearsal.flow.tracer.backward([loss])
+    return loss
+
+
+def compute_loss(rehearsal: Rehearsal, method: Any, model: Any, inputs: Any, *others: Any, **options: Any) -> Any:
+    if not rehearsal.flow.tracer:
+        return rehearsal.left_out("the forward pass")
+    batch = inputs if type(inputs) is dict else {UNKNOWN_KEYWORDS: inputs}
+    outputs = rehearsal.invoke(model, (), batch)
+    loss = outputs.get("loss", outputs) if isinstance(outputs, dict) else outputs
+    return (loss, outputs) if options.get("return_outputs", others[0] if others else False) is True else loss

@@ -3,12 +3,14 @@
 import ast
 from typing import Any, NamedTuple
 
+from torch import nn
+
 from freezelint.locations import Location
 from freezelint.probes.history import History
 from freezelint.probes.passes import Passes
 from freezelint.probes.program import called_name
 from freezelint.probes.recording import Recording
-from freezelint.probes.snapshot import innermost, is_model, walk
+from freezelint.probes.snapshot import children_of, innermost, is_model, walk
 from freezelint.probes.starts import Observer, outermost
 from freezelint.probes.static_effects import leads_to_a_step, steady_modules, step_sets_modes
 from freezelint.records.certainty import Cause, Doubt
@@ -60,6 +62,7 @@ class Training:
         self._seen: tuple[Any, ...] = ()
         self._setups: set[tuple[Any, ...]] = set()
         self.stages = Stages(recording)
+        self.records_starts = True
         self.later_turns = 0
         """The number of loops that are being followed past their first turn."""
 
@@ -67,6 +70,31 @@ class Training:
     def model(self) -> Any:
         """The largest of those that were last trained, or None."""
         return max(map(innermost, self._latest), key=lambda model: sum(1 for _ in model.parameters()), default=None)
+
+    @property
+    def has_unknown_modes(self) -> bool:
+        return self._skipped_code.modes is not None
+
+    def modules(self) -> list[Any]:
+        """All that have been built or copied, and are still there."""
+        pending = [module for reference in self.built if (module := reference()) is not None]
+        pending += self.assignments.called.values()
+        found: dict[int, Any] = {}
+        while pending:
+            module = pending.pop()
+            if id(module) not in found and isinstance(module, nn.Module) and "_modules" in vars(module):
+                found[id(module)] = module
+                pending += children_of(module).values()
+        return list(found.values())
+
+    def identify_tensors(self) -> int:
+        """Gives each parameter its identity, and returns the first that is still free."""
+        tensors = [tensor for module in self.modules() for tensor in vars(module)["_parameters"].values()]
+        tensors += [tensor for optimizer, _ in self.optimizers for tensor in tensors_of(optimizer)]
+        self._alive.append(tensors)
+        for tensor in filter(lambda tensor: tensor is not None, tensors):
+            self.observer.identities.of(tensor)
+        return self.observer.identities.count
 
     def called(self, model: Any) -> None:
         if STEP in self.history.loops and not self._passes.is_of_a_framework:
@@ -93,7 +121,7 @@ class Training:
             return
         held = [tensor for optimizer, _ in self.optimizers for tensor in tensors_of(optimizer)]
         is_new_stage = self.stages.note_step(self._latest, held)
-        if self.later_turns and not is_new_stage:
+        if not self.records_starts or (self.later_turns and not is_new_stage):
             return
         seen = (
             len(held),
@@ -123,7 +151,7 @@ class Training:
         start.doubt, start.mode_doubt, start.optimizer_doubt = (
             found.reason if found else None for found in (flags, self._skipped_code.modes, self._optimizer_doubt())
         )
-        if any(state.updating for state in states) or self._norms_in_eval:
+        if any(state.updating for state in states) or self._norms_in_eval or self._state.steps.modes:
             start.averages_weights = updates.averages_weights(self._program)
         self._state.starts.append(start)
 

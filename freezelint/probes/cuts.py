@@ -1,0 +1,169 @@
+"""Finds the line that cuts a gradient off, and tells whether it does so in every step."""
+
+import ast
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import torch
+
+from freezelint.files.syntax_tree import name_of
+from freezelint.locations import Location
+from freezelint.probes.program import File, Program, called_name
+
+_WITHOUT_GRADIENTS = ("no_grad", "inference_mode", "set_grad_enabled")
+_STEADY_CALLS = ("isinstance", "hasattr", "getattr", "get", "len", "bool", "type", "lower", "startswith", "endswith")
+_ORDERS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+_SETUP_METHODS = ("__init__", "__post_init__", "setup")
+
+
+def leaves_of(tensor: Any) -> list[Any]:
+    """The tensors to which a backward pass from this one would give a gradient, as far as its graph shows."""
+    if not isinstance(tensor, torch.Tensor) or not tensor.requires_grad:
+        return []
+    if tensor.grad_fn is None:
+        return [tensor]
+    leaves, seen, pending = [], {tensor.grad_fn}, [tensor.grad_fn]
+    while pending:
+        node = pending.pop()
+        if type(node).__name__ == "AccumulateGrad":
+            leaves.append(node.variable)
+        for following, _ in node.next_functions:
+            if following is not None and following not in seen:
+                seen.add(following)
+                pending.append(following)
+    return leaves
+
+
+def gradients_turned_off_at(program: Program) -> tuple[Location, str] | None:
+    """The innermost `with torch.no_grad()` or the like around the running line, and its name."""
+    for frame in program.frames():
+        if found := _switch_around(program.files[frame.f_code.co_filename], frame.f_lineno):
+            return found
+    return None
+
+
+@cache
+def _switch_around(file: File, line: int) -> tuple[Location, str] | None:
+    for statement in reversed(file.statements_around(line)):
+        if switch := next(_switches_of(statement), None):
+            return Location.of_line(file.source.path, switch.lineno), name_of(switch)
+        if isinstance(statement, ast.FunctionDef):
+            break
+    return None
+
+
+def _switches_of(statement: ast.AST) -> Iterator[ast.expr]:
+    for mark in getattr(statement, "items", getattr(statement, "decorator_list", ())):
+        yield from (
+            node for node in ast.walk(mark) if isinstance(node, ast.expr) and name_of(node) in _WITHOUT_GRADIENTS
+        )
+
+
+def is_evaluation(file: File, line: int) -> bool:
+    """Whether the line lies in a function that runs something without gradients, and trains nothing."""
+    function = _function_around(file, line)
+    if function is None or function.name in ("forward", "train", *_SETUP_METHODS):
+        return False
+    nodes = list(ast.walk(function))
+    calls = {called_name(node) for node in nodes if isinstance(node, ast.Call)}
+    return "backward" not in calls and any(next(_switches_of(node), None) for node in nodes)
+
+
+def may_be_temporary(program: Program) -> bool:
+    """Whether the running line depends on a condition that may go the other way in a later step."""
+    lines = [(program.files[frame.f_code.co_filename], frame.f_lineno) for frame in program.frames()]
+    for depth, (file, line) in enumerate(lines):
+        tests = _tests_around(file, line)
+        if any(may_change(test, file, program) for test in tests):
+            return True
+        # The condition may be a parameter, as in `model(batch, frozen=epoch < 5)`.
+        if tests and any(_computes_a_switch(*caller) for caller in lines[depth + 1 :]):
+            return True
+    return False
+
+
+@cache
+def may_change(test: ast.expr, file: File, program: Program) -> bool:
+    """A count, a draw or an attribute that something sets again. An option stays as it is."""
+    for node in _with_sources(test, file):
+        if _is_about_a_number(node) or (isinstance(node, ast.Call) and called_name(node) not in _STEADY_CALLS):
+            return True
+        is_own_attribute = isinstance(node, ast.Attribute) and name_of(node.value) == "self"
+        if is_own_attribute and any(name_of(node) in _set_again(other) for other in program.files_with(name_of(node))):
+            return True
+    return False
+
+
+def _is_about_a_number(node: ast.AST) -> bool:
+    if isinstance(node, ast.Compare):
+        has_number = any(type(getattr(each, "value", None)) in (int, float) for each in (node.left, *node.comparators))
+        return has_number or any(isinstance(operator, _ORDERS) for operator in node.ops)
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)
+
+
+@cache
+def _computes_a_switch(file: File, line: int) -> bool:
+    statement = file.statement_at(line)
+    if statement is None or hasattr(statement, "body"):
+        return False
+    return any(map(_is_about_a_number, _with_sources(statement, file)))
+
+
+@cache
+def _tests_around(file: File, line: int) -> list[ast.expr]:
+    """The conditions on which a line runs, or runs without gradients, within its function and its training loop."""
+    statements = file.statements_around(line)
+    tests: list[ast.expr] = []
+    for statement in reversed(statements):
+        if isinstance(statement, ast.FunctionDef):
+            break
+        if isinstance(statement, ast.If) and "__name__" not in map(name_of, ast.walk(statement.test)):
+            tests.append(statement.test)
+        elif isinstance(statement, ast.With):
+            tests += [test for item in statement.items for test in _tests_of_context(item.context_expr, file)]
+        elif not hasattr(statement, "body"):
+            tests += [node.test for node in ast.walk(statement) if isinstance(node, ast.IfExp)]
+    return tests
+
+
+def _tests_of_context(context: ast.expr, file: File) -> list[ast.expr]:
+    if isinstance(context, ast.Call) and called_name(context) in _WITHOUT_GRADIENTS:
+        given = [*context.args, *(keyword.value for keyword in context.keywords)]
+        return [value for value in given if not isinstance(value, ast.Constant)]
+    return [node.test for node in _with_sources(context, file) if isinstance(node, ast.IfExp)]
+
+
+def _with_sources(start: Any, file: File) -> list[ast.AST]:
+    """Its nodes, with those of the plain values that its variables are given and of the conditions for that."""
+    nodes = list(ast.walk(start))
+    owners = {node.value for node in nodes if isinstance(node, ast.Attribute | ast.Subscript)}
+    names = {node.id for node in nodes if isinstance(node, ast.Name) and node not in owners}
+    for assignment in _assignments(_function_around(file, start.lineno) or file.tree):
+        if not names.isdisjoint(map(name_of, assignment.targets)):
+            nodes += ast.walk(assignment.value)
+            if isinstance(around := file.parent[assignment], ast.If):
+                nodes += ast.walk(around.test)
+    return nodes
+
+
+@cache
+def _assignments(scope: ast.AST) -> list[ast.Assign]:
+    return [node for node in ast.walk(scope) if isinstance(node, ast.Assign)]
+
+
+@cache
+def _function_around(file: File, line: int) -> ast.FunctionDef | None:
+    return next((node for node in reversed(file.statements_around(line)) if isinstance(node, ast.FunctionDef)), None)
+
+
+@cache
+def _set_again(file: File) -> set[str]:
+    """The attributes that are assigned anywhere but in a constructor."""
+    stores = (node for node in file.nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
+    found = set()
+    for store in stores:
+        function = next((node for node in file.ancestors(store) if isinstance(node, ast.FunctionDef)), None)
+        if getattr(function, "name", "") not in _SETUP_METHODS:
+            found.add(store.attr)
+    return found
