@@ -54,7 +54,7 @@ def _made_trainable_at(moment: Moment, life: Life) -> Location | None:
     if change is None or not change.is_asked_for or moment.is_toggling(change):
         return None
     # Restating the flag of every parameter singles out none.
-    is_whole_model = len(life.model.trainable) == len(life.model.rows) <= len(set(change.tensors))
+    is_whole_model = len(change.tensors) >= sum(len(model.rows) for model in moment.start.models)
     return None if is_whole_model else moment.place_of(change)
 
 

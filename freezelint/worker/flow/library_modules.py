@@ -13,8 +13,7 @@ def adapters_by_weight(modules: Iterable[Any]) -> Iterator[tuple[Any, list[Any]]
     """Each weight that a PEFT layer hands out as its own, with the adapters that only a call of the layer applies."""
     for module in modules:
         base = children_of(module).get("base_layer")
-        weight = vars(base)["_parameters"].get("weight") if isinstance(base, nn.Module) else None
-        if weight is not None:
+        if isinstance(base, nn.Module) and (weight := base._parameters.get("weight")) is not None:
             own = set(map(id, base.parameters()))
             yield weight, [tensor for tensor in module.parameters() if id(tensor) not in own and tensor.requires_grad]
 

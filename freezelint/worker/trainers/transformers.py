@@ -1,7 +1,6 @@
 """`Trainer.train` without data: the optimizer, the callbacks up to the first step, and then any schedule."""
 
 from collections.abc import Iterable
-from types import MethodType
 from typing import Any
 
 from freezelint.records.state import STEP
@@ -19,7 +18,7 @@ class Train:
         self._rehearsal, self._trainer, self._state = rehearsal, trainer, trainer.state
         given = [callback for callback in trainer.callbacks if type(callback) is not StandIn]
         self._callbacks = [rehearsal.invoke(each, (), {}) if isinstance(each, type) else each for each in given]
-        self._own_step = [getattr(type(trainer), name, None) for name in ("training_step", "compute_loss")]
+        self._own_step = [getattr(trainer, name) for name in ("training_step", "compute_loss")]
         self._hooks = Hooks(rehearsal.program, [*self._methods((*_OF_A_STEP, *_OF_AN_EPOCH)), *self._own_step])
         self._epoch = 0
 
@@ -63,8 +62,7 @@ class Train:
             self._own_step[:1] if self._rehearsal.flow.tracer else filter(self._hooks.takes_part, self._own_step)
         ):
             loops.append(STEP)
-            step = MethodType(method, trainer)
-            self._rehearsal.invoke(step, (trainer.model, self._rehearsal.left_out("the dataset")), {})
+            self._rehearsal.invoke(method, (trainer.model, self._rehearsal.left_out("the dataset")), {})
             loops.pop()
 
     def _end_step(self) -> None:
