@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from importlib.metadata import version
@@ -19,6 +20,12 @@ REPOSITORY = Path(__file__).parent.parent
 needs_current_stack = pytest.mark.skipif(
     int(version("transformers").partition(".")[0]) < 5, reason="its facts are those of transformers 5 and its PEFT"
 )
+
+
+def marked_lines(path):
+    """The code and line of each comment such as `# FZ215`."""
+    lines = enumerate(path.read_text().splitlines(), 1)
+    return [(found[1], number) for number, line in lines if (found := re.search(r"# (FZ\d+)", line))]
 
 
 class Report(dict):

@@ -1,6 +1,7 @@
 """The project's own code as it runs: which files are loaded, their syntax trees, and their frames on the stack."""
 
 import ast
+import inspect
 import re
 import sys
 import warnings
@@ -167,6 +168,16 @@ class Program:
             if _is_suppressed(file, line, error, frame):
                 return True
         return False
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13 a frame keeps the copy that `f_locals` makes, and with it whatever the job deletes later."""
+    kept = frame.f_locals
+    found = dict(kept)
+    # The frame, `kept` and the argument refer to it. Any further reference is the job's own `locals()`.
+    if frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(kept) is dict and sys.getrefcount(kept) == 3:
+        kept.clear()
+    return found
 
 
 def peek(node: ast.AST, frame: FrameType) -> Any:

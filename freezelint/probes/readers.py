@@ -5,9 +5,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from freezelint.files.source import UnreadableError
+from freezelint.files.syntax_tree import name_of, string_of, syntax_error
+from freezelint.files.variables import Variables
 from freezelint.locations import Location
 from freezelint.probes.program import File, Program, called_name
 from freezelint.probes.static_effects import (
@@ -85,6 +88,29 @@ def _are_exclusive(file: File, first: ast.AST, second: ast.AST) -> bool:
         if set(arms) == {(True, False), (False, True)}:
             return True
     return False
+
+
+@cache
+def variables_of(file: File) -> Variables:
+    return Variables(file.source.text, file.tree)
+
+
+def files_that_may_run(program: Program, word: str) -> Iterator[File]:
+    """Those that hold the word, loaded or not yet."""
+    yield from program.files_with(word)
+    for file in _not_yet_imported(program):
+        if word in file.source.text and syntax_error(file.source.text) is None:
+            yield file
+
+
+def mentions_of(program: Program, function: ast.FunctionDef) -> Iterator[tuple[File, ast.AST]]:
+    """Where the project refers to a function's name, other than inside it or to import it as it is."""
+    inside = set(ast.walk(function))
+    for file in files_that_may_run(program, function.name):
+        for node in file.nodes:
+            name = node.name if isinstance(node, ast.alias) and node.asname else name_of(node) or string_of(node)
+            if name == function.name and node not in inside:
+                yield file, node
 
 
 def _not_yet_imported(program: Program) -> Iterator[File]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from freezelint.locations import Location
 from freezelint.records.births import Birth, NewRows
 from freezelint.records.codec import stored
+from freezelint.records.groups import GradientMask
 from freezelint.records.steps import Steps
 from freezelint.records.tree import TensorRow, Tree
 
@@ -133,6 +134,10 @@ class Group:
     tensors: list[int]
     learning_rate: float | None = None
     weight_decay: float | None = None
+    unread: dict[str, float] = field(default_factory=dict)
+    """Its scales, such as `lr_scale`, that neither the optimizer nor other code can read."""
+    stays_at_zero: bool = False
+    """Its rate is zero, and no code can raise it."""
 
 
 @stored
@@ -237,6 +242,7 @@ class State:
     changes: list[Change] = field(default_factory=list)
     starts: list[Start] = field(default_factory=list)
     steps: Steps = field(default_factory=Steps)
+    masks: list[GradientMask] = field(default_factory=list)
     removals: list[Removal] = field(default_factory=list)
     assignments: list[Assignment] = field(default_factory=list)
     loads: list[Load] = field(default_factory=list)

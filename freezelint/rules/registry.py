@@ -7,6 +7,7 @@ from freezelint.rules import (
     freeze_after_wrap,
     freeze_undone,
     frozen_norm_drifts,
+    group_not_as_written,
     head_not_replaced,
     job_not_checked,
     loop_selects_none_or_all,
@@ -50,6 +51,7 @@ RULES = {
         head_not_replaced.RULE,
         freeze_after_wrap.RULE,
         wrong_mode.RULE,
+        group_not_as_written.RULE,
         # These are found in `lock`, `fields` and `runtime`.
         Rule("FZ209", "lock-mismatch", "error"),
         Rule("FZ301", "unknown-field", "error", modes=Mode.CHECK),

@@ -25,6 +25,7 @@ from freezelint.runtime import declarations, guard, locks, rewrites
 from freezelint.runtime.checksum import parts_of
 from freezelint.runtime.coverage import could_not_check
 from freezelint.runtime.flat_parameters import unflattened
+from freezelint.runtime.group_steps import GroupSteps
 from freezelint.runtime.hooks import StepHooks
 from freezelint.runtime.instances import follow_gc_freeze, live_instances
 from freezelint.runtime.moves import held_by
@@ -55,6 +56,7 @@ class LiveJob:
         self.watch = TrainingWatch(session.options.allow, "run", sees_exports=True)
         self._audit = self.watch.audit
         self._audit.observer, self._audit.state = self._setup.observer, session.trace.state
+        self._groups = GroupSteps(self.recording, lambda: self.watch.inventory.models)
         self._on_backward, self._in_first_step, self._patches = Patches(), Patches(), Patches()
         self._unreduced: list[Any] | None = None
         self._hooks: StepHooks | None = None
@@ -136,6 +138,7 @@ class LiveJob:
             self.recording.has_trained = True
             self._in_first_step.undo()
         self._check(self.watch.after_step, optimizer, has_closure)
+        self._check(self._groups.after_step, optimizer)
 
     def _on_declaration(self, event: declarations.Event, tensors: set[int]) -> None:
         if self._is_watching and self._is_sound:
@@ -162,6 +165,7 @@ class LiveJob:
 
     def _note_optimizer(self, optimizer: Any) -> None:
         self._audit.optimizers[optimizer] = self._session.program.here()
+        self._groups.note_optimizer(optimizer, self._audit.optimizers[optimizer])
         decays = (group.get("weight_decay", 0.0) for group in optimizer.param_groups)
         known = self._session.trace.decays
         known += {float(decay) if isinstance(decay, int | float) else 1.0 for decay in decays} - set(known)
@@ -229,6 +233,7 @@ class LiveJob:
         self._setup.end()
         self._connect()
         self._hook_steps()
+        self._groups.begin(self._attempt)
         found = self._settle(has_begun=True)
         self._session.report(found, always=True)
         return []
@@ -305,7 +310,7 @@ class LiveJob:
         if not self._has_started:
             self._settle(has_begun=False)
         if error is None:
-            return self.watch.finish() if self._is_watching else []
+            return [*self.watch.finish(), *self._groups.finish()] if self._is_watching else []
         if not guard.is_missing_gradient(error):
             return []
         self.watch.inventory.set_models(_roots(_live_modules()))

@@ -66,6 +66,8 @@ class Fit:
         by_epoch = self._hooks.starts_a_stage(self._methods((*_AFTER_AN_EPOCH, "on_train_epoch_start")))
         finetuning = list(filter(_is_finetuning, self._callbacks))
         if not (by_step or by_epoch or finetuning):
+            if self._hooks.masking:
+                self._end_step(0, 0)
             return
         self._end_step(0, 0)
         # Lightning's own callbacks keep their epochs in attributes, and no code of the project shows them.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from freezelint.probes.groups.mask_code import maskings_in_place
 from freezelint.probes.program import Program
 from freezelint.probes.static_effects import with_callees
 from freezelint.worker.training import stage_code
@@ -26,6 +27,11 @@ class Hooks:
         for code, body in bodies.items() if self._starting else ():
             if stage_code.makes_an_optimizer(body, program) or read & self._attributes(body, ast.Store):
                 self._taking_part.add(code)
+        masks = {masking.node for file in program.files_with(".grad") for masking in maskings_in_place(file)}
+        nodes = {code: [node for each in body for node in ast.walk(each)] for code, body in bodies.items() if masks}
+        self.masking = {code for code in nodes if not masks.isdisjoint(with_callees(nodes[code], program))}
+        """Those that mask a gradient."""
+        self._taking_part |= self.masking
 
     def starts_a_stage(self, methods: Iterable[Any]) -> bool:
         return not self._starting.isdisjoint(map(_code_of, methods))

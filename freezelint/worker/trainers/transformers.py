@@ -39,6 +39,8 @@ class Train:
             self._follow_schedule(None if has_step_limit else epochs, steps)
 
     def _follow_schedule(self, epochs: Any, steps: Any) -> None:
+        if self._hooks.masking:
+            self._call("on_pre_optimizer_step")
         by_step = self._hooks.starts_a_stage([*self._methods(_OF_A_STEP), *self._own_step])
         if by_step or self._hooks.starts_a_stage(self._methods(_OF_AN_EPOCH)):
             self._end_step()

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from freezelint.locations import Location
+from freezelint.probes.groups.masks import GradientMasks
+from freezelint.probes.groups.settings import describe_groups
 from freezelint.probes.history import History
 from freezelint.probes.passes import Passes
 from freezelint.probes.program import called_name
@@ -59,6 +61,9 @@ class Training:
         self._norms_in_eval: list[_NormInEval] = []
         self.built: list[Any] = []
         self.optimizers: list[tuple[Any, Location | None]] = []
+        self.optimizer_users: set[str] = set()
+        """The full names of the library functions and classes that were given an optimizer."""
+        self.masks = GradientMasks(recording)
         self._seen: tuple[Any, ...] = ()
         self._setups: set[tuple[Any, ...]] = set()
         self.stages = Stages(recording)
@@ -198,6 +203,8 @@ class Training:
 
     def _optimizer(self, optimizer: Any, place: Location | None, models: list[Model]) -> Optimizer:
         state = self.observer.optimizer(optimizer, place, models)
+        describe_groups(optimizer, state, self._program, self.optimizer_users)
+        self.masks.note_hooks(tensors_of(optimizer))
         for key in vars(optimizer).get(GUESSED, ()):
             field = {"lr": "learning_rate", "weight_decay": "weight_decay"}.get(key)
             for group in state.groups:

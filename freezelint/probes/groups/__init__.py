@@ -1,0 +1,1 @@
+"""What decides whether the groups of an optimizer act as they are written (FZ215)."""
