@@ -2,7 +2,7 @@
 
 import ast
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from torch import nn
 
 from freezelint.locations import Location
 from freezelint.probes import flags
-from freezelint.probes.conditions import conditions_on
+from freezelint.probes.conditions import is_a_choice
 from freezelint.probes.patches import Patches
 from freezelint.probes.program import File, called_name
 from freezelint.probes.recording import Recording
@@ -23,6 +23,9 @@ from freezelint.records.births import COPIED, LOADED, NEW, UNKNOWN, Birth
 _RANDOM_FACTORIES = ("rand", "randn", "rand_like", "randn_like", "normal")
 _CONSTANT_FACTORIES = ("zeros", "ones", "full", "zeros_like", "ones_like")
 _MOVES = ("to", "cuda", "float", "half", "bfloat16")
+_LISTS_PARTS = ("modules", "named_modules", "children", "named_children", "parameters", "named_parameters")
+_MOST_NESTING = 3
+Shapes = dict[str, list[int]]
 
 
 class _Owner(NamedTuple):
@@ -38,6 +41,7 @@ class Births:
         self._known: dict[tuple[Any, ...], int] = {}
         self._owners: WeakKeyDictionary[Any, _Owner] = WeakKeyDictionary()
         """By storage, which `weight.data` and the entries of a state dict share with their parameter."""
+        self._checkpoints: WeakKeyDictionary[Any, tuple[Shapes, str]] = WeakKeyDictionary()
         self._is_paused = False
         self.on_new: Callable[[int, Any], None] = lambda identity, tensor: None
 
@@ -95,7 +99,23 @@ class Births:
         owner = None if storage is None else self._owners.get(storage)
         return owner.identity if owner and (not whole or owner.size == tensor.numel()) else None
 
+    def in_checkpoint(self, tensor: Any) -> tuple[Shapes, str] | None:
+        """For a tensor that was read from a file: the state dict that it was in, and its key there."""
+        storage = storage_of(tensor)
+        return None if storage is None else self._checkpoints.get(storage)
+
     # What a mode tells it.
+
+    def read(self, checkpoint: Any, depth: int = 0) -> None:
+        """What a file holds."""
+        if not isinstance(checkpoint, dict) or depth == _MOST_NESTING:
+            return
+        shapes: Shapes = {}
+        for key, value in checkpoint.items():
+            if type(key) is str and (storage := storage_of(value)) is not None and not value.is_nested:
+                shapes[key] = list(value.shape)
+                self._checkpoints.setdefault(storage, (shapes, key))
+            self.read(value, depth + 1)
 
     def stored(self, parameter: Any) -> None:
         """The parameter has got another storage, as in a move to the GPU."""
@@ -113,7 +133,7 @@ class Births:
         if identity is None:
             self.may_have_changed([self.owner_of(tensor, whole=False)])
         elif original is None:
-            self.note([identity], UNKNOWN)
+            self.note([identity], LOADED if self.in_checkpoint(source) else UNKNOWN)
         elif original != identity:
             self.note([identity], COPIED, copy_of=self.latest(original).origin)
 
@@ -122,19 +142,26 @@ class Births:
         known = (identity for identity in identities if identity is not None)
         self.note([identity for identity in known if self.latest(identity).origin == NEW], UNKNOWN)
 
+    def may_have_loaded(self, identities: Iterable[int | None]) -> None:
+        """Then the rows for new tokens may have been trained elsewhere, too."""
+        identities = list(identities)
+        self.may_have_changed(identities)
+        self._forget_rows(identities)
+
+    def _forget_rows(self, identities: Sequence[int | None]) -> None:
+        state = self._recording.trace.state
+        state.new_rows = [rows for rows in state.new_rows if rows.tensor not in identities]
+
     def loaded(self, model: Any, given: Mapping[str, Any], missing: Iterable[str]) -> list[int]:
         """A `load_state_dict` with known keys. Returns the parameters that it left as they were."""
-        left, skipped = [], set(missing)
-        identities = self.identities_in(model)
-        for name, identity in identities.items():
-            original = self.owner_of(given.get(name))
-            if name in skipped or original == identity:
-                left.append(identity)
-            elif original is None:
-                self.note([identity], LOADED)
-            else:
+        identities, skipped = self.identities_in(model), set(missing)
+        sources = {identity: given.get(name) for name, identity in identities.items() if name not in skipped}
+        originals = {identity: self.owner_of(source) for identity, source in sources.items()}
+        self.note([identity for identity, original in originals.items() if original is None], LOADED)
+        for identity, original in originals.items():
+            if original is not None and original != identity:
                 self.note([identity], COPIED, copy_of=self.latest(original).origin)
-        return left
+        return [identity for identity in identities.values() if originals.get(identity, identity) == identity]
 
     def note(self, identities: Iterable[int], kind: str, **details: Any) -> None:
         identities = list(dict.fromkeys(identities))
@@ -142,6 +169,9 @@ class Births:
             return
         state, files = self._recording.trace.state, self._recording.program.files
         lines, via = flags.callers(files.__contains__)
+        via = "" if via == "handle_torch_function" else via
+        if kind in (LOADED, COPIED):
+            self._forget_rows(identities)
         key = (kind, lines, via, len(state.starts), *details.items())
         for identity in identities:
             last = self._latest.get(identity, -1)
@@ -153,9 +183,21 @@ class Births:
             if self._known[key] != last:
                 birth = state.births[self._known[key]]
                 if kind == LOADED or (kind == NEW and self.latest(identity).origin == LOADED):
-                    birth.conditions = _conditions_at(tuple((files[path], line) for path, line in reversed(lines)))
+                    self._note_surroundings(birth)
                 birth.tensors.append(identity)
                 self._latest[identity] = self._known[key]
+
+    def _note_surroundings(self, birth: Birth) -> None:
+        files, outer = self._recording.program.files, list(birth.stack)
+        frame: Any = sys._getframe(1)
+        passed = 0
+        while frame and birth.kind == NEW:
+            if frame.f_code.co_name == "apply" and isinstance(module := frame.f_locals.get("self"), nn.Module):
+                outer, birth.applied_to = birth.stack[passed:], self._identities.of(module)
+                birth.applied_at = outer[0] if outer else None
+            passed += frame.f_code.co_filename in files
+            frame = frame.f_back
+        birth.conditions = _conditions_at(tuple((files[place.path], place.span.line) for place in reversed(outer)))
 
     def inherit(self, identity: int, original: int) -> None:
         """Another object takes over the values of a parameter, and with them their history."""
@@ -206,7 +248,17 @@ def storage_of(tensor: Any) -> Any:
 
 @cache
 def _conditions_at(lines: tuple[tuple[File, int], ...]) -> list[Location]:
-    return [condition.place for condition in conditions_on(lines)]
+    """For a stack of lines, outermost first. Inside a loop over a model, a test only chooses among its parts."""
+    conditions: list[Location] = []
+    for file, line in lines:
+        for block in file.statements_around(line):
+            if isinstance(block, ast.For) and any(
+                getattr(node, "attr", "") in _LISTS_PARTS for node in ast.walk(block.iter)
+            ):
+                return conditions
+            if isinstance(block, ast.If) and is_a_choice(block):
+                conditions.append(Location(file.source.path, file.span(block.test)))
+    return conditions
 
 
 @cache

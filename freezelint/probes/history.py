@@ -38,6 +38,8 @@ class History:
         self._routes: dict[int, int] = {}
         self.changes: dict[int, list[tuple[int, int]]] = defaultdict(list)
         """For each tensor, its changes and the module through which each got to it."""
+        self.freezing_routes: dict[int, int] = {}
+        """For each tensor, the `id` of the module through which it was last frozen."""
         self.modes: dict[int, list[ModeChange]] = defaultdict(list)
         """By the `id` of each module that keeps running statistics or has dropout."""
         self.mode_changes = 0
@@ -116,3 +118,5 @@ class History:
         change.tensors.append(identity)
         if before != value:
             change.flipped.append(identity)
+        if before and not value:
+            self.freezing_routes[identity] = self._routes.get(id(parameter), 0)

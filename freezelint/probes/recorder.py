@@ -13,6 +13,7 @@ from freezelint.probes.calls import given_as, listed_arguments, record_call
 from freezelint.probes.deferred import DeferredPatterns
 from freezelint.probes.imports import after_import
 from freezelint.probes.loads import Loads
+from freezelint.probes.new_tokens import NewTokens
 from freezelint.probes.paths import Paths
 from freezelint.probes.recording import Recording
 from freezelint.probes.selections import Selections
@@ -31,6 +32,7 @@ class Recorder:
         self.adapters = Adapters(recording)
         self.deferred = DeferredPatterns(recording)
         self.births = Births(recording, self.observe)
+        self.new_tokens = NewTokens(recording, self.births, self.observe)
         self.loads = Loads(recording)
         self.selections = Selections(recording)
         self._paths = Paths(recording)

@@ -85,7 +85,10 @@ class Observer:
         changes = self.history.changes.get(identity, []) if self.history else []
         routes = [self.identities.get(route, -1) for _, route in changes] if is_tied else []
         added_at, added_by = self.added.get(identity, (None, ""))
-        return Parameter(tensor.requires_grad, [change for change, _ in changes], routes, added_at, added_by)
+        state = Parameter(tensor.requires_grad, [change for change, _ in changes], routes, added_at, added_by)
+        if self.history and identity in self.history.freezing_routes:
+            state.frozen_through = self.identities.get(self.history.freezing_routes[identity])
+        return state
 
     def optimizer(self, optimizer: Any, place: Location | None, models: list[Model]) -> Optimizer:
         known = {identity for model in models for identity in model.parameters}

@@ -30,6 +30,10 @@ class Birth:
     """For `copied`: whether the original's values are `loaded`, `new` or `unknown`."""
     lacking: str = ""
     """For `new`: the checkpoint that the rest of the model was loaded from, and that does not have these."""
+    applied_at: Location | None = None
+    """For what overwrites a load: the line that calls `Module.apply`, if one does."""
+    applied_to: int | None = None
+    """The module on which that line calls it."""
     conditions: list[Location] = field(default_factory=list)
     """For a load, and for what overwrites one: the `if` tests around it."""
 
@@ -49,8 +53,27 @@ class NewRows:
     """`resize_token_embeddings` makes room for new tokens."""
 
     place: Location
-    tensors: list[int]
-    """The input embedding, and the output layer unless the two are tied."""
+    tensor: int
+    """The input embedding."""
     tokens: int | None
-    """How many of the rows stand for tokens that the text will hold. None if there are some, in unknown number."""
-    starts: int = 0
+    """How many of the rows stand for tokens that the model will read. None if there are some, in unknown number."""
+
+
+@stored
+@dataclass
+class PartialLoad:
+    """A `load_state_dict` that leaves some parameters as they are, while the checkpoint has tensors left over."""
+
+    place: Location
+    model: str
+    shapes: dict[str, list[int]]
+    """Of all the model's parameters, in order."""
+    skipped: dict[str, int]
+    """The identities of those that it leaves."""
+    keys: dict[str, list[int]]
+    """The shapes of the checkpoint's tensors, in order."""
+    dropped: list[str]
+    """The keys that the script filtered out."""
+    births: int
+    """How many births had been recorded."""
+    doubt: str | None = None

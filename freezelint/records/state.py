@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from freezelint.locations import Location
-from freezelint.records.births import Birth, NewRows
+from freezelint.records.births import Birth, NewRows, PartialLoad
 from freezelint.records.codec import stored
 from freezelint.records.groups import GradientMask
 from freezelint.records.steps import Steps
@@ -74,6 +74,8 @@ class Parameter:
     """Its shape rests on a value that a rehearsal made up, such as the number of classes in a dataset."""
     is_idle: bool = False
     """The step uses it only under `no_grad`, or not at all."""
+    frozen_through: int | None = None
+    """The module whose parameters were being listed when it was frozen."""
 
 
 @stored
@@ -248,4 +250,7 @@ class State:
     loads: list[Load] = field(default_factory=list)
     births: list[Birth] = field(default_factory=list)
     new_rows: list[NewRows] = field(default_factory=list)
+    partial_loads: list[PartialLoad] = field(default_factory=list)
+    may_thaw_later: bool = False
+    """In a real job: code that had not run by the first step may unfreeze something."""
     exhaustions: list[Exhaustion] = field(default_factory=list)

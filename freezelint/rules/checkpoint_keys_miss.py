@@ -15,16 +15,18 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _in_run(state: State, condition: str) -> Iterator[Diagnostic]:
-    for load in state.loads:
+    for load in filter(loads_next_to_nothing, state.loads):
         total = len(load.expected) + load.loaded
-        would_load = max(_best_prefix(load.keys, load.expected)[1], _best_prefix(load.expected, load.keys)[1])
-        if load.is_partial and not load.raises and 2 * would_load <= total:
-            continue
         share = f"only {load.loaded:,}" if load.loaded else "none"
         message = f"load_state_dict loads {share} of the {counted(total, 'tensor')} of {load.model}{condition}"
         hidden = "strict=False hides it, so training starts from the weights that the model already has"
         notes = [f"it raises KeyError for {quoted(load.expected[0])}" if load.raises else hidden, _cause(load)]
         yield unless_doubted(RULE.report(load.place, message, notes), load.doubt)
+
+
+def loads_next_to_nothing(load: Load) -> bool:
+    would_load = max(_best_prefix(load.keys, load.expected)[1], _best_prefix(load.expected, load.keys)[1])
+    return not load.is_partial or load.raises or 2 * would_load > len(load.expected) + load.loaded
 
 
 def _best_prefix(longer: list[str], shorter: list[str]) -> tuple[str, int]:

@@ -12,8 +12,11 @@ from torch import nn
 
 from freezelint.probes.births import named_parameters, storage_of
 from freezelint.probes.imports import after_import
+from freezelint.probes.later_thaws import may_thaw_later
+from freezelint.probes.new_tokens import ADDING_METHODS
 from freezelint.probes.patches import Patches
 from freezelint.probes.recorder import Recorder
+from freezelint.probes.skipped_keys import note_partial_load
 from freezelint.records.births import LOADED, NEW
 
 _FILLS = {"normal_": True, "uniform_": True, "zero_": False, "fill_": False}
@@ -35,6 +38,9 @@ class LiveValues:
         for module, cls in _LOADERS.items():
             after_import(module, functools.partial(self._watch_loader, cls))
         after_import("timm.layers.weight_init", self._watch_timm)
+        after_import("transformers.modeling_utils", self._watch_embeddings)
+        after_import("transformers.tokenization_utils_base", self._watch_tokenizers)
+        after_import("safetensors.torch", self._watch_safetensors)
 
     def install(self, patches: Patches) -> None:
         self._births.install(patches)
@@ -42,6 +48,7 @@ class LiveValues:
             patches.wrap(torch.Tensor, name, functools.partial(self._fill, is_random))
         patches.wrap(nn.Module, "_apply", self._move)
         patches.wrap(nn.Module, "load_state_dict", self._load)
+        patches.wrap(torch, "load", self._read)
 
     def end(self) -> None:
         self._is_over = True
@@ -52,6 +59,10 @@ class LiveValues:
         tensors = (tensor for module in modules for tensor in vars(module).get("_parameters", {}).values())
         self._births.may_have_changed(self._no_longer_new(tensor for tensor in tensors if tensor is not None))
         self._samples.clear()
+        recording = self._recorder.recording
+        state = recording.trace.state
+        if state.changes:
+            state.may_thaw_later = may_thaw_later(recording.program, state)
 
     def _no_longer_new(self, parameters: Iterable[Any]) -> list[int]:
         """Also those that never were."""
@@ -83,8 +94,41 @@ class LiveValues:
     def _load(self, load: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         outcome = load(model, *args, **kwargs)
         if isinstance(given := kwargs.get("state_dict", args[0] if args else None), Mapping):
-            self._recorder.observe(self._births.loaded, model, given, outcome.missing_keys)
+            self._recorder.observe(self._note_load, model, given, outcome)
         return outcome
+
+    def _note_load(self, model: Any, given: Mapping[str, Any], outcome: Any) -> None:
+        left = self._births.loaded(model, given, outcome.missing_keys)
+        note_partial_load(self._recorder.recording, self._births, model, given, left)
+
+    def _read(self, read: Any, *args: Any, **kwargs: Any) -> Any:
+        checkpoint = read(*args, **kwargs)
+        if not self._is_over:
+            self._recorder.observe(self._births.read, checkpoint)
+        return checkpoint
+
+    def _watch_safetensors(self, module: Any) -> None:
+        if not self._is_over:
+            self._in_libraries.wrap(module, "load_file", self._read)
+
+    def _watch_embeddings(self, module: Any) -> None:
+        def resize(function: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+            size = args[0] if args else kwargs.get("new_num_tokens")
+            return self._recorder.new_tokens.resize(model, size, lambda: function(model, *args, **kwargs))
+
+        if not self._is_over:
+            self._in_libraries.wrap(module.PreTrainedModel, "resize_token_embeddings", resize)
+
+    def _watch_tokenizers(self, module: Any) -> None:
+        def add(function: Any, tokenizer: Any, *args: Any, **kwargs: Any) -> Any:
+            count = function(tokenizer, *args, **kwargs)
+            # A tokenizer adds its own special tokens as it is built.
+            if not self._recorder.recording.program.library_frames():
+                self._recorder.observe(self._recorder.new_tokens.added, [*args, *kwargs.values()][0] if count else [])
+            return count
+
+        for name in () if self._is_over else ADDING_METHODS:
+            self._in_libraries.wrap(module.PreTrainedTokenizerBase, name, add)
 
     def _watch_timm(self, module: Any) -> None:
         if not self._is_over and hasattr(module, "_trunc_normal_"):

@@ -99,6 +99,7 @@ class Rehearsal:
         self.watchers.append(self.values.watch)
         self.schedules = Schedules(self.recorder.recording, self.training)
         self.checkpoints = Checkpoints(self.recorder.loads)
+        self.checkpoints.on_read = self.recorder.births.read
 
     def is_own_code(self, function: Any) -> bool:
         return getattr(getattr(function, "__code__", None), "co_filename", "") in self.program.files

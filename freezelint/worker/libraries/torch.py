@@ -13,6 +13,7 @@ from torch import distributed, nn
 from freezelint.probes.imports import after_import
 from freezelint.probes.patches import Patches
 from freezelint.probes.program import called_name
+from freezelint.probes.skipped_keys import note_partial_load
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.lists import is_listed
@@ -303,7 +304,9 @@ def _note_values(
     left = births.loaded(model, state_dict, outcome.missing_keys)
     # A filter over a checkpoint that is not there leaves out every key.
     if loads.has_unknown_checkpoint or not loads.has_read_checkpoint or _may_rename(model, state_dict):
-        births.may_have_changed(left)
+        births.may_have_loaded(left)
+    else:
+        rehearsal.recorder.observe(note_partial_load, rehearsal.recorder.recording, births, model, state_dict, left)
     return outcome
 
 

@@ -47,7 +47,7 @@ def install(rehearsal: Rehearsal) -> None:
     rehearsal.replace_calls(
         "transformers.configuration_utils.*.from_json_file", functools.partial(_from_file, rehearsal)
     )
-    rehearsal.replace_calls("transformers.*.resize_token_embeddings", _resize)
+    rehearsal.replace_calls("transformers.*.resize_token_embeddings", functools.partial(_note_new_rows, rehearsal))
 
 
 def _from_hub(rehearsal: Rehearsal, recipe: Recipe) -> Any:
@@ -66,6 +66,11 @@ def _from_hub(rehearsal: Rehearsal, recipe: Recipe) -> Any:
                 doubt_model(model, Doubt(f"the config of {recipe.hub} does not say which head the model has"))
             return model
     raise UnknownError(Doubt(f"transformers {transformers.__version__} has no model for {recipe.hub}"))
+
+
+def _note_new_rows(rehearsal: Rehearsal, function: Any, *args: Any, **kwargs: Any) -> Any:
+    size = args[0] if args else kwargs.get("new_num_tokens")
+    return rehearsal.recorder.new_tokens.resize(function.__self__, size, lambda: _resize(function, *args, **kwargs))
 
 
 def _resize(function: Any, new_num_tokens: Any = None, pad_to_multiple_of: Any = None, *_: Any, **__: Any) -> Any:

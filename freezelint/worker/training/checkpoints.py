@@ -6,6 +6,7 @@ import os
 import pickle
 import struct
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -30,6 +31,7 @@ class Checkpoints:
         self._loads = loads
         self._saved: list[Any] = []
         self._load = torch.load
+        self.on_read: Callable[[Any], None] = lambda checkpoint: None
 
     def save(self, obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
         self._saved.append(_copied(obj))
@@ -47,6 +49,7 @@ class Checkpoints:
         with nullcontext(f) if hasattr(type(f), "read") else open(f, "rb") as file:
             loaded = self._read(file, getattr(file, "name", None))
         loads.has_read_checkpoint, loads.has_unknown_checkpoint = True, was_unknown
+        self.on_read(loaded)
         return loaded
 
     def _read(self, file: Any, path: Any) -> Any:

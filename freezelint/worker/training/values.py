@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from freezelint.probes.new_tokens import ADDING_METHODS
 from freezelint.probes.program import called_name, peek
 from freezelint.probes.recorder import Recorder
 from freezelint.probes.snapshot import is_model
@@ -25,6 +26,7 @@ _MOST_ENTRIES = 10_000
 class Values:
     def __init__(self, recorder: Recorder) -> None:
         self._births, self._observe, self._program = recorder.births, recorder.observe, recorder.recording.program
+        self._new_tokens = recorder.new_tokens
         self._identities = recorder.recording.identities
         self._may_load = functools.cache(self._loads_in)
 
@@ -41,16 +43,19 @@ class Values:
         elif name == "copy_" or (name == "__set__" and others and isinstance(others[0], torch.Tensor)):
             self._observe(self._births.written, tensor, others[0] if others else None)
         elif is_listed(name, "mixes_values_in") and others and isinstance(others[-1], torch.Tensor | StandIn):
-            self._observe(self._may_have_changed, [tensor])
+            self._observe(self._births.may_have_changed, [self._births.owner_of(tensor, whole=False)])
 
     def watch(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Sees each call that the project makes of a library."""
         owner, leaf = getattr(function, "__self__", None), name.rpartition(".")[2]
         given = [owner, *args, *kwargs.values()]
+        if leaf in ADDING_METHODS and given[1:]:
+            # The keys of an unknown table may all be roles, such as `pad_token`.
+            self._new_tokens.added({} if leaf == "add_special_tokens" and first_doubt(given[1:2]) else given[1])
         is_opaque = type(function) is StandIn and not is_listed(leaf, "keeps_names")
         is_load = is_listed(leaf, "loads_values") and not name.startswith("torch.nn.")
         if is_opaque or is_load or (leaf == "copy_" and first_doubt(args)):
-            self._may_have_changed(given)
+            self._may_have_loaded(given)
         asks_for_weights = first_doubt(value for key, value in kwargs.items() if is_listed(key, "names_weights"))
         if asks_for_weights or not (self._is_own(function) or is_listed(name, "builds_with_known_values")):
             return functools.partial(self._built_by_a_stranger, self._identities.count)
@@ -59,14 +64,14 @@ class Values:
     def skipped(self, statement: ast.stmt) -> None:
         """A statement has failed, or a stand-in has chosen one of its arms."""
         if self._may_load(statement) and (frame := next(self._program.frames(), None)):
-            self._may_have_changed(_named_in([statement], frame))
+            self._may_have_loaded(_named_in([statement], frame))
 
     def passed_over(self, test: ast.expr, arm: list[ast.stmt], frame: FrameType) -> None:
         """An arm that loads may be taken once the checkpoint is there, or is named. To resume is no first load."""
         if not has_listed(test, "resumes"):
             loads = (node for statement in arm for node in ast.walk(statement) if isinstance(node, ast.stmt))
             simple = [statement for statement in loads if not hasattr(statement, "body") and self._may_load(statement)]
-            self._may_have_changed(_named_in(simple, frame))
+            self._may_have_loaded(_named_in(simple, frame))
 
     def _loads_in(self, statement: ast.stmt) -> bool:
         return any(map(_is_load, with_callees(list(ast.walk(statement)), self._program)))
@@ -84,8 +89,8 @@ class Values:
             identity for identity in made if identity is not None and identity >= first_identity
         )
 
-    def _may_have_changed(self, values: Iterable[Any]) -> None:
-        self._births.may_have_changed(self._identities_in(values, self._of_model_or_tensor))
+    def _may_have_loaded(self, values: Iterable[Any]) -> None:
+        self._births.may_have_loaded(self._identities_in(values, self._of_model_or_tensor))
 
     def _identities_in(self, values: Iterable[Any], of: Callable[[Any], Iterable[int | None]]) -> Iterator[int | None]:
         for value in values:
