@@ -7,6 +7,7 @@ from freezelint.locations import Location
 from freezelint.records.births import Birth, NewRows, PartialLoad
 from freezelint.records.codec import stored
 from freezelint.records.groups import GradientMask
+from freezelint.records.saves import Saving
 from freezelint.records.steps import Steps
 from freezelint.records.tree import TensorRow, Tree
 
@@ -254,3 +255,4 @@ class State:
     may_thaw_later: bool = False
     """In a real job: code that had not run by the first step may unfreeze something."""
     exhaustions: list[Exhaustion] = field(default_factory=list)
+    saving: Saving = field(default_factory=Saving)

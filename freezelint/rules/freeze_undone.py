@@ -79,7 +79,7 @@ def _diagnose(moment: Moment, model: Model, named: Change, blanket: Change, rows
     elif blanket.via == "from_pretrained" and named.in_constructor:
         note = "loading replaces the parameters that the constructor froze: freeze after from_pretrained"
     elif named.value and "Peft" in model.tree.model:
-        note = "the earlier line has no effect: list the part in modules_to_save, or unfreeze it afterwards"
+        note = "the earlier line has no effect: list the part in modules_to_save, so that PEFT trains and saves it"
     else:
         note = "the earlier line has no effect: make the change to the part after the one to the whole"
     return RULE.report(here, message, [note], related=[*named.stack, *blanket.stack])

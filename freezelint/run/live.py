@@ -19,6 +19,7 @@ from freezelint.probes.recording import Certainty, Recording
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.records.findings import Diagnostic, listed, quoted
 from freezelint.records.state import Start, State
+from freezelint.run.saving import SaveWatch
 from freezelint.run.session import RunSession
 from freezelint.run.setup import SetupProbes
 from freezelint.runtime import declarations, guard, locks, rewrites
@@ -57,6 +58,9 @@ class LiveJob:
         self._audit = self.watch.audit
         self._audit.observer, self._audit.state = self._setup.observer, session.trace.state
         self._groups = GroupSteps(self.recording, lambda: self.watch.inventory.models)
+        self._saves = SaveWatch(
+            self.recording, session.attempt, lambda: self.watch.inventory.models, self._audit.optimized
+        )
         self._on_backward, self._in_first_step, self._patches = Patches(), Patches(), Patches()
         self._unreduced: list[Any] | None = None
         self._hooks: StepHooks | None = None
@@ -76,6 +80,7 @@ class LiveJob:
         # A compiled step holds its backward pass, so there training begins at the optimizer.
         self._setup.before_compiling = self._on_backward.undo
         self._setup.begin()
+        self._saves.install()
         self._patches.wrap(torch.optim.Optimizer, "__init__", self._make_optimizer)
         # An engine may make its optimizer itself, and must be known by the time that it has.
         after_import("deepspeed.runtime.engine", lambda _: self._attempt(self._hook_steps))
@@ -131,6 +136,8 @@ class LiveJob:
         if not self._has_started:
             self._check(self._start)
         self._check(self._prepare_step, optimizer)
+        if self._attempt(self._saves.before_step, optimizer):
+            self._session.report([], always=True)
         self._check(self.watch.before_step, optimizer, has_closure)
 
     def _after_step(self, optimizer: Any, has_closure: bool) -> None:
@@ -307,6 +314,7 @@ class LiveJob:
         self._setup.end()
         if not self._is_sound or has_stopped:
             return []
+        self._attempt(self._saves.finish, error is None)
         if not self._has_started:
             self._settle(has_begun=False)
         if error is None:

@@ -134,6 +134,19 @@ def peft_saves_the_head(miss: Match, around: Circumstances) -> str | None:
     return None
 
 
+def save_filter_keeps_all_that_trains(miss: Match, around: Circumstances) -> str | None:
+    """`"lora_" in key or "embed_tokens" in key` serves the options under which more is trained."""
+    state = miss.run.trace.state
+    if not isinstance(miss.pairing.site, NameTest) or miss.pairing.purpose != "select" or not miss.live_siblings:
+        return None
+    chosen = {row.identity for each in miss.live_siblings for row in miss.pairing.tree.parameters_under(each.hits)}
+    if not any(miss.site in save.sites and chosen <= set(save.tensors) for save in state.saving.saves):
+        return None
+    saved = {identity for save in state.saving.saves for identity in save.tensors}
+    trainable = {row.identity for start in state.starts for model in start.models for row in model.trainable}
+    return "the other patterns already save all that trains" if trainable and trainable <= saved else None
+
+
 def consumer_allows_it(miss: Match, around: Circumstances) -> str | None:
     """What the `usual` and `lenient` fields of a library's description say."""
     argument, tree, text = miss.pairing.argument, miss.pairing.tree, miss.pattern.text
@@ -194,6 +207,7 @@ HARMLESS: tuple[Entry, ...] = (
     *HARMLESS_IN_ANY_MODEL,
     consumer_allows_it,
     peft_saves_the_head,
+    save_filter_keeps_all_that_trains,
     optional_wrapper,
     sibling_selects_same_part,
     role_is_covered_or_absent,

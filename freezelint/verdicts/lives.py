@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from freezelint.records.births import UNKNOWN, Birth
+from freezelint.records.saves import Save
 from freezelint.records.state import Change, Group, Model, Parameter
 from freezelint.records.steps import Cut
 from freezelint.records.tree import TensorRow
@@ -30,6 +31,9 @@ class Life:
 
     groups: list[Group]
     """One entry for each time that an optimizer lists it."""
+
+    saves: list[Save]
+    """Those that hold it, or a copy of it. `Saving.is_certain` says whether there can be others."""
 
     @property
     def trains(self) -> bool:
@@ -76,6 +80,7 @@ class Lives:
             last_change=self._moment.last_change(model, row),
             cut=self._cuts.get(row.identity),
             groups=self._groups.get(row.identity, []),
+            saves=self._saves.get(row.identity, []),
         )
 
     @cached_property
@@ -83,6 +88,14 @@ class Lives:
         reached = set(self._state.steps.reached)
         cuts = reversed(self._state.steps.cuts)
         return {identity: cut for cut in cuts for identity in cut.tensors if identity not in reached}
+
+    @cached_property
+    def _saves(self) -> dict[int, list[Save]]:
+        saves: dict[int, list[Save]] = {}
+        for save in self._state.saving.saves:
+            for identity in save.tensors:
+                saves.setdefault(identity, []).append(save)
+        return saves
 
     @cached_property
     def _groups(self) -> dict[int, list[Group]]:

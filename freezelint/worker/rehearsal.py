@@ -14,6 +14,7 @@ from freezelint.worker.lists import any_of
 from freezelint.worker.options import Options
 from freezelint.worker.sandbox.disk import Disk
 from freezelint.worker.training.checkpoints import Checkpoints
+from freezelint.worker.training.saving import RehearsedSaves
 from freezelint.worker.training.schedules import Schedules
 from freezelint.worker.training.starts import Training
 from freezelint.worker.training.values import Values
@@ -98,7 +99,9 @@ class Rehearsal:
         self.values = Values(self.recorder)
         self.watchers.append(self.values.watch)
         self.schedules = Schedules(self.recorder.recording, self.training)
-        self.checkpoints = Checkpoints(self.recorder.loads)
+        self.saves = RehearsedSaves(self.recorder, self.training)
+        self.on_training.append(self.saves.note_step)
+        self.checkpoints = Checkpoints(self.saves.note, self.recorder.loads)
         self.checkpoints.on_read = self.recorder.births.read
 
     def is_own_code(self, function: Any) -> bool:

@@ -115,7 +115,7 @@ class Session:
         hint = Hint(rehearsal)
         rehearsal.doubts.replace_unknown = hint.replacing
         constructions = Constructions(rehearsal)
-        rehearsal.watchers += [constructions.watch, self._follow_deferred]
+        rehearsal.watchers += [constructions.watch, rehearsal.saves.watch, self._follow_deferred]
         rehearsal.on_built.append(self._recorder.built)
         rehearsal.training.history.install()
         self._write_unsaved_configs()
@@ -123,6 +123,7 @@ class Session:
         rehearsal.flow.leave()
         rehearsal.disk.show_real_files()
         self._recorder.observe(rehearsal.training.conclude)
+        self._recorder.observe(self._recorder.interceptor.saving_branches.conclude)
         if job.hint:
             self._recorder.observe(hint.settle_the_rest)
         else:

@@ -16,7 +16,10 @@ _OF_DDP = ("find_unused_parameters", "static_graph")
 def install(rehearsal: Rehearsal) -> None:
     def accelerator(function: Any, *args: Any, **kwargs: Any) -> StandIn:
         facade: Any = data("it depends on the accelerator", "accelerator")
-        prepare_model = _preparing(rehearsal, kwargs)
+        wrap, saving = _preparing(rehearsal, kwargs), _Saving(rehearsal)
+
+        def prepare_model(model: Any, *args: Any, **options: Any) -> Any:
+            return saving.enrol(wrap(model, *args, **options))
 
         def prepare(*values: Any, **options: Any) -> Any:
             prepared = tuple(map(prepare_model, values))
@@ -35,6 +38,12 @@ def install(rehearsal: Rehearsal) -> None:
             unwrap_model=lambda model, *values, **options: bare(rehearsal, model),
             backward=rehearsal.backward,
             accumulate=lambda *models: nullcontext(),
+            get_state_dict=lambda model, unwrap=True: saving.state_of(bare(rehearsal, model) if unwrap else model),
+            save=lambda obj, f, *values, **options: rehearsal.checkpoints.save(obj, f),
+            save_model=lambda model, *values, **options: rehearsal.saves.note(saving.state_of(model)),
+            save_state=lambda output_dir=None, *values, **options: saving.save_state(output_dir),
+            register_save_state_pre_hook=lambda hook: saving.hooks.append(hook),
+            register_for_checkpointing=lambda *objects: saving.registered.extend(objects),
         )
         facade.state = data("it depends on the accelerator")
         vars(facade.state).update(deepspeed_plugin=None, fsdp_plugin=None)
@@ -50,6 +59,31 @@ def install(rehearsal: Rehearsal) -> None:
     rehearsal.replace_calls("accelerate.*extract_model_from_parallel", lambda _, model, *a, **k: bare(rehearsal, model))
     rehearsal.replace_calls("accelerate.*notebook_launcher", launch)
     rehearsal.replace_calls("accelerate.*init_empty_weights", lambda *args, **kwargs: nullcontext())
+
+
+class _Saving:
+    """What one accelerator puts into a checkpoint."""
+
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self._rehearsal = rehearsal
+        self._models: list[Any] = []
+        self.hooks: list[Any] = []
+        self.registered: list[Any] = []
+
+    def enrol(self, prepared: Any) -> Any:
+        if isinstance(prepared, torch.nn.Module):
+            self._models.append(prepared)
+        return prepared
+
+    def state_of(self, model: Any) -> Any:
+        return self._rehearsal.invoke(model.state_dict, (), {})
+
+    def save_state(self, folder: Any) -> None:
+        """A hook saves a model in its own way, and then takes it out of the weights."""
+        weights = [self.state_of(model) for model in self._models]
+        for hook in self.hooks:
+            self._rehearsal.invoke(hook, (list(self._models), weights, folder or "checkpoints"), {})
+        self._rehearsal.saves.note([weights, [each for each in self.registered if isinstance(each, torch.nn.Module)]])
 
 
 def _preparing(rehearsal: Rehearsal, settings: dict[str, Any]) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 from freezelint.probes.imports import after_import
 from freezelint.records.certainty import Cause
+from freezelint.worker.models.exports import note_pretrained
 from freezelint.worker.models.hub import config_file, shown
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.unknowns.doubts import BUILT_FROM, doubt_model
@@ -98,4 +99,10 @@ def _patch_models(rehearsal: Rehearsal, module: Any) -> None:
     base.from_pretrained = classmethod(from_pretrained)
     if legacy := getattr(module, "LegacyModelMixin", None):
         legacy.from_pretrained = classmethod(from_pretrained)
-    base.save_pretrained = lambda self, save_directory, *args, **kwargs: self.save_config(save_directory)
+
+    @functools.wraps(base.save_pretrained)
+    def save_pretrained(self: Any, save_directory: Any, *args: Any, **kwargs: Any) -> None:
+        note_pretrained(rehearsal, self, None)
+        self.save_config(save_directory)
+
+    base.save_pretrained = save_pretrained

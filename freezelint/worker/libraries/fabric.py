@@ -31,6 +31,7 @@ def install(rehearsal: Rehearsal) -> None:
             setup_optimizers=lambda *optimizers: optimizers[0] if len(optimizers) == 1 else optimizers,
             launch=lambda main=None, *values, **options: main(facade, *values, **options) if main else None,
             backward=rehearsal.backward,
+            save=lambda path, state, filter=None: _note_save(rehearsal, state, filter),
             device=torch.device("cpu"),
             global_rank=0,
             world_size=1,
@@ -39,6 +40,16 @@ def install(rehearsal: Rehearsal) -> None:
         return facade
 
     rehearsal.replace_calls("lightning*.fabric.Fabric", fabric)
+
+
+def _note_save(rehearsal: Rehearsal, state: Any, filters: Any) -> None:
+    """A filter keeps some of the keys of one entry."""
+    saved = dict(state) if type(state) is dict else state
+    for name, keeps in filters.items() if type(filters) is dict and type(saved) is dict else ():
+        if isinstance(saved.get(name), torch.nn.Module):
+            entries = rehearsal.invoke(saved[name].state_dict, (), {})
+            saved[name] = {key: value for key, value in entries.items() if keeps(key, value)}
+    rehearsal.saves.note(saved)
 
 
 def _wrapped(rehearsal: Rehearsal, fabric_class: Any, model: Any, settings: dict[str, Any]) -> Any:

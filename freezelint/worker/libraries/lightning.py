@@ -17,6 +17,7 @@ from freezelint.records.certainty import Doubt
 from freezelint.worker.lists import is_listed
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.trainers.lightning import Fit
+from freezelint.worker.trainers.lightning_saves import save_checkpoint, save_during_fit
 from freezelint.worker.training.starts import tensors_of
 from freezelint.worker.unknowns.doubts import doubt_model
 from freezelint.worker.unknowns.standin import UnknownError, UnknownSize, data, doubt_of
@@ -24,6 +25,7 @@ from freezelint.worker.unknowns.standin import UnknownError, UnknownSize, data, 
 _PASSED_ON = ("max_epochs", "max_steps", "min_epochs", "accumulate_grad_batches")
 _QUIET = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
 _RESULTS = "it depends on the results of training"
+_HAS_CHECKPOINTS = "_freezelint_has_checkpoints"
 _OF_THE_LOAD = ("map_location", "hparams_file", "strict", "weights_only")
 _TAKES_ALL_SETTINGS = ("hparams", "args", "opt", "opts")
 
@@ -107,6 +109,7 @@ def _patch_trainer(rehearsal: Rehearsal, module: Any) -> None:
     def initialise_quietly(self: Any, *args: Any, **kwargs: Any) -> None:
         limits = {key: kwargs[key] for key in _PASSED_ON if type(kwargs.get(key)) is int}
         initialise(self, accelerator="cpu", devices=1, **_QUIET, **limits)
+        vars(self)[_HAS_CHECKPOINTS] = kwargs.get("enable_checkpointing") is not False
         given = kwargs.get("callbacks") or []
         self.callbacks = [found for found in (given if isinstance(given, list) else [given]) if not doubt_of(found)]
 
@@ -120,11 +123,15 @@ def _patch_trainer(rehearsal: Rehearsal, module: Any) -> None:
         model.trainer = self
         self.datamodule = kwargs.get("datamodule") or rehearsal.left_out("the data module")
         Fit(rehearsal, model, self).run()
+        save_during_fit(rehearsal, self, vars(self).get(_HAS_CHECKPOINTS, True))
 
     trainer.__init__, trainer.fit = initialise_quietly, fit
+    trainer.save_checkpoint = functools.wraps(trainer.save_checkpoint)(
+        lambda self, *args, **kwargs: save_checkpoint(rehearsal, self)
+    )
     trainer.from_argparse_args = classmethod(lambda cls, args, **kwargs: cls(**kwargs))
     trainer.add_argparse_args = staticmethod(lambda parser: parser)
-    for name in ("validate", "test", "predict", "save_checkpoint"):
+    for name in ("validate", "test", "predict"):
         setattr(trainer, name, functools.wraps(getattr(trainer, name))(lambda *args, **kwargs: data(_RESULTS)))
     for name in ("estimated_stepping_batches", "num_training_batches"):
         setattr(trainer, name, UnknownSize(Doubt("it depends on the length of the dataset")))

@@ -9,6 +9,7 @@ from freezelint.probes.imports import after_import
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.records.certainty import Doubt
 from freezelint.records.tree import leaf_of
+from freezelint.worker.models.exports import adapter_state, note_adapters
 from freezelint.worker.models.hub import config_file
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.syntax import uses_name
@@ -22,7 +23,7 @@ _QUANTIZED_LAYERS = ("Linear4bit", "Linear8bitLt")
 
 def install(rehearsal: Rehearsal) -> None:
     after_import("peft.config", functools.partial(_patch_configs, rehearsal))
-    after_import("peft.peft_model", _patch_models)
+    after_import("peft.peft_model", functools.partial(_patch_models, rehearsal))
 
     def inject(function: Any, *args: Any, **kwargs: Any) -> Any:
         given = (*args, *kwargs.values())
@@ -50,6 +51,7 @@ def install(rehearsal: Rehearsal) -> None:
 
     rehearsal.replace_calls("peft.peft_model.PeftModel.from_pretrained", load)
     rehearsal.replace_calls("peft.*.prepare_model_for_kbit_training", _prepare_for_kbit)
+    rehearsal.replace_calls("peft.*.get_peft_model_state_dict", lambda _, *a, **k: adapter_state(rehearsal, *a, **k))
     rehearsal.replace_calls(_INJECTIONS, inject)
 
 
@@ -85,13 +87,15 @@ def _patch_configs(rehearsal: Rehearsal, module: Any) -> None:
     base._get_peft_type = classmethod(lambda cls, model_id, **options: read_type(cls, folder_of(model_id, options)))
 
 
-def _patch_models(module: Any) -> None:
+def _patch_models(rehearsal: Rehearsal, module: Any) -> None:
     model = module.PeftModel
     module.load_peft_weights = lambda *args, **kwargs: {}
     module.set_peft_model_state_dict = lambda *args, **kwargs: module.torch.nn.modules.module._IncompatibleKeys([], [])
 
     @functools.wraps(model.save_pretrained)
     def save_pretrained(self: Any, save_directory: Any, *args: Any, **kwargs: Any) -> None:
+        names = kwargs.get("selected_adapters") or list(self.peft_config)
+        note_adapters(rehearsal, self, names, kwargs.get("state_dict"), kwargs.get("save_embedding_layers", "auto"))
         for name, config in self.peft_config.items():
             was_inferring, config.inference_mode = config.inference_mode, True
             config.save_pretrained(os.path.join(save_directory, "" if name == "default" else name))

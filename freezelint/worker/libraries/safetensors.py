@@ -30,7 +30,7 @@ def install(rehearsal: Rehearsal) -> None:
         module.save_file = lambda tensors, filename, *args, **kwargs: save(tensors, filename)
         module.save_model = lambda model, filename, *args, **kwargs: save(model.state_dict(), filename)
         module.load_file = lambda filename, *args, **kwargs: load(filename)
-        module.serialize_file = lambda tensors, filename, *args, **kwargs: save({}, filename)
+        module.serialize_file = lambda tensors, filename, *args, **kwargs: rehearsal.checkpoints.write({}, filename)
 
     def load_model(function: Any, model: Any, filename: Any, strict: Any = True, *args: Any, **kwargs: Any) -> Any:
         return load_state_dict(rehearsal, model.load_state_dict, load(filename), strict)

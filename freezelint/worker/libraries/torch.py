@@ -205,6 +205,7 @@ def _watch_optimizers(rehearsal: Rehearsal) -> None:
     initialise, add_group = optimizer.__init__, optimizer.add_param_group
 
     def note_optimizer(self: Any, params: Any, defaults: dict[str, Any]) -> None:
+        rehearsal.saves.note_optimizer()
         rehearsal.training.optimizers.append((self, rehearsal.program.here()))
         groups = params if isinstance(params, torch.Tensor) else list(params)
         # An empty list would raise, where FZ202 can say why it is empty.

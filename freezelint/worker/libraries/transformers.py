@@ -20,6 +20,7 @@ from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import Recipe
 from freezelint.worker.libraries.bitsandbytes import QUANTIZED_WEIGHTS, quantize
 from freezelint.worker.lists import LOADING_KEYWORDS, NAMELESS_KEYWORDS, SIZE_KEYWORDS
+from freezelint.worker.models.exports import note_pretrained
 from freezelint.worker.models.hub import config_file, local_config_file, shown
 from freezelint.worker.models.pretrained import left_new, note_stated
 from freezelint.worker.models.recipes import locate
@@ -239,6 +240,7 @@ def _patch_models(rehearsal: Rehearsal, module: Any) -> None:
 
     @functools.wraps(base.save_pretrained)
     def save_pretrained(self: Any, save_directory: Any, *args: Any, **kwargs: Any) -> None:
+        note_pretrained(rehearsal, self, kwargs.get("state_dict"))
         os.makedirs(save_directory, exist_ok=True)
         self.config.architectures = [type(self).__name__]
         self.config.to_json_file(os.path.join(save_directory, "config.json"))

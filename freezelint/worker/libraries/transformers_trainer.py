@@ -12,11 +12,13 @@ from freezelint.probes.snapshot import is_model
 from freezelint.worker.models.recipes import locate
 from freezelint.worker.rehearsal import Rehearsal, as_given
 from freezelint.worker.trainers.transformers import Train, compute_loss, training_step
+from freezelint.worker.trainers.transformers_saves import patch_saving
 from freezelint.worker.unknowns.standin import StandIn, UnknownError, data, doubt_of
 
 RESULTS = "it depends on the results of training"
-SKIPPED_METHODS = """evaluate predict save_model save_state save_metrics log_metrics push_to_hub create_model_card
-    hyperparameter_search get_train_dataloader get_eval_dataloader""".split()
+SKIPPED_METHODS = """evaluate predict save_state save_metrics log_metrics push_to_hub create_model_card
+    hyperparameter_search get_train_dataloader get_eval_dataloader store_flos _save_optimizer_and_scheduler
+    _save_scaler _save_rng_state _rotate_checkpoints _push_from_checkpoint""".split()
 _UNSET = """model args data_collator train_dataset eval_dataset processing_class model_init
     optimizer_cls_and_kwargs""".split()
 _WITHOUT_HARDWARE = {
@@ -65,6 +67,7 @@ def set_up_trainer(rehearsal: Rehearsal, trainer: Any, given: dict[str, Any]) ->
     optimizer, scheduler = given.get("optimizers") or (None, None)
     state = vars(trainer)
     state.update({**dict.fromkeys(_UNSET), **given}, is_deepspeed_enabled=False, is_fsdp_enabled=False)
+    state.update(hp_search_backend=None)
     state.update(model=model, model_wrapped=model, optimizer=optimizer, lr_scheduler=scheduler)
     state.update(dict.fromkeys(("accelerator", "callback_handler", "control"), data(RESULTS)))
     ranks = dict.fromkeys(("is_world_process_zero", "is_local_process_zero"), True)
@@ -100,4 +103,5 @@ def _patch_trainer(rehearsal: Rehearsal, module: Any) -> None:
     base.add_callback = lambda self, callback: self.callbacks.append(callback)
     for name in SKIPPED_METHODS:
         setattr(base, name, lambda *args, **kwargs: data(RESULTS))
+    patch_saving(rehearsal, base)
     base.is_world_process_zero = base.is_local_process_zero = lambda self: True

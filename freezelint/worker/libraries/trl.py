@@ -16,6 +16,7 @@ from freezelint.records.certainty import Doubt
 from freezelint.worker.libraries.transformers_trainer import RESULTS, SKIPPED_METHODS, set_up_trainer
 from freezelint.worker.models.recipes import locate
 from freezelint.worker.rehearsal import Rehearsal, as_given
+from freezelint.worker.trainers.transformers_saves import SAVING_METHODS
 from freezelint.worker.unknowns.doubts import doubt_model, doubt_result
 from freezelint.worker.unknowns.standin import StandIn, UnknownError, data, doubt_of, name_of
 
@@ -65,7 +66,7 @@ def _training_arguments(args: tuple[Any, ...], given: dict[str, Any]) -> Any:
 def _patch_trainers(rehearsal: Rehearsal, module: Any) -> None:
     def patch(cls: Any, /, **keywords: Any) -> None:
         if cls.__module__.startswith("trl.") and not rehearsal.is_own_code(vars(cls).get("__init__")):
-            for name in {"train", *SKIPPED_METHODS} & vars(cls).keys():
+            for name in {"train", *SKIPPED_METHODS, *SAVING_METHODS} & vars(cls).keys():
                 delattr(cls, name)
             if "__init__" in vars(cls):
                 cls.__init__ = _constructor(rehearsal, cls.__name__, cls.__init__)

@@ -30,6 +30,7 @@ from freezelint.worker.tolerance.effects import containers_at_stake, models_at_s
 from freezelint.worker.tolerance.failures import Failures
 from freezelint.worker.tolerance.imports import Imports
 from freezelint.worker.tolerance.loops import LoopLimit
+from freezelint.worker.tolerance.saving_branches import SavingBranches
 from freezelint.worker.tolerance.scheduled_loops import ScheduledLoops
 from freezelint.worker.training.stage_code import goes_through_batches
 from freezelint.worker.unknowns.doubts import doubt_model, under_construction
@@ -59,6 +60,7 @@ class Interceptor:
         self.decisions = rehearsal.program.decisions
         self.entered: dict[tuple[str, Place], bool] = {}
         """Whether each loop had a turn."""
+        self.saving_branches = SavingBranches(rehearsal)
         self._scheduled = ScheduledLoops(rehearsal, self.entered)
 
     def must_raise(self, place: Place) -> bool:
@@ -125,6 +127,7 @@ class Interceptor:
             taken = not taken
         if tracer := self._rehearsal.flow.tracer:
             taken = tracer.branch(self._file(frame), place, frame, taken, doubt is not None)
+        taken = self.saving_branches.decide(frame, place, taken, doubt)
         self._note(frame, place, doubt)
         # Noted first: a project may have replaced `__import__`, and then the code below comes back here.
         ways = self.decisions.setdefault((frame.f_code.co_filename, place), set())

@@ -6,6 +6,7 @@ from typing import Any
 from freezelint.records.state import STEP
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.trainers.stages import Hooks, TrainerLoop
+from freezelint.worker.trainers.transformers_saves import save_checkpoint
 from freezelint.worker.unknowns.standin import UNKNOWN_KEYWORDS, StandIn
 
 _AFTER_THE_STEP = ("on_pre_optimizer_step", "on_optimizer_step")
@@ -37,6 +38,7 @@ class Train:
             self._run_own_step()
             self._rehearsal.training_begins(trainer.model)
             self._follow_schedule(None if has_step_limit else epochs, steps)
+        self._save()
 
     def _follow_schedule(self, epochs: Any, steps: Any) -> None:
         if self._hooks.masking:
@@ -47,6 +49,27 @@ class Train:
             loop = TrainerLoop(self._take_step, self._change_epoch, epochs, steps)
             loop.follow(self._rehearsal.schedules, by_step)
             self._state.global_step = self._state.epoch = 0
+
+    def _save(self) -> None:
+        """The checkpoints, and the hooks in which the project saves."""
+        rehearsal, trainer = self._rehearsal, self._trainer
+        rehearsal.saves.note_hook_owners([trainer, *self._callbacks])
+        loops = rehearsal.training.history.loops
+        loops.append(STEP)
+        self._call_if_it_saves("on_step_end")
+        self._call_if_it_saves("on_epoch_end")
+        self._call_if_it_saves("on_evaluate", metrics=rehearsal.left_out("the evaluation"))
+        if save_checkpoint(rehearsal, trainer):
+            self._call_if_it_saves("on_save")
+        loops.pop()
+        self._call_if_it_saves("on_train_end")
+
+    def _call_if_it_saves(self, hook: str, **extra: Any) -> None:
+        trainer = self._trainer
+        given = dict(model=trainer.model, optimizer=trainer.optimizer, lr_scheduler=trainer.lr_scheduler, **extra)
+        for method in filter(self._rehearsal.saves.is_saving_hook, self._methods([hook])):
+            if not self._hooks.takes_part(method):
+                self._rehearsal.invoke(method, (trainer.args, self._state, trainer.control), given)
 
     def _take_step(self, step: int, index: int) -> None:
         self._state.global_step = step

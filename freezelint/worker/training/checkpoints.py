@@ -27,13 +27,17 @@ class UnknownWeights(OrderedDict[str, Any]):
 
 
 class Checkpoints:
-    def __init__(self, loads: Loads) -> None:
-        self._loads = loads
+    def __init__(self, on_save: Callable[[Any], None], loads: Loads) -> None:
+        self._on_save, self._loads = on_save, loads
         self._saved: list[Any] = []
         self._load = torch.load
         self.on_read: Callable[[Any], None] = lambda checkpoint: None
 
     def save(self, obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
+        self._on_save(obj)
+        self.write(obj, f)
+
+    def write(self, obj: Any, f: Any) -> None:
         self._saved.append(_copied(obj))
         mark = _SAVE_MARK + b"%d\n" % (len(self._saved) - 1)
         if hasattr(type(f), "write"):

@@ -1,6 +1,7 @@
 """Follows a rehearsal up to each start of training, and records the state there."""
 
 import ast
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -55,7 +56,8 @@ class Training:
         self.history.on_tensor = self._alive.append
         self.history.watch_iterator = lambda found: WatchedParameters(found, self._program, self._state, doubts)
         self._skipped_code = SkippedCode(self._program)
-        self.skipped = self._skipped_code.skipped
+        self.on_skipped: list[Callable[[ast.stmt, Doubt], None]] = [self._skipped_code.skipped]
+        self.on_unknown_call: list[Callable[[str, list[Any], Doubt], None]] = [self._skipped_code.unknown_call]
         self._passes = self._latest_passes = Passes(self._program, self.observer)
         self._latest: list[Any] = []
         self._norms_in_eval: list[_NormInEval] = []
@@ -108,8 +110,13 @@ class Training:
         self.assignments.called[id(model)] = model
         self.history.phase += bool(self.history.loops)
 
+    def skipped(self, statement: ast.stmt, doubt: Doubt) -> None:
+        for listener in self.on_skipped:
+            listener(statement, doubt)
+
     def unknown_call(self, name: str, given: list[Any], doubt: Doubt) -> None:
-        self._skipped_code.unknown_call(name, given, doubt)
+        for listener in self.on_unknown_call:
+            listener(name, given, doubt)
         self.history.phase += is_listed(name, "may_train")
 
     def begins(self, models: list[Any], has_begun: bool = True) -> None:

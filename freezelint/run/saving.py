@@ -1,0 +1,111 @@
+"""Watches a real job's saves. It passes each one on as it is, and reads no value."""
+
+import ast
+import weakref
+from collections.abc import Callable, Container, Iterable
+from typing import Any
+
+import torch
+
+from freezelint.files.syntax_tree import name_of
+from freezelint.probes.imports import after_import
+from freezelint.probes.kept_states import keeping_lines
+from freezelint.probes.patches import Patches
+from freezelint.probes.program import called_name
+from freezelint.probes.recording import Recording
+from freezelint.probes.saves import Saves
+from freezelint.records.saves import KeptState
+from freezelint.runtime.moves import held_by
+
+_UNWATCHED = ("dump", "savez", "savez_compressed", "export", "async_save")
+_UNWATCHED_PACKAGES = ("np", "numpy", "jit", "dcp", "dist_cp", "checkpoint")
+"""Their `save` does not go by way of torch's or safetensors'."""
+_MOST_IDLE_SAVES = 200
+"""A line that has written so many files without a parameter writes data, and is no longer looked at."""
+
+
+class SaveWatch:
+    def __init__(
+        self,
+        recording: Recording,
+        attempt: Callable[..., Any],
+        models: Callable[[], Iterable[Any]],
+        optimized: Callable[[], Container[int]],
+    ) -> None:
+        self._recording, self._program, self._attempt = recording, recording.program, attempt
+        self._saving = recording.trace.state.saving
+        self._probe = Saves(recording, models, optimized)
+        self._patches = Patches()
+        self._judged = (0, 0)
+        self._idle: dict[Any, int] = {}
+        self._pending: list[tuple[KeptState, set[int], weakref.ref[Any]]] = []
+
+    def install(self) -> None:
+        self._patches.wrap(torch, "save", self._save)
+        # A pickle finds the function under its own module.
+        self._patches.put(torch.serialization, "save", torch.save)
+        after_import("safetensors.torch", self._watch_safetensors)
+
+    def _watch_safetensors(self, module: Any) -> None:
+        self._patches.wrap(module, "save_file", self._save)
+        self._patches.wrap(module, "save", self._save)
+
+    def _save(self, save: Any, *args: Any, **kwargs: Any) -> Any:
+        saved = args[0] if args else kwargs.get("obj", kwargs.get("tensors"))
+        self._attempt(self._note, saved)
+        return save(*args, **kwargs)
+
+    def _note(self, saved: Any) -> None:
+        frames, place = self._program.library_frames(), self._program.here()
+        # A tensor's storage is pickled by way of `torch.save`.
+        if any(frame.f_code.co_name == "__reduce__" for frame in frames[:1]):
+            return
+        if not self._probe.has_begun or self._idle.get(place, 0) > _MOST_IDLE_SAVES:
+            self._probe.note_call()
+            return
+        owners = [frame.f_locals.get("self") for frame in frames if frame.f_code.co_name == "save_pretrained"]
+        self._probe.note(saved, by_peft=any(hasattr(owner, "peft_config") for owner in owners))
+        if not any(save.place == place and save.tensors for save in self._saving.saves):
+            self._idle[place] = self._idle.get(place, 0) + 1
+        for frame in frames:
+            if frame.f_globals.get("__name__", "").endswith(".trainer") and frame.f_code.co_name.startswith("save_"):
+                self._probe.calls.made_by_trainer.update((frame.f_code.co_name, "ModelCheckpoint"))
+
+    def _state_dict(self, state_dict: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        state = state_dict(model, *args, **kwargs)
+        if not args and kwargs.get("destination") is None:
+            self._attempt(self._note_kept, model, state)
+        return state
+
+    def _note_kept(self, model: Any, state: Any) -> None:
+        if (kept := self._probe.kept_here()) and all(kept != other for other, *_ in self._pending):
+            self._pending.append((kept, self._probe.live_parameters(model, state), weakref.ref(model)))
+
+    def before_step(self, optimizer: Any) -> bool:
+        """Returns whether there is something new to judge. A checkpoint of several files is whole by now."""
+        if not self._probe.has_begun:
+            self._probe.training_begins()
+            self._probe.note_variables()
+            files = list(self._program.files.values())
+            if any(keeping_lines(file) for file in files if "state_dict" in file.source.text):
+                self._patches.wrap(torch.nn.Module, "state_dict", self._state_dict)
+        pending, self._pending = self._pending, []
+        for kept, tensors, model in pending:
+            # The tensors of a model that has been freed may have left their `id` to others.
+            if model() is not None and not tensors.isdisjoint(map(id, held_by(optimizer))):
+                self._saving.kept.append(kept)
+        progress = len(self._probe.calls.made) * bool(self._saving.saves), len(self._saving.kept)
+        if progress == self._judged:
+            return False
+        self._judged = progress
+        self._saving.is_complete = next(self._probe.calls.outstanding(), None) is None
+        return self._saving.is_complete or bool(pending)
+
+    def finish(self, has_succeeded: bool) -> None:
+        """A job that has come to its end has made all its saves, though perhaps some by a way that is not watched."""
+        if has_succeeded and self._saving.saves:
+            self._saving.is_complete = not any(_is_unwatched(call) for _, call in self._probe.calls.outstanding())
+
+
+def _is_unwatched(call: ast.Call) -> bool:
+    return called_name(call) in _UNWATCHED or name_of(getattr(call.func, "value", None)) in _UNWATCHED_PACKAGES
