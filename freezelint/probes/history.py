@@ -47,6 +47,7 @@ class History:
         self.phase = 0
         self.loops: list[int] = []
         self.on_tensor: Callable[[Any], None] = lambda tensor: None
+        self.on_change: Callable[[Change, Any], Any] = lambda change, tensor: None
         self.watch_iterator: Callable[[Iterator[Any]], Iterator[Any]] | None = None
         """Wraps what the project's own calls of `parameters()` give."""
         self.patches = Patches()
@@ -114,6 +115,7 @@ class History:
             self._state.changes.append(change)
         change, identity = self._state.changes[self._known[key]], self._identities.of(parameter)
         self.on_tensor(parameter)
+        self.on_change(change, parameter)
         self.changes[identity].append((self._known[key], self._routes.get(id(parameter), 0)))
         change.tensors.append(identity)
         if before != value:

@@ -6,6 +6,7 @@ from functools import cached_property
 from freezelint.locations import Location
 from freezelint.records.births import Birth, NewRows, PartialLoad
 from freezelint.records.codec import stored
+from freezelint.records.freezes import Freezes
 from freezelint.records.groups import GradientMask
 from freezelint.records.saves import Saving
 from freezelint.records.steps import Steps
@@ -245,6 +246,7 @@ class State:
     changes: list[Change] = field(default_factory=list)
     starts: list[Start] = field(default_factory=list)
     steps: Steps = field(default_factory=Steps)
+    freezes: Freezes = field(default_factory=Freezes)
     masks: list[GradientMask] = field(default_factory=list)
     removals: list[Removal] = field(default_factory=list)
     assignments: list[Assignment] = field(default_factory=list)

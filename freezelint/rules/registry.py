@@ -6,6 +6,7 @@ from freezelint.rules import (
     dead_pattern,
     freeze_after_wrap,
     freeze_undone,
+    freeze_without_effect,
     frozen_norm_drifts,
     group_not_as_written,
     head_not_replaced,
@@ -57,6 +58,7 @@ RULES = {
         trained_not_saved.RULE,
         wrong_mode.RULE,
         loaded_weights_lost.RULE,
+        freeze_without_effect.RULE,
         group_not_as_written.RULE,
         # These are found in `lock`, `fields` and `runtime`.
         Rule("FZ209", "lock-mismatch", "error"),

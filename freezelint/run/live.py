@@ -251,6 +251,7 @@ class LiveJob:
         held = self._audit.optimized()
         optimized = [root for root in roots if not held.isdisjoint(map(id, root.parameters()))]
         self._attempt(self._setup.module_flags.conclude)
+        self._attempt(self._setup.freezes.options.note_misread)
         self._attempt(self._setup.values.verify, modules)
         for module in modules:
             self._recorder.deferred.built(module)
@@ -265,6 +266,7 @@ class LiveJob:
         start = Start(self._session.program.here(), states, optimizers)
         # With several optimizers, what looks like an undone freeze may be a GAN's turn.
         if len(optimizers) < 2:
+            self._attempt(self._setup.freezes.note_start, start)
             self._session.trace.state.starts.append(start)
         if not self._has_lock:
             return []

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from freezelint.probes import flags
+from freezelint.probes.freezes.requests import FreezeRequests
 from freezelint.probes.history import History
 from freezelint.probes.imports import after_import
 from freezelint.probes.module_flags import ModuleFlags
@@ -41,6 +42,9 @@ class SetupProbes:
         self._history = History(self._program, recording.trace.state, recording.identities)
         self._patches = self._history.patches
         self.module_flags = ModuleFlags(self._program, recording.trace.state)
+        self.freezes = FreezeRequests(recording, self._history)
+        self.freezes.abandoned.on_freeze = self._watch_uses
+        self._use_hook: Any = None
         self._readers = Patches()
         self.values = LiveValues(recorder)
         self.observer = Observer(recording.identities, self._history)
@@ -55,12 +59,16 @@ class SetupProbes:
             self._resume()
         after_import("torch._dynamo", self._avoid_compilation)
         sys.meta_path.insert(0, self._notice)
+        self.freezes.install(self._recorder.observe)
         self._watch_reader(json)
         for name in ("yaml", "tomllib", "tomli"):
             after_import(name, self._watch_reader)
 
     def end(self) -> None:
         self._readers.undo()
+        self.freezes.uninstall()
+        if self._use_hook:
+            self._use_hook.remove()
         self.values.end()
         self._pause()
         self._is_over = True
@@ -113,6 +121,15 @@ class SetupProbes:
 
         if not self._is_over and hasattr(library, "load"):
             self._readers.wrap(library, "load", load)
+
+    def _watch_uses(self) -> None:
+        """Only a job that freezes something pays for this hook."""
+
+        def note_use(module: Any, *_: Any) -> None:
+            if not torch.compiler.is_compiling():
+                self._recorder.observe(self.freezes.abandoned.note_call, module)
+
+        self._use_hook = self._use_hook or nn.modules.module.register_module_forward_pre_hook(note_use)
 
     def _note_call(self, module: Any, *_: Any) -> None:
         if not torch.compiler.is_compiling():

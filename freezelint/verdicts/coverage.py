@@ -4,7 +4,7 @@ from freezelint.records.certainty import Cause
 from freezelint.records.findings import Findings
 from freezelint.verdicts.evidence import Evidence, Run
 
-_NEED_A_START = ("FZ202", "FZ203", "FZ204", "FZ205", "FZ206", "FZ208", "FZ210", "FZ213", "FZ215")
+_NEED_A_START = ("FZ202", "FZ203", "FZ204", "FZ205", "FZ206", "FZ208", "FZ210", "FZ213", "FZ214", "FZ215")
 """The rules that judge the state when training begins."""
 
 

@@ -118,6 +118,7 @@ class Session:
         rehearsal.watchers += [constructions.watch, rehearsal.saves.watch, self._follow_deferred]
         rehearsal.on_built.append(self._recorder.built)
         rehearsal.training.history.install()
+        rehearsal.training.freezes.install(self._recorder.observe)
         self._write_unsaved_configs()
         ended, has_failed = self._run_to_the_end(hint)
         rehearsal.flow.leave()

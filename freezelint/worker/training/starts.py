@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from freezelint.locations import Location
+from freezelint.probes.freezes.requests import FreezeRequests
 from freezelint.probes.groups.masks import GradientMasks
 from freezelint.probes.groups.settings import describe_groups
 from freezelint.probes.history import History
@@ -65,6 +66,7 @@ class Training:
         self.optimizers: list[tuple[Any, Location | None]] = []
         self.optimizer_users: set[str] = set()
         """The full names of the library functions and classes that were given an optimizer."""
+        self.freezes = FreezeRequests(recording, self.history)
         self.masks = GradientMasks(recording)
         self._seen: tuple[Any, ...] = ()
         self._setups: set[tuple[Any, ...]] = set()
@@ -107,6 +109,7 @@ class Training:
         if STEP in self.history.loops and not self._passes.is_of_a_framework:
             self._passes = Passes(self._program, self.observer, is_of_a_framework=True)
         self._passes.note(model)
+        self.freezes.abandoned.note_use(model)
         self.assignments.called[id(model)] = model
         self.history.phase += bool(self.history.loops)
 
@@ -117,6 +120,8 @@ class Training:
     def unknown_call(self, name: str, given: list[Any], doubt: Doubt) -> None:
         for listener in self.on_unknown_call:
             listener(name, given, doubt)
+        for value in given:
+            self.freezes.abandoned.note_use(value)
         self.history.phase += is_listed(name, "may_train")
 
     def begins(self, models: list[Any], has_begun: bool = True) -> None:
@@ -165,6 +170,7 @@ class Training:
         )
         if any(state.updating for state in states) or self._norms_in_eval or self._state.steps.modes:
             start.averages_weights = updates.averages_weights(self._program)
+        self.freezes.note_start(start)
         self._state.starts.append(start)
 
     def _optimizer_doubt(self) -> Doubt | None:
@@ -266,6 +272,7 @@ class Training:
 
     def conclude(self) -> None:
         self.assignments.conclude()
+        self.freezes.options.note_misread()
         self.note_later_drift()
         self.stages.conclude()
         if not self._state.starts:

@@ -25,10 +25,15 @@ def _values_applied(node: ast.AST) -> list[ast.expr]:
         case ast.AugAssign(op=ast.Sub(), value=value):
             return [value]
         case ast.Assign(targets=[target], value=value) if attributes_and_callees(target) & {"grad", "_grad"}:
-            return [value]
+            # `p.grad = p.grad * mask` leaves the gradient where it is.
+            return [] if _gradients_in(value) == _gradients_in(target) else [value]
         case ast.Call(func=ast.Attribute(attr="add_" | "sub_"), args=values):
             return values
     return []
+
+
+def _gradients_in(node: ast.AST) -> set[str]:
+    return {ast.unparse(part) for part in ast.walk(node) if getattr(part, "attr", "") == "grad"}
 
 
 def averages_weights(program: Program) -> bool:
