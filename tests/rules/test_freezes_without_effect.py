@@ -115,6 +115,23 @@ CASES = {
         fit(build(first))
         fit(build(second))
     """,
+    "defaults and presets": """
+        DEFAULTS = {"freeze_encoder": True}
+        PRESETS = {"probe": {"freeze_neck": True}, "full": {}}
+
+        def build(freeze_encoder, freeze_neck=False):
+            model = Net()
+            if freeze_encoder:
+                model.encoder.requires_grad_(False)
+            if freeze_neck:
+                model.neck.requires_grad_(False)
+            return model
+
+        def main(preset, **overrides):
+            fit(build(**{**DEFAULTS, **PRESETS[preset], **overrides}))
+
+        main("full", freeze_encoder=False)
+    """,
     "Lightning's callback": """
         import lightning as L
         from lightning.pytorch.callbacks import BackboneFinetuning

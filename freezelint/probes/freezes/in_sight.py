@@ -25,6 +25,17 @@ def variables(program: Program) -> Iterator[tuple[str, Any]]:
         yield from ((name, value) for name, value in list(scope.items()) if not name.startswith("__"))
 
 
+def variables_at_work(program: Program) -> set[str]:
+    """The names of the running functions' parameters, and of their own variables that are still to be read."""
+    names: set[str] = set()
+    for frame in (frame for frame in program.frames() if frame.f_code.co_name != "<module>"):
+        code = frame.f_code
+        ahead = _names_ahead(program.files[code.co_filename], frame)
+        names |= ahead.intersection((*code.co_varnames, *code.co_cellvars))
+        names.update(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    return names
+
+
 def values_still_to_be_read(program: Program) -> Iterator[Any]:
     """Of the variables that the running statements, their loops or later code mention."""
     frames = list(program.frames())

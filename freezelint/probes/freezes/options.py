@@ -3,20 +3,41 @@
 import ast
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from freezelint.files.syntax_tree import string_of
 from freezelint.locations import Location
-from freezelint.probes.freezes.in_sight import attributes_of, variables
+from freezelint.probes.freezes.in_sight import attributes_of, variables, variables_at_work
 from freezelint.probes.freezes.option_code import Switch, decides_what_trains, option_read_by, switches
 from freezelint.probes.program import called_name
 from freezelint.probes.recording import Recording
+from freezelint.probes.snapshot import is_model
 from freezelint.records.freezes import IdleOption, MisreadOption
 from freezelint.records.state import Start
 
 _WORDS_FOR_NO = ("false", "f", "no", "n", "off", "0")
 _MOST_DEPTH = 3
 _MOST_VALUES = 20_000
+
+
+class _Value(NamedTuple):
+    """A variable, or one of its attributes or keys."""
+
+    path: str
+    variable: str
+    name: str
+    value: Any
+    tables: int = 0
+    """The number of dicts on the way to it."""
+    is_in_a_model: bool = False
+
+    def inner(self) -> Iterator["_Value"]:
+        is_table = type(self.value) is dict
+        is_in_a_model = self.is_in_a_model or is_model(self.value)
+        for key, value in attributes_of(self.value).items():
+            if type(key) is str:
+                path = f"{self.path}[{key!r}]" if is_table else f"{self.path}.{key}"
+                yield _Value(path, self.variable, key, value, self.tables + is_table, is_in_a_model)
 
 
 class FreezeOptions:
@@ -53,21 +74,31 @@ class FreezeOptions:
         tested = self._names_near_freezes()
         if not tested:
             return
-        holders: dict[str, dict[bool, tuple[str, Any]]] = {}
+        options: dict[str, list[_Value]] = {}
         classes = {row.cls for model in start.models for row in model.tree.modules}
-        for path, name, value in islice(self._values(), _MOST_VALUES):
-            classes.update(cls.__name__ for cls in type(value).__mro__)
-            if name in tested and (type(value) is bool or (type(value) is int and value > 0)):
-                holders.setdefault(name, {}).setdefault(bool(value), (path, value))
-        for name, by_truth in holders.items():
+        for each in islice(self._values(), _MOST_VALUES):
+            classes.update(cls.__name__ for cls in type(each.value).__mro__)
+            if each.name in tested and type(each.value) in (bool, int) and each.value >= 0:
+                options.setdefault(each.name, []).append(each)
+        for name, values in options.items():
             found = switches(self._program, name)
-            if any(map(self._has_frozen, found)):
-                continue
-            for switch in found:
-                if switch.freezes_if in by_truth and self._went_the_other_way(switch, classes):
-                    path, value = by_truth[switch.freezes_if]
+            for switch in [] if any(map(self._has_frozen, found)) else found:
+                if self._went_the_other_way(switch, classes) and (given := self._asking_for(switch, values)):
                     place = Location(switch.file.source.path, switch.file.span(switch.read))
-                    yield IdleOption(name, str(value), path, place, switch.statement.end_lineno or 0)
+                    yield IdleOption(name, str(given.value), given.path, place, switch.statement.end_lineno or 0)
+
+    def _asking_for(self, switch: Switch, values: list[_Value]) -> _Value | None:
+        """A value of this job that calls for the freeze. A default or a preset that lies about is none."""
+        asking = [each for each in values if bool(each.value) == switch.freezes_if]
+        at_work = variables_at_work(self._program) if asking else set()
+        for each in asking:
+            is_same_object = each.path == ast.unparse(switch.read) and each.path != each.name
+            is_direct = each.path in (each.name, f"{each.variable}.{each.name}", f"{each.variable}[{each.name!r}]")
+            is_at_work = each.variable in at_work and is_direct
+            is_undisputed = len(asking) == len(values) and (is_same_object or not each.tables)
+            if is_undisputed or is_at_work or (each.is_in_a_model and not each.tables):
+                return each
+        return None
 
     def _names_near_freezes(self) -> set[str]:
         """Those that may be a switch, which spares a closer look at all the other options."""
@@ -76,20 +107,15 @@ class FreezeOptions:
         tests = (node.test if isinstance(node, ast.If) else node for node in nodes if _may_hold_a_switch(node))
         return {option_read_by(part) for test in tests for part in ast.walk(test)} - {""}
 
-    def _values(self) -> Iterator[tuple[str, str, Any]]:
-        """The variables, and their attributes and keys, each with its path and its own name."""
-        level = [(name, name, value) for name, value in variables(self._program)]
+    def _values(self) -> Iterator[_Value]:
+        """Nearest first."""
+        level = [_Value(name, name, name, value) for name, value in variables(self._program)]
         seen: set[int] = set()
         for _ in range(_MOST_DEPTH):
             yield from level
-            holders = {id(value): (path, value) for path, _, value in reversed(level) if id(value) not in seen}
+            holders = {id(each.value): each for each in reversed(level) if id(each.value) not in seen}
             seen.update(holders)
-            level = [
-                (f'{path}["{key}"]' if type(holder) is dict else f"{path}.{key}", key, value)
-                for path, holder in reversed(holders.values())
-                for key, value in attributes_of(holder).items()
-                if type(key) is str
-            ]
+            level = list(islice((inner for each in reversed(holders.values()) for inner in each.inner()), _MOST_VALUES))
         yield from level
 
     def _changes_in(self, switch: Switch) -> list[bool]:

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from freezelint.files.syntax_tree import name_of
+from freezelint.files.syntax_tree import name_of, string_of
 from freezelint.probes.program import File, Program, called_name
 from freezelint.probes.readers import files_that_may_run, mentions_of, variables_of
 
@@ -43,6 +43,9 @@ def _may_be_a_weight(file: File, target: ast.expr) -> bool:
         tensor = tensor.value
     values = [tensor, *variables_of(file).values(tensor)]
     if any(name_of(part) == "grad" for value in values for part in ast.walk(value)):
+        return False
+    is_a_table = any(isinstance(value, ast.Dict | ast.List | ast.Constant) for value in values)
+    if is_a_table or string_of(getattr(target, "slice", None)):
         return False
     blocks = (outer for outer in file.ancestors(target) if isinstance(outer, ast.With | ast.FunctionDef))
     marks = (mark for block in blocks for mark in getattr(block, "items", getattr(block, "decorator_list", ())))
