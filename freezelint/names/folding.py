@@ -20,6 +20,11 @@ def ranges(numbers: Iterable[int]) -> str:
     return ",".join(_run(low, high) for low, high in runs)
 
 
+def spoken_ranges(numbers: Iterable[int]) -> str:
+    """`0 to 3, 7`."""
+    return ranges(numbers).replace("..", " to ").replace(",", ", ")
+
+
 def _run(low: int, high: int) -> str:
     if high == low:
         return str(low)
@@ -47,6 +52,11 @@ def fold(names: Iterable[str]) -> list[str]:
             for (before, after), numbers in groups.items()
         ]
     return folded
+
+
+def without_indexes(name: str) -> str:
+    """What is the same for a module in every layer."""
+    return _INDEX.sub("*", name)
 
 
 def _runs(written: str) -> list[tuple[int, int]]:

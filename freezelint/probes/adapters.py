@@ -14,7 +14,7 @@ from freezelint.probes.selections import strings_in
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.sites import CallSite
 from freezelint.records.trace import Use
-from freezelint.records.tree import Tree
+from freezelint.records.tree import Tree, leaf_of
 
 _UNUSED = Doubt("this config never met a model", Cause.BORROWED)
 _REFUSALS = {
@@ -116,6 +116,8 @@ class Adapters:
             use.met_at, config.uses[listed.argument.name] = recording.program.here(), use
             use.found_call = listed.site if config.is_from_library else None
             views.complete(use, config.adapter, targets.doubt if targets else None)
+        if is_real and hasattr(type(value), "peft_type") and "modules_to_save" in config.uses:
+            config.uses["modules_to_save"].ties = _ties(value, model)
 
     def _made_by_a_library(self, value: Any) -> _AdapterConfig | None:
         """A parser such as tyro makes it of a command line or a file. The line that uses it is then its site."""
@@ -176,6 +178,15 @@ def _is_copy(value: Any, original: Any) -> bool:
     return all(getattr(value, name, None) == getattr(original, name, None) for name in names)
 
 
+def _ties(config: Any, model: Any) -> str:
+    """PEFT ties a copy again only in a model that declares its ties, and only under the usual names."""
+    if not hasattr(config, "ensure_weight_tying") or not getattr(model, "_tied_weights_keys", None):
+        return "absent"
+    names = {leaf_of(str(entry)) for entry in strings_in(config.modules_to_save) or ()}
+    is_kept = config.ensure_weight_tying and not names.isdisjoint(libraries()["peft"]["tied"]["names"])
+    return "kept" if is_kept else "offered"
+
+
 def _task_of(config: Any) -> str:
     task = getattr(config, "task_type", "")
     return str(getattr(task, "value", task))
@@ -209,16 +220,21 @@ def fused_names(model: Any, tree: Tree) -> dict[str, str]:
         return {}
 
 
-def watch_injection(tuners: Any, meet: Any, refused: Any) -> None:
+def watch_injection(tuners: Any, meet: Any, refused: Any, injected: Any) -> None:
     """Every route from a config to a model ends in `BaseTuner.inject_adapter`."""
     original = tuners.BaseTuner.inject_adapter
 
     def inject_adapter(self: Any, model: Any, adapter_name: str, *args: Any, **kwargs: Any) -> Any:
         meet(self.peft_config[adapter_name], model)
+        # PEFT may shorten the list as it goes.
+        targets = strings_in(getattr(self.peft_config[adapter_name], "target_modules", None)) or []
+        earlier = len(getattr(self, "targeted_module_names", ()))
         try:
-            return original(self, model, adapter_name, *args, **kwargs)
+            result = original(self, model, adapter_name, *args, **kwargs)
         except (TypeError, ValueError) as error:
             refused(self.peft_config[adapter_name], error)
             raise
+        injected(model, targets, list(getattr(self, "targeted_module_names", ()))[earlier:])
+        return result
 
     tuners.BaseTuner.inject_adapter = inject_adapter

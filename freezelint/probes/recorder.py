@@ -19,6 +19,7 @@ from freezelint.probes.recording import Recording
 from freezelint.probes.selections import Selections
 from freezelint.probes.snapshot import is_model
 from freezelint.probes.taps import RECORDER
+from freezelint.probes.values.indexes import Indexes
 from freezelint.probes.values.router import Values
 from freezelint.records.sites import NameSource, NameTest, Site
 
@@ -39,12 +40,16 @@ class Recorder:
         self._assigned: dict[int, Any] = {}
         values = Values(recording, self.observe)
         self.first_value, self.second_value, self.selected = values.first, values.second, values.selected
+        self.collected, self._collections = values.collected, values.collections
+        indexes = Indexes(recording, self.observe)
+        self.numbered_loop, self.index_operand, self.index_outcome = indexes.loop, indexes.operand, indexes.outcome
 
     def install(self) -> None:
         setattr(builtins, RECORDER, self)
         meet = functools.partial(self.observe, self.adapters.meet)
         refused = functools.partial(self.observe, self.adapters.refused)
-        after_import("peft.tuners.tuners_utils", lambda tuners: watch_injection(tuners, meet, refused))
+        injected = functools.partial(self.observe, self._collections.injected)
+        after_import("peft.tuners.tuners_utils", lambda tuners: watch_injection(tuners, meet, refused, injected))
 
     def enrol(self, path: str, site: Site | NameSource) -> int:
         self.enrolled.append((path, site))

@@ -68,6 +68,19 @@ class FeatureTest(Recorded):
 
 @stored
 @dataclass
+class Skipped(Recorded):
+    """Modules that got adapters, although the loop that collected the targets passed over them."""
+
+    collected_at: Location
+    modules: list[str]
+    listed_part: str
+    """The module whose names the loop went through. Empty for the whole model."""
+    adapted_at: Location | None
+    doubt: Doubt | None
+
+
+@stored
+@dataclass
 class Use(Recorded):
     """A list of patterns meeting the names of one model at a site."""
 
@@ -117,6 +130,11 @@ class Use(Recorded):
     """For `target_modules`, old names that PEFT points at fused parameters."""
     saved_heads: list[str] = field(default_factory=list)
     """For `modules_to_save`, the names of heads that PEFT adds by itself for the task."""
+    ties: str = ""
+    """For `modules_to_save`, what `ensure_weight_tying` does for a copy: kept; offered, if it is off; or absent.
+
+    Empty where the config is not known that well.
+    """
     refused: str = ""
     """A module that the patterns select, and for which the library raised an error."""
     adapts_nothing: bool = False
@@ -146,6 +164,28 @@ class Loop(Recorded):
     tree: int = -1
     offered: int = 0
     unit: str = ""
+    doubt: Doubt | None = None
+
+
+@stored
+@dataclass
+class IndexTest(Recorded):
+    """A test such as `i >= 6` in a loop over a model's parts, over all the times that it ran."""
+
+    test: Location
+    loop: Location
+    operator: str
+    """As `ast` names it. Empty for a chain."""
+    is_spelt_out: bool
+    """The bound is a number or a `len()` in the test itself, so no option sets it."""
+    is_only_way: bool
+    """Its `if` has no other arm."""
+    outcomes: list[bool] = field(default_factory=list)
+    indexes: list[int] = field(default_factory=list)
+    """The lowest and the highest."""
+    bounds: list[int | str] = field(default_factory=list)
+    is_complete: bool = False
+    """The loop has run to its end, and each operand was a plain value."""
     doubt: Doubt | None = None
 
 
@@ -233,6 +273,8 @@ class Trace(Recorded):
     uses: list[Use] = field(default_factory=list)
     paths: list[PathUse] = field(default_factory=list)
     loops: list[Loop] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    index_tests: list[IndexTest] = field(default_factory=list)
     waiting: list[WaitingSite] = field(default_factory=list)
     borrowed: list[Use | PathUse] = field(default_factory=list)
     """Sites that the run did not get to, with the model at hand. They count only if no run does."""
@@ -275,7 +317,8 @@ class Trace(Recorded):
     """What the run asked for and could not get, such as the config of a gated model."""
 
     def freeze(self) -> "Trace":
-        for record in (self, *self.uses, *self.paths, *self.loops, *self.waiting, *self.borrowed):
+        of_loops = (*self.loops, *self.index_tests, *self.skipped)
+        for record in (self, *self.uses, *self.paths, *of_loops, *self.waiting, *self.borrowed):
             for each in (record, *getattr(record, "patterns", ())):
                 vars(each)["_is_frozen"] = True
         return self

@@ -132,3 +132,9 @@ def lineage(name: str) -> list[str]:
         name = parent_of(name)
         names.append(name)
     return names
+
+
+def suffixes_of(name: str) -> list[str]:
+    """`a.b.c`, `b.c` and `c`."""
+    words = name.split(".")
+    return [".".join(words[start:]) for start in range(len(words))]

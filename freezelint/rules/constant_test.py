@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from freezelint.names.dialects import is_character_set
 from freezelint.records.findings import Diagnostic, Edit, counted, quoted
 from freezelint.rules.base import Context, Rule
+from freezelint.rules.index_tests import index_tests
 from freezelint.verdicts.evidence import Evidence
 from freezelint.verdicts.moments import unless_doubted
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
     yield from _exhausted(context.evidence)
+    yield from index_tests(RULE, context)
     for match in context.patterns:
         pairing, text = match.pairing, match.use.bare_string
         if not is_character_set(text) and (pairing.reads_characters or pairing.use.iterates_string):

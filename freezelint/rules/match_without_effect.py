@@ -7,6 +7,7 @@ from freezelint.names.folding import amount, fold
 from freezelint.records.certainty import Basis
 from freezelint.records.findings import Diagnostic, counted, listed, quoted
 from freezelint.records.tree import leaf_of, lineage, parent_of
+from freezelint.rules.adapter_gaps import adapter_gaps
 from freezelint.rules.base import Context, Rule
 from freezelint.verdicts.match import Match, PathMatch
 
@@ -46,6 +47,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
     yield from _targets_all_excluded(context.patterns)
     yield from _dropped(candidates)
     yield from _empty_paths(context.paths)
+    yield from adapter_gaps(RULE, context)
 
 
 def _dropped(matches: list[Match]) -> Iterator[Diagnostic]:

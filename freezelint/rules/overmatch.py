@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from freezelint.names.folding import amount, fold
+from freezelint.names.folding import amount, fold, spoken_ranges
 from freezelint.records.findings import Diagnostic, Edit, listed, quoted
 from freezelint.rules.base import Context, Rule
+from freezelint.rules.stray_adapters import stray_adapters
 from freezelint.verdicts.match import Match
+from freezelint.verdicts.number_ranges import misread_range
 
 _LONG_NUMBER = re.compile(r"\d{2,}")
 _LAST_NUMBER_END = re.compile(r"(?<=[\d\]])(?=(\.?\*)?$)")
@@ -17,8 +19,32 @@ _GLOBS = ("glob", "wcmatch", "wcmatch-glob", "fnmatch")
 def check(context: Context) -> Iterator[Diagnostic]:
     for match in context.patterns:
         if match.hits and not match.is_inner and match.pairing.purpose not in ("log", "discard") and match.is_written:
-            yield from _longer_numbers(match)
+            yield from _range_of_numbers(match) or _longer_numbers(match)
             yield from _root(match)
+    yield from stray_adapters(RULE, context)
+
+
+def _range_of_numbers(match: Match) -> list[Diagnostic]:
+    misread = None if match.pairing.reads_characters else misread_range(match)
+    if misread is None:
+        return []
+    pairing = match.pairing
+    selected = {name for sibling in pairing.siblings if not sibling.is_inner for name in sibling.hits}
+    left_out = [number for number, names in misread.meant.items() if selected.isdisjoint(names)]
+    extra = [name for name in match.hits if not any(name in names for names in misread.meant.values())]
+    if left_out:
+        problem = f"leaves out {'layers' if left_out[1:] else 'layer'} {spoken_ranges(left_out)}"
+    elif extra:
+        problem = f"also selects {listed(fold(extra), 2)}"
+    else:
+        return []
+    message = f"{pairing.noun} {quoted(match.text)} {problem}{pairing.run.condition}"
+    notes = [f"it selects {listed(fold(match.hits), 2)}", misread.advice]
+    diagnostic = RULE.report(match.location, message, notes, related=[pairing.location], subject=match.text)
+    diagnostic.suggestions = misread.corrections
+    if len(misread.corrections) == 1:
+        diagnostic.edits = [Edit(match.location, misread.corrections[0], match.text)]
+    return [diagnostic]
 
 
 def _by_accident(match: Match, name: str) -> str | None:

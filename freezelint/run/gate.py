@@ -10,6 +10,7 @@ TAPS = (
     *("source", "pattern", "pool", "subject", "flags", "callee", "defer", "assigned", "assigned_to"),
     *("before_item", "before_attribute", "attribute_name", "item", "after_step"),
 )
+VALUE_TAPS = ("first_value", "second_value", "selected", "collected", "numbered_loop", "index_operand", "index_outcome")
 _MOST_HOT_STEPS = 3
 _MOST_CALLS = 1_000_000
 
@@ -85,5 +86,5 @@ def _value_tap(name: str) -> Callable[..., Any]:
 
 for _name in TAPS:
     setattr(Gate, _name, _tap(_name))
-for _name in ("first_value", "second_value", "selected"):
+for _name in VALUE_TAPS:
     setattr(Gate, _name, _value_tap(_name))

@@ -12,6 +12,7 @@ from freezelint.names.words import words_in
 from freezelint.records.findings import counted, listed, quoted
 from freezelint.records.tree import leaf_of, parent_of
 from freezelint.verdicts.match import Match
+from freezelint.verdicts.number_ranges import misread_range
 
 _WRAPPERS = {
     "module.": "DataParallel and DDP put",
@@ -32,6 +33,8 @@ class Explanation(NamedTuple):
 
 def explain(match: Match, written: str) -> Explanation | None:
     """`written` is the source text of the literal."""
+    if misread := misread_range(match):
+        return Explanation(misread.advice, misread.corrections, is_certain=len(misread.corrections) == 1)
     if match.invalid:
         return Explanation(f"it is not a valid pattern: {match.invalid}", [])
     if match.pairing.reads_characters:

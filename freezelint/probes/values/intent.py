@@ -99,12 +99,27 @@ def effects_of(loop: Any) -> list[Effect]:
     for node in (node for statement in loop.body for node in ast.walk(statement)):
         if effect := flag_effect(node):
             effects.append(effect)
-        elif is_of_parameters and (value := _filled_with(node)) and _hands_on(value, held):
+        elif is_of_parameters and (value := filled_with(node)) and _hands_on(value, held):
             effects.append(Effect(node, value, "group"))
     return [effect for effect in effects if not isinstance(effect.operand, ast.Starred)]
 
 
-def _filled_with(node: ast.AST) -> ast.expr | None:
+def names_collected(loop: Any) -> list[ast.expr]:
+    """For a loop that `listing_of` accepts, what it collects of the names of modules."""
+    if listing_of(loop).func.attr != "named_modules" or isinstance(loop, ast.DictComp):
+        return []
+    if not isinstance(loop, ast.For):
+        return [] if isinstance(loop.elt, ast.Starred) else [loop.elt]
+    nodes = list(ast.walk(loop))
+    fills = [node for node in nodes if isinstance(node, ast.Call) and filled_with(node)]
+    tested = variables_in(*(node.test for node in nodes if isinstance(node, ast.If)))
+    # `if leaf not in found` passes over a module only because its name is there already.
+    if not tested.isdisjoint(variables_in(*(fill.func for fill in fills))):
+        return []
+    return [fill.args[0] for fill in fills if not isinstance(fill.args[0], ast.Starred)]
+
+
+def filled_with(node: ast.AST) -> ast.expr | None:
     if isinstance(node, ast.Call) and called_name(node) in _FILLS and len(node.args) == 1:
         return node.args[0]
     if isinstance(node, ast.AugAssign) and isinstance(node.value, ast.List):
@@ -169,7 +184,7 @@ def purpose_of(file: File, loop: ast.AST) -> str | None:
         return "freeze"
     variables = variables_in(*(head.target for head in heads_of(loop)))
     if isinstance(loop, ast.For):
-        values = filter(None, map(_filled_with, ast.walk(loop)))
+        values = filter(None, map(filled_with, ast.walk(loop)))
         return "select" if any(_hands_on(value, variables) for value in values) else None
     if isinstance(loop, COMPREHENSIONS):
         entry = loop.value if isinstance(loop, ast.DictComp) else loop.elt

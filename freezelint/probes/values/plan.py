@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from freezelint.probes.program import File
 from freezelint.probes.taps import RECORDER, Wrap, call_on
-from freezelint.probes.values.intent import effects_of, listing_of
+from freezelint.probes.values.index_shapes import index_shapes
+from freezelint.probes.values.intent import effects_of, listing_of, names_collected
 from freezelint.probes.values.shapes import LISTINGS, NAMED, shape_of
 from freezelint.records.sites import FileScan, NameTest
 
@@ -49,6 +50,7 @@ def plan_value_taps(tree: ast.Module, file: File, scan: FileScan) -> dict[ast.AS
         return wraps
     scanned = {site.span for site in scan.sites if isinstance(site, NameTest)}
     lists_names = not file.words.isdisjoint(NAMED)
+    may_choose_layers = any(word in file.source.text for word in ("requires_grad", "parameters", "freeze"))
     for node in _nodes_run(tree):
         shape = shape_of(node)
         if shape and not (scanned and file.span(shape.node) in scanned):
@@ -60,10 +62,25 @@ def plan_value_taps(tree: ast.Module, file: File, scan: FileScan) -> dict[ast.AS
         if lists_names and (listing := listing_of(node)):
             for effect in effects_of(node):
                 wraps[effect.operand].append(_tap("selected", place_of(file, listing.func.attr, listing), effect.name))
+            for name in names_collected(node):
+                wraps[name].append(_tap("collected", place_of(file, listing.func.attr, listing)))
+        if isinstance(node, ast.For) and may_choose_layers:
+            _plan_index_taps(file, node, wraps)
     return wraps
 
 
-def _tap(method: str, place: Place, *details: str) -> Wrap:
+def _plan_index_taps(file: File, loop: ast.For, wraps: dict[ast.AST, list[Wrap]]) -> None:
+    shapes = list(index_shapes(loop))
+    if shapes:
+        wraps[loop.iter].append(_tap("numbered_loop", place_of(file, "loop", loop.iter)))
+    for shape in shapes:
+        place = place_of(file, f"index {loop.lineno}", shape.test)
+        wraps[shape.test].append(_tap("index_outcome", place))
+        for position, operand in enumerate(shape.operands):
+            wraps[operand].append(_tap("index_operand", place, position))
+
+
+def _tap(method: str, place: Place, *details: str | int) -> Wrap:
     return lambda node: call_on(RECORDER, method, tuple(place), *details, node)
 
 

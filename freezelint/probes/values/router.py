@@ -7,6 +7,7 @@ from typing import Any
 
 from freezelint.probes.recording import Recording
 from freezelint.probes.snapshot import is_model
+from freezelint.probes.values.collected import Collected
 from freezelint.probes.values.listings import Listing, Listings
 from freezelint.probes.values.lookups import Lookups
 from freezelint.probes.values.loops import Loops
@@ -21,7 +22,7 @@ class Values:
     def __init__(self, recording: Recording, observe: Callable[..., None]) -> None:
         self._observe, self._listings = observe, Listings()
         self._meetings, self._lookups = Meetings(recording, self._listings), Lookups(recording, self._listings)
-        self._loops = Loops(recording)
+        self._loops, self.collections = Loops(recording), Collected(recording)
         self._firsts: dict[tuple[Any, ...], Any] = {}
         recording.passes = self._note_site
 
@@ -40,6 +41,11 @@ class Values:
     def selected(self, place: tuple[Any, ...], effect: str, value: Any) -> Any:
         if listing := self._listings.latest.get(Place(*place)):
             self._observe(self._loops.selected, listing, effect, value)
+        return value
+
+    def collected(self, place: tuple[Any, ...], value: Any) -> Any:
+        if listing := self._listings.latest.get(Place(*place)):
+            self._observe(self.collections.add, listing, value)
         return value
 
     def _follow(self, listing: Listing, entries: Iterator[Any]) -> Iterator[Any]:
