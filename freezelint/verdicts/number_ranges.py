@@ -42,7 +42,7 @@ def _repeats_a_digit(found: NumberRange) -> bool:
     """Nobody writes `[0-11]` for the digits 0 and 1."""
     if not re.fullmatch(r"\[\d-\d\d\]", found.written):
         return True
-    _, _, _, end, extra, _ = found.written
+    end, extra = found.written[3], found.written[4]
     return extra <= end
 
 
