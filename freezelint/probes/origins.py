@@ -125,12 +125,16 @@ class Origins:
                 found = self.of(path).find(text)
                 yield from ((path, each) for each in found if not self._is_unused(file, each))
         for path in list(self._program.config_files):
-            if path not in self._configs:
-                self._configs[path] = None
-                with suppress(UnreadableError):
-                    self._configs[path] = self._program.reader.source(path)
-            if (source := self._configs[path]) and word in source.text:
-                yield from ((path, literal) for literal in find_in_config(source, text))
+            yield from ((path, literal) for literal in self.in_config(path, text, word))
+
+    def in_config(self, path: str, text: str, word: str = "") -> Iterator[Literal]:
+        """A file that lacks `word` is not searched."""
+        if path not in self._configs:
+            self._configs[path] = None
+            with suppress(UnreadableError):
+                self._configs[path] = self._program.reader.source(path)
+        if (source := self._configs[path]) and word in source.text:
+            yield from find_in_config(source, text)
 
     def statement_lines(self, place: Location) -> range:
         statement = self._program.files[place.path].statement_at(place.span.line)
@@ -236,7 +240,8 @@ class _Search:
         if hops is not None:
             score += 45 - 4 * hops
             # A config file that was read overrides the default in the code.
-            score += 18 * (not has_suffix(path, (".py", ".ipynb")))
+            if not has_suffix(path, (".py", ".ipynb")):
+                score += 18 + 22 * self._lists_all_siblings(path, literal)
         if len(literal.siblings) > 1:
             score += 22 if literal.siblings == self._siblings else 6 if literal.siblings <= self._siblings else -8
         score -= 15 * ("choices" in literal.labels)
@@ -244,6 +249,14 @@ class _Search:
             above = self._spans[0].line - line
             score += 2 + (1 / (2 + above) if above >= 0 else 0)
         return score + (path in self._paths)
+
+    def _lists_all_siblings(self, config: str, literal: Literal) -> bool:
+        """A config often repeats the default's whole list, and is then still the one that counts."""
+
+        def is_listed(text: str) -> bool:
+            return any(each.labels == literal.labels for each in self._origins.in_config(config, text))
+
+        return len(self._siblings) > 1 and self.is_short_list and all(map(is_listed, self._siblings))
 
 
 def rings(names: set[str], feeding: Callable[[str], Iterable[str]], count: int) -> Iterator[set[str]]:

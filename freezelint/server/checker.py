@@ -48,17 +48,20 @@ class Checker(threading.Thread):
         self._problems: list[str] = []
         self._is_busy = False
         self._condition = threading.Condition()
-        """It guards the rest, which the editor's thread sets."""
+        """It guards the rest, which the editor's thread uses too."""
         self._texts: list[Text] = []
         self._folders: list[str] = []
         self._due: float | None = None
+        self._known: set[str] = set()
+        """The open files that a check has been through."""
         self._is_superseded = self._is_stopping = False
 
     def update(self, texts: list[Text], folders: list[str], is_edit: bool) -> None:
         """The open files, with the last edited one last, and the real paths of the editor's folders."""
         with self._condition:
             self._texts, self._folders, self._due = texts, folders, time.monotonic() + _TYPING_PAUSE
-            self._is_superseded |= is_edit
+            # A file's first check goes on, or there would be no names for as long as the user types.
+            self._is_superseded |= is_edit and texts[-1].path in self._known
             self._condition.notify()
 
     def stop(self) -> None:
@@ -106,7 +109,10 @@ class Checker(threading.Thread):
         if not texts:
             self._workers.close()
         for (root, folder), own in by_project.items():
-            self._tell(self._check(root, folder, own))
+            news = self._check(root, folder, own)
+            with self._condition:
+                self._known = {text.path for text in self._texts if text.path in self._known} | {t.path for t in own}
+            self._tell(news)
         problems += [problem for project in self._projects.values() for problem in project.problems]
         self._tell(News(problems=[each for each in dict.fromkeys(problems) if each not in self._problems]))
         self._problems = problems

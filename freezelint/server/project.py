@@ -19,7 +19,7 @@ from freezelint.records.job import is_full_confinement
 from freezelint.report.baseline import Baseline
 from freezelint.report.places import Places
 from freezelint.scan import libcst_parses
-from freezelint.scan.triggers import TRAINING_KEY
+from freezelint.scan.triggers import TRAINING_KEY, Triggers
 from freezelint.server.outcome import Outcome
 from freezelint.server.text import Text
 
@@ -79,19 +79,21 @@ class Project:
         return text if text == saved else self._readable.get(text.path) or saved or text
 
     def _own_files(self, texts: dict[str, Text]) -> list[str]:
-        """Not an installed library or an excluded file, nor a template that only looks like YAML or JSON."""
+        """Not an installed library, nor what git or the settings leave out."""
         settings = self._workspace.settings
         listed = {*list_files(settings.root, (".py", *CONFIG_SUFFIXES), settings)}
         if not listed.issuperset(texts):
             listed.update(list_launch_files(settings.root, settings))
         new = (path for path in texts if not os.path.exists(path))
         listed.update(path for path in new if not matches_glob(path, settings.exclude, settings.root))
-        return [
-            path
-            for path, text in sorted(texts.items())
-            if path in listed
-            and (path in self._readable or has_suffix(path, ".py") or TRAINING_KEY.search(text.content))
-        ]
+        own = (text for path, text in sorted(texts.items()) if path in listed)
+        return [text.path for text in own if self._readable.get(text.path) == text or self._is_about_training(text)]
+
+    def _is_about_training(self, text: Text) -> bool:
+        """Any other file that does not parse, such as a template, is for other tools to report."""
+        if has_suffix(text.path, ".py"):
+            return Triggers(self._workspace.catalogue).are_in(text.data)
+        return bool(TRAINING_KEY.search(text.content))
 
     def _obstacle(self) -> str | None:
         """Why no code may run."""

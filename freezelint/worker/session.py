@@ -138,8 +138,7 @@ class Session:
     def _write_unsaved_configs(self) -> None:
         for path, data in self._rehearsal.program.reader.unsaved.items():
             if not has_suffix(path, PYTHON_SUFFIXES):
-                with open(path, "wb") as file:
-                    file.write(data)
+                self._rehearsal.disk.put_unsaved(path, data)
 
     def _run_to_the_end(self, hint: Hint) -> tuple[Doubt | None, bool]:
         """Returns why the script stopped early, if it did, and whether that was a failure."""

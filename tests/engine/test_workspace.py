@@ -1,6 +1,7 @@
 """Workspaces in one process know nothing of each other."""
 
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -71,3 +72,31 @@ def test_an_unsaved_config_counts(project):
     saved = Workspace(Request(build=False))
     assert verdicts(saved) == {"q_proj": "matched"}
     assert verdicts(saved.with_unsaved({str(path): recipe.replace("q_proj", "q_porj").encode()})) == {"q_porj": "dead"}
+
+
+READS_CONFIG = """
+import torch, yaml
+parts = ["body", "head"]
+parts = yaml.safe_load(open("parts.yaml"))["parts"]
+model = torch.nn.ModuleDict({"body": torch.nn.Linear(2, 2), "head": torch.nn.Linear(2, 2)})
+for name, parameter in model.named_parameters():
+    if any(part in name for part in parts):
+        parameter.requires_grad = False
+"""
+
+
+def test_unsaved_text_outdates_only_the_jobs_that_read_it(project):
+    project.write("train.py", READS_CONFIG)
+    config, other = project.write("parts.yaml", "parts: [body, head]\n"), project.write("other.yaml", "a: 1\n")
+    rehearsed = []
+    saved = Workspace(Request(["train.py"], python=sys.executable), project.workers, rehearsed.extend)
+
+    def rows(unsaved):
+        rehearsed.clear()
+        return [(row.location.path, row.verdict) for row in Check(saved.with_unsaved(unsaved)).run().rows]
+
+    time.sleep(0.02)  # A trace is not cached while its files are newer than the clock can tell.
+    # The config repeats the script's default, and is still where the patterns are written.
+    assert rows({}) == rows({str(other): b"a: 2\n"}) == [(str(config), "matched")] * 2
+    assert not rehearsed
+    assert rows({str(config): b"parts: [body, haed]\n"}) == [(str(config), "matched"), (str(config), "dead")]

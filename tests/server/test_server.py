@@ -1,5 +1,6 @@
 """One server, as an editor sees it. Each test adds a folder of its own."""
 
+import asyncio
 import json
 import os
 
@@ -78,7 +79,10 @@ async def editor(shared, root):
 
 async def test_lora_targets(editor, root):
     script = editor.open(root / "train.py", LORA)
-    assert "2 matched" in await editor.checked(root)
+    # Typing does not hold up the first names.
+    while not editor.summaries(root):
+        await script.type("import AutoModelForCausalLM", "import AutoModelForCausalLM")
+        await asyncio.sleep(0.4)
     assert await script.hints() == {'"q_proj"': Q_PROJ, '"v_proj"': Q_PROJ}
     hover = await script.hover("q_proj")
     assert Q_PROJ in hover and "LlamaForCausalLM" in hover and "model.layers.{0..15}.self_attn.q_proj" in hover
@@ -176,10 +180,11 @@ async def test_settings_and_the_baseline(editor, root, monkeypatch):
     (root / "pyproject.toml").write_text("[tool.freezelint]\nselcet = []\n")
     script = editor.open(root / "train.py", MODEL, "model.requires_grad = False\n")
     excluded = editor.open(root / "old" / "train.py", MODEL, "model.requires_grad = False\n")
+    template = editor.open(root / "chart.yaml", "{{ if .name }}\nname: x\n")
     assert 'unknown setting "selcet"' in (await until(lambda: editor.messages))[0]
     (root / "pyproject.toml").write_text('[tool.freezelint]\nexclude = ["old"]\n')
     await editor.checked(root)
-    assert [code for code, _ in script.problems] == ["FZ201"] and excluded.problems == []
+    assert [code for code, _ in script.problems] == ["FZ201"] and excluded.problems == template.problems == []
     assert len(editor.messages) == 1
 
     monkeypatch.chdir(root)

@@ -47,6 +47,8 @@ class Disk:
         self._search: list[str] = []
         self._reads: dict[str, dict[str, None]] = {kind: {} for kind in Reads.__dataclass_fields__}
         self.config_files: dict[str, None] = {}
+        self._unsaved: dict[str, str] = {}
+        """The file that each copy in scratch stands for."""
         self.known_files: set[str] = set()
         """The names of files whose content an adapter knows. One that is missing is there, and empty."""
         self.is_rehearsing = self.is_read_only = False
@@ -74,7 +76,14 @@ class Disk:
             return True
         return not self.is_read_only and (os.path.realpath(os.fsdecode(path)) + os.sep).startswith(self._scratch)
 
+    def put_unsaved(self, path: str, data: bytes) -> None:
+        """The script finds this text in the file, and reading it counts as reading the file."""
+        with _open(copy := self.shadow(path), "wb") as file:
+            file.write(data)
+        self._unsaved[copy] = path
+
     def note_read(self, path: Any) -> None:
+        path = self._unsaved.get(path, path) if type(path) is str else path
         if (absolute := self._watched(path)) and not absolute.endswith(".pyc"):
             self._reads["contents"][absolute] = None
             if has_suffix(absolute, _CONFIG_SUFFIXES) and self.is_rehearsing and not absolute.startswith(_CATALOGUE):
