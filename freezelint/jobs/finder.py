@@ -63,7 +63,9 @@ class JobFinder:
         outlines = list(map(self._planner.graph.outline, self._planner.graph.closure(script)))
         packages = {module.partition(".")[0] for outline in outlines for module, *_ in outline.imports}
         uses_torch = not packages.isdisjoint((*MODEL_LIBRARIES, "unsloth"))
-        return uses_torch and not is_test_file(script) and any(outline.trains for outline in outlines)
+        if not uses_torch or is_test_file(script) or not any(outline.trains for outline in outlines):
+            return False
+        return any(self._planner.graph.outline(path).trains for path in self._planner.graph.used_by(script))
 
     @cached_property
     def configs(self) -> list[str]:

@@ -4,12 +4,14 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from typing import TypeVar
 
 from freezelint.project.outline import Outline, read_outline
 from freezelint.project.settings import ancestors
 from freezelint.records.job import MODEL_LIBRARIES
 from freezelint.scan.cached import Scans
 
+_Node = TypeVar("_Node")
 _NEVER_SCRIPTS = ("setup.py", "__init__.py", "conftest.py", "hubconf.py")
 
 
@@ -63,6 +65,22 @@ class Graph:
         if script not in self._closures:
             self._closures[script] = _reachable(script, self.imports_of)
         return self._closures[script]
+
+    def used_by(self, script: str) -> set[str]:
+        """Its closure, without what the `__init__.py` of a package loads and the script never asks for."""
+        return {path for path, _ in _reachable((script, ""), self._asked_for)}
+
+    def _asked_for(self, asked: tuple[str, str]) -> set[tuple[str, str]]:
+        """Each file, with the one name that is wanted of it if it is a package's."""
+        path, wanted = asked
+        imports = [(module, taken) for module, taken, _ in self.outline(path).imports]
+        found = set()
+        for module, taken in [each for each in imports if wanted and each[1] == wanted] or imports:
+            inner = self.resolve(f"{module}{'.' * (not module.endswith('.'))}{taken}", path) if taken else []
+            found |= {(other, "") for other in inner}
+            for other in () if inner else self.resolve(module, path):
+                found.add((other, taken if os.path.basename(other) == "__init__.py" else ""))
+        return found
 
     def imports_dynamically(self, script: str) -> bool:
         return any(self.outline(path).imports_dynamically for path in self.closure(script))
@@ -142,7 +160,7 @@ def _names_loaded(module: str, taken: str) -> Iterator[str]:
     yield from (dots + ".".join(parts[:end]) for end in range(0 if dots else 1, len(parts) + 1))
 
 
-def _reachable(start: str, neighbours: Callable[[str], set[str]]) -> set[str]:
+def _reachable(start: _Node, neighbours: Callable[[_Node], set[_Node]]) -> set[_Node]:
     seen, pending = {start}, [start]
     while pending:
         new = neighbours(pending.pop()) - seen
