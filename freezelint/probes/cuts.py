@@ -60,6 +60,17 @@ def _switches_of(statement: ast.AST) -> Iterator[ast.expr]:
         )
 
 
+def is_in_function_without_gradients(program: Program) -> bool:
+    """Whether a function on the stack is decorated with `no_grad`, and so never has them."""
+    lines = ((program.files[frame.f_code.co_filename], frame.f_lineno) for frame in program.frames())
+    return any(stops_gradients(function) for line in lines if (function := _function_around(*line)))
+
+
+def stops_gradients(node: ast.AST) -> bool:
+    """A block or a function that always runs without gradients."""
+    return any(name_of(switch) != "set_grad_enabled" for switch in _switches_of(node))
+
+
 def is_evaluation(file: File, line: int) -> bool:
     """Whether the line lies in a function that runs something without gradients, and trains nothing."""
     function = _function_around(file, line)

@@ -23,7 +23,7 @@ class ModeChange(NamedTuple):
     via: str
     """The library function that did it on the project's behalf."""
     called_on: int
-    """The `id` of the module whose `train` or `eval` was called, which may be one further out."""
+    """The `id` of the `vars` of the module whose `train` or `eval` was called, which may be one further out."""
 
     @property
     def is_direct(self) -> bool:
@@ -68,7 +68,9 @@ class History:
         change = outer
         if change is None or change[:2] != (mode, place):
             _, via = flags.callers(self._program.files.__contains__)
-            change = ModeChange(mode, place, tuple(self.loops), via, id(module))
+            # A library's model may override the method.
+            via = "" if via == "eval" or (via == "train" and not mode) else via
+            change = ModeChange(mode, place, tuple(self.loops), via, id(vars(module)))
         if "track_running_stats" in vars(module) or has_dropout(module):
             changes = self.modes[id(module)]
             if not changes or changes[-1][:3] != change[:3]:

@@ -19,6 +19,8 @@ class LayerUse(NamedTuple):
     layer: Any
     training: bool
     changes: tuple[ModeChange, ...]
+    called: Any
+    """The module whose call ran it: itself, or one further out whose inner calls were not seen."""
     takes_gradient: bool
     feeds_trained: bool
     had_other_mode: bool
@@ -48,12 +50,12 @@ class Modes:
             found[key].layers += 1
             if mode.role == "frozen":
                 found[key].role = "frozen"
-        return [mode for mode in found.values() if mode.tensors]
+        return list(found.values())
 
     def _training_in_eval(self, use: LayerUse) -> tuple[Any, ModeUse] | None:
         if not use.changes or (change := use.changes[-1]).training or not self._is_near_learning(use.layer):
             return None
-        part = next((each for each in self._family.lineage(use.layer) if id(each) == change.called_on), None)
+        part = next((each for each in self._family.lineage(use.layer) if id(vars(each)) == change.called_on), None)
         # `eval()` on a single layer, or on a frozen part, is a choice.
         if part is None or part is use.layer or id(part) not in self._learning:
             return None
@@ -70,10 +72,12 @@ class Modes:
         frozen = [each for each in self._family.lineage(use.layer) if id(each) not in self._learning]
         if not has_dropout(use.layer) or use.takes_gradient or not frozen:
             return None
-        mode = ModeUse("frozen" if use.feeds_trained else "teacher", "", 0, [])
+        if next(frozen[-1].parameters(), None) is None:
+            return None
+        mode = ModeUse("frozen" if use.feeds_trained or id(use.called) in self._learning else "teacher", "", 0, [])
         for change in reversed(use.changes):
             if not change.training:
-                if change.is_direct and mode.set_at and change.called_on in map(id, frozen):
+                if change.is_direct and mode.set_at and any(id(vars(each)) == change.called_on for each in frozen):
                     mode.undoes = change.place
                 break
             mode.set_at, mode.via = change.place, change.via

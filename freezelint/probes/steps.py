@@ -83,7 +83,7 @@ class StepLog:
         serving = {id(use.module) for use in self._uses if use.takes_gradient or use.feeds_trained}
         outsiders = Outsiders(self._program, self._identities, family, self._variables)
         layers = (
-            LayerUse(*use.layers[index], use.takes_gradient, use.feeds_trained, had_other_mode)
+            LayerUse(*use.layers[index], use.module, use.takes_gradient, use.feeds_trained, had_other_mode)
             for use, index, had_other_mode in self._layers
         )
         held = set(map(id, optimized))

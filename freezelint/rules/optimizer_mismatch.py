@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 from freezelint.locations import Location
 from freezelint.names.folding import amount
+from freezelint.records.births import NEW
 from freezelint.records.findings import Diagnostic
 from freezelint.records.state import Change, Model, Optimizer
 from freezelint.records.tree import TensorRow
 from freezelint.rules.base import Mode, Rule, at_each_start
 from freezelint.rules.outside_the_model import unoptimized
+from freezelint.verdicts.lives import Lives
 from freezelint.verdicts.moments import Moment, is_kept_aside, size_of, summed, unless_doubted
 
 _OF_A_LOSS = re.compile(r"(^|[._])(loss|criterion)($|[._])", re.IGNORECASE)
@@ -79,15 +81,13 @@ def _left_out(moment: Moment, model: Model) -> Iterator[Diagnostic]:
     is_trained = bool(holders) or moment.trains_nothing or (_holds_removed(moment) and not _any_trains(moment))
     is_partly_frozen = len(model.trainable) < len(model.rows)
     meant: dict[tuple[str, Location], list[TensorRow]] = defaultdict(list)
-    forgotten = []
+    forgotten, lives, reached = [], Lives(moment), set(moment.state.steps.reached)
     for row in (row for row in model.trainable if row.identity not in moment.optimized):
         change, parameter = moment.last_change(model, row), model.of(row)
-        if (
-            parameter.is_idle
-            or is_kept_aside(row.name)
-            or _OF_A_LOSS.search(row.name)
-            or _is_toggled(moment, model, row)
-        ):
+        if parameter.is_idle or is_kept_aside(row.name) or _is_toggled(moment, model, row):
+            continue
+        # A loss may hold a pretrained network, or weights of its own that are meant to learn.
+        if _OF_A_LOSS.search(row.name) and not (row.identity in reached and lives.birth_of(row.identity).kind == NEW):
             continue
         if row.identity in held_later:
             forgotten.append(row)

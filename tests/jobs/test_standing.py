@@ -90,3 +90,23 @@ def test_the_commands_beyond_a_files_limit_count_as_unchecked(project, monkeypat
     project.write("train.py", TRAIN)
     project.write("run.sh", "for seed in 1 2 3; do python train.py --model models/llama --seed $seed; done\n")
     assert [job["checked"] for job in project.check()["jobs"]] == [True, True, False]
+
+
+def test_a_script_is_no_job_for_what_its_package_loads(project):
+    project.write("kit/__init__.py", "from .loop import fit\nfrom .text import clean\n")
+    project.write("kit/text.py", "def clean(text):\n    return text.strip()\n")
+    project.write(
+        "kit/loop.py",
+        """
+        import torch
+        def fit():
+            model = torch.nn.Linear(2, 2)
+            optimizer = torch.optim.SGD(model.parameters())
+            model(torch.ones(2)).sum().backward()
+            optimizer.step()
+        """,
+    )
+    project.write("tidy.py", "from kit import clean\nif __name__ == '__main__':\n    clean('a')\n")
+    project.write("learn.py", "from kit import fit\nif __name__ == '__main__':\n    fit()\n")
+    assert project.check().jobs == ["learn.py"]
+    assert project.check("kit/loop.py").jobs == ["learn.py"]

@@ -307,3 +307,49 @@ def test_a_forward_pass_leaves_the_rehearsal_as_it_was(project):
     report = check(project, body, init="self.spare = nn.Linear(8, 8)", loop=after)
     assert report.verdicts == {"spare": "matched"}
     assert not (project.root / "note.txt").exists()
+
+
+BERT = """
+    import torch
+    from accelerate import Accelerator
+    from peft import LoraConfig, get_peft_model
+    from transformers import BertConfig, BertForSequenceClassification
+
+    config = BertConfig(vocab_size=80, hidden_size=16, intermediate_size=32, num_hidden_layers=2, num_attention_heads=2)
+    model = get_peft_model(BertForSequenceClassification(config), LoraConfig(task_type="SEQ_CLS"))
+    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad])
+    accelerator = Accelerator()
+    model, optimizer, data = accelerator.prepare(model, optimizer, torch.load("/missing/train.pt"))
+    model.train()
+    for epoch in range(3):
+        for batch in data:
+            accelerator.backward(model(**batch).loss)
+            optimizer.step()
+        model.eval()
+"""
+
+
+def test_a_library_model_left_in_eval_mode(project):
+    assert finding(project, project.check_script(BERT), "FZ212") == ("warning", "model.eval()")
+
+
+def test_frozen_layers_of_a_library_model_are_no_teacher(project):
+    report = project.check_script(BERT.replace("model.eval()", "model.train()"))
+    assert not report.problems and report["jobs"][0]["checked"]
+
+
+def test_a_tower_whose_forward_never_has_gradients(project):
+    """Whichever way the data sends the batch."""
+    init = (
+        "class Tower(nn.Linear):\n    @torch.no_grad()\n    def forward(self, x):\n        return super().forward(x)\n"
+    )
+    body = "if x.ndim == 5:\n    h = self.tower(x[0])\nelse:\n    h = self.tower(x)"
+    report = check(project, body, TUNE_TOWER, init + "self.tower = Tower(8, 8)")
+    assert finding(project, report, "FZ403") == ("error", "@torch.no_grad()")
+
+
+def test_weights_of_a_loss_inside_the_model(project):
+    loop = LOOPS["plain"].replace("model.parameters()", "[*model.tower.parameters(), *model.bridge.parameters()]")
+    loop = loop.replace("*model.bridge", "*model.head.parameters(), *model.bridge")
+    report = check(project, "h = self.criterion(self.tower(x))", init="self.criterion = nn.Linear(8, 8)", loop=loop)
+    assert "leaves out criterion" in report.only("FZ206")["message"]

@@ -5,7 +5,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 
-from freezelint.probes.cuts import leaves_of
+from freezelint.probes.cuts import gradients_turned_off_at, is_in_function_without_gradients, leaves_of
+from freezelint.probes.recording import Recording
 from freezelint.probes.snapshot import is_model
 from freezelint.probes.steps import StepLog, Use
 from freezelint.records.steps import Cut
@@ -71,8 +72,8 @@ class Numbered(Generic[_Item]):
 
 
 class Flows:
-    def __init__(self, log: StepLog) -> None:
-        self.log = log
+    def __init__(self, log: StepLog, recording: Recording) -> None:
+        self.log, self._program, self._identify = log, recording.program, recording.identities.of
         self.tensors: Numbered[Any] = Numbered()
         self._cuts: Numbered[Cut] = Numbered()
         self._uses: Numbered[Use] = Numbered()
@@ -112,6 +113,14 @@ class Flows:
 
     def under_grad_mode(self, flow: Flow) -> Flow:
         return flow if not flow.needs_gradient or torch.is_grad_enabled() else self.cut(flow, "no_grad")
+
+    def of_called_part(self, tensors: int) -> Flow:
+        """Of its own parameters. Where a function never has gradients, it does not matter which branch led to it."""
+        is_always_off = tensors and not torch.is_grad_enabled() and is_in_function_without_gradients(self._program)
+        if is_always_off and (switch := gradients_turned_off_at(self._program)):
+            found = Cut("no_grad", switch[0], list(map(self._identify, self.tensors.items(tensors))), switch[1])
+            return Flow(cuts=self._cuts.bits([found]))
+        return self.under_grad_mode(Flow(tensors))
 
     def cut(self, flow: Flow, kind: str, written: str = "") -> Flow:
         if not flow.live:

@@ -4,6 +4,7 @@ import inspect
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import nn
 
 from freezelint.probes.snapshot import children_of, unwrapped, walk
@@ -78,7 +79,7 @@ class Forwards:
         if any(part._forward_hooks or part._forward_pre_hooks for part in parts):
             # A hook may keep a part's output for the loss, or make it require a gradient.
             flow |= INPUT_WITH_GRADIENT
-            flows.escape(flows.under_grad_mode(flow | Flow(own)))
+            flows.escape(flow | Flow(own) if torch.is_grad_enabled() else flow.without_gradient)
         elif own and not given.needs_gradient:
             cut = flows.tensors.bits(library_modules.behind_reentrant_checkpoints(module, parts))
             own &= ~cut
@@ -86,7 +87,7 @@ class Forwards:
         if own and (cut := flows.tensors.bits(library_modules.bypassed_adapters(parts))):
             own &= ~cut
             flow |= flows.cut(Flow(cut), "bypass", "nn.MultiheadAttention")
-        return self.result(flows.under_grad_mode(flow | Flow(own)))
+        return self.result(flows.under_grad_mode(flow) | flows.of_called_part(own))
 
     def _parts_left_to(self, module: Any) -> list[Any]:
         """A subclass calls its own parts before `super().forward`, which does not know them."""

@@ -1,18 +1,22 @@
 """Code that did not run may have led to the loss by another way, so whatever it uses may get a gradient."""
 
 import ast
+import inspect
 from collections.abc import Callable
 from functools import cache
 from types import FrameType
 from typing import Any
 
+import torch
 from torch import nn
 
+from freezelint.probes.cuts import stops_gradients
 from freezelint.probes.program import File, Program, called_name, peek
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.probes.static_effects import sets_modes, with_callees
 from freezelint.worker.flow.flows import Flow, Flows
 from freezelint.worker.lists import is_listed
+from freezelint.worker.training.stage_code import function_of
 
 _LEAVING = (ast.Return, ast.Continue, ast.Break, ast.Raise)
 
@@ -30,7 +34,7 @@ class MissedCode:
         if has_backward:
             self._flows.log.may_reach(each for module in self._modules() for each in module.parameters(False))
         flow = Flow()
-        for node in nodes:
+        for node in nodes if torch.is_grad_enabled() else ():
             around = file.parent.get(node)
             if isinstance(around, ast.Attribute) and is_listed(around.attr, "describes_a_tensor"):
                 continue
@@ -39,9 +43,17 @@ class MissedCode:
                 flow |= self._flows.of(value)
             elif isinstance(value, nn.Module):
                 for part in _parts_used(value, around, names, file):
-                    flow |= Flow(self._flows.trainable(part))
+                    flow |= Flow(self._flows.trainable(part) & ~self._never_with_gradients(value))
         self._flows.escape(flow)
         return flow.in_doubt
+
+    def _never_with_gradients(self, module: Any) -> int:
+        """The tensors of the parts whose whole `forward` runs under `no_grad`."""
+        tensors = 0
+        for _, part in walk(module):
+            if _has_forward_without_gradients(type(part), self._program):
+                tensors |= self._flows.trainable(part)
+        return tensors
 
     def sets_modes(self, code: list[Any]) -> bool:
         return self._reach(tuple(code))[3]
@@ -50,10 +62,21 @@ class MissedCode:
         """Its variables, the attributes that it and its callees use, and whether they run backward or set modes."""
         own = [node for each in code for node in ast.walk(each)]
         nodes = with_callees(own, self._program)
-        read = [node for node in own if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)]
-        names = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        cut_off = {inner for node in filter(stops_gradients, nodes) for inner in ast.walk(node)}
+        variables = (node for node in own if isinstance(node, ast.Name | ast.Attribute) and node not in cut_off)
+        read = [node for node in variables if isinstance(node.ctx, ast.Load)]
+        names = {node.attr for node in nodes if isinstance(node, ast.Attribute) and node not in cut_off}
         has_backward = any(called_name(node).endswith("backward") for node in nodes if isinstance(node, ast.Call))
         return list(read), names, has_backward, sets_modes(nodes)
+
+
+@cache
+def _has_forward_without_gradients(cls: Any, program: Program) -> bool:
+    code = getattr(inspect.unwrap(cls.forward), "__code__", None)
+    if code is None or code.co_filename not in program.files:
+        return False
+    function = function_of(program.files[code.co_filename], code.co_name, code.co_firstlineno)
+    return function is not None and stops_gradients(function)
 
 
 def _parts_used(module: Any, around: Any, names: set[str], file: File) -> list[Any]:

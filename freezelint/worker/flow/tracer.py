@@ -54,7 +54,7 @@ class Tracer:
         self._rehearsal, self._program, self._history = rehearsal, rehearsal.program, rehearsal.training.history
         self._log = _RehearsedSteps(self._program, self._history, rehearsal.recorder.recording.identities)
         self._log.rehearsal = rehearsal
-        self._flows = Flows(self._log)
+        self._flows = Flows(self._log, rehearsal.recorder.recording)
         self._forwards = Forwards(rehearsal, self._flows)
         self._missed = MissedCode(self._program, self._flows, rehearsal.training.modules)
         self._passes_left = _PASSES_FOR_EACH_SETUP
@@ -141,7 +141,7 @@ class Tracer:
         """On tensors alone, so that nothing but its flow matters."""
         if type(call.function) is StandIn:
             return self._flows.of(call.function) is not NOTHING and not any(map(is_model, call.values))
-        if not call.name.startswith("torch.") or is_listed(call.name, "builds_models"):
+        if not call.name.startswith("torch.") or (is_listed(call.name, "builds_models") and call.owner is None):
             return False
         # Autograd would lose sight of what a real tensor came from.
         is_cut = (

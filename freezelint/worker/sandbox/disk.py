@@ -126,6 +126,8 @@ class Disk:
         absolute = os.path.abspath(os.fsdecode(path))
         if self.may_write(absolute):
             return absolute
+        if self.is_read_only:
+            raise PermissionError(errno.EROFS, "a fork of a rehearsal writes no file", absolute)
         return self._overlay.writable(absolute)
 
     def resolve(self, path: Any) -> Any:

@@ -87,12 +87,13 @@ class Training:
     def modules(self) -> list[Any]:
         """All that have been built or copied, and are still there."""
         pending = [module for reference in self.built if (module := reference()) is not None]
-        pending += self.assignments.called.values()
+        pending[:0] = self.assignments.called.values()
         found: dict[int, Any] = {}
         while pending:
             module = pending.pop()
-            if id(module) not in found and isinstance(module, nn.Module) and "_modules" in vars(module):
-                found[id(module)] = module
+            # A model that may be in DDP has a twin with the same attributes.
+            if isinstance(module, nn.Module) and "_modules" in vars(module) and id(vars(module)) not in found:
+                found[id(vars(module))] = module
                 pending += children_of(module).values()
         return list(found.values())
 
