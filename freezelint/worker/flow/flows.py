@@ -107,7 +107,7 @@ class Flows:
     def computed_from(self, values: list[Any]) -> Flow:
         """Of the result of an operation on these."""
         flow = self.of(values, _MOST_DEPTH + 1)
-        if any(isinstance(value, torch.nn.Parameter) and value.requires_grad for value in values):
+        if any(issubclass(type(value), torch.Tensor) and value.requires_grad for value in values):
             self.feeds_trained(flow)
         return self.under_grad_mode(flow)
 

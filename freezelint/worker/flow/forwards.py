@@ -33,6 +33,8 @@ class Forwards:
         return carrying(StandIn(self._doubt, False), flow)
 
     def call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # A model that may be in DDP has a twin, which no other module knows.
+        _, module = self._rehearsal.doubts.twins.get(id(module), (None, module))
         self.called[id(module)] = module
         inner = children_of(module).get("module") if type(module).__name__ == "DeepSpeedEngine" else unwrapped(module)
         if self._is_followed(module.forward):
