@@ -25,6 +25,8 @@ _CONSTANT_FACTORIES = ("zeros", "ones", "full", "zeros_like", "ones_like")
 _MOVES = ("to", "cuda", "float", "half", "bfloat16")
 _LISTS_PARTS = ("modules", "named_modules", "children", "named_children", "parameters", "named_parameters")
 _MOST_NESTING = 3
+_MOST_KEYS = 100_000
+"""A larger table holds data."""
 Shapes = dict[str, list[int]]
 
 
@@ -43,6 +45,8 @@ class Births:
         """By storage, which `weight.data` and the entries of a state dict share with their parameter."""
         self._checkpoints: WeakKeyDictionary[Any, tuple[Shapes, str]] = WeakKeyDictionary()
         self._is_paused = False
+        self._for_good = Patches()
+        """A job may keep a public function, and pickle refuses one that is no longer found under its name."""
         self.on_new: Callable[[int, Any], None] = lambda identity, tensor: None
 
     def install(self, patches: Patches) -> None:
@@ -58,8 +62,12 @@ class Births:
         patches.put(nn.Parameter, "__new__", staticmethod(create_parameter))
         patches.wrap(nn.Parameter, "__deepcopy__", self._deepcopy)
         # These fill a tensor in several steps, or not at all on the meta device.
-        for name in ("_no_grad_trunc_normal_", "orthogonal_"):
-            patches.wrap(nn.init, name, self.initialise)
+        patches.wrap(nn.init, "_no_grad_trunc_normal_", self.initialise)
+        if not self._for_good.are_in_place:
+            self._for_good.wrap(nn.init, "orthogonal_", self.initialise)
+
+    def end(self) -> None:
+        self._is_paused = True
 
     def _deepcopy(self, deepcopy: Any, parameter: Any, memo: Any) -> Any:
         copy = deepcopy(parameter, memo)
@@ -68,6 +76,8 @@ class Births:
 
     def initialise(self, initialiser: Any, *args: Any, **kwargs: Any) -> Any:
         """Stands in for a function that fills its first argument at random."""
+        if self._is_paused:
+            return initialiser(*args, **kwargs)
         with self.paused():
             result = initialiser(*args, **kwargs)
         self._observe(self.filled, args[0] if args else kwargs.get("tensor"), True)
@@ -108,7 +118,7 @@ class Births:
 
     def read(self, checkpoint: Any, depth: int = 0) -> None:
         """What a file holds."""
-        if not isinstance(checkpoint, dict) or depth == _MOST_NESTING:
+        if not isinstance(checkpoint, dict) or depth == _MOST_NESTING or len(checkpoint) > _MOST_KEYS:
             return
         shapes: Shapes = {}
         for key, value in checkpoint.items():

@@ -130,7 +130,9 @@ class _FrozenParts:
         """Where nothing is loaded, only that sets a part off from the rest."""
         place = life.parameter.added_at
         last = takewhile(lambda each: each.parameter.added_at == place, reversed(self._lives))
-        is_successor = any(life.row.identity in removal.successors for removal in self._moment.state.removals)
+        # A layer that was only resized shares its birth with the one that it replaces.
+        removals = (each for each in self._moment.state.removals if set(each.tensors).isdisjoint(life.birth.tensors))
+        is_successor = any(life.row.identity in removal.successors for removal in removals)
         return is_successor and any(each is life for each in last)
 
     def _diagnose(self, freeze: Change, found: list[Life]) -> Diagnostic:

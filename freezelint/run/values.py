@@ -48,7 +48,9 @@ class LiveValues:
             patches.wrap(torch.Tensor, name, functools.partial(self._fill, is_random))
         patches.wrap(nn.Module, "_apply", self._move)
         patches.wrap(nn.Module, "load_state_dict", self._load)
-        patches.wrap(torch, "load", self._read)
+        # Not `torch.load` itself, which a dataset may keep and pickle.
+        for name in {"_load", "_legacy_load"} & vars(torch.serialization).keys():
+            patches.wrap(torch.serialization, name, self._read)
 
     def end(self) -> None:
         self._is_over = True
@@ -59,6 +61,7 @@ class LiveValues:
         tensors = (tensor for module in modules for tensor in vars(module).get("_parameters", {}).values())
         self._births.may_have_changed(self._no_longer_new(tensor for tensor in tensors if tensor is not None))
         self._samples.clear()
+        self._births.end()
         recording = self._recorder.recording
         state = recording.trace.state
         if state.changes:
@@ -108,8 +111,9 @@ class LiveValues:
         return checkpoint
 
     def _watch_safetensors(self, module: Any) -> None:
+        """The wrapper stays, or a job that has kept it could no longer pickle it."""
         if not self._is_over:
-            self._in_libraries.wrap(module, "load_file", self._read)
+            Patches().wrap(module, "load_file", self._read)
 
     def _watch_embeddings(self, module: Any) -> None:
         def resize(function: Any, model: Any, *args: Any, **kwargs: Any) -> Any:

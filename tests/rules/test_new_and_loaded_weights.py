@@ -100,6 +100,10 @@ def test_rows_for_added_tokens(project):
         padded.resize_token_embeddings(len(tokenizer))
         train(get_peft_model(padded, lora()))
 
+        toy = AutoModelForCausalLM.from_config(padded.config)
+        toy.resize_token_embeddings(17)
+        train(get_peft_model(toy, lora()))
+
         tokenizer.add_special_tokens({"additional_special_tokens": ["<turn>", "<tool>"]})
         frozen = AutoModelForCausalLM.from_pretrained("models/llama")
         frozen.resize_token_embeddings(len(tokenizer))  # FZ210

@@ -1,6 +1,9 @@
 """FZ210 and FZ213 on the real values of a job."""
 
 import re
+from textwrap import dedent
+
+import torch
 
 SCRIPT = """
 import torch
@@ -72,3 +75,24 @@ def test_part_that_a_later_epoch_unfreezes(jobs):
     before, _, after = script.partition("{}")
     assert found_in(jobs, f"{before}model[1].requires_grad_(True){after}") == []
     assert found_in(jobs, f"{before}pass{after}") == [("FZ210", 6)]
+
+
+def test_initialisers_and_loads_work_as_without_the_probes(jobs):
+    build = """
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Embedding(9, 8, padding_idx=0), nn.Linear(8, 8), nn.Linear(8, 8), nn.LayerNorm(8))
+        nn.init.trunc_normal_(model[1].weight)
+        nn.init.orthogonal_(model[2].weight)
+        kept = [torch.load, nn.init.orthogonal_]
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        model(torch.arange(9)).sum().backward()
+        optimizer.step()
+    """
+    save = """
+        torch.save((model.state_dict(), kept), "saved.pt")
+    """
+    assert jobs.run_script("import torch\nfrom torch import nn\n", build, save).status == 0
+    plain = {"torch": torch, "nn": torch.nn}
+    exec(dedent(build), plain)
+    state, _ = torch.load(jobs.root / "saved.pt", weights_only=False)
+    torch.testing.assert_close(state, plain["model"].state_dict(), rtol=0, atol=0)
