@@ -9,6 +9,7 @@ from freezelint.names.folding import fold
 from freezelint.report.places import Places, relative
 from freezelint.show.nodes import Leaf, tally
 from freezelint.show.outline import Part
+from freezelint.show.stops import STOPS
 from freezelint.show.views import ModelView, View
 
 
@@ -86,6 +87,7 @@ class _Writer:
             "names": fold(node.name for node in part.nodes),
             "state": tally(part.leaves).state,
             **_counts(part.leaves),
+            "stops": [stop for stop in STOPS if any(fact.stop == stop for fact in part.facts)],
             "parts": [self._part(child) for child in part.children],
         }
 
@@ -99,6 +101,7 @@ class _Writer:
             "decided_at": self._position(leaf.fact.decided_at),
             "optimizer": optimizer,
             "group": group,
+            "stop": leaf.fact.stop,
         }
 
     def _position(self, location: Location | None) -> dict[str, Any] | None:

@@ -8,6 +8,7 @@ from freezelint.locations import Location
 from freezelint.lock.parts import has_unknown_size
 from freezelint.records.state import Model, Start, State
 from freezelint.records.tree import leaf_of, parent_of
+from freezelint.show.stops import stops_of
 
 
 class Fact(NamedTuple):
@@ -18,6 +19,8 @@ class Fact(NamedTuple):
     """The last line to set its flag, or else the line that added it. None leaves it as it was built."""
     group: tuple[int, int] | None
     """The positions of its optimizer and of its group there."""
+    stop: str | None
+    """One of `STOPS`."""
 
 
 class Leaf(NamedTuple):
@@ -66,6 +69,7 @@ def leaves_of(state: State, start: Start, model: Model) -> list[Leaf]:
         for index, group in enumerate(optimizer.groups)
         for identity in group.tensors
     }
+    stops = stops_of(state, start, model)
     first = {row.name for row in model.rows}
     tied = {row.identity for row in model.tree.parameters if row.name not in first}
     leaves = []
@@ -73,7 +77,8 @@ def leaves_of(state: State, start: Start, model: Model) -> list[Leaf]:
         parameter = model.of(row)
         decided_at = state.changes[parameter.changes[-1]].place if parameter.changes else parameter.added_at
         # An optimizer does nothing to the frozen parameters that it holds.
-        fact = Fact(parameter.trainable, decided_at, groups.get(row.identity) if parameter.trainable else None)
+        group = groups.get(row.identity) if parameter.trainable else None
+        fact = Fact(parameter.trainable, decided_at, group, stops.get(row.identity))
         is_tied, is_alias = row.identity in tied, row.name not in first
         leaves.append(Leaf(row.name, row.size, has_unknown_size(model, row), fact, row.identity, is_tied, is_alias))
     return leaves

@@ -11,12 +11,12 @@ from freezelint.names.folding import fold
 from freezelint.show.nodes import Fact, Leaf, Node
 
 _ROWS = (40, 24, 24, 20)
-"""How long the outline may grow to show a mixed part, different lines, a list of layers, and different groups."""
+"""How long the outline may grow to show a mixed part, different lines or stops, a list of layers, and different groups."""
 _MOST_CLUSTERS = 6
 _LONGEST_LABEL = 22
 _DETAILS: tuple[Callable[[Fact], Hashable], ...] = (
     lambda fact: fact,
-    lambda fact: (fact.trainable, fact.decided_at),
+    lambda fact: (fact.trainable, fact.stop, fact.decided_at),
     lambda fact: fact.trainable,
     lambda fact: None,
 )
@@ -82,7 +82,7 @@ def outline(root: Node, depth: int | None = None) -> Part:
 def _urgency(part: Part) -> int | None:
     if len({fact.trainable for fact in part.facts}) > 1:
         return 0
-    if len({fact.decided_at for fact in part.facts}) > 1:
+    if len({(fact.stop, fact.decided_at) for fact in part.facts}) > 1:
         return 1
     if not part.is_repeated and any(node.holds_list for node in part.nodes):
         return 2

@@ -15,6 +15,7 @@ from freezelint.show.lora_targets import LoraTarget
 from freezelint.show.matching import Match
 from freezelint.show.nodes import Leaf, tally
 from freezelint.show.outline import Part
+from freezelint.show.stops import STOPS
 from freezelint.show.table import Cell, Row, lay_out
 from freezelint.show.views import ModelView, View
 
@@ -135,7 +136,7 @@ class Drawing:
             if part.children:
                 yield Row(branch, below + self._passing, label, figures, [Cell("")] * 3)
             else:
-                yield Row(branch, below + "  ", label, figures, self._details(view, part), _remark(view, part))
+                yield Row(branch, below + "  ", label, figures, self._details(view, part), _remark(part))
             yield from self._rows(view, part.children, below, whole)
 
     def _details(self, view: ModelView, part: Part) -> list[Cell]:
@@ -200,14 +201,15 @@ def _moment(view: ModelView, hint: str) -> str:
     return (moment if view.start.has_begun else "as it ends") + (f", with the hint {hint}" if hint else "")
 
 
-def _remark(view: ModelView, part: Part) -> Cell:
+def _remark(part: Part) -> Cell:
     remarks = ["tied"] * any(leaf.is_tied for leaf in part.leaves)
     training = [leaf for leaf in part.leaves if leaf.fact.trainable]
     if 0 < len(training) < len(part.leaves):
         remarks.append(f"{_count(training)} train")
-    left_out = sum(not leaf.fact.group for leaf in training)
-    if left_out and view.start.optimizers and not view.start.optimizer_doubt:
-        remarks.append("partly " * (left_out < len(training)) + "in no optimizer")
+    for stop in STOPS:
+        if stopped := [leaf for leaf in part.leaves if leaf.fact.stop == stop]:
+            alike = [leaf for leaf in part.leaves if leaf.fact.trainable == stopped[0].fact.trainable]
+            remarks.append("partly " * (len(stopped) < len(alike)) + stop)
     return Cell(", ".join(remarks), "mixed")
 
 

@@ -57,10 +57,6 @@ class Unsaved:
             if _moves(life) and not life.saves and life.row.identity not in removed and not _is_folded(life, held)
         ]
 
-    def identities(self) -> set[int]:
-        """Of all that is left out, on purpose or not."""
-        return {life.row.identity for lives in self._by_model for life in self.left_out(lives)}
-
     def losses(self) -> list[Loss]:
         losses = []
         for lives in self._by_model:

@@ -202,7 +202,8 @@ def test_nothing_is_known_to_be_lost(project, case):
 
 
 def test_a_spare_alternative_of_a_save_filter(project):
-    save = "torch.save({k: v for k, v in model.state_dict().items() if 'body' in k or 'classifier' in k or 'neck' in k}, 'a')"
+    test = "'body' in k or 'classifier' in k or 'neck' in k"
+    save = f"torch.save({{k: v for k, v in model.state_dict().items() if {test}}}, 'last.pt')"
     report, _ = check(project, [TAGGER, LOOP], save)
     assert report.verdicts["neck"] == "spare" and not report.problems
     report, _ = check(project, [TAGGER, LOOP], save.replace("classifier", "clasifier"))

@@ -191,3 +191,46 @@ def test_doubts_are_said(project, freezelint, model, status, words):
     done = freezelint("show", "train.py")
     assert done.status == status
     assert words in done.out and "absent_package" in done.out
+
+
+def test_each_part_shows_where_it_stops(project, freezelint):
+    script = """
+        import torch
+        from torch import nn
+
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.eye, self.body, self.neck, self.gate = (nn.Linear(4, 4) for _ in range(4))
+            def forward(self, x):
+                return self.head(self.gate(self.neck(self.body(self.eye(x).detach()))))
+
+        model = Net()
+        model.load_state_dict(torch.load("missing.pt"))
+        model.head = nn.Linear(4, 2).requires_grad_(False)
+        optimizer = torch.optim.SGD([p for part in (model.eye, model.body, model.neck) for p in part.parameters()])
+        model(torch.load("batch.pt")).sum().backward()
+        optimizer.step()
+        torch.save(model.body.state_dict(), "body.pt")
+    """
+    write(project, script)
+    stops = {"eye": "no gradient", "neck": "not saved", "gate": "in no optimizer", "head": "new and frozen"}
+    shown = rows(freezelint("show", "train.py").out)
+    assert all(shown[part].endswith(stop) for part, stop in stops.items()), shown
+    (model,) = json.loads(freezelint("show", "train.py", "--output-format", "json").out)["runs"][0]["models"]
+    found = {each["name"].partition(".")[0]: each["stop"] for each in model["named_parameters"]}
+    assert found == {**stops, "body": None}
+    assert [part["stops"] for part in model["parts"]][:2] == [["no gradient"], []]
+
+
+def test_learning_rates_under_trl_with_a_quantized_optimizer(project, freezelint):
+    script = """
+        import transformers
+        from trl import SFTConfig, SFTTrainer
+
+        config = transformers.LlamaConfig(vocab_size=32, hidden_size=16, num_hidden_layers=1, num_attention_heads=2)
+        settings = SFTConfig("out", learning_rate=3e-4, optim="paged_adamw_8bit")
+        SFTTrainer(transformers.LlamaForCausalLM(config), args=settings).train()
+    """
+    write(project, script)
+    assert "3e-4" in rows(freezelint("show", "train.py").out)["lm_head"]
