@@ -32,6 +32,8 @@ class News:
     """By the root of the project. None withdraws the last one."""
     problems: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    trials: list[Outcome] | None = None
+    """The answer to `try_out`."""
 
 
 class Checker(threading.Thread):
@@ -52,6 +54,7 @@ class Checker(threading.Thread):
         self._texts: list[Text] = []
         self._folders: list[str] = []
         self._due: float | None = None
+        self._trial: Text | None = None
         self._known: set[str] = set()
         """The open files that a check has been through."""
         self._is_superseded = self._is_stopping = False
@@ -62,6 +65,13 @@ class Checker(threading.Thread):
             self._texts, self._folders, self._due = texts, folders, time.monotonic() + _TYPING_PAUSE
             # A file's first check goes on, or there would be no names for as long as the user types.
             self._is_superseded |= is_edit and texts[-1].path in self._known
+            self._trial = None if is_edit else self._trial
+            self._condition.notify()
+
+    def try_out(self, text: Text) -> None:
+        """It goes before the next check. An edit cancels it."""
+        with self._condition:
+            self._trial, self._due = text, time.monotonic()
             self._condition.notify()
 
     def stop(self) -> None:
@@ -78,7 +88,10 @@ class Checker(threading.Thread):
             while self._wait(has_failed):
                 with self._condition:
                     texts, folders, self._due, self._is_superseded = self._texts, self._folders, None, False
+                    trial, self._trial = self._trial, None
                 with suppress(Superseded):
+                    if trial:
+                        self._tell(self._try_out(trial))
                     has_failed = self._check_all(texts, folders)
                 self._set_busy(False)
 
@@ -98,6 +111,13 @@ class Checker(threading.Thread):
                     continue
             if retries or any(watch.has_changed() for watch in watches):
                 return True
+
+    def _try_out(self, text: Text) -> News:
+        try:
+            outcomes = [project.try_out(text) for project in self._projects.values()]
+        except Exception:
+            outcomes = []  # The check that follows meets the same problem, and reports it.
+        return News(trials=list(filter(None, outcomes)))
 
     def _check_all(self, texts: list[Text], folders: list[str]) -> bool:
         """Returns whether some settings could not be read."""

@@ -10,6 +10,7 @@ from freezelint.names.alternatives import alternatives, inner_alternatives
 from freezelint.names.dialects import derive
 from freezelint.names.tags import PREFIX
 from freezelint.records.sites import NameTest
+from freezelint.scan.triggers import TRAINING_KEY
 from freezelint.server.literals import Literal, are_in_one_list, literal_at
 from freezelint.server.selection import Selection
 from freezelint.server.text import Text
@@ -71,6 +72,19 @@ def proposals(views: list[View], text: Text, offset: int) -> list[Proposal]:
             detail = Selection(slot.pairing, slot.hits(pattern)).summary if is_counted else ""
             made.append(Proposal(start, end, spelling, label, detail))
     return made
+
+
+def trial_text(views: list[View], text: Text, offset: int, is_asked_for: bool) -> Text | None:
+    """An empty list meets no model. With a word put in at the cursor, a rehearsal shows where the list goes.
+
+    None if that is known already, or if neither the user nor the key before it calls for a pattern.
+    """
+    literal = literal_at(text, offset)
+    if literal is None or literal.start < literal.end or any(_slot_at(view, text, offset) for view in views):
+        return None
+    if not is_asked_for and not TRAINING_KEY.search(text.content[text.line_around(offset)[0] : offset]):
+        return None
+    return Text(text.path, text.content[:offset] + "placeholder" + text.content[offset:])
 
 
 def _slot_at(view: View, text: Text, offset: int) -> _Slot | None:

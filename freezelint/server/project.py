@@ -37,6 +37,8 @@ class Project:
         self._readable: dict[str, Text] = {}
         """The last version of each open file that parsed."""
         self._checked: dict[str, Text] | None = None
+        self._rehearsed: list[str] = []
+        """The open files whose code may run."""
         self.problems: list[str] = []
         """What the user should know about the last check."""
 
@@ -55,6 +57,7 @@ class Project:
         paths = self._own_files(to_check)
         obstacle = self._obstacle() if paths and self._request.build else None
         workspace.request = replace(self._request, build=self._request.build and not obstacle)
+        self._rehearsed = paths if workspace.request.build else []
         checking = Check(workspace, paths or list(to_check))
         try:
             findings = checking.run() if paths else Findings()
@@ -70,6 +73,13 @@ class Project:
         outcome = Outcome(checking, findings)
         outcome.prepare(paths)
         return outcome
+
+    def try_out(self, text: Text) -> Outcome | None:
+        """For a text that the user has not written, whose findings nobody sees. Raises as `check` does."""
+        if text.path not in self._rehearsed or not _parses(text):
+            return None
+        checking = Check(self._workspace.with_unsaved({text.path: text.data}), [text.path])
+        return Outcome(checking, checking.run())
 
     def _checkable(self, text: Text, saved: Text | None) -> Text:
         """While a line is half typed, the last version that parsed stands in."""

@@ -14,6 +14,7 @@ from pygls.lsp.server import LanguageServer
 from freezelint import __version__
 from freezelint.engine.workspace import Request
 from freezelint.server import answers
+from freezelint.server.completion import trial_text
 from freezelint.server.session import Session
 
 _EDITOR_POLL_SECONDS = 1
@@ -94,9 +95,17 @@ class Server(LanguageServer):
         document = self.session.document(params.text_document.uri)
         return answers.inlay_hints(self.session.views(), document, params.range) if document else None
 
-    def _complete(self, params: types.CompletionParams) -> types.CompletionList | None:
+    async def _complete(self, params: types.CompletionParams) -> types.CompletionList | None:
         document = self.session.document(params.text_document.uri)
-        return answers.completions(self.session.views(with_older=True), document, params.position) if document else None
+        if document is None:
+            return None
+        is_asked_for = not params.context or params.context.trigger_kind == types.CompletionTriggerKind.Invoked
+        views, offset = self.session.views(with_older=True), document.offset(params.position)
+        if trial := trial_text(views, document.text, offset, is_asked_for):
+            await self.session.try_out(trial)
+        if self.session.document(params.text_document.uri) is not document:
+            return types.CompletionList(is_incomplete=True, items=[])
+        return answers.completions(self.session.views(with_older=True), document, params.position)
 
     def _code_actions(self, params: types.CodeActionParams) -> list[types.CodeAction] | None:
         document = self.session.document(params.text_document.uri)

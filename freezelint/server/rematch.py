@@ -30,7 +30,10 @@ def can_rematch(entry: Entry, pattern: str) -> bool:
         if pairing.use.is_special or pairing.reads_characters or "indexes" in pairing.use.options:
             return False
         argument = pairing.argument
-        if argument and (argument.lone_regex or pattern.lower() in (*argument.special, *argument.keywords)):
+        if argument and pattern.lower() in (*argument.special, *argument.keywords):
+            return False
+        is_lone = argument and argument.lone_regex and len(pairing.use.patterns) == 1
+        if is_lone and not re.fullmatch(r"[\w.]+", entry.pattern + pattern):
             return False
     return True
 

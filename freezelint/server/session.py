@@ -5,6 +5,7 @@ import io
 import os
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any
@@ -22,11 +23,14 @@ from freezelint.server import answers
 from freezelint.server.checker import Checker, News
 from freezelint.server.documents import Document, is_checked, real_path
 from freezelint.server.outcome import Outcome
+from freezelint.server.text import Text
 from freezelint.server.view import View
 
 _OUTCOMES_KEPT = 4
 """Of each project, for completion at a site that half-typed text has kept the newer checks from."""
 _BURST_SECONDS = 0.002
+_MOST_TRIAL_SECONDS = 3
+"""An editor may hold back other servers' completions meanwhile."""
 
 
 class Session:
@@ -37,6 +41,8 @@ class Session:
         self._folders: dict[str, str] = {}
         """The editor's name for each real path."""
         self._outcomes: dict[str, deque[Outcome]] = {}
+        self._trials: list[Outcome] = []
+        self._has_tried = asyncio.Event()
         self._views: dict[Outcome, View] = {}
         self._published: dict[str, tuple[int | None, list[types.Diagnostic]]] = {}
         self._publishing: asyncio.TimerHandle | None = None
@@ -85,15 +91,27 @@ class Session:
         """The newest of each project first."""
         kept = self._outcomes.values()
         outcomes = [each[age] for age in range(_OUTCOMES_KEPT if with_older else 1) for each in kept if age < len(each)]
+        outcomes += self._trials if with_older else []
         texts = {path: document.text for path, document in self._documents.items()}
         return [self._views.setdefault(outcome, View(outcome, texts)) for outcome in outcomes]
 
+    async def try_out(self, text: Text) -> None:
+        """Its outcome becomes one of the older views. If that takes long, it serves the next request."""
+        self._has_tried.clear()
+        self.checker.try_out(text)
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._has_tried.wait(), _MOST_TRIAL_SECONDS)
+
     def _changed(self, is_edit: bool) -> None:
+        self._has_tried.set()
         self.checker.update([each.text for each in self._documents.values()], list(self._folders), is_edit)
         self._views.clear()
         self._publishing = self._publishing or self._loop.call_later(_BURST_SECONDS, self._publish)
 
     def _hear(self, news: News) -> None:
+        if news.trials is not None:
+            self._trials = news.trials
+            self._has_tried.set()
         for root, outcome in news.outcomes.items():
             if outcome:
                 self._outcomes.setdefault(root, deque(maxlen=_OUTCOMES_KEPT)).appendleft(outcome)

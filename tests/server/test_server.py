@@ -129,6 +129,21 @@ async def test_a_recipe(editor, root):
     assert await recipe.complete() == {}
 
 
+async def test_completion_in_a_list_that_has_never_held_a_pattern(editor, root):
+    script = editor.open(
+        root / "train.py", MODEL, "PARTS = []\n", FREEZE.replace('("encoder", "haed")', "tuple(PARTS)")
+    )
+    recipe = editor.open(root / "lora.yaml", RECIPE.partition("  -")[0])
+    await editor.checked(root)
+    for file, old, new, name in ((script, "[]", '["¦"]', "encoder"), (recipe, "modules:", "modules: [¦]", "q_proj")):
+        await file.type(old, new)
+        # On a slow machine, the first request gives up waiting.
+        answers = [await file.complete()]
+        while not answers[-1] and len(answers) < 40:
+            answers.append(await file.complete())
+        assert name in answers[-1] and "placeholder" not in repr(editor.client.diagnostics)
+
+
 async def test_a_launch_script_and_a_file_that_changes_on_the_disk(editor, root):
     (root / "train.py").write_text(MODEL + OPTIONS)
     launch = editor.open(root / "run.sh", "python train.py --freeze encoder\n")
