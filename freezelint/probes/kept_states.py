@@ -45,7 +45,7 @@ def _is_kept(file: File, assignment: ast.Assign, target: ast.expr, value: ast.ex
         return False
     # A copy or a save on the spot settles it, and so does leaving the loop.
     later = [node for statement in block[block.index(assignment) + 1 :] for node in ast.walk(statement)]
-    is_touched = any(_is_same_variable(node, target) for node in later)
+    is_touched = any(_is_same_variable(node, target) and not _is_logged(file, node) for node in later)
     return not is_touched and not isinstance(block[-1], ast.Break)
 
 
@@ -105,7 +105,11 @@ def _is_read(file: File, node: ast.AST) -> bool:
     user = file.parent[node]
     is_filled = isinstance(user, ast.Subscript) and isinstance(user.ctx, ast.Store)
     is_tested = isinstance(user, ast.Compare | ast.If | ast.BoolOp | ast.UnaryOp)
-    return isinstance(getattr(node, "ctx", None), ast.Load) and not is_filled and not is_tested
+    return isinstance(getattr(node, "ctx", None), ast.Load) and not (is_filled or is_tested or _is_logged(file, node))
+
+
+def _is_logged(file: File, node: ast.AST) -> bool:
+    return _callee_given(file, node) in ("print", "info", "debug")
 
 
 def _callee_given(file: File, node: ast.AST) -> str:

@@ -12,7 +12,7 @@ _SAVING = frozenset("save savez saver dump export serialize checkpointer".split(
 _SAVING_NAMES = ("push_to_hub", "log_model", "ModelCheckpoint", "Checkpoint", "CheckpointHook")
 _MAY_SAVE = _SAVING | {"checkpoint", "ckpt", "store", "snapshot", "persist", "write"}
 """For a function of the project's own, whose body settles it."""
-_PIECES = ("ave", "dump", "xport", "erialize", "heckpoint", "push_to_hub", "log_model")
+_PIECES = ("ave", "dump", "xport", "erialize", "heckpoint", "push_to_hub", "log_model", "numpy()", "tolist")
 _WEIGHTS = frozenset("model net weight weights adapter lora parameters head projector encoder embeds ema".split())
 _NO_WEIGHTS = frozenset(
     """json yaml toml omega csv df plt fig figure plot img image images grid video audio sample samples tokenizer
@@ -45,6 +45,15 @@ def _names_a_save(call: ast.Call) -> bool:
         return False
     given = _contents_given(call)
     return not given or not all(is_bookkeeping(_subject_of(value)) for value in given) or "_" in name
+
+
+def takes_values(file: File, call: ast.Call) -> bool:
+    """Weights that leave torch as arrays or lists can be written in any way."""
+    if called_name(call) not in ("numpy", "tolist"):
+        return False
+    statements = [outer for outer in file.ancestors(call) if isinstance(outer, ast.stmt)]
+    read = [statements[0], *(outer.iter for outer in statements if isinstance(outer, ast.For))]
+    return any(getattr(node, "attr", "") in _READS_WEIGHTS for part in read for node in ast.walk(part))
 
 
 def _subject_of(value: ast.expr) -> str:
@@ -98,7 +107,11 @@ class SaveCalls:
         for file in list(self._program.files.values()):
             if not any(piece in file.source.text for piece in _PIECES):
                 continue
-            calls = [node for node in file.nodes if isinstance(node, ast.Call) and self.is_save(node)]
+            calls = [
+                node
+                for node in file.nodes
+                if isinstance(node, ast.Call) and (self.is_save(node) or takes_values(file, node))
+            ]
             made = [call for call in calls if self._was_made(file, call)]
             repeated = {_likeness(file, call) for call in made} - {None}
             for call in calls:

@@ -8,7 +8,7 @@ import inspect
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -40,7 +40,7 @@ class Contents(NamedTuple):
 class TensorIndex:
     """Of the job's models as they are now. It must not outlive the save, since it refers to their tensors."""
 
-    def __init__(self, models: Iterable[Any], optimized: Container[int]) -> None:
+    def __init__(self, models: Iterable[Any], optimized: Collection[int]) -> None:
         self._optimized = optimized
         self._by_storage: dict[int, list[_Known]] = defaultdict(list)
         self._by_ending: dict[tuple[str, ...], list[_Known]] = defaultdict(list)
@@ -51,6 +51,16 @@ class TensorIndex:
         for model in models:
             for name, kind, tensor in _tensors_of(model):
                 self._add(_Known(tensor, _path_of(name), size_of(tensor)[0], id(model), kind == "parameter"))
+
+    @property
+    def has_all_optimized(self) -> bool:
+        return all(tensor_id in self._paths for tensor_id in self._optimized)
+
+    def add_if_loose(self, variable: str, value: Any) -> bool:
+        is_loose = id(value) in self._optimized and id(value) not in self._paths and isinstance(value, torch.Tensor)
+        if is_loose:
+            self._add(_Known(value, (variable,), size_of(value)[0], id(value), True))
+        return is_loose
 
     def _add(self, known: _Known) -> None:
         self._by_storage[_storage_of(known.tensor)].append(known)

@@ -1,19 +1,20 @@
 """Notes which parameters each save of a job holds."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
+from freezelint.locations import Location
 from freezelint.probes.kept_states import keeping_lines
 from freezelint.probes.recording import Recording
 from freezelint.probes.save_calls import SaveCalls
 from freezelint.probes.saved_tensors import TensorIndex
 from freezelint.probes.snapshot import innermost, is_model
-from freezelint.records.saves import KeptState, Save
+from freezelint.records.saves import KeptState, LooseTensor, Save
 
 
 class Saves:
     def __init__(
-        self, recording: Recording, models: Callable[[], Iterable[Any]], optimized: Callable[[], Container[int]]
+        self, recording: Recording, models: Callable[[], Iterable[Any]], optimized: Callable[[], Collection[int]]
     ) -> None:
         """`optimized` gives the `id` of each tensor that an optimizer holds."""
         self._recording, self._program = recording, recording.program
@@ -37,9 +38,15 @@ class Saves:
 
     def note(self, saved: Any, by_peft: bool = False, doubt: str | None = None) -> None:
         """Call with what is about to be written, once training has begun."""
-        recording, stack = self._recording, self._program.stack()
         self.note_call()
-        index = TensorIndex(self._models(), self._optimized())
+        self.record(self._program.stack(), saved, by_peft, doubt)
+
+    def record(self, stack: list[Location], saved: Any, by_peft: bool = False, doubt: str | None = None) -> None:
+        recording, index = self._recording, TensorIndex(self._models(), self._optimized())
+        for name, value in () if index.has_all_optimized else self._variables():
+            if index.add_if_loose(name, value):
+                loose = LooseTensor(name, recording.identities.of(value), value.numel())
+                self._saving.loose += [loose] * (loose not in self._saving.loose)
         contents = index.contents(saved, recording.certainty.of_value)
         doubt = doubt or contents.doubt
         if not stack or not (contents.parameters or doubt):
@@ -62,13 +69,17 @@ class Saves:
 
     def note_variables(self) -> None:
         """A model's variable says what it is for, where its class is only a `Linear`."""
-        for frame in self._program.frames() if len(list(self._models())) > 1 else ():
+        for name, value in self._variables() if len(list(self._models())) > 1 else ():
+            for module in (value, innermost(value)) if is_model(value) else ():
+                self._saving.variables.setdefault(str(self._recording.identities.of(module)), name)
+
+    def _variables(self) -> Iterator[tuple[str, Any]]:
+        """Those that the running code has in sight."""
+        for frame in self._program.frames():
             owner = frame.f_locals.get("self")
             attributes = vars(owner) if type(owner).__dictoffset__ else {}
-            for name, value in [*frame.f_locals.items(), *attributes.items(), *frame.f_globals.items()]:
-                if is_model(value) and name != "self":
-                    for module in (value, innermost(value)):
-                        self._saving.variables.setdefault(str(self._recording.identities.of(module)), name)
+            variables = [*frame.f_locals.items(), *attributes.items(), *frame.f_globals.items()]
+            yield from ((name, value) for name, value in variables if name != "self")
 
     def kept_here(self) -> KeptState | None:
         """If the running line sets a state dict aside as it is."""

@@ -43,12 +43,23 @@ class KeptState:
 
 @stored
 @dataclass
+class LooseTensor:
+    """One that an optimizer holds and no model does, such as a soft prompt."""
+
+    variable: str
+    identity: int
+    size: int
+
+
+@stored
+@dataclass
 class Saving:
     saves: list[Save] = field(default_factory=list)
     is_complete: bool = False
     """The job has no save but these."""
     removed: list[int] = field(default_factory=list)
     """The parameters that had been taken out of their model when it was saved, as a merge does with adapters."""
+    loose: list[LooseTensor] = field(default_factory=list)
     kept: list[KeptState] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     """What the saving code calls each model, by the identity of its module as a decimal string."""

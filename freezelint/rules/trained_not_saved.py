@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from freezelint.locations import Location
+from freezelint.names.folding import amount
 from freezelint.records.findings import Diagnostic, listed, quoted
 from freezelint.records.saves import KeptState
 from freezelint.rules.base import Context, Rule, at_each_start
@@ -22,8 +23,17 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 def _lost_parts(moment: Moment) -> Iterator[Diagnostic]:
     start = moment.start
-    if start.has_begun and not start.doubt and not start.optimizer_doubt:
-        yield from (_diagnose(moment, loss) for loss in Unsaved(moment).losses() if not loss.lives[0].model.doubt)
+    if not start.has_begun or start.doubt or start.optimizer_doubt:
+        return
+    unsaved = Unsaved(moment)
+    yield from (_diagnose(moment, loss) for loss in unsaved.losses() if not loss.lives[0].model.doubt)
+    for tensor, save in unsaved.loose():
+        message = _message(moment, f"{tensor.variable} ({amount(tensor.size)})")
+        yield RULE.report(save.place, message, [f"save it too, with torch.save({tensor.variable}, path)"])
+
+
+def _message(moment: Moment, what: str) -> str:
+    return f"no save holds {what}: what it learns is lost when the job ends{moment.condition}"
 
 
 def _diagnose(moment: Moment, loss: Loss) -> Diagnostic:
@@ -31,7 +41,7 @@ def _diagnose(moment: Moment, loss: Loss) -> Diagnostic:
     what = f"{loss.variable} ({size_of(model, rows)})" if loss.variable else summed(model, rows)
     unfrozen_at = next(filter(None, (_unfrozen_by_name(moment, life) for life in loss.lives)), None)
     since = f", unfrozen at {unfrozen_at}" if unfrozen_at else ""
-    message = f"no save holds {what}{since}: what it learns is lost when the job ends{moment.condition}"
+    message = _message(moment, what + since)
     is_in_peft_model = (
         loss.save.by_peft and any(".lora_" in row.name for row in model.rows) and "Peft" in model.tree.model
     )

@@ -136,8 +136,7 @@ class LiveJob:
         if not self._has_started:
             self._check(self._start)
         self._check(self._prepare_step, optimizer)
-        if self._attempt(self._saves.before_step, optimizer):
-            self._session.report([], always=True)
+        self._attempt(self._saves.before_step, optimizer, lambda: self._session.report([], always=True))
         self._check(self.watch.before_step, optimizer, has_closure)
 
     def _after_step(self, optimizer: Any, has_closure: bool) -> None:

@@ -2,7 +2,7 @@
 
 import ast
 import weakref
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import torch
@@ -15,9 +15,10 @@ from freezelint.probes.program import called_name
 from freezelint.probes.recording import Recording
 from freezelint.probes.saves import Saves
 from freezelint.records.saves import KeptState
+from freezelint.run.foreseen_saves import foreseen_saves
 from freezelint.runtime.moves import held_by
 
-_UNWATCHED = ("dump", "savez", "savez_compressed", "export", "async_save")
+_UNWATCHED = ("dump", "savez", "savez_compressed", "savetxt", "export", "async_save", "numpy", "tolist")
 _UNWATCHED_PACKAGES = ("np", "numpy", "jit", "dcp", "dist_cp", "checkpoint")
 """Their `save` does not go by way of torch's or safetensors'."""
 _MOST_IDLE_SAVES = 200
@@ -30,13 +31,14 @@ class SaveWatch:
         recording: Recording,
         attempt: Callable[..., Any],
         models: Callable[[], Iterable[Any]],
-        optimized: Callable[[], Container[int]],
+        optimized: Callable[[], Collection[int]],
     ) -> None:
         self._recording, self._program, self._attempt = recording, recording.program, attempt
         self._saving = recording.trace.state.saving
         self._probe = Saves(recording, models, optimized)
         self._patches = Patches()
         self._judged = (0, 0)
+        self._has_looked_ahead = False
         self._idle: dict[Any, int] = {}
         self._pending: list[tuple[KeptState, set[int], weakref.ref[Any]]] = []
 
@@ -81,8 +83,8 @@ class SaveWatch:
         if (kept := self._probe.kept_here()) and all(kept != other for other, *_ in self._pending):
             self._pending.append((kept, self._probe.live_parameters(model, state), weakref.ref(model)))
 
-    def before_step(self, optimizer: Any) -> bool:
-        """Returns whether there is something new to judge. A checkpoint of several files is whole by now."""
+    def before_step(self, optimizer: Any, judge: Callable[[], None]) -> None:
+        """Calls `judge` when there is something new. A checkpoint of several files is whole by now."""
         if not self._probe.has_begun:
             self._probe.training_begins()
             self._probe.note_variables()
@@ -95,11 +97,28 @@ class SaveWatch:
             if model() is not None and not tensors.isdisjoint(map(id, held_by(optimizer))):
                 self._saving.kept.append(kept)
         progress = len(self._probe.calls.made) * bool(self._saving.saves), len(self._saving.kept)
-        if progress == self._judged:
-            return False
-        self._judged = progress
-        self._saving.is_complete = next(self._probe.calls.outstanding(), None) is None
-        return self._saving.is_complete or bool(pending)
+        if progress != self._judged:
+            self._judged = progress
+            self._saving.is_complete = next(self._probe.calls.outstanding(), None) is None
+            if self._saving.is_complete or pending:
+                judge()
+        if self._recording.has_trained and not self._has_looked_ahead:
+            self._look_ahead(judge)
+
+    def _look_ahead(self, judge: Callable[[], None]) -> None:
+        """Has the saves that are still to come judged once, as soon as a finding can no longer stop the job."""
+        self._has_looked_ahead = True
+        calls = list(self._probe.calls.outstanding())
+        if self._saving.saves or not calls:
+            return
+        try:
+            for place, saved, by_peft in foreseen_saves(self._program, calls):
+                self._probe.record([place], saved, by_peft)
+            self._saving.is_complete = True
+            if self._saving.saves:
+                judge()
+        finally:
+            self._saving.saves, self._saving.is_complete = [], False
 
     def finish(self, has_succeeded: bool) -> None:
         """A job that has come to its end has made all its saves, though perhaps some by a way that is not watched."""

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from freezelint.records.saves import Save
+from freezelint.records.saves import LooseTensor, Save
 from freezelint.records.tree import lineage
 from freezelint.verdicts.lives import Life, Lives
 from freezelint.verdicts.moments import Moment
@@ -21,7 +21,7 @@ _PRETEXT_HEAD = re.compile(
 )
 _PRETEXT_MODEL = re.compile(
     r"\b(sim ?clr|sim ?siam|byol|mo ?co|dino|barlow|vic ?reg|sw ?av|sup ?con|mae|jepa|contrastive|ssl|siamese"
-    r"|pre ?train\w*|auto ?encoder|vae)\b"
+    r"|pre ?train\w*|auto ?encoder|vae|student|distill\w*)\b"
 )
 _SAVED_IN_ANOTHER_FORM = re.compile(r"(^|\.)(prompt_encoder|parametrizations)\.|weight_(g|v|orig)$")
 _ADAPTER = re.compile(r"(?i)(^|\.)lora")
@@ -62,7 +62,11 @@ class Unsaved:
         for lives in self._by_model:
             left_out = self.left_out(lives)
             is_apart = not any(life.saves for life in lives)
-            companions = self._companions(left_out) if is_apart else [life for life in lives if life.saves]
+            companions = (
+                self._companions({life.row.identity for life in left_out})
+                if is_apart
+                else [life for life in lives if life.saves]
+            )
             save = self._save_of(companions)
             variable = self._variable(lives[0]) if lives and is_apart else ""
             lost = [life for life in left_out if save and not self._is_meant(life, variable, companions, save)]
@@ -70,9 +74,20 @@ class Unsaved:
                 losses.append(Loss(lost, save, variable))
         return losses
 
-    def _companions(self, left_out: list[Life]) -> list[Life]:
+    def loose(self) -> list[tuple[LooseTensor, Save]]:
+        """Tensors outside the models that train with adapters or a language model, as a soft prompt does."""
+        saved = {identity for save in self._saving.saves for identity in save.tensors}
+        found = []
+        for tensor in self._saving.loose:
+            is_lost = tensor.identity in self._moment.state.steps.reached and tensor.identity not in saved
+            companions = self._companions({tensor.identity}) if is_lost and tensor.size > 1 else []
+            save = self._save_of(companions) if any(map(_is_built_upon, companions)) else None
+            if save and not _ONLY_FOR_TRAINING.search(_words(tensor.variable)):
+                found.append((tensor, save))
+        return found
+
+    def _companions(self, identities: set[int]) -> list[Life]:
         """What is saved of the same optimizer. A model with an optimizer of its own serves the training of another."""
-        identities = {life.row.identity for life in left_out}
         held = ({each for group in found.groups for each in group.tensors} for found in self._moment.start.optimizers)
         together = {identity for tensors in held if not identities.isdisjoint(tensors) for identity in tensors}
         return [life for lives in self._by_model for life in lives if life.saves and life.row.identity in together]
@@ -104,16 +119,28 @@ class Unsaved:
         if _ONLY_FOR_TRAINING.search(words) or re.match(r"[dD]\b", words):
             return True
         # A projector in front of a language model or beside adapters is needed to use them.
-        if save.by_peft or any(_is_built_upon(each) for each in companions):
+        if save.by_peft or any(map(_is_built_upon, companions)):
             return False
         if self._is_rival(life, companions):
             return True
-        is_encoder_export = any(map(_moves, companions)) and bool(own)
-        return is_encoder_export and bool(_PRETEXT_HEAD.search(words) or _PRETEXT_MODEL.search(_words(tree.model)))
+        if not self._comes_after(life, companions):
+            return False
+        whole = _words(tree.model, companions[0].model.tree.model, self._variable(companions[0]))
+        return bool(_PRETEXT_HEAD.search(words) or _PRETEXT_MODEL.search(whole)) or _is_mlp_head(life, own, words)
+
+    def _comes_after(self, life: Life, companions: list[Life]) -> bool:
+        """Whether it is declared, or called, after all that trains and is saved, as a head on an encoder is."""
+        moving = [self._positions[each.row.identity] for each in companions if _moves(each)]
+        return bool(moving) and self._positions[life.row.identity] > max(moving)
+
+    @cached_property
+    def _positions(self) -> dict[int, int]:
+        rows = (row for model in self._moment.start.models for row in model.rows)
+        return {row.identity: position for position, row in enumerate(rows)}
 
     def _is_rival(self, life: Life, companions: list[Life]) -> bool:
         """It has an optimizer that holds nothing of what is saved."""
-        return any(map(_moves, companions)) and not self._companions([life])
+        return any(map(_moves, companions)) and not self._companions({life.row.identity})
 
 
 def _moves(life: Life) -> bool:
@@ -129,6 +156,13 @@ def _is_folded(life: Life, held: set[str]) -> bool:
         layer = name[: adapter.start()]
         return any(f"{layer}.{owner}weight".lstrip(".") in held for owner in _BASE_LAYERS)
     return bool(_SAVED_IN_ANOTHER_FORM.search(name))
+
+
+def _is_mlp_head(life: Life, own: list[str], words: str) -> bool:
+    """Self-supervised training puts several layers on its encoder. A task's head on a language model may have as many."""
+    matrices = [row for row in life.model.rows if row.dimensions > 1 and own and own[-1] in lineage(row.name)]
+    is_on_language_model = "transformers" in life.model.tree.libraries
+    return len(matrices) > 1 and "head" in words.split() and "class" not in words and not is_on_language_model
 
 
 def _is_built_upon(life: Life) -> bool:

@@ -145,11 +145,18 @@ def test_a_trainer_saves_only_the_adapter(project, trainer):
     assert report.problems == expected and "embed_tokens" in report.only("FZ211")["message"]
 
 
-def test_a_second_model_in_the_same_optimizer(project):
+@pytest.mark.parametrize(
+    ("part", "parameters", "use"),
+    [
+        ("Linear(4, 16)", "*connector.parameters()", "connector"),
+        ("Parameter(torch.ones(16))", "connector", "connector + "),
+    ],
+)
+def test_a_part_beside_the_model_in_the_same_optimizer(project, part, parameters, use):
     script = (
-        "connector = torch.nn.Linear(4, 16)\n"
-        "optimizer = torch.optim.AdamW([*model.parameters(), *connector.parameters()])\n"
-        "model(inputs_embeds=connector(torch.load('missing.pt'))).loss.backward()\n"
+        f"connector = torch.nn.{part}\n"
+        f"optimizer = torch.optim.AdamW([*model.parameters(), {parameters}])\n"
+        f"model(inputs_embeds={use}(torch.load('missing.pt'))).loss.backward()\n"
         "optimizer.step()\n"
         "model.save_pretrained('out', save_embedding_layers=True)  # here"
     )
@@ -164,6 +171,7 @@ NOT_LOST = {
         f"    if epoch == 7:\n        model.eval()\n        torch.save(model, 'all.pt')\n        break\n{BODY}",
     ),
     "save by another way": ([TAGGER, LOOP], f"{BODY}\npickle.dump(model.classifier, open('head.pkl', 'wb'))"),
+    "as an array": ([TAGGER, LOOP], f"{BODY}\nmodel.classifier.weight.detach().numpy().tofile('head.bin')"),
     "missing package": ([TAGGER, LOOP], f"{BODY}\nimport no_such_registry\nno_such_registry.publish(model)"),
     "keys from a missing file": (
         [TAGGER, LOOP],

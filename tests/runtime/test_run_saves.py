@@ -36,6 +36,20 @@ def test_it_speaks_after_the_first_save_and_lets_the_job_finish(jobs):
     assert outcome.stderr.rindex("FZ211") < outcome.stderr.index("step 1") < outcome.stderr.index("step 3")
 
 
+def test_it_foresees_what_peft_will_save_at_the_end(jobs):
+    adapted = (
+        "from peft import LoraConfig, get_peft_model; "
+        "model = get_peft_model(model, LoraConfig(target_modules=['body'])); "
+        "model.base_model.model.classifier.requires_grad_(True); optimizer ="
+    )
+    jobs.write("train.py", MODEL.replace("optimizer =", adapted), "model.save_pretrained('out')\n")
+    outcome = jobs.run("train.py")
+    assert (outcome.status, jobs.problems) == (1, [("FZ211", 13)])
+    assert outcome.stderr.count("no save holds") == 1
+    assert outcome.stderr.index("FZ211") < outcome.stderr.index("step 1") < outcome.stderr.index("step 3")
+    assert (jobs.root / "out" / "adapter_model.safetensors").exists()
+
+
 def test_a_last_save_makes_up_for_the_others_and_the_files_are_the_same(jobs):
     outcome = run(
         jobs,

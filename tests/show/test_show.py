@@ -223,13 +223,13 @@ def test_each_part_shows_where_it_stops(project, freezelint):
     assert [part["stops"] for part in model["parts"]][:2] == [["no gradient"], []]
 
 
-def test_learning_rates_under_trl_with_a_quantized_optimizer(project, freezelint):
+def test_learning_rates_under_trl_with_an_optimizer_that_is_not_installed(project, freezelint):
     script = """
         import transformers
         from trl import SFTConfig, SFTTrainer
 
         config = transformers.LlamaConfig(vocab_size=32, hidden_size=16, num_hidden_layers=1, num_attention_heads=2)
-        settings = SFTConfig("out", learning_rate=3e-4, optim="paged_adamw_8bit")
+        settings = SFTConfig("out", learning_rate=3e-4, optim="adamw_apex_fused")
         SFTTrainer(transformers.LlamaForCausalLM(config), args=settings).train()
     """
     write(project, script)

@@ -47,7 +47,10 @@ class SavingBranches:
         exits = any(isinstance(node, ast.Call) and called_name(node) in ("exit", "quit") for node in nodes)
         if branch.orelse or leaves or exits or not self._saves.saves_in(branch.body):
             return False
-        return not starts_a_stage(branch.body, self._program) and not sets_modes(with_callees(nodes, self._program))
+        # Where another branch puts the model back into training mode, this one must not be taken alone.
+        nodes = with_callees(nodes, self._program)
+        resumes = any(isinstance(node, ast.Call) and called_name(node) == "train" for node in nodes)
+        return not starts_a_stage(branch.body, self._program) and (resumes or not sets_modes(nodes))
 
     def _note_kept_model(self, file: File, branch: ast.If, frame: FrameType) -> None:
         """`best_model = model` makes no call by which it could be seen."""

@@ -1,5 +1,6 @@
 """`Trainer.train` without data: the optimizer, the callbacks up to the first step, and then any schedule."""
 
+import importlib.util
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,6 +13,11 @@ from freezelint.worker.unknowns.standin import UNKNOWN_KEYWORDS, StandIn
 _AFTER_THE_STEP = ("on_pre_optimizer_step", "on_optimizer_step")
 _OF_A_STEP = ("on_step_begin", *_AFTER_THE_STEP, "on_step_end", "on_log")
 _OF_AN_EPOCH = ("on_epoch_begin", "on_epoch_end", "on_evaluate", "on_save")
+_OTHER_ADAMW = {
+    ("adamw_bnb_8bit", "adamw_8bit", "paged_adamw_8bit", "paged_adamw_32bit"): "bitsandbytes",
+    ("adamw_torch_4bit", "adamw_torch_8bit"): "torchao",
+    ("adamw_apex_fused",): "apex",
+}
 
 
 class Train:
@@ -30,7 +36,7 @@ class Train:
         has_step_limit = type(steps) is int and steps > 0
         state.max_steps, state.num_train_epochs = (steps, unknown) if has_step_limit else (unknown, epochs)
         if trainer.optimizer is None and type(trainer.args) is not StandIn:
-            self._rehearsal.invoke(trainer.create_optimizer, (), {})
+            self._create_optimizer()
         trainer.model.train()
         for hook in ("on_train_begin", "on_epoch_begin", "on_step_begin"):
             self._call(hook, is_always_called=True)
@@ -39,6 +45,18 @@ class Train:
             self._rehearsal.training_begins(trainer.model)
             self._follow_schedule(None if has_step_limit else epochs, steps)
         self._save()
+
+    def _create_optimizer(self) -> None:
+        """An AdamW of another package, which may not be installed, gets the same groups as torch's."""
+        settings = self._trainer.args
+        chosen = getattr(settings, "optim", None)
+        name = getattr(chosen, "value", chosen)
+        package = next((package for names, package in _OTHER_ADAMW.items() if name in names), None)
+        if package and importlib.util.find_spec(package) is None:
+            settings.optim = "adamw_torch"
+        self._rehearsal.invoke(self._trainer.create_optimizer, (), {})
+        if package:
+            settings.optim = chosen
 
     def _follow_schedule(self, epochs: Any, steps: Any) -> None:
         if self._hooks.masking:
