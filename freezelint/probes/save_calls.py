@@ -37,7 +37,7 @@ def is_bookkeeping(name: str) -> bool:
 
 
 def _names_a_save(call: ast.Call) -> bool:
-    name, receiver = called_name(call), name_of(getattr(call.func, "value", None))
+    name, receiver = called_name(call), _subject_of(getattr(call.func, "value", None))
     if name not in _SAVING_NAMES and _SAVING.isdisjoint(words_of(name)):
         return False
     # The Trainer's own state is its log.
@@ -56,7 +56,7 @@ def takes_values(file: File, call: ast.Call) -> bool:
     return any(getattr(node, "attr", "") in _READS_WEIGHTS for part in read for node in ast.walk(part))
 
 
-def _subject_of(value: ast.expr) -> str:
+def _subject_of(value: ast.expr | None) -> str:
     """`optimizer` for `optimizer.state_dict()`."""
     if isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute):
         return name_of(value.func.value)

@@ -44,7 +44,7 @@ class Saves:
     def record(self, stack: list[Location], saved: Any, by_peft: bool = False, doubt: str | None = None) -> None:
         recording, index = self._recording, TensorIndex(self._models(), self._optimized())
         for name, value in () if index.has_all_optimized else self._variables():
-            if index.add_if_loose(name, value):
+            if index.add_if_loose(name, value) and value.requires_grad:
                 loose = LooseTensor(name, recording.identities.of(value), value.numel())
                 self._saving.loose += [loose] * (loose not in self._saving.loose)
         contents = index.contents(saved, recording.certainty.of_value)

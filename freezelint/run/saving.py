@@ -1,8 +1,10 @@
 """Watches a real job's saves. It passes each one on as it is, and reads no value."""
 
 import ast
+import sys
 import weakref
 from collections.abc import Callable, Collection, Iterable
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -37,6 +39,7 @@ class SaveWatch:
         self._saving = recording.trace.state.saving
         self._probe = Saves(recording, models, optimized)
         self._patches = Patches()
+        self._save_file: Any = None
         self._judged = (0, 0)
         self._has_looked_ahead = False
         self._idle: dict[Any, int] = {}
@@ -49,8 +52,23 @@ class SaveWatch:
         after_import("safetensors.torch", self._watch_safetensors)
 
     def _watch_safetensors(self, module: Any) -> None:
-        self._patches.wrap(module, "save_file", self._save)
-        self._patches.wrap(module, "save", self._save)
+        # If its import is what brings in torch, it is still empty.
+        if self._save_file is None and hasattr(module, "save_file"):
+            self._save_file = module.save_file
+            self._patches.wrap(module, "save_file", self._save)
+            self._patches.wrap(module, "save", self._save)
+
+    def _watch_early_imports(self) -> None:
+        """Of `save_file`, by the modules that got it before it was wrapped."""
+        safetensors: Any = sys.modules.get("safetensors.torch")
+        self._watch_safetensors(safetensors)
+        for module in list(sys.modules.values()) if self._save_file else ():
+            for name in ("save_file", "safe_save_file"):
+                if (
+                    issubclass(type(module), ModuleType)
+                    and object.__getattribute__(module, "__dict__").get(name) is self._save_file
+                ):
+                    self._patches.put(module, name, safetensors.save_file)
 
     def _save(self, save: Any, *args: Any, **kwargs: Any) -> Any:
         saved = args[0] if args else kwargs.get("obj", kwargs.get("tensors"))
@@ -88,6 +106,7 @@ class SaveWatch:
         if not self._probe.has_begun:
             self._probe.training_begins()
             self._probe.note_variables()
+            self._watch_early_imports()
             files = list(self._program.files.values())
             if any(keeping_lines(file) for file in files if "state_dict" in file.source.text):
                 self._patches.wrap(torch.nn.Module, "state_dict", self._state_dict)

@@ -11,7 +11,7 @@ from freezelint.names.folding import fold
 from freezelint.show.nodes import Fact, Leaf, Node
 
 _ROWS = (40, 24, 24, 20)
-"""How long the outline may grow to show a mixed part, different lines or stops, a list of layers, and different groups."""
+"""How long the outline may grow to show a mixed part, other lines or stops, a list of layers, and other groups."""
 _MOST_CLUSTERS = 6
 _LONGEST_LABEL = 22
 _DETAILS: tuple[Callable[[Fact], Hashable], ...] = (

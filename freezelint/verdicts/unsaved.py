@@ -77,9 +77,10 @@ class Unsaved:
     def loose(self) -> list[tuple[LooseTensor, Save]]:
         """Tensors outside the models that train with adapters or a language model, as a soft prompt does."""
         saved = {identity for save in self._saving.saves for identity in save.tensors}
+        cut = {identity for each in self._moment.state.steps.cuts for identity in each.tensors}
         found = []
         for tensor in self._saving.loose:
-            is_lost = tensor.identity in self._moment.state.steps.reached and tensor.identity not in saved
+            is_lost = tensor.identity not in saved and tensor.identity not in cut
             companions = self._companions({tensor.identity}) if is_lost and tensor.size > 1 else []
             save = self._save_of(companions) if any(map(_is_built_upon, companions)) else None
             if save and not _ONLY_FOR_TRAINING.search(_words(tensor.variable)):
@@ -159,7 +160,7 @@ def _is_folded(life: Life, held: set[str]) -> bool:
 
 
 def _is_mlp_head(life: Life, own: list[str], words: str) -> bool:
-    """Self-supervised training puts several layers on its encoder. A task's head on a language model may have as many."""
+    """Self-supervised training puts several layers on its encoder. On a language model, so may a task."""
     matrices = [row for row in life.model.rows if row.dimensions > 1 and own and own[-1] in lineage(row.name)]
     is_on_language_model = "transformers" in life.model.tree.libraries
     return len(matrices) > 1 and "head" in words.split() and "class" not in words and not is_on_language_model
