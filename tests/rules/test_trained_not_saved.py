@@ -263,5 +263,5 @@ def test_a_best_state_of_a_model_that_has_finished_training(project):
         "    loss.backward()\n"
         "    optimizer.step()\n"
     )
-    report, _ = check(project, [TAGGER], sweep + KEEP.format("model.state_dict()"))
+    report, _ = check(project, [TAGGER.partition("    model = ")[0]], sweep + KEEP.format("model.state_dict()"))
     assert not report.problems and [job["checked"] for job in report["jobs"]] == [True]
