@@ -78,7 +78,7 @@ class LiveJob:
         follow_gc_freeze()
         locks.install()  # Beneath the setup probes' wrapper of `train`, so that that one can be taken off again.
         # A compiled step holds its backward pass, so there training begins at the optimizer.
-        self._setup.before_compiling = self._on_backward.undo
+        self._setup.before_compiling = self._before_compiling
         self._setup.begin()
         self._saves.install()
         self._patches.wrap(torch.optim.Optimizer, "__init__", self._make_optimizer)
@@ -107,6 +107,10 @@ class LiveJob:
         if is_start and not self._audit.optimizers:
             self._check(self._search)
         return result
+
+    def _before_compiling(self) -> None:
+        self._on_backward.undo()
+        self._groups.before_compiling()
 
     def _init_process_group(self, initialise: Any, *args: Any, **kwargs: Any) -> Any:
         # Keeping an earlier group's store alive would leave its keys in the way of the new one.

@@ -57,6 +57,7 @@ class GroupSteps:
         self._masks = GradientMasks(recording)
         self._followed: weakref.WeakKeyDictionary[Any, _Followed] = weakref.WeakKeyDictionary()
         self._all: list[_Followed] = []
+        self._has_compiled = False
 
     def note_optimizer(self, optimizer: Any, place: Location | None) -> None:
         if len(self._all) < _MOST_OPTIMIZERS:
@@ -65,8 +66,13 @@ class GroupSteps:
 
     def begin(self, observe: Observe) -> None:
         """Call before the first backward pass."""
-        if self._masks.has_statements:
+        if not self._has_compiled and self._masks.has_statements:
             self._masks.watch_statements(observe)
+
+    def before_compiling(self) -> None:
+        """Dynamo cannot trace a `.grad` that is being watched."""
+        self._has_compiled = True
+        self._masks.patches.undo()
 
     def after_step(self, optimizer: Any) -> list[Diagnostic]:
         followed = self._followed.get(optimizer)
@@ -160,7 +166,7 @@ class GroupSteps:
             kind = str(stuck[0].dtype).removeprefix("torch.")
             message = f"the updates of {parts} round away in {kind}"
             notes = [
-                f"they have gradients, and did not change in {counted(rounding.steps, 'step')} at the full rate",
+                f"they have gradients, and did not change in {counted(rounding.steps, 'step')} past any warm-up",
                 "keep the trainable weights in float32 and use torch.autocast, "
                 "or use an optimizer with Kahan summation or stochastic rounding",
             ]

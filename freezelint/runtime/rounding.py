@@ -19,7 +19,7 @@ class Rounding:
 
     def __init__(self, group: int, peak: float) -> None:
         self._group, self._peak = group, peak
-        self._rate = 0.0
+        self._rate, self._has_peaked = 0.0, False
         self._before: dict[int, Any] | None = None
         self.steps = 0
 
@@ -42,7 +42,8 @@ class Rounding:
         if rate is None:
             return []
         is_rising, self._rate = 0 < self._rate < rate, rate
-        if is_rising or (self._before is None and rate < self._peak * _NEAR_THE_PEAK):
+        self._has_peaked |= rate >= self._peak * _NEAR_THE_PEAK
+        if is_rising or not self._has_peaked:
             self._before = None
             return None
         groups = zip(groups_of(optimizer), rates, strict=True)

@@ -67,7 +67,7 @@ def test_updates_that_round_away(jobs):
         fit(model, optimizer, lr_scheduler.LambdaLR(optimizer, lambda step: 1e-4 if step < 4 else 1), steps=9)
         model = net(torch.bfloat16)
         optimizer = optim.AdamW(model.parameters(), 1e-4)  # FZ215
-        fit(model, optimizer, lr_scheduler.LambdaLR(optimizer, lambda step: min(1, step / 4)), steps=9)
+        fit(model, optimizer, lr_scheduler.LambdaLR(optimizer, lambda step: min(step / 2, (6 - step) / 4)), steps=6)
     """
     assert "1.weight" in run(jobs, script)
 
@@ -85,6 +85,22 @@ def test_the_findings_of_check(jobs):
         fit(model, optim.AdamW(model.parameters()))
         fit(model, optim.SGD([*model.parameters(), model[2].bias]))  # FZ215
         fit(model, optim.SGD(groups(model, lr_scale=0.1)))  # FZ215
+    """
+    run(jobs, script)
+
+
+def test_compiled_code_may_read_a_masked_gradient(jobs):
+    script = """
+        @torch.compile(backend="eager", fullgraph=True)
+        def size(parameter):
+            return parameter.grad.norm()
+
+        def mask(step):
+            model[0].weight.grad[:4] = 0  # FZ215
+            assert size(model[0].weight) > 0
+
+        model = net()
+        fit(model, optim.AdamW(model.parameters()), before_step=mask, steps=1)
     """
     run(jobs, script)
 

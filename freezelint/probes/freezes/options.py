@@ -12,6 +12,7 @@ from freezelint.probes.freezes.option_code import Switch, decides_what_trains, o
 from freezelint.probes.program import called_name
 from freezelint.probes.recording import Recording
 from freezelint.probes.snapshot import is_model
+from freezelint.probes.static_effects import with_callees
 from freezelint.records.freezes import IdleOption, MisreadOption
 from freezelint.records.state import Start
 
@@ -139,7 +140,7 @@ class FreezeOptions:
             return ways == {not freezes_in_body}
         # A real job's branches are not seen. This one must have been passed, and an arm that ran would have frozen.
         scope = file.parent[branch]
-        inner = [node for node in ast.walk(branch) if node is not branch]
+        inner = with_callees([node for node in ast.walk(branch) if node is not branch], self._program)
         returns = (node for node in ast.walk(scope) if isinstance(node, ast.Return) and node.lineno < branch.lineno)
         has_no_effect = any(found.kind == "flag" for found in self._state.assignments)
         if any(isinstance(node, ast.If) for node in inner) or has_no_effect or not _sets_flags(inner):

@@ -47,8 +47,6 @@ class GradientMasks:
 
         def read(parameter: Any) -> Any:
             gradient = slot.__get__(parameter)
-            if torch.compiler.is_compiling():
-                return gradient
             frame = sys._getframe(1)
             if (file := self._program.files.get(frame.f_code.co_filename)) is None:
                 return gradient
