@@ -84,21 +84,16 @@ def is_evaluation(file: File, line: int) -> bool:
 def may_be_temporary(program: Program) -> bool:
     """Whether the running line depends on a condition that may go the other way in a later step."""
     lines = [(program.files[frame.f_code.co_filename], frame.f_lineno) for frame in program.frames()]
-    for depth, (file, line) in enumerate(lines):
-        tests = _tests_around(file, line)
-        if any(may_change(test, file, program) for test in tests):
-            return True
-        # The condition may be a parameter, as in `model(batch, frozen=epoch < 5)`.
-        if tests and any(_computes_a_switch(*caller) for caller in lines[depth + 1 :]):
-            return True
-    return False
+    return any(may_change(test, file, program) for file, line in lines for test in _tests_around(file, line))
 
 
 @cache
 def may_change(test: ast.expr, file: File, program: Program) -> bool:
-    """A count, a draw or an attribute that something sets again. An option stays as it is."""
+    """A count, a draw, an argument or an attribute that something sets again. An option stays as it is."""
     for node in _with_sources(test, file):
-        if _is_about_a_number(node) or (isinstance(node, ast.Call) and called_name(node) not in _STEADY_CALLS):
+        if _is_about_a_number(node) or _is_given_anew(node, file):
+            return True
+        if isinstance(node, ast.Call) and called_name(node) not in _STEADY_CALLS:
             return True
         is_own_attribute = isinstance(node, ast.Attribute) and name_of(node.value) == "self"
         if is_own_attribute and any(name_of(node) in _set_again(other) for other in program.files_with(name_of(node))):
@@ -113,12 +108,22 @@ def _is_about_a_number(node: ast.AST) -> bool:
     return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)
 
 
-@cache
-def _computes_a_switch(file: File, line: int) -> bool:
-    statement = file.statement_at(line)
-    if statement is None or hasattr(statement, "body"):
+def _is_given_anew(node: ast.AST, file: File) -> bool:
+    """The value of a loop's variable or of a parameter, as `frozen` in `model(batch, frozen=epoch < 5)`."""
+    if not isinstance(node, ast.Name) or not isinstance(node.ctx, ast.Load):
         return False
-    return any(map(_is_about_a_number, _with_sources(statement, file)))
+    around = file.parent[node]
+    asks_for_presence = isinstance(around, ast.Compare) and isinstance(around.ops[0], ast.Is | ast.IsNot)
+    if asks_for_presence or (isinstance(around, ast.Call) and called_name(around) in ("isinstance", "type", "hasattr")):
+        return False
+    for outer in file.ancestors(node):
+        if isinstance(outer, ast.For) and node.id in map(name_of, ast.walk(outer.target)):
+            return True
+        if isinstance(outer, ast.FunctionDef):
+            # The attributes of a parameter are mostly options.
+            is_parameter = any(each.arg == node.id for each in (*outer.args.args, *outer.args.kwonlyargs))
+            return is_parameter and not isinstance(around, ast.Attribute | ast.Subscript)
+    return False
 
 
 @cache

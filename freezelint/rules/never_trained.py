@@ -102,9 +102,11 @@ def _may_be_spare(stopped: list[Life], cut: Cut) -> bool:
     model, identities = stopped[0].model, {life.row.identity for life in stopped}
     if cut.kind in ("checkpoint", "bypass"):
         return False
+    if all(is_kept_aside(life.row.name) for life in stopped):
+        return True
     if stopped[0].parameter.added_by == "PEFT":
         adapters = [row for row in model.trainable if model.of(row).added_at == place]
-        return 2 * len(identities) < len(adapters)
+        return 2 * len(identities) <= len(adapters)
     return change is not None and 2 * len(identities) < len(set(change.tensors))
 
 

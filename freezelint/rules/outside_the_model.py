@@ -54,6 +54,9 @@ def _judged(moment: Moment, outsider: Outsider) -> Unoptimized | None:
             "use nn.ModuleList, nn.ModuleDict or nn.ParameterList",
         ]
         return Unoptimized(place, f"{subject}: a plain list or dict registers nothing", notes, "error")
+    # An optimizer that holds tensors of no model may step master copies of this one's.
+    if outsider.kind == "module" and any(each.trains_other_tensors for each in moment.start.optimizers):
+        return None
     notes = [
         "it gets gradients and keeps its first values",
         f"give it to the optimizer made at {made_at}, or freeze it if it is meant to stay fixed",

@@ -183,6 +183,22 @@ def test_gan(project):
     assert not check(project, "h = self.tower(x)", TUNE_TOWER, loop=loop).problems
 
 
+def test_tasks_that_take_turns(project):
+    loop = """
+        optimizer = torch.optim.Adam(model.parameters())
+        def loss_of(x, task):
+            h = model.tower(x)
+            if task == "probe":
+                h = h.detach()
+            return model.head(h).sum()
+        for x in data:
+            for task in ("probe", "tune"):
+                loss_of(x, task).backward()
+                optimizer.step()
+    """
+    assert not check(project, "h = x", TUNE_TOWER, loop=loop).problems
+
+
 def test_whole_loss_wrapped_anew(project):
     loop = """
         optimizer = torch.optim.Adam(model.parameters())

@@ -51,7 +51,7 @@ class MissedCode:
         """The tensors of the parts whose whole `forward` runs under `no_grad`."""
         tensors = 0
         for _, part in walk(module):
-            if _has_forward_without_gradients(type(part), self._program):
+            if _runs_without_gradients(getattr(type(part), "forward", None), self._program):
                 tensors |= self._flows.trainable(part)
         return tensors
 
@@ -71,8 +71,8 @@ class MissedCode:
 
 
 @cache
-def _has_forward_without_gradients(cls: Any, program: Program) -> bool:
-    code = getattr(inspect.unwrap(cls.forward), "__code__", None)
+def _runs_without_gradients(forward: Any, program: Program) -> bool:
+    code = getattr(inspect.unwrap(forward), "__code__", None)
     if code is None or code.co_filename not in program.files:
         return False
     function = function_of(program.files[code.co_filename], code.co_name, code.co_firstlineno)

@@ -246,6 +246,10 @@ class Tracer:
         self.wants_more_data = not turns and self._history.mode_changes != self._modes_at_backward
         return self.wants_more_data
 
+    def loop_had_no_turn(self, file: File, place: tuple[int, int], frame: FrameType) -> None:
+        """Its list may be empty only because the data is missing."""
+        self._missed.note([file.statements[place]], file, frame)
+
     def loop_begins(self, run: int) -> None:
         self._turns[run] = 0, self._log.backward_passes, len(self._forwards.called)
 

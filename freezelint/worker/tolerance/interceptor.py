@@ -218,6 +218,8 @@ class Interceptor:
                 if len(guesses.open_loops) > open_before:
                     self._guess_at_loop(frame, place, guesses.open_loops[-1][1])
                 yield item
+            if (tracer := self._rehearsal.flow.tracer) and not self.entered[frame.f_code.co_filename, place]:
+                tracer.loop_had_no_turn(self._file(frame), place, frame)
             if watch.cut:
                 self._note(frame, place, watch.cut)
         except Exception as error:

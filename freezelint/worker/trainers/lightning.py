@@ -49,8 +49,12 @@ class Fit:
             optimizers = list(_optimizers(self._rehearsal.invoke(model.configure_optimizers, (), {})))
             if self._trainer is not None:
                 self._trainer.optimizers = optimizers
-        for hook in ("on_fit_start", "on_train_start", "on_train_epoch_start"):
-            self._call(hook)
+        self._call("on_fit_start")
+        # Since 2.2 Lightning keeps the mode that each module has. Before, it put all of them into training mode.
+        if self._trainer is not None and not hasattr(self._trainer.validate_loop, "_module_mode"):
+            model.train()
+        self._call("on_train_start")
+        self._call("on_train_epoch_start")
 
     def _follow_modes(self) -> None:
         """Lightning puts the modes back after its own validation, but not after a hook that samples from the model."""
