@@ -6,11 +6,12 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 _N = TypeVar("_N", bound=ast.AST)
 _MOST_LINES_LEFT_OUT = 30
+_PLAIN_FIELDS = frozenset(("id", "ctx", "attr", "arg", "op", "ops", "type_comment", "conversion"))
 
 
 @contextmanager
@@ -75,14 +76,19 @@ class SyntaxTree:
         self.module = module or _parse_leniently(text)
         self.parent: dict[ast.AST, ast.AST] = {}
         self._by_type: dict[type, list[Any]] = defaultdict(list)
+        parent, by_type = self.parent, self._by_type
         # This takes half the time of `ast.walk`, and every file of a project comes here.
         nodes: list[ast.AST] = [self.module]
         for node in nodes:
-            self._by_type[type(node)].append(node)
-            for value in node.__dict__.values():
+            kind: type = type(node)
+            by_type[kind].append(node)
+            if kind is ast.Name or kind is ast.Constant:
+                continue
+            for name in _fields_with_nodes(kind):
+                value = getattr(node, name, None)
                 for child in value if type(value) is list else (value,):
                     if isinstance(child, ast.AST) and child._fields:
-                        self.parent[child] = node
+                        parent[child] = node
                         nodes.append(child)
 
     def all(self, *kinds: type[_N]) -> list[_N]:
@@ -99,20 +105,53 @@ class SyntaxTree:
 
     @cached_property
     def imports(self) -> list[tuple[str, str, ast.alias]]:
-        """Each module, with its leading dots, and the name taken from it, or nothing."""
-        found = []
-        for alias in sorted(self.all(ast.alias), key=lambda each: each.lineno):
-            if isinstance(statement := self.parent[alias], ast.ImportFrom):
-                found.append(("." * statement.level + (statement.module or ""), alias.name, alias))
-            else:
-                found.append((alias.name, "", alias))
-        return found
+        return imports_in(self.module)
 
     @cached_property
     def strings(self) -> set[str]:
         """Without docstrings, and other strings that stand alone."""
         used = (node for node in self.all(ast.Constant) if not isinstance(self.parent[node], ast.Expr))
         return {node.value for node in used if isinstance(node.value, str)}
+
+
+def children_of(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes`, in a third of the time, and without `Load`, operators and the like."""
+    children = []
+    kind: type = type(node)
+    for name in _fields_with_nodes(kind):
+        value = getattr(node, name, None)
+        if type(value) is list:
+            children += [child for child in value if isinstance(child, ast.AST) and child._fields]
+        elif isinstance(value, ast.AST) and value._fields:
+            children.append(value)
+    return children
+
+
+@cache
+def _fields_with_nodes(kind: Any) -> tuple[str, ...]:
+    return () if kind is ast.Constant else tuple(name for name in kind._fields if name not in _PLAIN_FIELDS)
+
+
+def imports_in(module: ast.Module) -> list[tuple[str, str, ast.alias]]:
+    """Each module, with its leading dots, and the name taken from it, or nothing."""
+    found = []
+    statements: list[ast.AST] = [module]
+    for statement in statements:
+        if isinstance(statement, ast.ImportFrom):
+            origin = "." * statement.level + (statement.module or "")
+            found += [(origin, alias.name, alias) for alias in statement.names]
+        elif isinstance(statement, ast.Import):
+            found += [(alias.name, "", alias) for alias in statement.names]
+        else:
+            kind: type = type(statement)
+            for block in _blocks_of(kind):
+                statements += getattr(statement, block)
+    return sorted(found, key=lambda each: each[2].lineno)
+
+
+@cache
+def _blocks_of(kind: Any) -> tuple[str, ...]:
+    return tuple(name for name in kind._fields if name in ("body", "handlers", "orelse", "finalbody", "cases"))
 
 
 def name_of(node: ast.AST | None) -> str:

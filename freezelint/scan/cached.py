@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -16,6 +17,7 @@ from freezelint.scan import libcst_parses, scan_source
 from freezelint.scan.triggers import Triggers, has_comment_trigger
 
 _MANY_FILES = 32
+_SHARES = 256
 _MOST_PROCESSES = 4
 """Each holds its own libcst trees, so more would cost more memory than they save time."""
 
@@ -58,20 +60,28 @@ class Scans:
         # Not a pool: those hang when a process crashes, or at a second signal. What is not sent, `of` scans later.
         forking = multiprocessing.get_context("fork")
         with suppress(OSError, EOFError), ExitStack() as stack:
+            # Each process draws its next share from a pipe, so all end together. The largest files come first.
+            by_size = sorted(paths, key=_size_of, reverse=True)
+            tickets, dispenser = os.pipe()
+            stack.callback(os.close, tickets)
+            with open(dispenser, "wb") as file:
+                file.write(bytes(range(_SHARES)))
             pipes = []
-            for first in range(1, count):
+            for _ in range(1, count):
                 reading, writing = map(stack.enter_context, forking.Pipe(duplex=False))
-                child = forking.Process(target=self._send, args=(paths[first::count], reading, writing), daemon=True)
+                child = forking.Process(
+                    target=self._send, args=(_drawn(by_size, tickets), reading, writing), daemon=True
+                )
                 child.start()
                 stack.callback(child.kill)
                 writing.close()
                 pipes.append(reading)
-            for path in paths[::count]:
+            for path in _drawn(by_size, tickets):
                 self.of(path)
             for pipe in pipes:
                 self._scans.update(pipe.recv())
 
-    def _send(self, paths: list[str], reading: Any, writing: Any) -> None:
+    def _send(self, paths: Iterator[str], reading: Any, writing: Any) -> None:
         """In a child. A file that cannot be read is left for the parent, who reports it."""
         with suppress(KeyboardInterrupt, OSError):
             reading.close()
@@ -94,8 +104,8 @@ class Scans:
         if path not in self._scans:
             try:
                 data = self.reader.data(path)
-                secret = digest(data)
-                scan = self.store.load("scans", path, secret) if self._may_hold_anything(path, data) else FileScan()
+                secret = digest(data) if self._may_hold_anything(path, data) else ""
+                scan = self.store.load("scans", path, secret) if secret else FileScan()
                 if scan is None:
                     if not parse:
                         return None
@@ -110,6 +120,17 @@ class Scans:
     def _may_hold_anything(self, path: str, data: bytes) -> bool:
         is_opaque = (has_suffix(path, ".ipynb") and not _holds_no_notebook(data)) or b"\0" in data[:4]
         return is_opaque or self.triggers.are_in(data) or has_comment_trigger(data)
+
+
+def _size_of(path: str) -> int:
+    with suppress(OSError):
+        return os.path.getsize(path)
+    return 0
+
+
+def _drawn(paths: list[str], tickets: int) -> Iterator[str]:
+    while ticket := os.read(tickets, 1):
+        yield from paths[ticket[0] :: _SHARES]
 
 
 def _holds_no_notebook(data: bytes) -> bool:

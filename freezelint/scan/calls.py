@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from fnmatch import translate
+from functools import cache
 
 import libcst as cst
 
@@ -18,13 +19,19 @@ def find_calls(syntax: Syntax, flow: NameFlow, catalogue: Catalogue) -> list[Cal
     return [*_calls(syntax, flow, catalogue), *values]
 
 
+@cache
+def _any_of(*globs: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, globs)))
+
+
 def _calls(syntax: Syntax, flow: NameFlow, catalogue: Catalogue) -> Iterator[CallSite]:
-    packages = {each[0].partition(".")[0] for each in syntax.whole.imports}
+    packages = {module.partition(".")[0] for module in syntax.imported_modules}
     consumers = [found for found in catalogue.consumers_in("calls") if found.only_with in ("", *packages)]
-    known = [(re.compile("|".join(map(translate, found.callees))), found) for found in consumers]
+    known = [(_any_of(*found.callees), found) for found in consumers]
+    is_known = _any_of(*(callee for found in consumers for callee in found.callees)).match
     for call in syntax.all(cst.Call):
         name = syntax.qualified(call.func)
-        consumer = next((found for callees, found in known if callees.match(name)), None)
+        consumer = next((found for callees, found in known if callees.match(name)), None) if is_known(name) else None
         # A project's copy of such a function may call itself on the rest of a path.
         if consumer is None or (isinstance(call.func, cst.Name) and syntax.scope(call) == [call.func.value]):
             continue
@@ -97,7 +104,7 @@ def _value_site(
     is_word = constant(value) is None or constant(value) in consumer.argument(name).special
     is_handed_on = isinstance(value, cst.Attribute) and value.attr.value in ("_no_split_modules", "_tp_plan")
     is_stock = consumer.stock and any(
-        re.match(consumer.stock, f"from {each[0]} import") for each in syntax.whole.imports
+        re.match(consumer.stock, f"from {module} import") for module in syntax.imported_modules
     )
     if not is_word and not is_handed_on and not is_stock and (written := syntax.written(value)):
         span = syntax.span(value)

@@ -5,29 +5,30 @@ A statement is kept if it has a trigger, if a model's names can flow into it, or
 
 import ast
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator
 
 from freezelint.files.source import Source
-from freezelint.files.syntax_tree import name_of
-from freezelint.scan.triggers import KEPT_ITERATOR, NAME_METHODS, NAME_TRIGGER, Triggers
-from freezelint.scan.units import FILLING, Step, Unit, indexed, units_of
+from freezelint.files.syntax_tree import children_of, name_of
+from freezelint.scan.triggers import KEPT_ITERATOR, NAME_METHODS, NAME_TRIGGER, Triggers, is_found
+from freezelint.scan.units import FILLING, Step, Unit, Units, indexed
 
 _OFFERS = re.compile(NAME_TRIGGER)
 _KEEPS_ITERATOR = re.compile(KEPT_ITERATOR)
 _GIVES_NO_NAME = re.compile(
     r"(?:get|has|set)attr|get_\w+|isinstance|len|int|any|all|sum|(?:starts|ends)with|(?!Ordered)[A-Z]\w*"
 )
+_HANDS_ON_NOTHING = (ast.Name, ast.Attribute, ast.Constant)
 _MOST_HOPS = 3
 """From a test to the literal of its pattern, as in `Syntax.written`."""
 
 
 def excerpt(source: Source, module: ast.Module, triggers: Triggers) -> tuple[str, list[int]]:
     """The text, and the source's number for each of its lines."""
-    units = list(units_of(module.body, source))
-    kept = _Slice(units, triggers.finder_for(source.text)).kept()
+    units = Units(module, source)
+    kept = _Slice(units, triggers.expressions_in(source.text)).kept()
     numbered: list[tuple[int, str]] = []
-    for unit in filter(kept.__contains__, units):
+    for unit in filter(kept.__contains__, units.all):
         numbered += [(number, source.line(number)) for number in range(unit.first, unit.last + 1)]
         if numbered and numbered[-1][1].endswith("\\") and not source.line(unit.last + 1).strip():
             # The backslash joins a blank line, which is not kept.
@@ -35,27 +36,28 @@ def excerpt(source: Source, module: ast.Module, triggers: Triggers) -> tuple[str
         if unit.body and kept.isdisjoint(unit.body):
             first = unit.body[0].first
             numbered.append((first, re.sub(r"\S.*", "pass", source.line(first))))
+    units.release()
     numbers = [number for number, _ in numbered]
     # libcst ends a block on the line after it.
     return "".join(line + "\n" for _, line in numbered), [*numbers, max(numbers, default=0) + 1]
 
 
 class _Slice:
-    def __init__(self, units: list[Unit], is_triggered: Callable[[str], bool]) -> None:
-        self._units = [unit for unit in units if unit.text]
-        self._outside = [unit for unit in self._units if not unit.function and not unit.is_function]
-        self._is_triggered = is_triggered
+    def __init__(self, units: Units, expressions: list[tuple[str, str]]) -> None:
+        self._units, self._expressions = units, expressions
         self._functions: dict[str, list[Unit]] = defaultdict(list)
-        for unit in self._units:
+        for unit in units.all:
             if unit.is_function:
                 self._functions[unit.name].append(unit)
         self._holders: dict[Unit | None, set[str]] = defaultdict(set)
         """The variables of each function that may hold names. Under None: globals, attributes and functions."""
-        self._pending: list[Step] = []
+        self._pending: OrderedDict[Step, None] = OrderedDict()
+        """Each step once, oldest first: by its turn, more of its variables are known to hold names."""
         self._kept: set[Unit] = set()
 
     def kept(self) -> set[Unit]:
-        units = [unit for unit in self._units if self._is_triggered(unit.text)]
+        candidates = {unit for word, _ in self._expressions for unit in self._units.holding(word)}
+        units = [unit for unit in sorted(candidates, key=lambda unit: unit.first) if self._is_triggered(unit.text)]
         triggered = [step for unit in units for step in unit.steps if self._is_triggered(step.text)]
         self._kept.update(units)
         for header in (unit for unit in units if unit.is_function):
@@ -66,7 +68,7 @@ class _Slice:
                 triggered += [step for unit in header.body for step in unit.steps]
         for step in (step for step in triggered if _KEEPS_ITERATOR.search(step.text)):
             self._kept.update(each.unit for each in self._mentioning(step.binds, step.unit.function))
-        self._pending += (step for step in triggered if _OFFERS.search(step.text))
+        self._pending.update((step, None) for step in triggered if _OFFERS.search(step.text))
         naming = self._follow_names()
         # What an attribute was given tells a module from a tensor.
         flags = (part for step in triggered for part in step.parts if getattr(part, "attr", "").startswith("req"))
@@ -77,19 +79,23 @@ class _Slice:
             getattr(part.value, "attr", "") for step in naming for part in step.parts if type(part) is ast.Subscript
         }
         self._kept.update(step.unit for step in self._mentioning(lists - {""}, None) if step.stores(lists - {""}))
-        self._keep_bindings([step for step in triggered if step not in naming], hops=len(self._units))
+        self._keep_bindings([step for step in triggered if step not in naming], hops=len(self._units.all))
         self._keep_bindings(naming, _MOST_HOPS)
         for unit in list(self._kept):
             while unit.owner:
                 self._kept.add(unit := unit.owner)
         return self._kept
 
+    def _is_triggered(self, text: str) -> bool:
+        return any(word in text and is_found(expression, text) for word, expression in self._expressions)
+
     def _follow_names(self) -> set[Step]:
         reached = set()
         while self._pending:
-            reached.add(step := self._pending.pop())
+            step, _ = self._pending.popitem(last=False)
+            reached.add(step)
             function = step.unit.function
-            for part in step.parts:
+            for part in (part for part in step.parts if type(part) not in _HANDS_ON_NOTHING):
                 for target in self._targets_of_names(part, function):
                     target = indexed(target)
                     self._hold({getattr(target, "id", "")}, function)
@@ -156,27 +162,23 @@ class _Slice:
         called = name_of(node.func) if isinstance(node, ast.Call) else ""
         if isinstance(node, ast.Compare) or (_GIVES_NO_NAME.fullmatch(called) and called not in self._holders[None]):
             return False
-        return any(self._carries(child, function) for child in ast.iter_child_nodes(node))
+        return any(self._carries(child, function) for child in children_of(node))
 
     def _hold(self, names: set[str], function: Unit | None) -> None:
         if new := names - self._holders[function] - {""}:
             self._holders[function] |= new
-            self._pending += self._mentioning(new, function)
+            self._pending.update(dict.fromkeys(self._mentioning(new, function)))
 
     def _mentioning(self, names: set[str], function: Unit | None, binding: bool = False) -> list[Step]:
         """The steps of a function, or of the whole file, that use these names, or with `binding` that bind them."""
-        units: Iterable[Unit] = function.body if function else self._units
+        units = [unit for unit in function.body if not names.isdisjoint(unit.words)] if function else []
         if binding:
-            units = [*(function.body if function else ()), *self._outside]
-        steps = (step for unit in units if unit.mentions(names) for step in unit.steps)
-        if binding:
-            return [step for step in steps if not names.isdisjoint(step.binds)]
-        return [
-            step
-            for step in steps
-            if not names.isdisjoint(step.uses)
-            or (not function and any(getattr(part, "attr", None) in names for part in step.parts))
-        ]
+            units += self._units.mentioning_outside_functions(names)
+            return [step for unit in units for step in unit.steps if not names.isdisjoint(step.binds)]
+        if function:
+            return [step for unit in units for step in unit.steps if not names.isdisjoint(step.uses)]
+        steps = (step for unit in self._units.mentioning(names) for step in unit.steps)
+        return [step for step in steps if not names.isdisjoint(step.uses) or not names.isdisjoint(step.attributes)]
 
     def _keep_bindings(self, steps: Iterable[Step], hops: int) -> None:
         seen = frontier = set(steps)
@@ -185,8 +187,8 @@ class _Slice:
             wanted: dict[Unit | None, set[str]] = defaultdict(set)
             for step in frontier if hop < hops else ():
                 wanted[step.unit.function] |= step.uses
-                attributes = {part.attr for part in step.parts if isinstance(part, ast.Attribute)}
-                self._kept.update(header for name in step.uses | attributes for header in self._functions.get(name, ()))
+                named = step.uses | step.attributes
+                self._kept.update(header for name in named for header in self._functions.get(name, ()))
             found = set()
             for function, names in wanted.items():
                 found.update(self._mentioning(names, function, binding=True))

@@ -32,6 +32,10 @@ _STRING_METHODS = frozenset(
 _SAME_ITEMS = frozenset("list tuple sorted reversed iter set frozenset tqdm deepcopy copy islice".split())
 _TABLES = frozenset(("dict", "OrderedDict"))
 _NO_MODEL = r"(?i)(optim(?!ize$)|sched|scaler|loader|sampler)[^.]*$|\boptim\.(?!swa)|^opt$"
+_EXPRESSIONS = {cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.Lambda, cst.NamedExpr, *COMPREHENSIONS}
+_STATEMENTS = {cst.FunctionDef, cst.For, cst.If, cst.While, cst.Try, cst.Match, cst.Return, cst.Yield}
+_STATEMENTS |= {cst.Assign, cst.AnnAssign, cst.AugAssign}
+_COMBINATIONS = {cst.Tuple, cst.IfExp, cst.BinaryOperation, cst.FormattedString}
 _HANDED_OVER = re.compile(r"named_param(eter)?s")
 
 
@@ -85,7 +89,7 @@ class NameFlow:
         self._shared: dict[Node | str, Flow] = {}
         """What reaches a parameter, what a function returns and what `self.x` holds: known across functions."""
         # It ends, since a merge only adds sources and blurs steps.
-        while True:
+        while _may_offer_names(syntax):
             before = dict(self._shared)
             self.of.clear()
             self._body(syntax.module, {})
@@ -113,7 +117,14 @@ class NameFlow:
             self._visit(child, scope)
 
     def _visit(self, node: Node, scope: Scope) -> Flow | None:
-        flow = None if self._executed(node, scope) else self._evaluate(node, scope)
+        # `isinstance` is slow on libcst's abstract classes, so the kinds are told apart by their type first.
+        if type(node) in _EXPRESSIONS:
+            flow = self._evaluate(node, scope)
+        elif type(node) in _STATEMENTS and self._executed(node, scope):
+            flow = None
+        else:
+            self._children(node, scope)
+            flow = self._combined(node) if type(node) in _COMBINATIONS else None
         if flow:
             self.of[node] = flow
         return flow
@@ -172,10 +183,7 @@ class NameFlow:
                 value = self._visit(node.value, scope)
                 self._bind(node.target, value, scope)
                 return value
-            case _ if isinstance(node, COMPREHENSIONS):
-                return self._comprehension(node, dict(scope))
-        self._children(node, scope)
-        return self._combined(node)
+        return self._comprehension(node, dict(scope))
 
     def _combined(self, node: Node) -> Flow | None:
         """An expression that is made of others, which have been visited."""
@@ -364,6 +372,13 @@ class NameFlow:
                     for parameter, given in zip(parameters_of(held), node.args, strict=False):
                         self._share(parameter, self.of.get(given.value))
         return result
+
+
+def _may_offer_names(syntax: Syntax) -> bool:
+    functions = syntax.all(cst.FunctionDef)
+    return any(last_name(call.func) in NAME_METHODS for call in syntax.all(cst.Call)) or any(
+        _handed_over(function, parameter) for function in functions for parameter in parameters_of(function)
+    )
 
 
 def _handed_over(function: cst.FunctionDef, parameter: cst.Param) -> Flow | None:

@@ -5,11 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import libcst as cst
 
 from freezelint.files.source import Source
+from freezelint.files.syntax_tree import imports_in
 from freezelint.files.variables import Variables
 from freezelint.locations import Span
 from freezelint.records.sites import Written
@@ -34,12 +35,37 @@ _TRIVIA = frozenset(
             cst.RightSquareBracket,
             cst.AssignEqual,
             cst.Annotation,
+            cst.MaybeSentinel,
         ),
     }
 )
 
 
-class Syntax(cst.CSTVisitor):
+class _FieldOrder(cst.CSTVisitor):
+    """Learns from one node in which fields its class keeps its children, in the order of the source."""
+
+    known: ClassVar[dict[type, list[str]]] = {leaf: [] for leaf in _LEAVES}
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self.fields: list[str] = []
+
+    def on_visit(self, node: Node) -> bool:
+        return node is self._node
+
+    def on_visit_attribute(self, node: Node, attribute: str) -> None:
+        if not attribute.startswith("whitespace") and attribute not in ("lpar", "rpar"):
+            self.fields.append(attribute)
+
+    @classmethod
+    def of(cls, node: Node) -> list[str]:
+        if type(node) not in cls.known:
+            node.visit(order := cls(node))
+            cls.known[type(node)] = order.fields
+        return cls.known[type(node)]
+
+
+class Syntax:
     def __init__(self, source: Source, module: cst.Module, lines: list[int] | None, parsed: ast.Module | None) -> None:
         """If `module` is only an excerpt, `lines` gives the source's number for each of its lines."""
         self._lines, self._parsed = lines, parsed
@@ -48,33 +74,23 @@ class Syntax(cst.CSTVisitor):
         self.parent: dict[Node, Node] = {}
         self.children: dict[Node, list[Node]] = defaultdict(list)
         self._by_type: dict[type, list[Any]] = defaultdict(list)
-        self._open: list[Node] = []
         self._positions: Positions | None = None
-        module.visit(self)
+        self._gather(module)
         self.aliases = self._import_aliases()
         self.functions: dict[str, list[cst.FunctionDef]] = defaultdict(list)
         for function in self.all(cst.FunctionDef):
             self.functions[function.name.value].append(function)
 
-    def on_visit(self, node: Node) -> bool:
-        if type(node) in _TRIVIA:
-            return False
-        if self._open:
-            self.parent[node] = self._open[-1]
-            self.children[self._open[-1]].append(node)
+    def _gather(self, node: Node) -> None:
+        """A visitor of libcst's would build every node anew, at four times the cost."""
         self._by_type[type(node)].append(node)
-        self._open.append(node)
-        return not isinstance(node, _LEAVES)
-
-    def on_leave(self, original_node: Node) -> None:
-        if self._open[-1] is original_node:
-            self._open.pop()
-
-    def on_visit_attribute(self, node: Node, attribute: str) -> None:
-        """Skips libcst's dispatch by name, which costs a third of the walk."""
-
-    def on_leave_attribute(self, original_node: Node, attribute: str) -> None:
-        """As `on_visit_attribute`."""
+        for name in _FieldOrder.of(node):
+            value = getattr(node, name)
+            for child in value if type(value) in (list, tuple) else (value,):
+                if child is not None and type(child) not in _TRIVIA:
+                    self.parent[child] = node
+                    self.children[node].append(child)
+                    self._gather(child)
 
     def all(self, kind: type[_N]) -> list[_N]:
         return self._by_type[kind]
@@ -93,6 +109,11 @@ class Syntax(cst.CSTVisitor):
     def whole(self) -> Variables:
         """For what may lie outside the excerpt."""
         return Variables(self.source.text, self._parsed)
+
+    @cached_property
+    def imported_modules(self) -> set[str]:
+        """By the whole file."""
+        return {each[0] for each in (imports_in(self._parsed) if self._parsed else self.whole.imports)}
 
     def in_whole(self, node: Node) -> ast.AST:
         """The smallest statement or expression of `whole` that covers the node."""

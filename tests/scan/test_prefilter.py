@@ -11,6 +11,7 @@ from textwrap import dedent
 
 import libcst as cst
 import pytest
+from libcst import matchers
 from libcst.metadata import MetadataWrapper, PositionProvider
 
 from freezelint.files.catalogue import Catalogue
@@ -18,6 +19,7 @@ from freezelint.files.source import Source, read_source
 from freezelint.scan import scan_source
 from freezelint.scan.cached import Scans
 from freezelint.scan.positions import Positions
+from freezelint.scan.syntax import Syntax
 from freezelint.scan.triggers import Triggers
 
 TESTS = Path(__file__).parent.parent
@@ -80,6 +82,16 @@ def test_positions_agree_with_libcst():
     assert len(theirs) > 1000
     for node, found in theirs.items():
         assert ours.of(node) == [(at.line, at.column) for at in (found.start, found.end)], node
+
+
+def test_the_walk_agrees_with_libcst():
+    source = Source("a.py", LAYOUTS + (TESTS / "projects.py").read_text())
+    syntax = Syntax(source, cst.parse_module(source.text), None, None)
+    assert len(syntax.children) > 500
+    for node, children in syntax.children.items():
+        assert children == [child for child in node.children if child in syntax.parent], node
+    calls = matchers.findall(syntax.module, matchers.Call())
+    assert syntax.all(cst.Call) == list(calls)
 
 
 def scripts_in_tests():
