@@ -20,6 +20,7 @@ from freezelint.probes.snapshot import is_model, walk
 from freezelint.records.findings import Diagnostic, listed, quoted
 from freezelint.records.state import Start, State
 from freezelint.run.saving import SaveWatch
+from freezelint.run.movement import Movement
 from freezelint.run.session import RunSession
 from freezelint.run.setup import SetupProbes
 from freezelint.runtime import declarations, guard, locks, rewrites
@@ -61,11 +62,12 @@ class LiveJob:
         self._saves = SaveWatch(
             self.recording, session.attempt, lambda: self.watch.inventory.models, self._audit.optimized
         )
+        self._movement = Movement(self.watch.inventory)
         self._on_backward, self._in_first_step, self._patches = Patches(), Patches(), Patches()
         self._unreduced: list[Any] | None = None
         self._hooks: StepHooks | None = None
         self._stepped: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._has_started = self._is_watching = False
+        self._has_started = self._has_ended = self._is_watching = False
         self._is_sound = True
         self._searches, self._next_search = 0, 0.0
         self._judged: tuple[int, int] = (0, 0)
@@ -142,11 +144,14 @@ class LiveJob:
         self._check(self._prepare_step, optimizer)
         self._attempt(self._saves.before_step, optimizer, lambda: self._session.report([], always=True))
         self._check(self.watch.before_step, optimizer, has_closure)
+        if self._is_sound:
+            self._attempt(self._movement.before_step, optimizer)
 
     def _after_step(self, optimizer: Any, has_closure: bool) -> None:
         if not self.recording.has_trained:
             self.recording.has_trained = True
             self._in_first_step.undo()
+        self._attempt(self._movement.after_step, optimizer)
         self._check(self.watch.after_step, optimizer, has_closure)
         self._check(self._groups.after_step, optimizer)
 
@@ -317,6 +322,8 @@ class LiveJob:
         self._on_backward.undo()
         self._in_first_step.undo()
         self._setup.end()
+        self._has_ended = bool(self.watch.step)
+        self._attempt(self._movement.finish)
         if not self._is_sound or has_stopped:
             return []
         self._attempt(self._saves.finish, error is None)
@@ -334,6 +341,7 @@ class LiveJob:
             "steps": self.watch.step,
             "frozen_tensors": self.watch.coverage.guarded,
             "unguarded": self._shortfalls(),
+            "account": self._movement.account() if self._has_ended else None,
         }
 
     def _shortfalls(self) -> list[str]:

@@ -11,11 +11,13 @@ from typing import Any
 from freezelint.files.source import Source
 from freezelint.files.store import digest, write_atomically
 from freezelint.locations import Location
-from freezelint.records.findings import VERDICTS, Diagnostic, Findings, counted
+from freezelint.names.folding import amount
+from freezelint.records.findings import VERDICTS, Diagnostic, Findings, counted, listed
 from freezelint.report import json_format, terminal
 from freezelint.report.places import Place, Places, printable
 
 Report = dict[str, Any]
+_OUTCOMES = {"still": "stayed still, though set to train", "unmeasured": "could not be measured", "frozen": "frozen"}
 _TEXTS = ("remarks", "unguarded", "internal_errors")
 
 
@@ -95,6 +97,20 @@ def merged(own: Report, findings: list[Report], outcomes: list[Report]) -> Repor
 
 def _used(site: Report) -> str:
     return json.dumps(site.get("used_at"))
+
+
+def account_lines(report: Report) -> list[str]:
+    """What moved, what stayed still and what was saved. There are none for a job that took no step."""
+    account = report["account"]
+    if account is None:
+        return []
+    lines = [f"moved: {_summed(account['moved'])}"]
+    lines += [f"{words}: {_summed(account[key])}" for key, words in _OUTCOMES.items() if account[key]["tensors"]]
+    return [f"freezelint: {printable(line)}" for line in lines]
+
+
+def _summed(entry: Report) -> str:
+    return f"{listed(entry['parts'], 4)} ({amount(entry['parameters'])})" if entry["tensors"] else "nothing"
 
 
 def last_line(report: Report) -> str:

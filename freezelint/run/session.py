@@ -29,7 +29,7 @@ from freezelint.rules.base import Context, Mode
 from freezelint.rules.judge import judge
 from freezelint.run.gate import Gate
 from freezelint.run.options import RunOptions, is_small_config
-from freezelint.run.output import Output, Report, key_of, last_line, merged, say, write_report
+from freezelint.run.output import Output, Report, account_lines, key_of, last_line, merged, say, write_report
 from freezelint.run.peers import Peers
 from freezelint.run.script import hide_own_frames
 from freezelint.scan.cached import Scans
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from freezelint.probes.recording import Recording
 
 _MOST_IGNORED_STOPS = 3
+_NO_TRAINING: Report = {"steps": 0, "frozen_tensors": 0, "unguarded": [], "account": None}
 
 
 class Stop(SystemExit):
@@ -254,7 +255,7 @@ class RunSession:
         for remark in report["remarks"]:
             if remark not in report["internal_errors"]:
                 say(f"freezelint: {printable(remark)}")
-        say(last_line(report))
+        say("\n".join([*account_lines(report), last_line(report)]))
         return self.options.raises and (self._has_error or bool(others))
 
     def _own_report(self) -> Report:
@@ -264,7 +265,7 @@ class RunSession:
             diagnostics=[*self._findings.diagnostics, *self._from_guards],
             remarks=faults + (self.job.remarks() if self.job else []),
         )
-        account = self.job.account() if self.job else {"steps": 0, "frozen_tensors": 0, "unguarded": []}
+        account = self.job.account() if self.job else _NO_TRAINING
         return {**self._output.as_data(findings), **account, "internal_errors": faults}
 
     def _write(self, is_last: bool) -> Report:

@@ -69,6 +69,13 @@ class Audit:
         changes = (self.state.changes[index] for index, _ in reversed(earlier))
         return next((change.place for change in changes if not change.value), None)
 
+    def unfreezing(self, slot: Slot) -> Change | None:
+        """The project's own line that made it trainable, after it had been frozen."""
+        change = self._last_change(slot)
+        if change and change.value and change.is_asked_for and self.last_freeze(slot):
+            return change
+        return None
+
     def _last_change(self, slot: Slot) -> Change | None:
         tensor, history = slot.tensor(), self.observer.history
         if tensor is None:

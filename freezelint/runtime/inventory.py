@@ -12,7 +12,7 @@ from typing import Any
 
 from freezelint.locations import Location
 from freezelint.names.selector import Selector
-from freezelint.probes.snapshot import Identities, own_tensors, take_tree, unwrapped, walk
+from freezelint.probes.snapshot import Identities, innermost, own_tensors, take_tree, unwrapped, walk
 from freezelint.probes.tags import tags_of
 from freezelint.runtime.checksum import checksum
 from freezelint.runtime.declarations import declaration_of
@@ -32,6 +32,8 @@ class Slot:
     is_parameter: bool
     declared_at: Location | None = None
     """Set for a freeze made through freezelint, which is strict."""
+    model: str = ""
+    """The class of the model from which `name` starts."""
     has_flipped: bool = False
     has_been_frozen: bool = False
     """At some step."""
@@ -47,6 +49,8 @@ class Slot:
     """It is frozen between its backward pass and its step as a matter of course, and so does train."""
     reported: tuple[str, ...] = ()
     is_audited: bool = False
+    is_measured: bool = False
+    """The account is still waiting for it to move."""
     parting: tuple[Any, Any] | None = None
     """The dtype and checksum that it had when its module was freed, if a check was still to come."""
 
@@ -60,7 +64,7 @@ class Slot:
 
     def let_go(self) -> None:
         tensor, self.store = self.tensor(), {}
-        if tensor is not None and (self.declared_at or self.is_audited):
+        if tensor is not None and (self.declared_at or self.is_audited or self.is_measured):
             # This runs wherever the collector does, even in a forked process that cannot use the device.
             with suppress(RuntimeError):
                 self.parting = tensor.dtype, checksum(tensor)
@@ -110,6 +114,8 @@ class Inventory:
         self.used_allowances: set[str] = set()
         self.left_to_others: weakref.WeakSet[Any] = weakref.WeakSet()
         """Modules that another guard watches."""
+        self._departed: dict[int, GuardedModule] = {}
+        """Those that live on outside the models, by the `id` of their reference. Their slots must let go too."""
         self.is_stale = True
         self.on_freed: weakref.WeakMethod[Callable[[], None]] | None = None
         self._forget = functools.partial(_forget, weakref.ref(self))
@@ -126,21 +132,26 @@ class Inventory:
         """A slot that is still there keeps what is known of it."""
         self.is_stale = False
         models = self.models
-        named: dict[int, tuple[str, Any]] = {}
+        named: dict[int, tuple[str, Any, str]] = {}
         for model in models:
+            model_name = type(innermost(model)).__name__
             for name, module in walk(model):
-                named.setdefault(id(module), (name, module))
+                named.setdefault(id(module), (name, module, model_name))
         self.allowed = {identity for model in models for identity in self._allowed_in(model)}
         for module in self.left_to_others:
             self.allowed |= {id(module), *(id(tensor) for _, _, tensor in own_tensors("", module))}
         parts: dict[int, GuardedModule] = {}
         self.by_tensor = {}
-        for identity, (name, module) in named.items():
+        for identity, (name, module, model_name) in named.items():
             part = self.parts.get(identity)
             if part is None or part.module() is not module:
                 part = GuardedModule(name, weakref.KeyedRef(module, self._forget, identity))
             parts[identity] = part
             self._describe(part, name, module, named.keys())
+            for slot in part.slots.values():
+                slot.model = model_name
+        gone = (part for identity, part in self.parts.items() if identity not in parts and part.module() is not None)
+        self._departed.update((id(part.module), part) for part in gone)
         self.parts = parts
         self.slots = list(self.by_tensor.values())
 
@@ -185,7 +196,10 @@ class Inventory:
 
 
 def _forget(inventory: "weakref.ref[Inventory]", reference: Any) -> None:
-    if (alive := inventory()) and (part := alive.parts.get(reference.key)) and part.module is reference:
+    if (alive := inventory()) is None:
+        return
+    part = alive._departed.pop(id(reference), None) or alive.parts.get(reference.key)
+    if part and part.module is reference:
         alive.is_stale = True
         for slot in part.slots.values():
             slot.let_go()

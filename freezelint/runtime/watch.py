@@ -5,22 +5,21 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from freezelint.locations import Location
 from freezelint.probes import flags
-from freezelint.probes.optimizer_groups import groups_of, steps_copies
-from freezelint.records.findings import Diagnostic, counted
+from freezelint.probes.optimizer_groups import groups_of
+from freezelint.records.findings import Diagnostic
 from freezelint.runtime import declared_freezes, plain_freezes, rewrites
 from freezelint.runtime.audit import STEPS_TO_SEE_TOGGLING, Audit
-from freezelint.runtime.checksum import parts_of
 from freezelint.runtime.coverage import Coverage
 from freezelint.runtime.declarations import Event
-from freezelint.runtime.inventory import GuardedModule, Inventory, Slot, names_of
+from freezelint.runtime.idle import IdleParts
+from freezelint.runtime.inventory import GuardedModule, Inventory, Slot
 from freezelint.runtime.moves import FrozenMemory, Holding, Moves, held_by, survey
 from freezelint.runtime.ranks import Agreement
 from freezelint.runtime.seals import Drift, Seals
 from freezelint.runtime.thaws import BlanketThaws
 from freezelint.runtime.turns import Turns
-from freezelint.runtime.violations import Violation, brief_list, new_by_place
+from freezelint.runtime.violations import Violation
 
 _MOST_SCANS_A_STEP = 4
 """A job may have one optimizer for each parameter."""
@@ -43,8 +42,7 @@ class TrainingWatch:
         self._turns = Turns()
         self._frozen_memory: FrozenMemory | None = None
         """Shared by the optimizers that are surveyed in one step."""
-        self._without_gradient: dict[Slot, Location] = {}
-        self._had_gradient: set[Slot] = set()
+        self.idle = IdleParts(self.inventory, self.audit.unfreezing)
         self._has_changed = self._needs_audit = True
         self._wrap_checked: weakref.WeakSet[Any] = weakref.WeakSet()
         self._early: list[Diagnostic] = []
@@ -123,7 +121,7 @@ class TrainingWatch:
         if self.steps_seen:
             # Flags that were set after the last step have had no effect on training, and are not looked at.
             found += self.audit.conclude(self.step)
-            found += self._never_trained()
+            found += self.idle.violations(self.steps_seen, self.step)
             found += self._thaws.due(self.step, is_last=True)
             found += self._agreement.at_step(self.step, has_changed=False, is_last=True)
         return found
@@ -166,11 +164,7 @@ class TrainingWatch:
             holding = self._holdings[optimizer] = survey(optimizer, self.inventory, self._frozen_memory, holding)
             if is_new:
                 self._meet_optimizer(optimizer, holding)
-            place = self.audit.optimizers.get(optimizer) or flags.here()
-            for slot in () if steps_copies(optimizer) else holding.slots:
-                # FSDP leaves a rank with empty shards of some parameters, and those get no gradient.
-                if slot not in self._had_gradient and slot.trainable and parts_of(slot.tensor()):
-                    self._without_gradient.setdefault(slot, place)
+            self.idle.expect(optimizer, self.audit.optimizers.get(optimizer) or flags.here())
         return holding
 
     def _meet_optimizer(self, optimizer: Any, holding: Holding) -> None:
@@ -252,8 +246,9 @@ class TrainingWatch:
     def _with_gradients(self, optimizer: Any, holding: Holding) -> list[Diagnostic]:
         """The checks that need this step's backward pass behind them."""
         found: list[Diagnostic] = []
-        if self._without_gradient:
-            self._note_gradients(holding)
+        self.idle.note_gradients(holding.slots)
+        if len(self._turns) <= _MOST_SCANS_A_STEP:
+            self.idle.examine()
         if optimizer not in self._wrap_checked:
             self._wrap_checked.add(optimizer)
             found += self.audit.after_wrap(holding.slots)
@@ -266,26 +261,4 @@ class TrainingWatch:
         if self._needs_audit and self.audit.due is None and len(self._turns) <= _MOST_SCANS_A_STEP:
             self._needs_audit = False
             self.audit.open(self.step)
-        return found
-
-    def _note_gradients(self, holding: Holding) -> None:
-        waiting = self._without_gradient
-        slots = holding.slots if len(holding.slots) < len(waiting) else waiting
-        for slot in [slot for slot in slots if slot in waiting and getattr(slot.tensor(), "grad", None) is not None]:
-            del waiting[slot]
-            self._had_gradient.add(slot)
-
-    def _never_trained(self) -> list[Violation]:
-        idle = [slot for slot in self._without_gradient if slot.trainable and not slot.reported]
-        found = []
-        for place, slots in new_by_place(idle, "FZ403", self._without_gradient.__getitem__):
-            names = names_of(slots)
-            subject = f"{brief_list(names)} {'is' if len(names) == 1 else 'are'}"
-            message = f"{subject} trainable and got no gradient in {counted(self.steps_seen, 'step')}"
-            notes = [
-                "likely cause: the loss does not use it, or it runs under no_grad, behind a detach() "
-                "or in a reentrant checkpoint whose inputs need no gradient",
-                "if it is not meant to train, freeze it",
-            ]
-            found.append(Violation("FZ403", place, message, notes, severity="warning", names=names, step=self.step))
         return found

@@ -376,15 +376,54 @@ def test_warn_reports_once_and_goes_on():
     assert summary(guard) == [("FZ401", "error")]
 
 
-def test_never_trained(device):
+def with_a_group_of_its_own(model):
+    others = [tensor for name, tensor in model.named_parameters() if not name.startswith("pooler")]
+    return [{"params": others}, {"params": model.pooler.parameters(), "lr": 1}]
+
+
+def unfrozen_by_name(model):
+    model.requires_grad_(False)
+    for part in (model.head, model.pooler, model.expert):
+        part.requires_grad_(True)
+    return model.parameters()
+
+
+def unfrozen_with_the_rest(model):
+    return model.requires_grad_(False).requires_grad_(True).parameters()
+
+
+def as_an_adapter(model):
+    import peft
+
+    peft.inject_adapter_in_model(peft.LoraConfig(target_modules=["pooler", "expert", "head"]), model)
+    return model.parameters()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "reason"),
+    [
+        (with_a_group_of_its_own, "a group of its own"),
+        (unfrozen_by_name, "unfreezes it"),
+        (as_an_adapter, "an adapter"),
+        (unfrozen_with_the_rest, None),
+        (nn.Module.parameters, None),
+        (lambda model: [{"params": tensor} for tensor in model.parameters()], None),
+    ],
+)
+def test_an_unused_part_is_reported_if_it_is_meant_to_train(device, parameters, reason):
     model = Net().to(device)
+    model.body[1] = nn.Identity()  # Or its statistics would drift.
     model.pooler, model.expert = nn.Linear(2, 2, device=device), nn.Linear(8, 1, device=device)
-    optimizer = sgd(model.parameters())
-    with pytest.warns(FreezeWarning, match="no gradient in 4 steps"), Guard(model) as guard:
+    warns = pytest.warns(FreezeWarning, match="no gradient in 4 steps") if reason else contextlib.nullcontext()
+    with warns, Guard(model) as guard:
+        optimizer = sgd(parameters(model))
         train(model, optimizer, 3)
         loss_of(model.expert).backward()
         optimizer.step()
-    assert [(each.code, each.names) for each in guard.findings] == [("FZ403", ("pooler.weight", "pooler.bias"))]
+    assert [each.code for each in guard.findings] == ["FZ403"] * bool(reason)
+    assert all(tensor.grad is None for tensor in model.pooler.parameters())
+    for finding in guard.findings:
+        assert reason in finding.notes[0] and [name.split(".")[0] for name in finding.names] == ["pooler"] * 2
 
 
 @pytest.mark.parametrize("input_needs_gradient", [True, False])
