@@ -11,6 +11,8 @@ from freezelint.files.syntax_tree import name_of
 from freezelint.locations import Location
 from freezelint.probes.program import File, Program, called_name
 
+Lines = list[tuple[File, int]]
+"""A line, then those of its callers."""
 _WITHOUT_GRADIENTS = ("no_grad", "inference_mode", "set_grad_enabled")
 _STEADY_CALLS = ("isinstance", "hasattr", "getattr", "get", "len", "bool", "type", "lower", "startswith", "endswith")
 _ORDERS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
@@ -35,10 +37,14 @@ def leaves_of(tensor: Any) -> list[Any]:
     return leaves
 
 
-def gradients_turned_off_at(program: Program) -> tuple[Location, str] | None:
-    """The innermost `with torch.no_grad()` or the like around the running line, and its name."""
-    for frame in program.frames():
-        if found := _switch_around(program.files[frame.f_code.co_filename], frame.f_lineno):
+def _running_lines(program: Program) -> Lines:
+    return [(program.files[frame.f_code.co_filename], frame.f_lineno) for frame in program.frames()]
+
+
+def gradients_turned_off_at(program: Program, lines: Lines | None = None) -> tuple[Location, str] | None:
+    """The innermost `with torch.no_grad()` or the like around these lines, or the running ones, and its name."""
+    for file, line in lines or _running_lines(program):
+        if found := _switch_around(file, line):
             return found
     return None
 
@@ -81,9 +87,9 @@ def is_evaluation(file: File, line: int) -> bool:
     return "backward" not in calls and any(next(_switches_of(node), None) for node in nodes)
 
 
-def may_be_temporary(program: Program) -> bool:
-    """Whether the running line depends on a condition that may go the other way in a later step."""
-    lines = [(program.files[frame.f_code.co_filename], frame.f_lineno) for frame in program.frames()]
+def may_be_temporary(program: Program, lines: Lines | None = None) -> bool:
+    """Whether these lines, or the running ones, depend on a condition that may go the other way in a later step."""
+    lines = lines or _running_lines(program)
     return any(may_change(test, file, program) for file, line in lines for test in _tests_around(file, line))
 
 

@@ -202,6 +202,12 @@ def called_name(call: ast.Call) -> str:
     return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
 
+def attributes_and_callees(tree: ast.AST) -> set[str]:
+    """What it uses, whatever its variables are called."""
+    attributes = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    return attributes | {called_name(node) for node in ast.walk(tree) if isinstance(node, ast.Call)}
+
+
 def is_in_code(file: File, node: ast.AST, frame: FrameType) -> bool:
     """A `try` around a `def` does not guard the function's body."""
     scopes = (outer for outer in file.ancestors(node) if isinstance(outer, ast.FunctionDef | ast.AsyncFunctionDef))

@@ -91,12 +91,12 @@ class Observer:
         return state
 
     def optimizer(self, optimizer: Any, place: Location | None, models: list[Model]) -> Optimizer:
-        known = {identity for model in models for identity in model.parameters}
         groups, trains_others = [], False
         for group in groups_of(optimizer):
             identities = [self.identities.of(tensor) for tensor in group["params"]]
             held = zip(identities, group["params"], strict=True)
-            trains_others |= any(tensor.requires_grad and str(identity) not in known for identity, tensor in held)
+            trainable = (str(identity) for identity, tensor in held if tensor.requires_grad)
+            trains_others |= any(all(each not in model.parameters for model in models) for each in trainable)
             rate = group.get("initial_lr", group.get("lr"))
             groups.append(Group(identities, _number(rate), _number(group.get("weight_decay"))))
         return Optimizer(type(optimizer).__name__, place, groups, trains_others)

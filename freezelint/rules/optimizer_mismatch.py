@@ -30,9 +30,12 @@ def check(moment: Moment) -> Iterator[Diagnostic]:
     for diagnostic in _gone(moment):
         if diagnostic.location not in reported:
             yield unless_doubted(diagnostic, start.optimizer_doubt)
+    yield from (diagnostic for diagnostic in outside_the_models(moment) if diagnostic.location not in reported)
+
+
+def outside_the_models(moment: Moment) -> Iterator[Diagnostic]:
     for found in unoptimized(moment):
-        if found.place not in reported:
-            yield RULE.report(found.place, found.message, found.notes, severity=found.severity)
+        yield RULE.report(found.place, found.message, found.notes, severity=found.severity)
 
 
 def _held(optimizers: list[Optimizer]) -> set[int]:

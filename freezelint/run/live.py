@@ -19,8 +19,10 @@ from freezelint.probes.recording import Certainty, Recording
 from freezelint.probes.snapshot import is_model, walk
 from freezelint.records.findings import Diagnostic, listed, quoted
 from freezelint.records.state import Start, State
-from freezelint.run.saving import SaveWatch
+from freezelint.run.first_steps import FirstSteps
+from freezelint.run.frames import release_copies_of_variables
 from freezelint.run.movement import Movement
+from freezelint.run.saving import SaveWatch
 from freezelint.run.session import RunSession
 from freezelint.run.setup import SetupProbes
 from freezelint.runtime import declarations, guard, locks, rewrites
@@ -62,7 +64,9 @@ class LiveJob:
         self._saves = SaveWatch(
             self.recording, session.attempt, lambda: self.watch.inventory.models, self._audit.optimized
         )
-        self._movement = Movement(self.watch.inventory)
+        self._movement = Movement(self.watch.inventory, self.recording.identities)
+        self._first_steps = FirstSteps(session.program, self.watch, session.attempt)
+        self._first_steps.on_following = self._follow_backward
         self._on_backward, self._in_first_step, self._patches = Patches(), Patches(), Patches()
         self._unreduced: list[Any] | None = None
         self._hooks: StepHooks | None = None
@@ -78,7 +82,9 @@ class LiveJob:
         self._session.publish_gate()
         gate.recorder, gate.is_compiling = self._recorder, torch.compiler.is_compiling
         follow_gc_freeze()
-        locks.install()  # Beneath the setup probes' wrapper of `train`, so that that one can be taken off again.
+        # Beneath the setup probes' wrapper of `train`, so that that one can be taken off again.
+        locks.install()
+        self._first_steps.install()
         # A compiled step holds its backward pass, so there training begins at the optimizer.
         self._setup.before_compiling = self._before_compiling
         self._setup.begin()
@@ -105,6 +111,7 @@ class LiveJob:
         is_start = not self._has_started and self._attempt(self._leads_to_training)
         if is_start:
             self._check(self._start)
+        self._first_steps.before_backward(args[0] if args else kwargs.get("tensors"))
         result = backward(*args, **kwargs)
         if is_start and not self._audit.optimizers:
             self._check(self._search)
@@ -154,6 +161,8 @@ class LiveJob:
         self._attempt(self._movement.after_step, optimizer)
         self._check(self.watch.after_step, optimizer, has_closure)
         self._check(self._groups.after_step, optimizer)
+        if self._is_sound:
+            self._session.report(self._attempt(self._first_steps.after_step, optimizer) or [])
 
     def _on_declaration(self, event: declarations.Event, tensors: set[int]) -> None:
         if self._is_watching and self._is_sound:
@@ -170,6 +179,7 @@ class LiveJob:
             except Exception as fault:
                 self._is_sound = False
                 self._setup.end()
+                self._attempt(self._first_steps.end_stage)
                 self._session.note_fault(fault, "the job goes on unguarded")
             else:
                 if found:
@@ -185,6 +195,15 @@ class LiveJob:
         known = self._session.trace.decays
         known += {float(decay) if isinstance(decay, int | float) else 1.0 for decay in decays} - set(known)
         self._hook_steps()
+        if self._is_sound:
+            self._session.report(self._first_steps.begin_stage())
+
+    def _follow_backward(self) -> None:
+        if self._first_steps.is_following:
+            if not self._on_backward.are_in_place:
+                self._on_backward.wrap(torch.autograd, "backward", self._backward)
+        elif self._has_started:
+            self._on_backward.undo()
 
     def _hook_steps(self) -> None:
         if self._hooks is None:
@@ -244,13 +263,14 @@ class LiveJob:
     def _start(self) -> list[Diagnostic]:
         """Training begins: the sites are settled and the lock is compared, before any weight changes."""
         self._has_started = True
-        self._on_backward.undo()
+        self._follow_backward()
         self._setup.end()
         self._connect()
         self._hook_steps()
         self._groups.begin(self._attempt)
         found = self._settle(has_begun=True)
         self._session.report(found, always=True)
+        release_copies_of_variables()
         return []
 
     def _settle(self, has_begun: bool) -> list[Diagnostic]:
@@ -319,6 +339,8 @@ class LiveJob:
         """`error` is what ended the script, if it failed."""
         if self._hooks:
             self._hooks.remove()
+        self._session.report(self._attempt(self._first_steps.end_stage) or [])
+        self._session.withdraw(self._attempt(self._first_steps.findings.disproved) or [])
         self._on_backward.undo()
         self._in_first_step.undo()
         self._setup.end()
@@ -341,8 +363,14 @@ class LiveJob:
             "steps": self.watch.step,
             "frozen_tensors": self.watch.coverage.guarded,
             "unguarded": self._shortfalls(),
-            "account": self._movement.account() if self._has_ended else None,
+            "account": self._account_of_tensors() if self._has_ended else None,
         }
+
+    def _account_of_tensors(self) -> dict[str, Any]:
+        saves = [save for save in self._session.trace.state.saving.saves if save.tensors or save.doubt]
+        places = dict.fromkeys(map(self._session.place_of, (save.place for save in saves if save.stack)))
+        saved = {identity for save in saves for identity in save.tensors}
+        return {**self._movement.account(saved), "saves": [{"path": path, "line": line} for path, line in places]}
 
     def _shortfalls(self) -> list[str]:
         """What the guard did not do, though steps ran."""

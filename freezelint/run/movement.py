@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from freezelint.names.folding import fold
-from freezelint.probes.snapshot import size_of
+from freezelint.probes.snapshot import Identities, own_tensors, size_of
 from freezelint.records.tree import lineage
 from freezelint.runtime.checksum import Comparison, checksum
-from freezelint.runtime.inventory import Inventory, Slot, names_of
+from freezelint.runtime.flat_parameters import real_names
+from freezelint.runtime.inventory import Inventory, Slot
 from freezelint.runtime.moves import held_by
 
 Name = tuple[str, str]
 """Of the model, and of the parameter or part in it."""
+_OUTCOMES = ("moved", "still", "unmeasured", "unoptimized", "frozen", "unsaved")
 _OUTSIDE = "tensors outside any model"
 _MOST_MEASURED = 200_000
 """A job may make new parameters for each batch."""
@@ -22,7 +24,8 @@ _MOST_MEASURED = 200_000
 @dataclass(eq=False, slots=True)
 class _Measured:
     slot: Slot | None
-    """None for a tensor outside any model, such as a prompt."""
+    """None for a tensor that is exempt from the guard, or lies outside any model, as a prompt may."""
+    identity: int
     names: list[Name]
     size: int
     form: tuple[Any, ...]
@@ -42,15 +45,16 @@ class _Progress:
 
 
 class Movement:
-    def __init__(self, inventory: Inventory) -> None:
-        self._inventory = inventory
+    def __init__(self, inventory: Inventory, identities: Identities) -> None:
+        self._inventory, self._identities = inventory, identities
         self._optimizers: weakref.WeakKeyDictionary[Any, _Progress] = weakref.WeakKeyDictionary()
         self._by_slot: dict[Slot, _Measured] = {}
         self._outcomes: dict[_Measured, str] = {}
-        self._names: set[Name] = set()
-        """Of every parameter, so that a part can be named for all of its own."""
-        self._frozen: dict[tuple[Name, ...], int] = {}
-        """With their sizes."""
+        self._sizes: dict[tuple[Name, ...], int] = {}
+        """Of every parameter of the models. FSDP1 gives several one tensor."""
+        self._trainable: set[Name] = set()
+        """At some step."""
+        self._names_by_id: dict[int, list[Name]] = {}
         self._listed: list[Slot] | None = None
         self._pending: list[tuple[Comparison, list[_Measured]]] = []
 
@@ -60,35 +64,38 @@ class Movement:
         # The inventory makes a new list whenever a flag or a model has changed.
         if progress.slots is not self._inventory.slots or progress.size != size:
             progress.slots, progress.size = self._inventory.slots, size
+            if self._listed is not self._inventory.slots:
+                self._list_parameters()
             self._take_checksums(optimizer, progress)
 
     def _take_checksums(self, optimizer: Any, progress: _Progress) -> None:
         for position, tensor in enumerate(held_by(optimizer)):
             if position in progress.known or not (tensor.requires_grad or tensor.grad is not None):
                 continue
-            if id(tensor) in self._inventory.allowed or len(self._outcomes) >= _MOST_MEASURED:
+            if len(self._outcomes) >= _MOST_MEASURED:
                 continue
             progress.known.add(position)
             progress.steps = 0
             slot = self._inventory.by_tensor.get(id(tensor))
             measured = self._by_slot.get(slot) if slot else None
             if measured is None:
-                measured = _Measured(
-                    slot, _names(slot) if slot else [], size_of(tensor)[0], _form(tensor), checksum(tensor)
-                )
+                names, identity = self._names_by_id.get(id(tensor), []), self._identities.of(tensor)
+                measured = _Measured(slot, identity, names, size_of(tensor)[0], _form(tensor), checksum(tensor))
                 self._outcomes[measured] = "unmeasured"
             if slot:
                 self._by_slot[slot], slot.is_measured = measured, measured.checksum is not None
             progress.waiting[position] = measured
-            if self._listed is not self._inventory.slots:
-                self._list_parameters()
 
     def _list_parameters(self) -> None:
-        self._listed = self._inventory.slots
-        for slot in (slot for slot in self._listed if slot.is_parameter):
-            self._names.update(names := _names(slot))
-            if not slot.trainable:
-                self._frozen[tuple(names)] = size_of(slot.tensor())[0]
+        """Also those that are exempt from the guard, and so have no slot."""
+        self._listed, self._names_by_id = self._inventory.slots, {}
+        for part in self._inventory.parts.values():
+            module = part.module()
+            for name, kind, tensor in own_tensors(part.name, module) if module is not None else ():
+                if kind == "parameter" and id(tensor) not in self._names_by_id:
+                    names = self._names_by_id[id(tensor)] = [(part.model, each) for each in real_names(name, tensor)]
+                    self._sizes[tuple(names)] = size_of(tensor)[0]
+                    self._trainable.update(names if tensor.requires_grad else ())
 
     def after_step(self, optimizer: Any) -> None:
         """Nearly all move in their first two steps. The rest are read again at steps 4, 8, 16 and so on."""
@@ -116,6 +123,7 @@ class Movement:
             if now.get(measured) is None:
                 is_gone = slot.parting is not None and slot.parting[0] == measured.form[0]
                 now[measured] = slot.parting[1] if slot.parting and is_gone else _reading(measured, slot.tensor())
+            slot.is_measured = False  # Or it would be read once more as the interpreter exits.
         for measured in self._compare(now):
             self._outcomes[measured] = "still"
         self._collect(wait=True)
@@ -134,16 +142,23 @@ class Movement:
                 if measured.slot:
                     measured.slot.is_measured = False
 
-    def account(self) -> dict[str, Any]:
-        """For each outcome: how many tensors and parameters have it, and the parts that they make up."""
-        entries: dict[str, list[tuple[list[Name], int]]] = {"moved": [], "still": [], "unmeasured": []}
+    def account(self, saved: set[int]) -> dict[str, Any]:
+        """For each outcome: how many tensors and parameters have it, and the parts that they make up.
+
+        `saved` has the identity of each tensor that some save held.
+        """
+        entries: dict[str, list[tuple[list[Name], int]]] = {outcome: [] for outcome in _OUTCOMES}
         for measured, outcome in self._outcomes.items():
             # FSDP leaves a rank with empty shards of some parameters.
             if measured.size:
                 entries[outcome].append((measured.names, measured.size))
+            if measured.size and measured.names and outcome == "moved" and measured.identity not in saved:
+                entries["unsaved"].append((measured.names, measured.size))
         trained = {name for measured in self._outcomes for name in measured.names}
-        entries["frozen"] = [([*names], size) for names, size in self._frozen.items() if trained.isdisjoint(names)]
-        total = _counted_by_part(self._names)
+        for names, size in self._sizes.items():
+            if size and trained.isdisjoint(names):
+                entries["frozen" if self._trainable.isdisjoint(names) else "unoptimized"].append(([*names], size))
+        total = _counted_by_part({name for names in self._sizes for name in names})
         return {
             outcome: {
                 "tensors": len(same),
@@ -153,10 +168,6 @@ class Movement:
             }
             for outcome, same in entries.items()
         }
-
-
-def _names(slot: Slot) -> list[Name]:
-    return [(slot.model, name) for name in names_of([slot])]
 
 
 def _parts(names: list[Name], total: Counter[Name]) -> list[str]:

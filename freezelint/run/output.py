@@ -17,7 +17,12 @@ from freezelint.report import json_format, terminal
 from freezelint.report.places import Place, Places, printable
 
 Report = dict[str, Any]
-_OUTCOMES = {"still": "stayed still, though set to train", "unmeasured": "could not be measured", "frozen": "frozen"}
+_OUTCOMES = {
+    "still": "stayed still, though set to train",
+    "unmeasured": "could not be measured",
+    "unoptimized": "trainable, and in no optimizer",
+    "frozen": "frozen",
+}
 _TEXTS = ("remarks", "unguarded", "internal_errors")
 
 
@@ -63,6 +68,9 @@ class Output:
             entry.update(step=getattr(diagnostic, "step", None), names=getattr(diagnostic, "names", []))
         return report
 
+    def path_of(self, location: Location) -> str:
+        return self._places.of(location).path
+
     def show(self, diagnostic: Diagnostic) -> None:
         paint = terminal.Paint(sys.__stderr__ or sys.stderr)
         text = terminal.render(Findings(diagnostics=[diagnostic]), self._places, paint, full=True)
@@ -84,10 +92,12 @@ def merged(own: Report, findings: list[Report], outcomes: list[Report]) -> Repor
     for entry in (*own["diagnostics"], *findings, *(each for report in outcomes for each in report["diagnostics"])):
         if entry["code"] != "FZ002" or not outcomes or (entry["path"], entry["line"]) in open_places:
             diagnostics.setdefault(key_of(entry), entry)
+    withdrawn = {key_of(entry): entry for report in reports for entry in report["withdrawn"]}
     counts = Counter(site["verdict"] for site in rows)
     return {
         **own,
-        "diagnostics": list(diagnostics.values()),
+        "diagnostics": [entry for key, entry in diagnostics.items() if key not in withdrawn],
+        "withdrawn": list(withdrawn.values()),
         "sites": rows,
         "summary": {verdict: counts[verdict] for verdict in VERDICTS},
         **{key: list(dict.fromkeys(text for report in reports for text in report[key])) for key in _TEXTS},
@@ -104,13 +114,29 @@ def account_lines(report: Report) -> list[str]:
     account = report["account"]
     if account is None:
         return []
-    lines = [f"moved: {_summed(account['moved'])}"]
+    lines = [f"withdrawn: {_named(entry)}, which a later step disproved" for entry in report["withdrawn"]]
+    lines += [f"moved: {_summed(account['moved'])}"]
     lines += [f"{words}: {_summed(account[key])}" for key, words in _OUTCOMES.items() if account[key]["tensors"]]
-    return [f"freezelint: {printable(line)}" for line in lines]
+    return [f"freezelint: {printable(line)}" for line in (*lines, _what_was_saved(account))]
+
+
+def _named(finding: Report) -> str:
+    return f"{finding['code']} at {finding['path']}:{finding['line']}"
+
+
+def _what_was_saved(account: Report) -> str:
+    if not account["saves"]:
+        return "no save of the weights was seen"
+    places = listed([f"{save['path']}:{save['line']}" for save in account["saves"]], 3)
+    if not account["moved"]["tensors"]:
+        return f"saved at {places}"
+    if not account["unsaved"]["tensors"]:
+        return f"saved at {places}: all that moved in the models"
+    return f"saved at {places}; moved, and not seen in a save: {_summed(account['unsaved'])}"
 
 
 def _summed(entry: Report) -> str:
-    return f"{listed(entry['parts'], 4)} ({amount(entry['parameters'])})" if entry["tensors"] else "nothing"
+    return f"{listed(entry['parts'], 3)} ({amount(entry['parameters'])})" if entry["tensors"] else "nothing"
 
 
 def last_line(report: Report) -> str:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from freezelint.credentials import note_arguments, without_credentials
 from freezelint.files.source import PYTHON_SUFFIXES
+from freezelint.locations import Location
 from freezelint.lock import find_lock
 from freezelint.probes.imports import instrument_imports
 from freezelint.probes.program import File, Program, parse
@@ -81,6 +82,7 @@ class RunSession:
         self._handling_parts: list[File] = []
         self._guarded: list[Diagnostic] = []
         self._from_guards: list[Diagnostic] = []
+        self._withdrawn: list[Report] = []
         self._told: set[str] = set()
         self._findings = Findings()
         self._faults: dict[str, str] = {}
@@ -162,6 +164,16 @@ class RunSession:
             self.attempt(self._judge)
             if self.peers.leads:
                 self.attempt(self._write, False)
+
+    def withdraw(self, disproved: list[Diagnostic]) -> None:
+        """Takes findings of the first steps out of the report, and out of the exit status."""
+        keys = {(each.code, each.location) for each in disproved}
+        self._guarded = [each for each in self._guarded if (each.code, each.location) not in keys]
+        told = [each for each in self._findings.diagnostics if (each.code, each.location) in keys]
+        self._withdrawn += self._output.as_data(Findings(diagnostics=told))["diagnostics"]
+
+    def place_of(self, location: Location) -> tuple[str, int]:
+        return self._output.path_of(location), location.span.line
 
     def _judge(self) -> None:
         settings, script = self._settings, self.options.script
@@ -251,6 +263,7 @@ class RunSession:
         self.peers.gather(waits=has_succeeded)
         report = self._write(True)
         others = {key_of(entry) for entry in self.peers.collect("found") if entry["severity"] == "error"}
+        others -= set(map(key_of, report["withdrawn"]))
         self.peers.close()
         for remark in report["remarks"]:
             if remark not in report["internal_errors"]:
@@ -266,7 +279,7 @@ class RunSession:
             remarks=faults + (self.job.remarks() if self.job else []),
         )
         account = self.job.account() if self.job else _NO_TRAINING
-        return {**self._output.as_data(findings), **account, "internal_errors": faults}
+        return {**self._output.as_data(findings), **account, "withdrawn": self._withdrawn, "internal_errors": faults}
 
     def _write(self, is_last: bool) -> Report:
         with self._writing:

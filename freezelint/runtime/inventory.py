@@ -81,6 +81,8 @@ class GuardedModule:
 
     name: str
     module: "weakref.ref[Any]"
+    model: str = ""
+    """The class of the model from which `name` starts."""
     lock: Lock | None = None
     slots: dict[str, Slot] = field(default_factory=dict)
     is_reported: bool = False
@@ -147,9 +149,8 @@ class Inventory:
             if part is None or part.module() is not module:
                 part = GuardedModule(name, weakref.KeyedRef(module, self._forget, identity))
             parts[identity] = part
+            part.model = model_name
             self._describe(part, name, module, named.keys())
-            for slot in part.slots.values():
-                slot.model = model_name
         gone = (part for identity, part in self.parts.items() if identity not in parts and part.module() is not None)
         self._departed.update((id(part.module), part) for part in gone)
         self.parts = parts
@@ -172,6 +173,7 @@ class Inventory:
             store = vars(module)["_parameters" if is_parameter else "_buffers"]
             slot = known.get(key) or Slot("", part.module, None, key, tensor.requires_grad, is_parameter)
             slot.name, slot.declared_at = f"{name}.{key}" if name else key, places.get(key) or _flat_place(tensor)
+            slot.model = part.model
             slot.store = store if isinstance(store, dict) else _ScriptStore(store)
             part.slots[key] = slot
             first = self.by_tensor.setdefault(id(tensor), slot)

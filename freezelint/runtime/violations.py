@@ -15,11 +15,14 @@ class Violation(Diagnostic):
     names: list[str] = field(default_factory=list)
     """The tensors or modules concerned."""
     step: int | None = None
+    may_be_withdrawn: bool = False
+    """It rests on the first steps, and a later one may show that the job is right."""
 
 
 def is_worth_stopping_for(diagnostic: Diagnostic) -> bool:
     """Once steps have been paid for, only these errors show for certain that going on trains the wrong thing."""
-    return diagnostic.severity == "error" and diagnostic.code in ("FZ206", "FZ208", "FZ401", "FZ402", "FZ404")
+    is_sure = diagnostic.severity == "error" and not getattr(diagnostic, "may_be_withdrawn", False)
+    return is_sure and diagnostic.code in ("FZ206", "FZ208", "FZ401", "FZ402", "FZ404")
 
 
 def brief_list(names: Iterable[str]) -> str:

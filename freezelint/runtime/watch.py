@@ -45,6 +45,8 @@ class TrainingWatch:
         self.idle = IdleParts(self.inventory, self.audit.unfreezing)
         self._has_changed = self._needs_audit = True
         self._wrap_checked: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.thaws = 0
+        """How often other parts have begun to train."""
         self._early: list[Diagnostic] = []
         self._first_step = self.step = self._seals.step = step
         """Counts from 1. Optimizers that take turns share a step."""
@@ -233,6 +235,7 @@ class TrainingWatch:
             slot.toggles |= slot.flipped_at is not None and self.step - slot.flipped_at <= STEPS_TO_SEE_TOGGLING
             slot.flipped_at = self.step if self.steps_seen > 1 or len(self._turns) > 1 else None
         if is_news:
+            self.thaws += any(slot.trainable for slot in flipped)
             self._thaws.note([slot for slot in flipped if slot.trainable], self.step)
             self._refresh()
             self._needs_audit = True

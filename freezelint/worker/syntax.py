@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Container, Iterator
 
-from freezelint.probes.program import Program, called_name
+from freezelint.probes.program import Program
 from freezelint.worker.lists import is_listed
 
 ADDING_METHODS = ("append", "extend", "insert", "update")
@@ -45,12 +45,6 @@ def identifier_of(node: ast.AST) -> str | None:
 
 def has_listed(tree: ast.AST, kind: str) -> bool:
     return any(is_listed(name, kind) for name in identifiers(tree))
-
-
-def attributes_and_callees(tree: ast.AST) -> set[str]:
-    """What it uses, whatever its variables are called."""
-    attributes = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
-    return attributes | {called_name(node) for node in ast.walk(tree) if isinstance(node, ast.Call)}
 
 
 def targets_of(node: ast.AST) -> list[ast.expr]:

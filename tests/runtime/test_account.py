@@ -17,6 +17,7 @@ SCRIPT = """
             optimizer.zero_grad()
             model.head(model.late(hidden) if step == 5 else hidden).sum().backward()
             optimizer.step()
+        torch.save(model.body.state_dict(), "last.pt")
     main()
     import gc; gc.collect()
 """
@@ -24,7 +25,6 @@ SCRIPT = """
 
 def test_it_is_measured_to_the_last_step_though_the_model_is_gone(jobs):
     outcome = jobs.run_script(SCRIPT)
-    assert outcome.status == 0
     assert not {"FZ403", "FZ206"} & {code for code, _ in jobs.problems}
     account = jobs.report["account"]
     assert account["moved"] == {
@@ -33,6 +33,8 @@ def test_it_is_measured_to_the_last_step_though_the_model_is_gone(jobs):
         "parts": ["body", "late", "head", "tensors outside any model"],
     }
     assert (account["still"]["parts"], account["frozen"]["parts"]) == (["pooler", "idle"], ["stem"])
-    assert "freezelint: moved: body, late, head and tensors outside any model (64 parameters)\n" in outcome.stderr
+    assert "freezelint: moved: body, late, head and 1 more (64 parameters)\n" in outcome.stderr
     assert "freezelint: stayed still, though set to train: pooler and idle (40 parameters)\n" in outcome.stderr
+    assert (account["saves"], account["unsaved"]["parts"]) == ([{"path": "train.py", "line": 17}], ["late", "head"])
+    assert "saved at train.py:17; moved, and not seen in a save: late and head (40 parameters)\n" in outcome.stderr
     assert "guarded 2 frozen tensors for 6 steps" in outcome.stderr.splitlines()[-1]

@@ -245,6 +245,23 @@ JOBS = {
             model.head = nn.Linear(4, size)
             train(model, sgd(model.head))
     """,
+    "tracing, scripting and a gradient penalty in the first steps": """
+        optimizer = sgd(model)
+        for convert in (torch.fx.symbolic_trace, torch.jit.script, lambda net: torch.jit.trace(net, torch.ones(4))):
+            convert(copy.deepcopy(model).eval())(torch.ones(4))
+            x = torch.randn(6, 4, requires_grad=True)
+            (slope,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+            optimizer.zero_grad(); slope.square().sum().backward(); optimizer.step()
+        model.blocks = torch.jit.script(model.blocks)
+        train(model, sgd(model))
+    """,
+    "compiling in place, with a change of mode inside": """
+        optimizer, graphs = sgd(model), []
+        model.blocks.compile(backend=lambda graph, _: graphs.append(graph) or graph)
+        torch.compile(lambda x: model.head.train()(x), backend="eager", fullgraph=True)(torch.ones(4))
+        train(model, optimizer)
+        model.register_buffer("graphs", torch.tensor(len(graphs)))
+    """,
     "L-BFGS": """
         optimizer = torch.optim.LBFGS(freezelint.freeze(model, "blocks").head.parameters(), max_iter=3)
         def closure():

@@ -9,12 +9,12 @@ from types import FrameType
 from typing import Any
 
 from freezelint.locations import Location
-from freezelint.probes.program import File, called_name, peek
+from freezelint.probes.program import File, attributes_and_callees, called_name, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.sandbox.secrets_read import without_secrets_read
-from freezelint.worker.syntax import attributes_and_callees, identifiers, own_statements, targets_of
+from freezelint.worker.syntax import identifiers, own_statements, targets_of
 from freezelint.worker.tolerance.branches import (
     doubt_about_forcing,
     ends_search_for_file,

@@ -5,11 +5,10 @@ import time
 from typing import Any
 
 from freezelint.locations import Location
-from freezelint.probes.program import File, called_name
+from freezelint.probes.program import File, attributes_and_callees, called_name
 from freezelint.records.certainty import Doubt
 from freezelint.worker.lists import is_listed
 from freezelint.worker.rehearsal import Rehearsal
-from freezelint.worker.syntax import attributes_and_callees
 from freezelint.worker.unknowns.doubts import under_construction
 from freezelint.worker.unknowns.standin import guesses
 

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from freezelint.locations import Location
+from freezelint.probes.averaging import averages_weights
 from freezelint.probes.freezes.requests import FreezeRequests
 from freezelint.probes.groups.masks import GradientMasks
 from freezelint.probes.groups.settings import describe_groups
 from freezelint.probes.history import History
 from freezelint.probes.passes import Passes
-from freezelint.probes.program import called_name
+from freezelint.probes.program import attributes_and_callees, called_name
 from freezelint.probes.recording import Recording
 from freezelint.probes.snapshot import children_of, innermost, is_model, walk
 from freezelint.probes.starts import Observer, outermost
@@ -21,7 +22,7 @@ from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.state import STEP, Model, Optimizer, Start, Statistics
 from freezelint.records.trace import WaitingSite
 from freezelint.worker.lists import is_listed
-from freezelint.worker.syntax import attributes_and_callees, identifiers
+from freezelint.worker.syntax import identifiers
 from freezelint.worker.training import updates
 from freezelint.worker.training.assignments import Assignments
 from freezelint.worker.training.exhaustion import WatchedParameters
@@ -170,7 +171,7 @@ class Training:
             found.reason if found else None for found in (flags, self._skipped_code.modes, self._optimizer_doubt())
         )
         if any(state.updating for state in states) or self._norms_in_eval or self._state.steps.modes:
-            start.averages_weights = updates.averages_weights(self._program)
+            start.averages_weights = averages_weights(self._program)
         self.freezes.note_start(start)
         self._state.starts.append(start)
 

@@ -3,9 +3,8 @@
 import ast
 
 from freezelint.locations import Location
-from freezelint.probes.program import Program, called_name
-from freezelint.worker.lists import is_listed
-from freezelint.worker.syntax import attributes_and_callees, loaded_nodes
+from freezelint.probes.program import Program, attributes_and_callees, called_name
+from freezelint.worker.syntax import loaded_nodes
 
 
 def takes_steps(program: Program) -> bool:
@@ -34,20 +33,3 @@ def _values_applied(node: ast.AST) -> list[ast.expr]:
 
 def _gradients_in(node: ast.AST) -> set[str]:
     return {ast.unparse(part) for part in ast.walk(node) if getattr(part, "attr", "") == "grad"}
-
-
-def averages_weights(program: Program) -> bool:
-    return any(_is_averaging(node) for file in program.files.values() for node in file.nodes)
-
-
-def _is_averaging(node: ast.AST) -> bool:
-    match node:
-        case ast.Call(func=ast.Attribute(attr="add_", value=receiver)):
-            return "mul_" in attributes_and_callees(receiver)
-        case ast.Call(func=ast.Attribute(attr="copy_")) | ast.Assign(targets=[ast.Attribute(attr="data")]):
-            return any(isinstance(part, ast.Mult) for part in ast.walk(node))
-        case ast.Call(func=ast.Name(id="zip"), args=lists):
-            return sum(bool(attributes_and_callees(each) & {"parameters", "named_parameters"}) for each in lists) > 1
-        case ast.Call(func=ast.Name(id=name)) | ast.Attribute(attr=name) | ast.FunctionDef(name=name):
-            return is_listed(name, "averages_weights")
-    return False
