@@ -8,7 +8,7 @@ POETRY := .venv/poetry
 
 .PHONY: demo test test-older test-libraries test-pythons benchmarks
 
-# The example has a planted mistake, so the demo succeeds only if the check exits with 1.
+# The example has planted mistakes, so the demo succeeds only if the check exits with 1.
 demo: $(READY)
 	$(BIN)/freezelint check --offline --python $(BIN)/python examples/demo/train.py; test $$? -eq 1
 

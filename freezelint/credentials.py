@@ -1,4 +1,4 @@
-"""Masks tokens, keys and passwords in what is printed or committed. docs/secrets.md lists what counts as one."""
+"""Masks tokens, keys and passwords in what is printed or committed. docs/confinement.md says what counts."""
 
 import os
 import re

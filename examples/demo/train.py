@@ -1,6 +1,6 @@
-"""Fine-tunes a small Llama with LoRA. One target is misspelt, and PEFT would not say so.
+"""Teaches a small Llama to caption images, with LoRA and a projector. It has two mistakes that raise no error.
 
-The model's folder holds only a config: `freezelint check` needs no weights, tokenizer or data.
+The models' folders hold only a config: `freezelint check` needs no weights, tokenizer or data.
 """
 
 import argparse
@@ -8,58 +8,62 @@ from pathlib import Path
 
 import torch
 from peft import LoraConfig, get_peft_model
+from torch import nn
 from torch.utils.data import DataLoader
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModel, AutoModelForCausalLM
+
+HERE = Path(__file__).parent
+
+
+class Captioner(nn.Module):
+    def __init__(self, tower, language):
+        super().__init__()
+        self.tower = tower
+        self.projector = nn.Linear(tower.config.hidden_size, language.config.hidden_size)
+        self.language = language
+
+    def forward(self, pixels, tokens):
+        with torch.no_grad():
+            image = self.projector(self.tower(pixels).pooler_output)
+        inputs = torch.cat([image[:, None], self.language.get_input_embeddings()(tokens[:, :-1])], dim=1)
+        logits = self.language(inputs_embeds=inputs).logits
+        return nn.functional.cross_entropy(logits.transpose(1, 2), tokens)
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=str(Path(__file__).parent / "model"))
-    parser.add_argument("--data", default="train.txt", help="one example on each line")
-    parser.add_argument("--output", default="adapter")
+    parser.add_argument("--model", default=str(HERE / "model"))
+    parser.add_argument("--tower", default=str(HERE / "tower"))
+    parser.add_argument("--data", default="captions.pt", help="pairs of pixels and tokens")
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--lr", type=float, default=2e-4)
     return parser.parse_args()
 
 
-def build_optimizer(model, lr):
-    """LoRA+ gives the B matrices a higher learning rate."""
-    trainable = [(name, parameter) for name, parameter in model.named_parameters() if parameter.requires_grad]
-    groups = [
-        {"params": [parameter for name, parameter in trainable if "lora_A" in name], "lr": lr},
-        {"params": [parameter for name, parameter in trainable if "lora_B" in name], "lr": 16 * lr},
-    ]
-    return torch.optim.AdamW(groups)
-
-
 def main():
     args = parse_arguments()
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    tokenizer = AutoTokenizer.from_pretrained(args.model)
-    tokenizer.pad_token = tokenizer.eos_token
-    loader = DataLoader(Path(args.data).read_text().splitlines(), batch_size=8, shuffle=True)
+    loader = DataLoader(torch.load(args.data), batch_size=8, shuffle=True)
 
-    model = AutoModelForCausalLM.from_pretrained(args.model)
+    language = AutoModelForCausalLM.from_pretrained(args.model)
     config = LoraConfig(
-        task_type="CAUSAL_LM",
         r=16,
-        lora_alpha=32,
         target_modules=["q_proj", "k_proj", "v_porj", "o_proj"],
     )
-    model = get_peft_model(model, config).to(device)
-    optimizer = build_optimizer(model, args.lr)
+    model = Captioner(AutoModel.from_pretrained(args.tower), get_peft_model(language, config))
+    model.tower.requires_grad_(False)
+    model.projector.requires_grad_(True)
+    optimizer = torch.optim.AdamW([parameter for parameter in model.parameters() if parameter.requires_grad], args.lr)
 
     model.train()
     for epoch in range(args.epochs):
-        for texts in loader:
-            batch = tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(device)
-            labels = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
-            loss = model(**batch, labels=labels).loss
+        for pixels, tokens in loader:
+            loss = model(pixels, tokens)
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
         print(f"epoch {epoch}: loss {loss.item():.3f}")
-    model.save_pretrained(args.output)
+    model.language.save_pretrained("adapter")
+    torch.save(model.projector.state_dict(), "projector.pt")
 
 
 if __name__ == "__main__":

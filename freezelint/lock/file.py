@@ -1,4 +1,4 @@
-"""Reads and writes the lock, which is TOML. docs/lock.md describes the format."""
+"""Reads and writes the lock, which is TOML. docs/formats.md describes the format."""
 
 import json
 import math

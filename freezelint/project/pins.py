@@ -1,4 +1,4 @@
-"""The model configs that a project commits, one JSON file for each model. docs/pin.md describes the format."""
+"""The model configs that a project commits, one JSON file for each model. docs/formats.md describes it."""
 
 import json
 import os

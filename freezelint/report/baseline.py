@@ -1,4 +1,4 @@
-"""`check --baseline`: the findings that a project has accepted for now. docs/ci.md describes the format."""
+"""`check --baseline`: the findings that a project has accepted for now. docs/formats.md describes the format."""
 
 import json
 import os

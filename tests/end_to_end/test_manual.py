@@ -16,6 +16,7 @@ from freezelint.report import terminal
 from freezelint.report.places import Places
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md")), *sorted(REPOSITORY.glob("rules/*.md"))]
+CHANGELOG = REPOSITORY / "CHANGELOG.md"
 MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 
 
@@ -30,7 +31,7 @@ def anchors(page):
 
 def test_links_lead_somewhere():
     broken = []
-    for page in PAGES:
+    for page in (*PAGES, CHANGELOG):
         prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / name if name else page
@@ -50,7 +51,7 @@ def test_the_readme_shows_what_the_demo_prints(project):
     printed = terminal.render(check.run(), Places(check.scans.source), terminal.Paint(io.StringIO()), full=True)
     shown = blocks("console")[0].partition("\n")[2]
     lines = [re.sub(r"transformers [\d.]+", "", text).splitlines() for text in (shown, printed)]
-    assert lines[0] == [line for line in lines[1] if line and not line.startswith("note:")]
+    assert lines[0] == [line for line in lines[1] if not line.startswith("note:")]
 
 
 def test_settings_examples_are_valid(project):
@@ -69,7 +70,7 @@ def test_commands_are_valid():
         assert build_parser().parse_args(command.partition(" -- ")[0].split()).command == command.split()[0]
 
 
-@pytest.mark.parametrize("command", ["check", "show", "lock"])
+@pytest.mark.parametrize("command", ["check", "jobs", "show", "lock", "pin", "server"])
 def test_every_option_is_documented(command, capsys):
     with pytest.raises(SystemExit):
         build_parser().parse_args([command, "--help"])
