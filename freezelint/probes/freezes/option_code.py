@@ -40,10 +40,10 @@ def option_read_by(node: ast.AST) -> str:
     return "" if is_stored(node) else name_of(node)
 
 
-def switches(program: Program, name: str) -> list[Switch]:
+def switches(program: Program, files: Iterable[File], name: str) -> list[Switch]:
     """Empty unless they are all that the project does with the option, besides handing it on and printing it."""
     found = []
-    for file in files_that_may_run(program, name):
+    for file in files:
         for node in file.nodes:
             if isinstance(node, ast.expr) and option_read_by(node) == name and not _is_handed_on(file, node, name):
                 if (switch := _switch_of(program, file, node)) is None:

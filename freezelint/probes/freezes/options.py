@@ -10,6 +10,7 @@ from freezelint.locations import Location
 from freezelint.probes.freezes.in_sight import attributes_of, variables, variables_at_work
 from freezelint.probes.freezes.option_code import Switch, decides_what_trains, option_read_by, switches
 from freezelint.probes.program import called_name
+from freezelint.probes.readers import files_that_may_run
 from freezelint.probes.recording import Recording
 from freezelint.probes.snapshot import is_model
 from freezelint.probes.static_effects import with_callees
@@ -82,9 +83,11 @@ class FreezeOptions:
             if each.name in tested and type(each.value) in (bool, int) and each.value >= 0:
                 options.setdefault(each.name, []).append(each)
         for name, values in options.items():
-            found = switches(self._program, name)
+            found = switches(self._program, self._program.files_with(name), name)
             for switch in [] if any(map(self._has_frozen, found)) else found:
-                if self._went_the_other_way(switch, classes) and (given := self._asking_for(switch, values)):
+                given = self._asking_for(switch, values) if self._went_the_other_way(switch, classes) else None
+                # Finding the files that are imported later takes a walk through all the others, so it comes last.
+                if given and switches(self._program, files_that_may_run(self._program, name), name):
                     place = Location(switch.file.source.path, switch.file.span(switch.read))
                     yield IdleOption(name, str(given.value), given.path, place, switch.statement.end_lineno or 0)
 

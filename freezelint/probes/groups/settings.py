@@ -19,7 +19,7 @@ from freezelint.probes.static_effects import nodes_in, source_of
 from freezelint.records.groups import setting_scaled_by
 from freezelint.records.state import Optimizer
 
-_SCHEDULER = re.compile(r"(?i:schedul|warm_?up|deepspeed)|LR$")
+_SCHEDULER = re.compile(r"(?i:schedul|warm_?up)|LR$|^deepspeed\.initialize")
 _READ_ONLY_THE_RATE = ("torch", "transformers", "diffusers", "accelerate", "lightning", "pytorch_lightning", "builtins")
 _SET_THEIR_OWN_RATE = ("OneCycleLR", "CyclicLR", "SWALR")
 """The other schedulers of those libraries multiply the rate that a group has."""
@@ -43,8 +43,9 @@ def describe_groups(optimizer: Any, described: Optimizer, program: Program, hand
         for key in keys:
             if type(group[key]) in (int, float) and not _may_be_read(key, optimizer, program):
                 record.unread[key] = float(group[key])
-        if is_zero and type(optimizer).__module__.startswith("torch.") and not _may_set_a_rate(program, users):
-            record.stays_at_zero = record.learning_rate == 0 or _steps_no_scheduler(program)
+        if is_zero and type(optimizer).__module__.startswith("torch."):
+            is_unscheduled = record.learning_rate == 0 or _steps_no_scheduler(program)
+            record.stays_at_zero = is_unscheduled and not _may_set_a_rate(program, users)
 
 
 def rate_assignments(program: Program) -> list[Location]:
