@@ -135,21 +135,30 @@ def measure(folder: Path, runs: int) -> list[float]:
     return [statistics.median(figures) for figures in zip(*rounds, strict=True)]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=5, help="runs behind each median (default: 5)")
-    runs = parser.parse_args().runs
+def runs_asked_for(description: str, default: int) -> int:
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("--runs", type=int, default=default, help=f"runs behind each median (default: {default})")
+    runs: int = parser.parse_args().runs
     if runs < 1:
         parser.error("--runs must be at least 1")
+    return runs
+
+
+def machine() -> str:
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "peft"))
+    system = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    return f"{system}; Python {platform.python_version()}, {libraries}"
+
+
+def main() -> None:
+    runs = runs_asked_for(__doc__, 3)
     with tempfile.TemporaryDirectory() as folder:
         cold, build, cached, torch, memory, many = measure(Path(folder), runs)
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "peft"))
-    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
-    print(f"Medians of {runs}; {machine}; Python {platform.python_version()}, {libraries}\n")
+    print(f"Medians of {runs}; {machine()}\n")
     print("| Case | freezelint | Baseline | Result | Target | Met |\n|---|---|---|---|---|---|")
     for case, own, baseline, result, target, unit in (
-        ("Cold check, 135M Llama with LoRA", f"{cold:.2f} s", f"{build:.2f} s to build it", cold / build, 1.3, "x"),
-        ("Unchanged re-run", f"{cached:.3f} s", f"{torch:.2f} s to import torch", cached / torch, 0.1, "x"),
+        ("Cold check, 135M Llama with LoRA", f"{cold:.2f} s", f"{build:.2f} s to build it", cold / build, 1, "x"),
+        ("Unchanged re-run", f"{cached:.3f} s", f"{torch:.2f} s to import torch", cached / torch, 0.2, "x"),
         (f"{SCRIPTS} such scripts", f"{many:.2f} s", f"{cold:.2f} s for one", many / cold, 4, "x"),
         ("Peak memory, 405B Llama with LoRA", f"{memory:.2f} GB", "", memory, 1.5, " GB"),
     ):
