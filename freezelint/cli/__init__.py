@@ -1,5 +1,6 @@
 """The command line: its arguments, and one file for each command."""
 
+import gc
 import io
 import os
 import signal
@@ -23,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if own[:1] == ["run"]:
         # The job keeps its own signals, streams and exceptions.
         return run.main([*from_launcher, *own[1:]])
+    # Traces and syntax trees are many small objects that stay alive, so frequent collections would find nothing.
+    gc.set_threshold(200_000)
     note_arguments(words)
     split = words.index("--") if "--" in words else None
     options = build_parser().parse_args(words[:split])

@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -105,7 +106,9 @@ class Store:
             return None
         if seal != self._seal(kind, secret, body):
             return None
-        return codec.loads(_cipher(secret, body[:_NONCE_BYTES], body[_NONCE_BYTES:]) if secret else body)
+        if secret:
+            body = zlib.decompress(_cipher(secret, body[:_NONCE_BYTES], body[_NONCE_BYTES:]))
+        return codec.loads(body)
 
     def save(self, kind: str, key: str, value: object, secret: str = "") -> None:
         """With a `secret`, the entry is encrypted. Neither `secret` nor `key` is written.
@@ -117,7 +120,8 @@ class Store:
             body = codec.dumps(value).encode()
             if secret:
                 nonce = os.urandom(_NONCE_BYTES)
-                body = nonce + _cipher(secret, nonce, body)
+                # The names of a model shrink to a tenth, and unpacking is quicker than the cipher.
+                body = nonce + _cipher(secret, nonce, zlib.compress(body, 1))
             with suppress(OSError):
                 os.makedirs(os.path.join(self._folder, kind), mode=0o700, exist_ok=True)
                 path = os.path.join(self._folder, kind, digest(key))

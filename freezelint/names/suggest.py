@@ -33,14 +33,25 @@ def gap(written: str, real: str) -> float:
 
 def is_slip(written: str, real: str) -> bool:
     """Whether the difference looks like a slip of the hand rather than another name."""
-    return gap(written, real) <= (2 if len(written) >= 9 else 1 if len(written) >= 4 else 0.5)
+    return _gap_within(written, real, 2 if len(written) >= 9 else 1 if len(written) >= 4 else 0.5) is not None
+
+
+def _gap_within(written: str, real: str, limit: float) -> float | None:
+    """Each letter that only one word has takes an edit, which rules out most pairs at a glance."""
+    left, right = set(written.lower()) - {"_"}, set(real.lower()) - {"_"}
+    if max(len(left - right), len(right - left)) > limit:
+        return None
+    return found if (found := gap(written, real)) <= limit else None
 
 
 def nearest(written: str, candidates: Iterable[str], most: int = _MOST) -> list[str]:
     limit = max(1, len(written) * 0.4)
     scored = []
     for candidate in dict.fromkeys(candidates):
-        if abs(len(candidate) - len(written)) <= limit and (found := gap(written, candidate)) <= limit:
+        if (
+            abs(len(candidate) - len(written)) <= limit
+            and (found := _gap_within(written, candidate, limit)) is not None
+        ):
             scored.append((found, candidate))
         elif min(len(candidate), len(written)) >= 3 and (written in candidate or candidate in written):
             scored.append((limit + 1, candidate))

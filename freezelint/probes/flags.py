@@ -77,15 +77,18 @@ def callers(is_own: Callable[[str], bool]) -> tuple[Lines, str]:
     frame: FrameType | None = sys._getframe(1)
     lines, via, is_imitated = [], "", False
     while frame and (module := frame.f_globals.get("__name__", "")) != "freezelint.run.script":
-        name = frame.f_code.co_name
-        if is_own(frame.f_code.co_filename) and not module.startswith(("freezelint.", "deepspeed.")):
-            lines.append((frame.f_code.co_filename, frame.f_lineno))
-        elif not lines and not module.startswith(("torch.nn.", "freezelint.")):
-            via = via if name[:1] in "<_" or name == "wrapper" else name
-        elif not lines and is_imitated and (module, name) == _INTERCEPTED_CALL:
-            # An adapter did the library's work, so only the call itself knows the library's name for it.
-            via = frame.f_locals["call"].shown_name or via
-        is_imitated |= module.startswith(_IMITATIONS)
+        # Each look at a frame's code runs the audit hooks, so there are as few as possible.
+        if not module.startswith("freezelint."):
+            code = frame.f_code
+            if is_own(code.co_filename) and not module.startswith("deepspeed."):
+                lines.append((code.co_filename, frame.f_lineno))
+            elif not lines and not module.startswith("torch.nn."):
+                via = via if code.co_name[:1] in "<_" or code.co_name == "wrapper" else code.co_name
+        elif not lines:
+            if is_imitated and module == _INTERCEPTED_CALL[0] and frame.f_code.co_name == _INTERCEPTED_CALL[1]:
+                # An adapter did the library's work, so only the call itself knows the library's name for it.
+                via = frame.f_locals["call"].shown_name or via
+            is_imitated |= module.startswith(_IMITATIONS)
         frame = frame.f_back
     return tuple(lines), via
 

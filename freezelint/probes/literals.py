@@ -100,6 +100,9 @@ class Literals:
     @cached_property
     def _all_constants(self) -> str:
         """A list that is computed from a model has hundreds of names, and nearly all are in no literal."""
+        return _all_constants(self._file)
+
+    def list_constants(self) -> str:
         return "\n".join(str(node.value) for node in self._constants)
 
     @cached_property
@@ -224,6 +227,11 @@ def find_in_config(source: Source, text: str) -> Iterator[Literal]:
         earlier = (re.sub(r"(^|\s)#.*", "", source.line(number)) for number in range(line - 1, max(0, line - 200), -1))
         keys = next((keys for text_before in (before, *earlier) if (keys := _CONFIG_KEY.findall(text_before))), [""])
         yield Literal(Span(line, column, line, column + len(found[0])), {keys[-1].rpartition(".")[2].replace("-", "_")})
+
+
+@per_file
+def _all_constants(file: File) -> str:
+    return Literals(file).list_constants()
 
 
 @per_file

@@ -32,6 +32,7 @@ class Origins:
         self._program = program
         self._literals: dict[str, Literals] = {}
         self._configs: dict[str, Source | None] = {}
+        self._holding: dict[tuple[str, int], list[str]] = {}
 
     def locate(
         self, texts: Sequence[str], path: str, spans: list[Span], siblings: Sequence[str] = (), dialect: str = ""
@@ -120,10 +121,10 @@ class Origins:
 
     def candidates(self, text: str) -> Iterator[tuple[str, Literal]]:
         word = max(re.findall(r"\w+", text), key=len, default=text)
-        for path, file in list(self._program.files.items()):
-            if word in file.source.text or word in self.of(path).joined_text:
-                found = self.of(path).find(text)
-                yield from ((path, each) for each in found if not self._is_unused(file, each))
+        for path in self._files_holding(word):
+            for literal in self.of(path).find(text):
+                if not self._is_unused(self._program.files[path], literal):
+                    yield path, literal
         for path in list(self._program.config_files):
             yield from ((path, literal) for literal in self.in_config(path, text, word))
 
@@ -135,6 +136,15 @@ class Origins:
                 self._configs[path] = self._program.reader.source(path)
         if (source := self._configs[path]) and word in source.text:
             yield from find_in_config(source, text)
+
+    def _files_holding(self, word: str) -> list[str]:
+        """The hundreds of names in a list that is computed from a model have only a few words."""
+        files = self._program.files
+        if (word, len(files)) not in self._holding:
+            self._holding[word, len(files)] = [
+                path for path in list(files) if word in files[path].source.text or word in self.of(path).joined_text
+            ]
+        return self._holding[word, len(files)]
 
     def statement_lines(self, place: Location) -> range:
         statement = self._program.files[place.path].statement_at(place.span.line)

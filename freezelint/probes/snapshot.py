@@ -53,7 +53,7 @@ def children_of(module: Any) -> dict[str, Any]:
 
 def size_of(tensor: Any) -> tuple[int, int]:
     """Its elements and dimensions."""
-    if nn.parameter.is_lazy(tensor):
+    if type(tensor) is not nn.Parameter and nn.parameter.is_lazy(tensor):
         return 0, 0
     # A weight in 4 bits is stored packed, and ZeRO 3 empties a parameter between its uses.
     whole = getattr(getattr(tensor, "quant_state", None), "shape", None) or getattr(tensor, "ds_shape", None)
@@ -91,10 +91,11 @@ def walk(model: Any) -> Iterator[tuple[str, Any]]:
     while pending:
         name, module, above = pending.pop()
         yield name, module
-        above = (*above, id(module))
-        for key, child in reversed(children_of(module).items()):
-            if is_model(child) and id(child) not in above:
-                pending.append((f"{name}.{key}" if name else key, child, above))
+        if children := children_of(module):
+            above = (*above, id(module))
+            for key, child in reversed(children.items()):
+                if is_model(child) and id(child) not in above:
+                    pending.append((f"{name}.{key}" if name else key, child, above))
 
 
 def own_tensors(name: str, module: Any) -> Iterator[tuple[str, str, Any]]:

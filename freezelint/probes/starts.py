@@ -8,7 +8,16 @@ from typing import Any
 from freezelint.locations import Location
 from freezelint.probes.history import History
 from freezelint.probes.optimizer_groups import groups_of
-from freezelint.probes.snapshot import Identities, own_tensors, parameters_of, size_of, take_tree, walk
+from freezelint.probes.snapshot import (
+    Identities,
+    children_of,
+    is_model,
+    own_tensors,
+    parameters_of,
+    size_of,
+    take_tree,
+    walk,
+)
 from freezelint.records.state import Group, Model, Optimizer, Parameter, Removal, State, Statistics, Wrapper
 
 
@@ -16,7 +25,16 @@ def outermost(models: Iterable[Any]) -> list[Any]:
     """Those with parameters that are not part of another one."""
     # A model that may be in DDP has a twin with the same attributes.
     distinct = list({id(vars(model)): model for model in models}.values())
-    inner = {id(part) for model in distinct for name, part in walk(model) if name}
+    given, inner = set(map(id, distinct)), set[int]()
+    for model in distinct:
+        pending = [model]
+        while pending:
+            for part in children_of(pending.pop()).values():
+                if part is not model and id(part) not in inner and is_model(part):
+                    inner.add(id(part))
+                    # One that is given has a turn of its own.
+                    if id(part) not in given:
+                        pending.append(part)
     return [model for model in distinct if id(model) not in inner and next(model.parameters(), None) is not None]
 
 

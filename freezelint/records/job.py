@@ -14,6 +14,8 @@ MODEL_LIBRARIES = (
     *("torch", "torchvision", "timm", "transformers", "peft", "diffusers", "accelerate"),
     *("lightning", "pytorch_lightning", "trl"),
 )
+PRELOADED_LIBRARIES = (*MODEL_LIBRARIES, "bitsandbytes", "hydra", "omegaconf", "scipy", "torchaudio", "torchmetrics")
+"""Those that a worker may load for all its jobs. They are slow to import, and torch itself needs none of the others."""
 TARGET_KEYS = ("_target_", "_component_")
 """The keys by which a table of a config names what it builds."""
 UNKNOWN_VALUE = "\0"
@@ -106,6 +108,8 @@ class Reads:
     access_times: list[str] = field(default_factory=list)
     listings: list[str] = field(default_factory=list)
     import_folders: list[str] = field(default_factory=list)
+    module_names: list[str] = field(default_factory=list)
+    """What was looked for in those folders, in lower case. Other modules there make no difference."""
     libraries: list[str] = field(default_factory=list)
     environment: list[str] = field(default_factory=list)
 
@@ -121,4 +125,4 @@ class Result:
     fault: str | None = None
     """A traceback from inside freezelint."""
     imported: list[str] = field(default_factory=list)
-    """The modules of model libraries that it had to load itself."""
+    """The modules of the `PRELOADED_LIBRARIES` that it had to load itself."""

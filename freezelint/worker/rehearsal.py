@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from freezelint.probes.program import Program
@@ -10,7 +11,6 @@ from freezelint.probes.recorder import Recorder
 from freezelint.records.certainty import Doubt
 from freezelint.records.job import Job, Recipe
 from freezelint.worker.channel import Channel
-from freezelint.worker.lists import any_of
 from freezelint.worker.options import Options
 from freezelint.worker.sandbox.disk import Disk
 from freezelint.worker.training.checkpoints import Checkpoints
@@ -30,6 +30,7 @@ Watcher = Callable[[Any, str, tuple[Any, ...], dict[str, Any]], Callable[[Any], 
 """Sees a callee, its name and its arguments before the call. What it returns sees the result."""
 FORWARD = "torch.nn.Module.__call__"
 """The name under which any call of a model is looked up."""
+_WILDCARD = re.compile(r"[*?]|\[.*\]")
 
 
 def as_given(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -85,14 +86,16 @@ class Rehearsal:
     watchers: list[Watcher] = field(default_factory=list)
     is_strict: bool = False
     """While set, a statement that fails raises as it really would, and nothing is watched."""
-    _replacements: list[tuple[re.Pattern[str], Replacement]] = field(default_factory=list)
+    _replacements: list[tuple[str, str, Replacement]] = field(default_factory=list)
+    """Each glob, with a piece that a name must hold. Few globs then need compiling."""
 
     def replace_calls(self, names: str, replacement: Replacement) -> None:
         """Replaces the project's own calls of whatever these globs name. Calls between libraries stay as they are."""
-        self._replacements.append((any_of(names.split()), replacement))
+        self._replacements += [(glob, max(_WILDCARD.split(glob), key=len), replacement) for glob in names.split()]
 
     def replacement_for(self, name: str) -> Replacement | None:
-        return next((replacement for names, replacement in self._replacements if names.match(name)), None)
+        fitting = (found for glob, piece, found in self._replacements if piece in name and fnmatchcase(name, glob))
+        return next(fitting, None)
 
     def __post_init__(self) -> None:
         self.training = Training(self.recorder.recording, self.doubts)

@@ -14,6 +14,7 @@ from typing import Any
 from freezelint.records import codec
 from freezelint.records.job import LOG_FILE, Job, is_full_confinement
 from freezelint.worker.channel import Channel, send
+from freezelint.worker.preload import mark_modules, modules_since_mark, preload
 from freezelint.worker.sandbox import clients, confine
 from freezelint.worker.sandbox.disk import Disk
 
@@ -27,6 +28,8 @@ def serve(scratch: str, can_fork: bool, use_system: bool) -> None:
     confine.limit_files()
     disk = Disk(scratch)
     confine.audit(disk)
+    disk.note_libraries(sys.modules)
+    mark_modules()
     if not is_full_confinement(layers):
         clients.leave_out_everywhere(disk.is_project_code)
     send(replies, {"confinement": layers})
@@ -41,8 +44,10 @@ def serve(scratch: str, can_fork: bool, use_system: bool) -> None:
                 return
             *lines, unread = (unread + data).split(b"\n")
             for request in map(json.loads, lines):
-                _preload(request.get("preload", []))
-                if "job" in request:
+                if "preload" in request:
+                    preload(request["preload"])
+                else:
+                    _prepare_for_job(disk)
                     pid = _fork() if can_fork else 0
                     if pid == 0:
                         _set_variables(request["variables"])
@@ -59,17 +64,6 @@ def _redirect_streams(log: str) -> None:
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
 
 
-def _preload(imports: list[list[str]]) -> None:
-    # Importing makes millions of objects and no garbage; looking for it costs a tenth of the time.
-    gc.disable()
-    for module, name in imports:
-        # The script's own import fails again, where it is tolerated and explained.
-        with suppress(Exception, SystemExit):
-            getattr(importlib.import_module(module), name or "__name__")
-    gc.freeze()
-    gc.enable()
-
-
 def _set_variables(variables: dict[str, str | None]) -> None:
     for name, value in variables.items():
         # Not `pop`, which would count as a read of the variable.
@@ -78,8 +72,17 @@ def _set_variables(variables: dict[str, str | None]) -> None:
             del os.environ[name]
 
 
+def _prepare_for_job(disk: Disk) -> None:
+    """Does once what every fork would otherwise repeat."""
+    # A failure comes again in the job, which reports it.
+    with suppress(Exception):
+        importlib.import_module("freezelint.worker.session")
+    disk.note_libraries(modules_since_mark())
+    mark_modules()
+    gc.freeze()
+
+
 def _fork() -> int:
-    importlib.import_module("freezelint.worker.session")
     pid = os.fork()
     if pid == 0:
         os.setpgid(0, 0)

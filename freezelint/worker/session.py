@@ -27,7 +27,7 @@ from freezelint.probes.recording import Recording
 from freezelint.probes.starts import outermost
 from freezelint.records import codec
 from freezelint.records.certainty import Cause, Doubt
-from freezelint.records.job import MODEL_LIBRARIES, RESULT_FILE, Job, Result
+from freezelint.records.job import MODEL_LIBRARIES, PRELOADED_LIBRARIES, RESULT_FILE, Job, Result
 from freezelint.records.trace import Trace
 from freezelint.worker import entry
 from freezelint.worker.channel import Channel
@@ -42,6 +42,7 @@ from freezelint.worker.models.meta import build_without_weights
 from freezelint.worker.models.recipes import as_built, build
 from freezelint.worker.models.repeated_listings import keep_repeated_listings
 from freezelint.worker.options import Options
+from freezelint.worker.preload import file_of, modules_since_mark
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.sandbox import confine
 from freezelint.worker.sandbox.disk import Disk
@@ -75,7 +76,7 @@ class _RehearsalRecorder(Recorder):
 
 class Session:
     def __init__(self, job: Job, channel: Channel, disk: Disk, confinement: list[str]) -> None:
-        self._job, self._preloaded = job, set(sys.modules)
+        self._job = job
         program = Program([*job.arguments, *job.variant.arguments])
         program.code = job.code
         program.reader = Reader({path: text.encode("latin-1") for path, text in job.edited.items()})
@@ -227,12 +228,9 @@ class Session:
 
     def _imported(self) -> list[str]:
         """Not those of a copy that the project brings."""
-        new = (name for name in list(sys.modules) if name not in self._preloaded)
-        names = (name for name in new if name.partition(".")[0] in MODEL_LIBRARIES)
-        files = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in names}
-        return [
-            name for name, path in files.items() if type(path) is str and not self._rehearsal.disk.is_project_code(path)
-        ]
+        new = modules_since_mark()
+        files = {name: file_of(new[name]) for name in new if name.partition(".")[0] in PRELOADED_LIBRARIES}
+        return [name for name, path in files.items() if path and not self._rehearsal.disk.is_project_code(path)]
 
     def _mask_credentials(self, result: Result) -> None:
         """The linter masks what it prints, but knows neither the script's options nor the files that it read."""

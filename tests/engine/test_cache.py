@@ -9,7 +9,9 @@ import pytest
 from environments import make_environment, site_packages
 from scripts import CHECKED, FREEZE, MODEL
 
+from freezelint.engine.check import Check
 from freezelint.engine.workers.rehearser import Workers
+from freezelint.engine.workspace import Request, Workspace
 
 BUILD = """
 from torch import nn
@@ -50,6 +52,66 @@ def test_a_new_log_and_an_unread_variable_keep_the_trace(project, monkeypatch, s
     with closing(project.workers):
         assert project.check("train.py").verdicts == CHECKED
         assert not project.workers._pools
+
+
+def rehearsed_by(project, *paths):
+    """The arguments of the jobs that a check does not find in the cache."""
+    jobs = {}
+    request = Request(list(paths) or ["."], python=sys.executable)
+    Check(Workspace(request, project.workers, lambda running: jobs.update({id(job): job for job in running}))).run()
+    return [job.arguments for job in jobs.values()]
+
+
+def test_a_new_script_and_the_variables_of_a_hook_keep_the_trace(project, monkeypatch):
+    # Some libraries copy the environment as they load.
+    project.write("train.py", "import fsspec\n", MODEL, FREEZE)
+    check_and_cache(project)
+    project.write("plot.py", "print(1)\n")
+    project.write("figures/loss.py", "print(2)\n")
+    monkeypatch.setenv("PATH", f"{project.root}{os.pathsep}{os.environ['PATH']}")
+    assert rehearsed_by(project) == []
+
+
+@pytest.mark.parametrize(
+    ("statement", "file"),
+    [
+        ("from parts.extra import head", "parts/extra.py"),
+        ("from parts import head", "parts/__init__.py"),
+        ("from extra import head", "extra/__init__.py"),
+        ("importlib.util.find_spec('extra').name; head = 'haed'", "extra.py"),
+    ],
+)
+def test_an_optional_module_appearing(project, statement, file):
+    project.write("parts/other.py", "")
+    choice = f"import importlib.util\ntry:\n    {statement}\nexcept (ImportError, AttributeError):\n    head = 'head'\n"
+    project.write("train.py", "import parts.other\n", choice, BUILD, FREEZE)
+    assert check_and_cache(project) == CHECKED
+    project.write(file, "head = 'haed'\n")
+    assert project.check("train.py").verdicts == RENAMED
+
+
+def test_an_edited_config_is_rehearsed_alone_while_the_others_lead_to_the_same_files(project):
+    script = """
+    import argparse, yaml
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--config", default="configs/a.yaml")
+    config = yaml.safe_load(open(parser.parse_args().config))
+    head = "head"
+    """
+    choice = """
+    if config["method"] == "probe":
+        model.get_submodule("encoder").requires_grad_(False)
+    """
+    project.write("train.py", script, BUILD, choice)
+    for name, method in (("a", "full"), ("b", "full"), ("c", "probe")):
+        project.write(f"configs/{name}.yaml", f"method: {method}\nrate: 1\n")
+    time.sleep(0.03)
+    assert project.check().verdicts == {"encoder": "matched"}
+    project.write("configs/b.yaml", "method: full\nrate: 2\n")
+    time.sleep(0.03)
+    assert rehearsed_by(project) == [["--config", "configs/b.yaml"]]
+    project.write("configs/c.yaml", "method: full\nrate: 1\n")
+    assert [] in rehearsed_by(project)
 
 
 def test_editing_the_model_file_even_with_the_same_size_and_time(project):

@@ -3,12 +3,15 @@
 import os
 import stat
 from collections.abc import Callable
+from functools import partial
 
 from freezelint.files.store import digest, stamp_of
 from freezelint.records.job import EVERY_VARIABLE, Reads
 
 _MOST_HASHED_BYTES = 4 * 2**20
 _SHELL_STATE = ("_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES")
+_OF_THE_INTERPRETER = ["PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE", "FREEZELINT_CONFINE"]
+_INSTALLATIONS = (".pth", ".dist-info", ".egg-info", ".egg-link")
 
 
 def _stamp(path: str) -> str:
@@ -45,12 +48,11 @@ def _listing(path: str) -> str:
     return digest("/".join(sorted(set(os.listdir(path)) - {"__pycache__"})))
 
 
-def _importable(path: str) -> str:
-    """A new log or checkpoint beside a script cannot change an import; a new module or library version can."""
-    endings = (".py", ".so", ".pyd", ".pth", ".dist-info", ".egg-info", ".egg-link")
-    names = (
-        name for name in os.listdir(path) if name.endswith(endings) or (name.isidentifier() and name != "__pycache__")
-    )
+def _importable(path: str, sought: set[str]) -> str:
+    """A new log or another script cannot change an import; a module that was looked for or a library version can."""
+    endings = (".py", ".pyc", ".so", ".pyd")
+    modules = (name for name in os.listdir(path) if name.endswith((*endings, *_INSTALLATIONS)) or "." not in name)
+    names = (name for name in modules if name.endswith(_INSTALLATIONS) or name.partition(".")[0].lower() in sought)
     return digest("/".join(sorted(names)))
 
 
@@ -67,7 +69,6 @@ _READERS: dict[str, Callable[[str], str]] = {
     "times": _times,
     "access_times": _access_time,
     "listings": _listing,
-    "import_folders": _importable,
     "libraries": _stamp,
     "environment": _variable,
 }
@@ -78,19 +79,33 @@ class Freshness:
 
     def __init__(self) -> None:
         self._known: dict[tuple[str, str], str] = {}
+        self._lists: dict[tuple[object, ...], str] = {}
 
     def fingerprint(self, reads: Reads) -> str:
-        names = [(kind, name) for kind in _READERS for name in getattr(reads, kind)]
-        names += [
-            ("environment", name) for name in ("PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE", "FREEZELINT_CONFINE")
-        ]
-        for kind, name in names:
-            if (kind, name) not in self._known:
-                try:
-                    self._known[kind, name] = _READERS[kind](name)
-                except (OSError, ValueError):
-                    self._known[kind, name] = "missing"
-        return digest(" ".join(self._known[key] for key in names))
+        parts = [self._of_list(kind, getattr(reads, kind)) for kind in _READERS]
+        parts += [self._of_list("environment", _OF_THE_INTERPRETER), self._of_imports(reads)]
+        return digest(" ".join(parts))
+
+    def _of_list(self, kind: str, names: list[str]) -> str:
+        if (key := (kind, *names)) not in self._lists:
+            for name in names:
+                if (kind, name) not in self._known:
+                    self._known[kind, name] = _state(_READERS[kind], name)
+            self._lists[key] = digest(" ".join(self._known[kind, name] for name in names))
+        return self._lists[key]
+
+    def _of_imports(self, reads: Reads) -> str:
+        if (key := (tuple(reads.import_folders), tuple(reads.module_names))) not in self._lists:
+            read = partial(_importable, sought={"__init__", *reads.module_names})
+            self._lists[key] = digest(" ".join(_state(read, folder) for folder in reads.import_folders))
+        return self._lists[key]
+
+
+def _state(read: Callable[[str], str], name: str) -> str:
+    try:
+        return read(name)
+    except (OSError, ValueError):
+        return "missing"
 
 
 def changed_since(reads: Reads, moment_ns: int) -> bool:

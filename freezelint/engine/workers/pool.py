@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -33,7 +34,7 @@ class Task:
     job: Job
     preload: list[list[str]]
     asked: list[list[Any]] = field(default_factory=list)
-    """The questions that it put to the hub."""
+    """The questions that it put to the linter, other than for a file's sites."""
     worker: WorkerProcess | None = None
     pid: int | None = None
     began: float = 0
@@ -51,6 +52,8 @@ class Pool:
         self._running: dict[str, Task] = {}
         self._imported: dict[str, list[str]] = {}
         """What each script's last run loaded. Its next run will want the same, so the worker loads it once for all."""
+        self._times_imported: Counter[str] = Counter()
+        self._wanted_by_several: list[str] = []
         self._confinement: list[str] | None = None if sys.platform == "linux" else []
 
     def _worker(self) -> WorkerProcess:
@@ -136,7 +139,9 @@ class Pool:
             task.worker.preload([["torch", ""]])
         else:
             task.worker = self._worker()
-            task.worker.preload([*task.preload, *([name, ""] for name in self._imported.pop(task.job.script, ()))])
+            learnt = [*self._wanted_by_several, *self._imported.pop(task.job.script, ())]
+            self._wanted_by_several = []
+            task.worker.preload([*task.preload, *([name, ""] for name in learnt)])
             if not task.worker.forks:
                 self._shared = None
         task.pid, task.deadline = None, time.monotonic() + _LOADING_SECONDS
@@ -208,6 +213,8 @@ class Pool:
             result = codec.loads(file.read().replace(overlay.encode(), b""))
         if task.worker.forks:
             self._imported[task.job.script] = result.imported
+            self._times_imported.update(result.imported)
+            self._wanted_by_several += [name for name in result.imported if self._times_imported[name] > 1]
         result.imported = []
         output = without_credentials(task.worker.last_words(folder))
         if os.environ.get("FREEZELINT_DEBUG"):

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from freezelint.engine.workers.freshness import Freshness, changed_since
 from freezelint.engine.workers.hub import Hub
 from freezelint.engine.workers.interpreter import find_interpreter
+from freezelint.engine.workers.other_configs import OtherConfigs
+from freezelint.engine.workers.shared_reads import SharedReads
 from freezelint.files.source import CONFIG_SUFFIXES, has_suffix
 from freezelint.files.store import digest
 from freezelint.project.graph import Graph
@@ -58,12 +60,13 @@ class Rehearser:
         self._graph, self._workers, self._progress = graph, workers, progress
         self._pins = Pins(settings.root)
         self.hub = Hub(scans.store, settings.offline, self._pins)
-        self._freshness = Freshness()
+        self._freshness, self._shared_reads = Freshness(), SharedReads(scans.store)
+        self._other_configs = OtherConfigs(scans)
         self._python: str | None = None
         self._began = time.time_ns() - _CLOCK_SLACK_NS
         self._confinement: list[str] | None = None
         self.faults: list[str] = []
-        self.reads = [Reads(contents=self._pins.paths, listings=[self._pins.folder])]
+        self.reads = [Reads(contents=self._pins.paths, listings=[self._pins.folder]), self._other_configs.reads]
         """What each trace depends on."""
         self.config_requests: list[tuple[Job, ConfigRequest]] = []
 
@@ -84,14 +87,18 @@ class Rehearser:
     def cached(self, job: Job) -> Trace | None:
         """Unsaved text does not outdate the trace of a job that never read its file."""
         key = self._key(replace(job, edited={}))
-        inputs = self._store.load("inputs", key, secret=key)
-        entry = inputs and self._store.load("traces", key, secret=key + self._freshness.fingerprint(inputs))
-        if entry is None or entry["fingerprint"] != self._fingerprint(entry["result"], entry["asked"]):
+        packed = self._store.load("inputs", key, secret=key)
+        inputs = packed and self._shared_reads.unpack(packed)
+        if not inputs:
             return None
-        reads, files = entry["result"].reads, entry["result"].trace.files
-        if job.edited and not job.edited.keys().isdisjoint([job.script, *files, *reads.contents, *reads.sizes]):
+        entry = self._store.load("traces", key, secret=key + self._freshness.fingerprint(inputs))
+        reads = entry and self._shared_reads.unpack(entry["reads"])
+        if not reads or entry["fingerprint"] != self._fingerprint(reads, entry["asked"]):
             return None
-        return self._accept(job, entry["result"])
+        trace = entry["trace"]
+        if job.edited and not job.edited.keys().isdisjoint([job.script, *trace.files, *reads.contents, *reads.sizes]):
+            return None
+        return self._accept(job, Result(trace, reads))
 
     def rehearse(self, jobs: list[Job]) -> list[Trace]:
         from freezelint.engine.workers.pool import Task
@@ -114,8 +121,13 @@ class Rehearser:
         key, reads = self._key(task.job), result.reads
         # A path that leads to no file may be any text that the script took for one, such as a database's URL.
         inputs = Reads(contents=list(filter(os.path.isfile, reads.contents)), environment=reads.environment)
-        entry = {"result": result, "asked": task.asked, "fingerprint": self._fingerprint(result, task.asked)}
-        self._store.save("inputs", key, inputs, secret=key)
+        entry = {
+            "trace": result.trace,
+            "reads": self._shared_reads.pack(reads),
+            "asked": task.asked,
+            "fingerprint": self._fingerprint(reads, task.asked),
+        }
+        self._store.save("inputs", key, self._shared_reads.pack(inputs), secret=key)
         self._store.save("traces", key, entry, secret=key + self._freshness.fingerprint(inputs))
 
     def _preloads(self, job: Job) -> list[list[str]]:
@@ -134,16 +146,21 @@ class Rehearser:
     def _key(self, job: Job) -> str:
         return self.python + codec.dumps(job)
 
-    def _fingerprint(self, result: Result, asked: list[list[Any]]) -> str:
-        """The hub is asked again, so a fault that has passed, a login or a changed pin makes the trace stale."""
-        answers = codec.dumps([self._model_config(*question) for question in asked])
-        return self._freshness.fingerprint(result.reads) + digest(answers)
+    def _fingerprint(self, reads: Reads, asked: list[list[Any]]) -> str:
+        """Each question is asked again, so a fault of the hub that has passed, a login or a pin makes it stale."""
+        answers = codec.dumps([self._answer_now(*question) for question in asked])
+        return self._freshness.fingerprint(reads) + digest(answers)
 
     def _answer(self, task: "Task", question: str, arguments: list[Any]) -> object:
         if question == "scan":
             return self._scans.of(arguments[0])
         task.asked.append([question, arguments])
-        return self._model_config(question, arguments)
+        return self._answer_now(question, arguments)
 
-    def _model_config(self, question: str, arguments: list[Any]) -> object:
+    def _answer_now(self, question: str, arguments: list[Any]) -> object:
+        if question == "sibling":
+            return self._other_configs.sibling_with(*arguments)
+        if question == "targets":
+            folder, names = arguments
+            return [self._other_configs.targets_in(os.path.join(folder, name)) for name in names]
         return self._pins.config(*arguments) if question == "pin" else self.hub.config(*arguments)

@@ -24,6 +24,7 @@ from freezelint.probes.program import File, called_name, peek, peek_attribute
 from freezelint.records.fields import BadField, Problem
 from freezelint.records.job import MODEL_LIBRARIES, UNKNOWN_VALUE
 from freezelint.worker.models.recipes import locate
+from freezelint.worker.preload import file_of, modules_since_mark
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.unknowns.standin import UNKNOWN_KEYWORDS, StandIn, doubt_of
 
@@ -68,7 +69,9 @@ class Constructions:
 
     def conclude(self) -> None:
         """Calls that did not run are judged on what is written, and so are the job's tables."""
-        modules = {getattr(module, "__file__", None): module for module in list(sys.modules.values())[::-1]}
+        modules = _by_file([sys.modules.get("__main__"), *modules_since_mark().values()])
+        if not modules.keys() >= self._rehearsal.program.files.keys():
+            modules = _by_file(list(sys.modules.values()))  # One may have taken the place of an earlier module.
         for path, file in list(self._rehearsal.program.files.items()):
             scope: Any = SimpleNamespace(f_locals={}, f_globals=vars(modules.get(path, ast)), f_builtins={})
             called = (
@@ -257,6 +260,11 @@ def _without_references(value: Any) -> Any:
 def _read_table(reader: str, path: Any) -> Any:
     with open(path, encoding="utf-8") as file:
         return locate(reader)(file)
+
+
+def _by_file(modules: list[Any]) -> dict[str | None, Any]:
+    """The first for each file."""
+    return {file_of(module): module for module in reversed(modules)}
 
 
 def _is_shadowed(file: File, call: ast.Call) -> bool:

@@ -3,10 +3,8 @@
 import ast
 import os
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from freezelint.files.source import UnreadableError, read_source
 from freezelint.probes.facts import callees, per_file
 from freezelint.probes.literals import identifiers
 from freezelint.probes.program import File, called_name
@@ -144,27 +142,12 @@ def _from_groups(rehearsal: Rehearsal) -> Iterator[Selection]:
     for option in (each for each in list(rehearsal.options.known.values()) if each.name.startswith("group:")):
         group = option.name.removeprefix("group:").partition("@")[0].replace("/", os.sep)
         for folder in sorted(folder for folder in folders if folder.endswith(os.sep + group))[:1]:
-            for choice in [choice for choice in option.choices if choice != option.value][:_MOST_SIBLINGS]:
-                targets = [each.rpartition(".") for each in _targets_in_file(os.path.join(folder, f"{choice}.yaml"))]
+            choices = [choice for choice in option.choices if choice != option.value][:_MOST_SIBLINGS]
+            answers = rehearsal.channel.ask("targets", folder, [f"{choice}.yaml" for choice in choices])
+            for choice, found in zip(choices, answers, strict=True):
+                targets = [each.rpartition(".") for each in found]
                 imports = [[rehearsal.job.script, module] for module, _, _ in targets if module]
                 yield Selection(option, choice, {name for _, _, name in targets}, imports)
-
-
-def _targets_in_file(path: str) -> list[str]:
-    import yaml  # Hydra has loaded it.
-
-    with suppress(UnreadableError, yaml.YAMLError, RecursionError):
-        return list(_targets_in(yaml.safe_load(read_source(path).text)))
-    return []
-
-
-def _targets_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        yield from [value["_target_"]] if isinstance(value.get("_target_"), str) else []
-        value = list(value.values())
-    if isinstance(value, list):
-        for entry in value:
-            yield from _targets_in(entry)
 
 
 def _registries(node: ast.FunctionDef | ast.ClassDef) -> set[str]:

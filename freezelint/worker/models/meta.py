@@ -29,9 +29,13 @@ class WeightlessMode(TorchFunctionMode):
         self._on_operation = on_operation
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
         name = getattr(function, "__name__", "")
-        first = args[0] if args else kwargs.get("tensor")
+        if name == "__get__":  # Most calls only read a shape or a flag.
+            return function(*args)
+        return self._operate(function, name, args, kwargs or {})
+
+    def _operate(self, function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        first: Any = args[0] if args else kwargs.get("tensor")
         self._on_operation(name, first, args[1:])
         on_meta = isinstance(first, torch.Tensor) and first.is_meta
         if is_listed(name, "fills_or_moves") or (on_meta and is_listed(name, "changes_values")):

@@ -18,6 +18,7 @@ class WrittenSites:
     def __init__(self, rehearsal: Rehearsal) -> None:
         self._rehearsal, self._recording = rehearsal, rehearsal.recorder.recording
         self._trees: dict[int, int] = {}
+        self._doubts: dict[int, Doubt | None] = {}
 
     def pair(self, path: str, site: Site, model: Any, patterns: list[Pattern] | None = None) -> None:
         """`patterns` are those that a run gave the site, if any did."""
@@ -39,10 +40,15 @@ class WrittenSites:
             self._trees[id(model)] = self._recording.tree_of(model)
         return self._trees[id(model)]
 
+    def _doubt_of(self, model: Any) -> Doubt | None:
+        if id(model) not in self._doubts:
+            self._doubts[id(model)] = self._rehearsal.doubts.of_model(model)
+        return self._doubts[id(model)]
+
     def _pair_test(self, path: str, site: NameTest, model: Any, patterns: list[Pattern]) -> None:
         sources = (_node_at(self._rehearsal.program.files[path], span) for span in site.sources)
         view = next(filter(None, (VIEWS.get(getattr(source, "attr", "")) for source in sources)), "parameters")
-        doubt = self._rehearsal.doubts.of_model(model)
+        doubt = self._doubt_of(model)
         if site.steps is None or site.flags:
             doubt = Doubt("it matches none of the model's names, which the code may change first", Cause.PATTERN)
         dialect = "equals" if site.dialect in ("member", "case") else site.dialect

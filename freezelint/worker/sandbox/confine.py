@@ -37,6 +37,10 @@ _PROCESS_EVENTS = frozenset(
 _NETWORK_EVENTS = frozenset(
     ("socket.connect", "socket.bind", "socket.sendto", "socket.sendmsg", "socket.getaddrinfo", "socket.gethostbyname")
 )
+_FORKS_AND_SIGNALS = ("os.fork", "os.forkpty", "os.kill", "os.killpg")
+_WATCHED_EVENTS = frozenset(("os.listdir", "os.scandir", "socket.__new__", "pickle.find_class")).union(
+    _CHANGED_PATHS, _PROCESS_EVENTS, _NETWORK_EVENTS, _FORKS_AND_SIGNALS
+)
 _SEEKS_PACKAGES = re.compile(r"importlib[._](metadata|_bootstrap)|_frozen_importlib")
 
 
@@ -141,7 +145,7 @@ def audit(disk: Disk) -> None:
     """Refuses the side effects that Python can see, and notes what is read."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "builtins.id":  # By far the most frequent.
+        if event not in _WATCHED_EVENTS:  # Each `id` and each look at a frame is an event.
             return
         if event == "open" and not arguments[2] & _WRITE_FLAGS:
             disk.note_read(arguments[0])
@@ -165,13 +169,14 @@ def _refuse_changes_outside_scratch(disk: Disk, event: str, arguments: tuple[Any
 
 
 def _refuse_other_effects(disk: Disk, event: str) -> None:
-    if event in _PROCESS_EVENTS and not _is_library_import(disk):
+    # Libraries query the system as they load: torch starts ldconfig.
+    if event in _PROCESS_EVENTS and not disk.is_loading_library():
         raise RefusedError("a rehearsal starts no process")
     if event in _NETWORK_EVENTS or (event == "socket.__new__" and not _called_from("socketpair")):
         raise RefusedError("a rehearsal uses no network")
-    if disk.is_rehearsing and event in ("os.fork", "os.forkpty", "os.kill", "os.killpg"):
+    if disk.is_rehearsing and event in _FORKS_AND_SIGNALS:
         raise RefusedError("a rehearsal starts and signals no process")
-    if disk.is_rehearsing and event == "pickle.find_class" and not _is_library_import(disk):
+    if disk.is_rehearsing and event == "pickle.find_class" and not disk.is_loading_library():
         raise RefusedError("a rehearsal loads no pickle")
 
 
@@ -188,13 +193,3 @@ def _called_from(function: str) -> bool:
     while frame and frame.f_code.co_name != function:
         frame = frame.f_back
     return frame is not None
-
-
-def _is_library_import(disk: Disk) -> bool:
-    """Libraries query the system as they load: torch starts ldconfig."""
-    frame: Any = sys._getframe(2)
-    while frame and not disk.is_project_code(frame.f_code.co_filename):
-        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__":
-            return True
-        frame = frame.f_back
-    return False

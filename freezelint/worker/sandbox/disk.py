@@ -13,6 +13,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Callable
+from importlib.machinery import FileFinder
 from typing import Any
 
 from freezelint.files import catalogue
@@ -20,6 +21,7 @@ from freezelint.files.catalogue import PACKAGE_FOLDER
 from freezelint.files.source import has_suffix
 from freezelint.probes.imports import is_project_file
 from freezelint.records.job import EVERY_VARIABLE, MODEL_LIBRARIES, Reads
+from freezelint.worker.preload import file_of, modules_since_mark
 from freezelint.worker.sandbox.overlay import Overlay
 from freezelint.worker.sandbox.status import FolderEntries, FolderEntry, WatchedStatus
 
@@ -53,6 +55,7 @@ class Disk:
         """The names of files whose content an adapter knows. One that is missing is there, and empty."""
         self.is_rehearsing = self.is_read_only = False
         self._watch_environment()
+        self._watch_imports()
 
     def begin(self, root: str, folder: str, search: list[str]) -> None:
         """`search` lists the folders in which a missing relative path is tried, since scripts assume different ones."""
@@ -70,6 +73,15 @@ class Disk:
 
     def is_project_code(self, path: str) -> bool:
         return bool(self._root) and is_project_file(path, self._root)
+
+    def is_loading_library(self) -> bool:
+        """Whether the import of a library has led here, with none of the project's code in between."""
+        frame: Any = sys._getframe(1)
+        while frame and not self.is_project_code(frame.f_code.co_filename):
+            if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__":
+                return True
+            frame = frame.f_back
+        return False
 
     def may_write(self, path: Any) -> bool:
         if isinstance(path, int) or path in (os.devnull, ":memory:"):
@@ -96,14 +108,16 @@ class Disk:
     def reads(self) -> Reads:
         folders = [folder for folder in map(os.path.abspath, sys.path) if not folder.startswith(self._scratch)]
         self._reads["import_folders"].update(dict.fromkeys(folders))
-        for name, module in list(sys.modules.items()):
-            path = getattr(module, "__dict__", {}).get("__file__")
-            if isinstance(path, str) and not self.is_project_code(path):
+        self.note_libraries(modules_since_mark())
+        return self.noted()
+
+    def note_libraries(self, modules: dict[str, Any]) -> None:
+        for name, module in list(modules.items()):
+            if (path := file_of(module)) and not self.is_project_code(path):
                 builds_models = name.partition(".")[0] in MODEL_LIBRARIES[1:]
                 is_installed_package = "." not in name and path.startswith(self._installed)
                 if builds_models or is_installed_package or not path.startswith(self._unwatched):
                     self._reads["libraries"][path] = None
-        return self.noted()
 
     def noted(self) -> Reads:
         return Reads(**{kind: list(found) for kind, found in self._reads.items()})
@@ -307,15 +321,28 @@ class Disk:
 
         return inert
 
+    def _watch_imports(self) -> None:
+        find, names = FileFinder.find_spec, self._reads["module_names"]
+
+        def find_spec(finder: FileFinder, name: str, *args: Any, **kwargs: Any) -> Any:
+            if "." not in name or self._watched(finder.path):
+                names[name.rpartition(".")[2].lower()] = None
+            return find(finder, name, *args, **kwargs)
+
+        FileFinder.find_spec = find_spec  # type: ignore[method-assign,assignment]
+
     def _watch_environment(self) -> None:
         environment: Any = type(os.environ)
         read, walk, names = environment.__getitem__, environment.__iter__, self._reads["environment"]
+        # The frame and instruction at which a loading library last went through the names, as in `dict(os.environ)`.
+        copying: list[Any] = [None, 0]
 
         def get(mapping: Any, key: Any) -> Any:
             # Libraries copy the whole environment on import, which says nothing about what they depend on.
             caller = sys._getframe(1)
             module = caller.f_globals.get("__name__")
             is_copy = caller.f_code.co_name in ("__iter__", "copy") or module == _IMPORTS_MODULE
+            is_copy |= copying == [caller, caller.f_lasti]
             if isinstance(key, str | bytes) and not is_copy:
                 names[os.fsdecode(key)] = None
             return read(mapping, key)
@@ -326,6 +353,8 @@ class Disk:
                 frame = frame.f_back
             if frame and self.is_project_code(frame.f_code.co_filename):
                 names[EVERY_VARIABLE] = None
+            elif frame and self.is_loading_library():
+                copying[:] = frame, frame.f_lasti
             return walk(mapping)
 
         environment.__getitem__, environment.__iter__ = get, iterate

@@ -13,7 +13,7 @@ from typing import Any
 
 from freezelint.probes.imports import would_import_from
 from freezelint.records.certainty import Cause, Doubt
-from freezelint.records.job import MODEL_LIBRARIES
+from freezelint.records.job import MODEL_LIBRARIES, PRELOADED_LIBRARIES
 from freezelint.worker.lists import IMPORTS, NATIVE_CLIENTS, is_listed, lies_in
 from freezelint.worker.log import describe
 from freezelint.worker.rehearsal import Rehearsal
@@ -26,7 +26,7 @@ class Imports:
         self._rehearsal = rehearsal
         self._environment = dict(os.environ)
         self._checked: set[str] = set()
-        self._preloaded = {name for name in MODEL_LIBRARIES if name in sys.modules}
+        self._preloaded = {name for name in PRELOADED_LIBRARIES if name in sys.modules}
 
     def module(self, name: str, bind_leaf: bool) -> Any:
         root = name.partition(".")[0]
@@ -114,7 +114,7 @@ class Imports:
         if origin and origin != sys.modules[root].__file__:
             return root != "torch"
         changed = {name for name, value in os.environ.items() if self._environment.get(name) != value}
-        return root != "torch" and any(
+        return root in MODEL_LIBRARIES[1:] and any(
             not is_listed(name, "machine_variable") for name in changed & self._rehearsal.disk.preloaded_variables
         )
 

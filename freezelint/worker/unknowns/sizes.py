@@ -63,6 +63,8 @@ def guessed_parameters(model: Any) -> Iterator[Any]:
         if GUESSED in getattr(state.get("config"), "__dict__", ()):
             labels[path] = state["config"].num_labels
         is_layer = "weight" in state.get("_parameters", ())
+        if not state.get("_parameters"):
+            continue
         sizes = _sizes(state.values())
         # A config turns its number of labels into a plain number.
         is_head = "lora_" not in path and any(
