@@ -3,9 +3,11 @@
 import os
 import sys
 from argparse import Namespace
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 from freezelint.cli.shared import open_workspace, report_faults
+from freezelint.cli.signals import deferring_signals
 from freezelint.credentials import without_credentials
 from freezelint.engine.check import Check
 from freezelint.engine.workspace import Workspace
@@ -17,6 +19,7 @@ from freezelint.report.places import Places, printable, relative
 
 if TYPE_CHECKING:
     from freezelint.fixes.apply import Fixes
+    from freezelint.report.baseline import Baseline
 
 
 def main(options: Namespace) -> int:
@@ -37,7 +40,12 @@ def _check_once(options: Namespace, workspace: Workspace, checking: Check) -> in
         from freezelint.report.baseline import Baseline
 
         baseline = Baseline(options.baseline, options.update_baseline)
-    findings = checking.run()
+    signals: list[int] = []
+    if options.watch or options.fix or options.diff or (baseline and baseline.is_writing):
+        findings = checking.run()  # Half a check must change no file.
+    else:
+        with deferring_signals(checking.interruption) as signals:
+            findings = checking.run(partial(_report_early, workspace, checking, baseline))
     fixes = _fixes(options, findings, workspace)
     if fixes and fixes.remaining and not options.diff:
         fixes.write()
@@ -59,7 +67,20 @@ def _check_once(options: Namespace, workspace: Workspace, checking: Check) -> in
     if advice := _withheld(findings, options.unsafe_fixes, options.fix).removeprefix("; "):
         findings.remarks.append(advice)
     _write(with_one_note_for_each_cause(findings), places, options.output_format)
-    return report_faults(findings.faults) or findings.status(checking.settings.strict)
+    status = report_faults(findings.faults) or findings.status(checking.settings.strict)
+    return 128 + signals[0] if signals else status
+
+
+def _report_early(workspace: Workspace, checking: Check, baseline: "Baseline | None", findings: Findings) -> None:
+    """On standard error, since the report is one document and the same however long the check took."""
+    places = Places(checking.scans.source)
+    if baseline:
+        baseline.apply(findings, places, lambda code, path: False, checking.evidence)
+    workspace.progress([])
+    for diagnostic in findings.diagnostics:
+        print(
+            f"so far: {terminal.headline(diagnostic, places, terminal.Paint(sys.stderr))}", file=sys.stderr, flush=True
+        )
 
 
 def _watch(options: Namespace, workspace: Workspace) -> NoReturn:

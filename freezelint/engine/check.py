@@ -1,12 +1,14 @@
 """`freezelint check`: scan, rehearse, judge."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
 from freezelint.engine.hints import apply_hints
+from freezelint.engine.interim import Interim
+from freezelint.engine.interruption import Interruption
 from freezelint.engine.plan import Planner
 from freezelint.engine.search import Search
 from freezelint.engine.workers.rehearser import Rehearser
@@ -47,6 +49,7 @@ from freezelint.verdicts.evidence import Evidence
 from freezelint.verdicts.observe import Verdicts
 
 BEST_EFFORT = "this system offers no confinement: side effects were prevented on a best-effort basis only"
+_INCOMPLETE = "the check was interrupted, so this report is incomplete"
 _TOO_LARGE = "did not read {files}: larger than the limit of {limit} MB; add data files to `exclude`"
 _NOT_READ = (
     "no rehearsal took a pattern from {path}; if a script does under other options, "
@@ -94,10 +97,13 @@ class Check:
         """The project's files and folders that the outcome depends on, beside what the rehearsals read."""
         self.reads: list[Reads] = []
         self.config_requests: list[tuple[Job, ConfigRequest]] = []
+        self.interruption = Interruption()
 
-    def run(self) -> Findings:
+    def run(self, report_early: Callable[[Findings], None] | None = None) -> Findings:
+        """`report_early` gets what single jobs show while others are still being rehearsed."""
         if self._request.build:
             with self.planning() as planner:
+                planner.interim = report_early and Interim(self.evidence, self._judge_early, report_early)
                 self._rehearse(planner)
             self._faults += planner.rehearser.faults
             if self.evidence.runs and not planner.rehearser.is_confined():
@@ -110,6 +116,22 @@ class Check:
             if self.locks:
                 with self.planning() as planner:
                     self._compare_with_locks(planner)
+        unreadable = self._unreadable_files()
+        self._faults += [error.details for error in self.scans.unreadable.values() if isinstance(error, FaultError)]
+        findings = None
+        with self._surviving():
+            findings = self._judge(self.evidence, unreadable)
+        findings = findings or self._judge(self.evidence, unreadable)
+        findings.remarks, findings.faults = self._remarks, self._faults
+        if self.evidence.unfinished is not None:
+            # Whether a comment is needed depends on every job.
+            findings.diagnostics = [each for each in findings.diagnostics if each.code != "FZ003"]
+            findings.remarks.append(_INCOMPLETE)
+        elif self._request.build:
+            self._note_unread_configs(findings)
+        return findings
+
+    def _unreadable_files(self) -> list[Diagnostic]:
         for path in self._named:
             self.scans.require_readable(path)
         for path in self.evidence.targets:
@@ -125,15 +147,7 @@ class Check:
             for cell in self.scans.source(path).broken_cells:
                 if self.scans.triggers.are_in(cell.text.encode(errors="replace")):
                     unreadable.append(unreadable_file.diagnose(path, UnreadableError(cell.problem, cell.line), "cell"))
-        self._faults += [error.details for error in self.scans.unreadable.values() if isinstance(error, FaultError)]
-        findings = None
-        with self._surviving():
-            findings = self._judge(self.evidence, unreadable)
-        findings = findings or self._judge(self.evidence, unreadable)
-        findings.remarks, findings.faults = self._remarks, self._faults
-        if self._request.build:
-            self._note_unread_configs(findings)
-        return findings
+        return unreadable
 
     def list_jobs(self) -> tuple[list[JobRow], list[str]]:
         """Without their outcomes, and with freezelint's own faults."""
@@ -167,6 +181,13 @@ class Check:
             self._is_ignored,
         )
 
+    def _judge_early(self, evidence: Evidence) -> Findings:
+        try:
+            context = Context(evidence, Verdicts(evidence), self.scans.source)
+            return judge(context, Mode.CHECK, [], self._is_enabled, self._is_ignored)
+        except Exception:
+            return Findings()  # The fault comes again at the end, where it is reported.
+
     @contextmanager
     def _surviving(self) -> Iterator[None]:
         """A fault of freezelint's own is reported, and costs only this step and the runs that trip it."""
@@ -187,7 +208,7 @@ class Check:
 
     def covers(self, code: str, path: str) -> bool:
         """Whether this check would have reported the code in this file."""
-        is_whole = self._request.build and self._request.arguments is None
+        is_whole = self._request.build and self._request.arguments is None and self.evidence.unfinished is None
         return is_whole and self._is_in_paths(path) and self._is_enabled(code, path)
 
     @contextmanager
@@ -195,9 +216,8 @@ class Check:
         """Starts no worker until a rehearsal needs one."""
         settings = self.settings
         graph = self._graph
-        rehearser = Rehearser(
-            settings, self._request.python, self.scans, graph, self._workspace.workers, self._workspace.progress
-        )
+        workers, progress = self._workspace.workers, self._workspace.progress
+        rehearser = Rehearser(settings, self._request.python, self.scans, graph, workers, progress, self.interruption)
         self.evidence.vendored = {
             folder: library
             for folder, library in vendored_folders(settings.root, graph.files).items()
@@ -258,16 +278,18 @@ class Check:
 
     def _rehearse(self, planner: Planner) -> None:
         planner.run(self._first_runs(planner))
-        if self.locks:
-            self._compare_with_locks(planner)
-        with self._surviving():
-            Search(planner).run()
+        if self.evidence.unfinished is None:
+            if self.locks:
+                self._compare_with_locks(planner)
+            with self._surviving():
+                Search(planner).run()
         planner.note_cut_off()
         self.evidence.targets += self._commented_launch_files()
-        with self._surviving():
-            self._check_configs(planner)
-        with self._surviving():
-            self._found += apply_hints(planner)
+        if self.evidence.unfinished is None:
+            with self._surviving():
+                self._check_configs(planner)
+            with self._surviving():
+                self._found += apply_hints(planner)
         with self._surviving():
             recipes = (row_of_recipe(job, planner.named_files) for job in self.evidence.recipe_jobs)
             rows = [*rows_of_scripts(planner), *recipes]

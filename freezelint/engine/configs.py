@@ -86,7 +86,7 @@ def check_configs(
 def meet_model(subject: Subject, planner: Planner) -> tuple[Built, str, list[Match]]:
     """Its model, the hint that gave it if one did, and what its patterns match. It adds nothing to the evidence."""
     evidence = replace(planner.evidence, targets=[subject.path], runs=[])
-    aside = replace(planner, evidence=evidence, jobs={}, plans={})
+    aside = replace(planner, evidence=evidence, plans={})
     _add_sites([subject], evidence, planner.scans.catalogue.consumers)
     check = _ConfigCheck(evidence, aside, planner.named_files, planner.scans, Mentions([], planner.scans))
     built, hint, run = check.meet_alone(subject)

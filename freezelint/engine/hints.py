@@ -191,7 +191,7 @@ def _runs_to_repeat(planner: Planner, hint: _Hint, wanted: list[str]) -> list[tu
         (run for run, job in planner.jobs.items() if not job.hint and (hint.path in run.trace.files or met_in(run))),
         key=lambda run: (
             not any(each.doubt for each in met_in(run)),
-            planner.jobs[run].variant.picks_model,
+            planner.plans[run].job.variant.picks_model,
             -len(covered_by(run)),
         ),
     )

@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from freezelint.credentials import note_arguments, note_secret
+from freezelint.engine.interim import Interim
 from freezelint.engine.workers.rehearser import Rehearser
 from freezelint.errors import UsageError
 from freezelint.files.source import has_suffix, is_test_file
@@ -22,7 +23,7 @@ from freezelint.project.graph import Graph
 from freezelint.project.installable import installable_packages
 from freezelint.project.settings import Settings
 from freezelint.records import codec
-from freezelint.records.certainty import Basis, Cause
+from freezelint.records.certainty import INTERRUPTED, Basis, Cause
 from freezelint.records.job import Job
 from freezelint.records.trace import Trace, site_id
 from freezelint.records.variant import joined_by_and
@@ -66,9 +67,16 @@ class Planner:
     merges_sweeps: bool = False
     """Jobs that differ only in seeds, rates and output folders share one rehearsal."""
     _traces: dict[str, Trace] = field(default_factory=dict)
-    jobs: dict[Run, Job] = field(default_factory=dict)
+    _keys: dict[int, tuple[Job, str]] = field(default_factory=dict)
+    """By the `id` of each job, which is kept alive."""
+    _checked: set[str] = field(default_factory=set)
+    interim: Interim | None = None
     reserve: list[str] = field(default_factory=list)
     """Scripts of a toolbox that only import its models. They run for the sake of sites that the others leave open."""
+
+    @property
+    def jobs(self) -> dict[Run, Job]:
+        return {run: planned.job for run, planned in self.plans.items()}
 
     @cached_property
     def finder(self) -> JobFinder:
@@ -82,6 +90,7 @@ class Planner:
         """The jobs that the check concerns, and any run that stands in for them."""
         self._warm_up()
         scripts = self._scripts()
+        self._checked.update(scripts)
         plan, in_focus = self.finder.runs_of(scripts), runs_in_focus(self, scripts)
         self.only_in_focus = {planned.job.script for planned in in_focus}
         return plan + in_focus
@@ -98,7 +107,7 @@ class Planner:
     def note_cut_off(self) -> None:
         """A script that fails early must not pass for having checked nothing."""
         for script in self.named:
-            traces = [run.trace for run in self.evidence.runs if run.script == script and not self.jobs[run].alone]
+            traces = [run.trace for run in self.evidence.runs if run.script == script and not run.is_alone]
             has_ended = all(
                 trace.ended and (trace.ended.cause is not Cause.ARGUMENTS or trace.refused) for trace in traces
             )
@@ -173,19 +182,28 @@ class Planner:
 
     def _without_reserve(self, scripts: list[str], configured: set[str]) -> list[str]:
         """A toolbox has dozens of demos and converters, which import its models and only repeat what training does."""
+        candidates = [script for script in scripts if script not in configured] if len(scripts) > _FEW_SCRIPTS else []
+        targets = set(self.evidence.targets)
+        bystanders = [script for script in candidates if script not in targets and not self._may_be_job(script)]
         others = [
             script
-            for script in (scripts if len(scripts) > _FEW_SCRIPTS else ())
-            if not (script in configured or script in self.named or self._is_worth_running(script))
+            for script in candidates
+            if not (script in bystanders or script in self.named or self._is_worth_running(script))
             and not (script in self.launches.by_script and self.finder.trains(script))
             and not (TRAINS.search(script) or self.graph.outline(script).lists_names)
         ]
         side = [script for script in others if _SIDELINE.search(os.path.relpath(script, self.settings.root))]
+        side += sorted(bystanders, key=is_test_file)
         ranked = [*[script for script in others if script not in side][_FEW_SCRIPTS:], *side]
         reaching = (found for found in self.evidence.reaching.values() if found and {*ranked} >= {*found})
         needed = {min(found, key=ranked.index) for found in reaching}
         self.reserve = [script for script in ranked if script not in needed]
         return [script for script in scripts if script not in self.reserve]
+
+    def _may_be_job(self, script: str) -> bool:
+        """Otherwise, in a check of other files, it matters only for what it brings to their sites."""
+        is_started = script in self.launches.by_script or self.finder.trains(script) or TRAINS.search(script)
+        return bool(is_started) and not is_test_file(script)
 
     def _may_hold_patterns(self, path: str) -> bool:
         return self.graph.outline(path).lists_names or self.graph.outline(path).lists_strings
@@ -232,7 +250,7 @@ class Planner:
         runs = self.run(plan)
         for run in runs:
             self.evidence.runs.remove(run)
-            del self.jobs[run], self.plans[run]
+            del self.plans[run]
         return runs
 
     def run(self, plan: list[Planned]) -> list[Run]:
@@ -241,7 +259,7 @@ class Planner:
         for planned, trace in zip(plan, self.traces(plan), strict=True):
             if trace is not None:
                 runs.append(_as_run(planned, trace))
-                self.jobs[runs[-1]], self.plans[runs[-1]] = planned.job, planned
+                self.plans[runs[-1]] = planned
         self.evidence.runs += runs
         return runs
 
@@ -250,25 +268,54 @@ class Planner:
 
     def traces(self, plan: list[Planned]) -> list[Trace | None]:
         """Each job is rehearsed once. None for one that may not run on this system."""
-        keys = [codec.dumps(without_incidentals(each.job) if self.merges_sweeps else each.job) for each in plan]
+        keys = [self._key(planned.job) for planned in plan]
         new: dict[str, Planned] = {}
         for key, planned in zip(keys, plan, strict=True):
             if key not in self._traces:
                 new.setdefault(key, planned)
+        if new:
+            self._obtain(new)
+        return list(map(self._traces.get, keys))
+
+    def _key(self, job: Job) -> str:
+        if id(job) not in self._keys:
+            self._keys[id(job)] = job, codec.dumps(without_incidentals(job) if self.merges_sweeps else job)
+        return self._keys[id(job)][1]
+
+    def _obtain(self, new: dict[str, Planned]) -> None:
+        self.rehearser.interruption.has_something_to_report = True
         for planned in new.values():
             note_arguments([*planned.job.arguments, *planned.job.variant.arguments])
         cached = {key: self.rehearser.cached(planned.job) for key, planned in new.items()}
         allowed = [key for key, planned in new.items() if planned.is_named or self.may_run_anything()]
         if len(allowed) < len(new):
             self.evidence.not_run = UNCONFINED
-        missing = [key for key in allowed if cached[key] is None]
-        if missing:
-            cached.update(zip(missing, self.rehearser.rehearse([new[key].job for key in missing]), strict=True))
+        if self.interim:
+            self.interim.expect(new.values())
         for key in allowed:
-            self._traces[key] = trace = cached[key] or Trace()
-            for index in trace.secret_arguments:
-                note_secret([*new[key].job.arguments, *new[key].job.variant.arguments][index])
-        return list(map(self._traces.get, keys))
+            if trace := cached[key]:
+                self._keep(key, new[key], trace)
+        missing = [key for key in allowed if key not in self._traces]
+        meanwhile = self.interim.report_due if self.interim else lambda: None
+        for position, trace in self.rehearser.rehearse([new[key].job for key in missing], meanwhile) if missing else ():
+            self._keep(missing[position], new[missing[position]], trace)
+        for key in missing:
+            if key not in self._traces:
+                self._traces[key] = Trace(ended=INTERRUPTED)
+                self.evidence.unfinished = {*(self.evidence.unfinished or ()), new[key].found_at}
+
+    def _keep(self, key: str, planned: Planned, trace: Trace) -> None:
+        self._traces[key] = trace
+        for index in trace.secret_arguments:
+            note_secret([*planned.job.arguments, *planned.job.variant.arguments][index])
+        # Others are rehearsed only to learn which script takes which config.
+        is_checked = planned.job.script in self._checked or (planned.found_at and planned.found_at.path in self.focus)
+        if self.interim and is_checked:
+            self.interim.add(partial(self._run_if_sure, planned, trace))
+
+    def _run_if_sure(self, planned: Planned, trace: Trace) -> Run | None:
+        is_sure = self.finder.is_sure_to_stay(planned, trace)
+        return _as_run(self.finder.completed(planned, trace), trace) if is_sure else None
 
 
 def _as_run(planned: Planned, trace: Trace) -> Run:

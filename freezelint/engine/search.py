@@ -50,7 +50,7 @@ class Search:
 
     def _try(self, plan: list[Planned]) -> None:
         """Makes these runs, then the variants that they lead to."""
-        if plan:
+        if plan and self._evidence.unfinished is None:
             for run in self._planner.run(plan):
                 self._budget.got_further(run.script)
             self._try_variants()
@@ -74,7 +74,7 @@ class Search:
     def _try_reserve(self) -> None:
         """A few scripts at a time, while they may settle a site or have the model that a dead pattern means."""
         waiting = self._planner.reserve
-        while waiting:
+        while waiting and self._evidence.unfinished is None:
             settled = self._settled()
             waiting = [script for script in waiting if self._may_add_to(settled, script)]
             batch, waiting = waiting[:_RESERVE_BATCH], waiting[_RESERVE_BATCH:]
@@ -101,14 +101,14 @@ class Search:
 
     def _try_variants(self) -> None:
         settled = self._settled()
-        while runs := self._run_next_batch(settled):
+        while self._evidence.unfinished is None and (runs := self._run_next_batch(settled)):
             before, settled = settled, self._settled()
             for script in {run.script for run in runs}:
                 gained = settled.settled_for(script, or_forced=True) - before.settled_for(script, or_forced=True)
                 for run in runs:
                     if run.script == script and not gained.isdisjoint(run.trace.reached()):
                         self._budget.got_further(script)
-                        if arguments := self._planner.jobs[run].variant.arguments:
+                        if arguments := self._planner.plans[run].job.variant.arguments:
                             self._useful_commands[script].add(tuple(arguments))
 
     def _run_next_batch(self, settled: SettledSites) -> list[Run]:
@@ -145,7 +145,7 @@ class Search:
         in_jobs = {site for run in found for site in run.trace.reached()}
         found_arguments = {tuple(job.arguments) for job in found.values()}
         for run in runs:
-            job = self._planner.jobs[run]
+            job = self._planner.plans[run].job
             needs_model = run not in with_model and (not with_model or bool(run.trace.reached() - met - done))
             for lead in (*self._documented_leads(run, done), *self._own_leads(run)):
                 change = frozenset(lead.variant.changes).difference(job.variant.changes)
@@ -185,7 +185,7 @@ class Search:
 
     def _documented_leads(self, run: Run, settled: set[str]) -> list[Lead]:
         """The project's own command lines are a better guide to a model than any single option."""
-        job = self._planner.jobs[run]
+        job = self._planner.plans[run].job
         if job.arguments or job.alone or job.variant.changes or has_suffix(job.script, ".ipynb"):
             return []
         # A script that stops for want of arguments has not got to the imports inside its functions.

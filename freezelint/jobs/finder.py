@@ -16,7 +16,7 @@ from freezelint.jobs.planned import Planned
 from freezelint.jobs.witnesses import as_witness
 from freezelint.locations import Location
 from freezelint.records import codec
-from freezelint.records.certainty import Basis, Cause, Doubt
+from freezelint.records.certainty import INTERRUPTED, Basis, Cause, Doubt
 from freezelint.records.job import MODEL_LIBRARIES
 from freezelint.records.trace import Trace
 
@@ -41,7 +41,10 @@ class JobFinder:
             plan = self.known_runs(script)
             if found := from_configs.get(script):
                 plan = [each for each in plan if not is_template(each, self._planner.trace(each) or Trace())] + found
-            self._found[script] = [self._completed(planned) for planned in self._with_or_without_defaults(plan)]
+            self._found[script] = [
+                self.completed(planned, self._planner.trace(planned) or Trace())
+                for planned in self._with_or_without_defaults(plan)
+            ]
         return [planned for script in dict.fromkeys(scripts) for planned in self._found[script]]
 
     def known_runs(self, script: str) -> list[Planned]:
@@ -53,6 +56,17 @@ class JobFinder:
                 plan.setdefault((planned.name, codec.dumps(planned.job)), planned)
             self._known[script] = list(plan.values())
         return self._known[script]
+
+    def is_sure_to_stay(self, planned: Planned, trace: Trace) -> bool:
+        """Whether it is a job, whatever the other rehearsals show."""
+        if planned.found_at is None or planned.basis is not Basis.REQUESTED or is_template(planned, trace):
+            return False
+        if has_suffix(planned.found_at.path, CONFIG_SUFFIXES) and planned.is_found:
+            return planned.found_at.path in trace.inputs.files and has_model(trace) and not trace.inputs.missed_keys
+        if planned.is_found or planned.name or planned.job.arguments:
+            return True
+        # The defaults give way to other jobs.
+        return len(self.known_runs(planned.job.script)) == 1 and not (trace.inputs.config_options or trace.inputs.hydra)
 
     def trains(self, script: str) -> bool:
         if script not in self._trains:
@@ -112,6 +126,8 @@ class JobFinder:
         if any(not each.job.arguments and not each.job.code and not each.job.environment for each in jobs):
             return others  # A launch line starts it with its defaults.
         traces = [self._planner.trace(each) or Trace() for each in jobs]
+        if any(each.ended == INTERRUPTED for each in traces):
+            return [*others, Planned(defaults.job, "the default options", Basis.EXPLORED, defaults.is_named)]
         is_model_replaced = all(map(self._config_jobs.chooses_model, traces))
         is_always_supplied = set.intersection(*(set(each.inputs.supplied) for each in traces))
         has_own_config = bool(set(configs_given(trace)).difference(*(each.inputs.files for each in traces)))
@@ -126,8 +142,8 @@ class JobFinder:
         explored = Planned(defaults.job, "the default options", Basis.EXPLORED, defaults.is_named, narrowed=narrowed)
         return [*others, explored]
 
-    def _completed(self, planned: Planned) -> Planned:
-        trace, script = self._planner.trace(planned) or Trace(), planned.job.script
+    def completed(self, planned: Planned, trace: Trace) -> Planned:
+        script = planned.job.script
         has_given_patterns = any(pattern.given for use in trace.uses for pattern in use.patterns)
         has_trained = any(start.has_begun or start.optimizers for start in trace.state.starts)
         is_for_training = self.trains(script) or self._planner.has_sites(script) or has_given_patterns or has_trained

@@ -9,7 +9,7 @@ from freezelint.jobs.outcome import has_model, lacked_something, why_no_model
 from freezelint.jobs.planned import Planned
 from freezelint.locations import Location
 from freezelint.records import codec
-from freezelint.records.certainty import Cause, Doubt
+from freezelint.records.certainty import INTERRUPTED, Cause, Doubt
 from freezelint.records.findings import JobRow
 from freezelint.records.recipe_job import RecipeJob
 from freezelint.records.trace import site_id
@@ -73,7 +73,9 @@ class _Standing:
         """Nothing for a script that turns out to want no model."""
         row, trace = row_of(planned), run.trace
         open_sites = self._open_sites(run)
-        if open_sites and (cut := _why_cut_short(run)):
+        if trace.ended == INTERRUPTED:
+            yield replace(row, doubt=INTERRUPTED, is_cut_short=True)
+        elif open_sites and (cut := _why_cut_short(run)):
             yield replace(row, doubt=cut, is_cut_short=True)
         elif has_model(trace) or self._has_hinted_model(run):
             yield row

@@ -46,6 +46,8 @@ class Cause(str, Enum):
     TIME = "time"
     MEMORY = "memory"
     CRASH = "crash"
+    UNFINISHED = "unfinished"
+    """The check was interrupted, or is still going on."""
     EMPTY_LIST = "empty-list"
     """The site got no pattern."""
     FORWARD_PASS = "forward-pass"
@@ -76,13 +78,14 @@ class Doubt:
     @property
     def cuts_short(self) -> bool:
         """Whether another machine, or another try, may get further."""
-        return self.cause in (Cause.TIME, Cause.MEMORY, Cause.CRASH, Cause.HUB_FAULT)
+        return self.cause in (Cause.TIME, Cause.MEMORY, Cause.CRASH, Cause.HUB_FAULT, Cause.UNFINISHED)
 
     @property
     def is_borrowed(self) -> bool:
         return self.assumes_depth or self.cause is Cause.BORROWED
 
 
+INTERRUPTED = Doubt("the check was interrupted", Cause.UNFINISHED)
 NEEDS_PROCESSES = Doubt(
     "it matches only in a job of several processes, and no launch line says how many this one has", Cause.PROCESSES
 )

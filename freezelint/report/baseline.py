@@ -35,7 +35,7 @@ class Baseline:
             # A wrong path would otherwise accept every finding, in every build.
             raise UsageError(f"no such baseline: {path}; create it with --update-baseline and commit it")
         self._accepted = _read(path) if exists else []
-        self._is_writing = update or not exists
+        self.is_writing = update or not exists
 
     def apply(
         self, findings: Findings, places: Places, was_checked: Callable[[str, str], bool], evidence: Evidence
@@ -54,8 +54,8 @@ class Baseline:
                 old.identity, path, findings, places, evidence
             ):
                 unchecked.append(old)
-        if self._is_writing:
-            self._accepted, self._is_writing = [*(accepted for _, accepted in found), *unchecked], False
+        if self.is_writing:
+            self._accepted, self.is_writing = [*(accepted for _, accepted in found), *unchecked], False
             write_kept(self._path, _render(self._accepted))
             hidden = [diagnostic for diagnostic, _ in found]
             findings.remarks.append(f"wrote {counted(len(self._accepted), 'finding')} to {self._path}; commit it")

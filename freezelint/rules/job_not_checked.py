@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from freezelint.records.certainty import INTERRUPTED
 from freezelint.records.findings import Diagnostic, JobRow
 from freezelint.rules.base import Context, Mode, Rule
 from freezelint.verdicts.remedy import remedy_for_job
 
 _MOST_CHARACTERS = 70
+_TO_ACCEPT = "to accept it, add FZ004 to `ignore` or `per-file-ignores`"
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
@@ -20,7 +22,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
         yield RULE.report(
             job.found_at,
             f"{what} `{_shortened(job, evidence.root)}`{job.condition} {outcome}: {job.doubt.reason}",
-            [remedy_for_job(job.doubt), "to accept it, add FZ004 to `ignore` or `per-file-ignores`"],
+            [remedy_for_job(job.doubt), *([] if job.doubt == INTERRUPTED else [_TO_ACCEPT])],
             severity=severity,
             cause=(RULE.code, severity, job.doubt),
             is_cut_short=job.is_cut_short,

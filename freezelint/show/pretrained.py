@@ -47,7 +47,7 @@ def build_pretrained(workspace: Workspace, name: str) -> tuple[Built, list[str]]
     # A job whose script is a config builds its hint and nothing else.
     script = os.path.join(settings.root, "config.json")
     job = Job(script, settings.root, os.getcwd(), hint=name, memory_limit=settings.memory_limit)
-    trace = rehearser.cached(job) or rehearser.rehearse([job])[0]
+    trace = rehearser.cached(job) or dict(rehearser.rehearse([job]))[0]
     built = trace.built or Built(None, trace.ended or Doubt("it could not be built"))
     return Built(built.tree, trace.hint_failed or built.doubt), rehearser.faults
 

@@ -80,6 +80,8 @@ class Evidence:
     """The jobs that a training framework runs."""
     jobs: list[JobRow] = field(default_factory=list)
     searches_cut_short: list[JobRow] = field(default_factory=list)
+    unfinished: set[Location | None] | None = None
+    """Where the jobs were found whose rehearsals are not among the runs. None once the check is complete."""
     _sites: dict[str, dict[str, Site]] = field(default_factory=dict)
 
     def site(self, path: str, key: str) -> Site | None:

@@ -19,6 +19,9 @@ from freezelint.verdicts.unmet import unmet
 
 AnyMatch = Match | PathMatch
 _Key = tuple[Location, str]
+_UNFINISHED = Doubt(
+    "the check has not finished, and another job or option may give a model that has it", Cause.UNFINISHED
+)
 
 
 @dataclass(frozen=True)
@@ -105,8 +108,28 @@ class Verdicts:
         return self._evidence.answered() - unsettled
 
     def _verdict(self, same: list[AnyMatch], place_has_matched: bool) -> Verdict:
+        around = Circumstances(self._evidence.parts, any(match.count for match in same), place_has_matched)
+        observations = _of_own_job(self._observations(same, around))
+        decision = decide(observations)
+        if decision.verdict == "dead" and not self._stays_dead(same, decision):
+            decision = decide(replace(each, doubt=each.doubt or _UNFINISHED) for each in observations)
+        first = [decision.deciding.match] if decision.deciding.match else []
+        used_at = list(dict.fromkeys(match.used_at for match in (*first, *same)))
+        return Verdict(same[0].location, same[0].text, used_at, decision, same)
+
+    def _stays_dead(self, same: list[AnyMatch], decision: Decision) -> bool:
+        """Whatever the runs that an unfinished check has yet to make may show."""
+        unfinished, miss = self._evidence.unfinished, decision.deciding.match
+        if unfinished is None:
+            return True
+        job_at = miss.run.found_at if miss and _is_own(decision.deciding) else None
+        if job_at and job_at not in unfinished and job_at.path == same[0].location.path and job_at <= same[0].location:
+            return True  # It is written in this job alone.
+        observations = self._observations(same, Circumstances(self._evidence.parts, True, True))
+        return decide([*observations, Observation(Basis.REQUESTED, matches=1)]).verdict == "dead"
+
+    def _observations(self, same: list[AnyMatch], around: Circumstances) -> list[Observation]:
         live = sorted((match for match in same if match.count), key=lambda match: -match.count)
-        around = Circumstances(self._evidence.parts, bool(live), place_has_matched)
         # An inner loop or a helper applies a pattern to many parts of a model, and it need not match in each.
         live_loops = {(match.run, match.site) for match in live}
         missed = [m for m in same if not m.count and (m.meets_whole_model or (m.run, m.site) not in live_loops)]
@@ -119,10 +142,7 @@ class Verdicts:
             if not seen.doubt and not match.meets_whole_model and (doubt := in_doubt.get((match.run, match.site))):
                 seen = replace(seen, doubt=doubt)
             observations.append(seen)
-        decision = decide(_of_own_job(observations))
-        first = [decision.deciding.match] if decision.deciding.match else []
-        used_at = list(dict.fromkeys(match.used_at for match in (*first, *same)))
-        return Verdict(same[0].location, same[0].text, used_at, decision, same)
+        return observations
 
     def _miss(self, match: AnyMatch, around: Circumstances) -> Observation:
         if (match, around) not in self._misses:
@@ -156,16 +176,15 @@ def _observe_miss(miss: AnyMatch, around: Circumstances) -> Observation:
 
 def _of_own_job(observations: list[Observation]) -> list[Observation]:
     """A pattern on a job's command line or in its config is judged by that job, whatever other options make of it."""
-    own = [
-        each
-        for each in observations
-        if isinstance(each.match, Match)
-        and (each.match.pattern.given or each.match.location.path in each.match.run.own_configs)
-        and each.basis is Basis.REQUESTED
-        and not each.doubt
-    ]
+    own = any(map(_is_own, observations))
     # Other jobs may share the config, and a hint speaks for a job that got no model.
     return [each for each in observations if not own or each.basis in (Basis.REQUESTED, Basis.HINTED)]
+
+
+def _is_own(seen: Observation) -> bool:
+    match = seen.match
+    is_in_job = isinstance(match, Match) and (match.pattern.given or match.location.path in match.run.own_configs)
+    return is_in_job and seen.basis is Basis.REQUESTED and not seen.doubt
 
 
 def _deserves_a_row(verdict: Verdict) -> bool:

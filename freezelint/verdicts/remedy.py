@@ -17,8 +17,10 @@ _REMEDIES = {
     Cause.NO_BUILD: "to settle it, run `freezelint check` on the script without --no-build",
     Cause.VENDORED: "to accept the whole copy, add `exclude = [{quoted}]` to [tool.freezelint]",
     Cause.PATTERN: "to accept it, add `# freezelint: ignore[FZ002]`",
+    Cause.UNFINISHED: "to settle it, run the check again",
 }
 _FOR_JOBS = {
+    Cause.UNFINISHED: "run the check again, which takes the finished jobs from the cache",
     Cause.ARGUMENTS: "to settle it, give its arguments in a launch script, in the setting `scripts`, or after `--`",
     Cause.SETTING: "to settle it, set {subject}",
     Cause.PACKAGE: "to settle it, install {subject} in the project's environment",

@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -96,7 +96,7 @@ class Pool:
         timeout: float,
         answer: Callable[[Task, str, list[Any]], object],
         tick: Callable[[list[Job]], None],
-    ) -> Iterator[tuple[Task, Result]]:
+    ) -> Generator[tuple[Task, Result], None, None]:
         try:
             yield from self._run(tasks, timeout, answer, tick)
         except Superseded:

@@ -2,10 +2,12 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from freezelint.engine.interruption import Interruption
 from freezelint.engine.workers.freshness import Freshness, changed_since
 from freezelint.engine.workers.hub import Hub
 from freezelint.engine.workers.interpreter import find_interpreter
@@ -26,6 +28,10 @@ if TYPE_CHECKING:
 
 _FOR_HUB_MODELS = [["transformers", "AutoModel"], ["transformers.modeling_utils", ""]]
 _CLOCK_SLACK_NS = 10**7  # File times come from a coarser clock than `time_ns`.
+
+
+class _Interrupted(BaseException):
+    pass
 
 
 class Workers:
@@ -55,7 +61,9 @@ class Rehearser:
         graph: Graph,
         workers: Workers,
         progress: Callable[[list[Job]], None],
+        interruption: Interruption | None = None,
     ) -> None:
+        self.interruption = interruption or Interruption()
         self._settings, self._chosen, self._store, self._scans = settings, python, scans.store, scans
         self._graph, self._workers, self._progress = graph, workers, progress
         self._pins = Pins(settings.root)
@@ -100,21 +108,28 @@ class Rehearser:
             return None
         return self._accept(job, Result(trace, reads))
 
-    def rehearse(self, jobs: list[Job]) -> list[Trace]:
+    def rehearse(self, jobs: list[Job], meanwhile: Callable[[], None] = lambda: None) -> Iterator[tuple[int, Trace]]:
+        """Gives the position and trace of each job as it finishes. An interruption leaves out the rest."""
         from freezelint.engine.workers.pool import Task
 
-        tasks = [Task(job, self._preloads(job)) for job in jobs]
-        traces = {}
-        for task, result in self._workers.pool(self.python).run(
-            tasks, self._settings.timeout, self._answer, self._progress
-        ):
-            if result.fault:
-                self.faults.append(result.fault)
-            elif result.complete and not changed_since(result.reads, self._began):
-                self._save(task, result)
-            traces[task] = self._accept(task.job, result)
+        def tick(running: list[Job]) -> None:
+            if self.interruption.is_requested:
+                raise _Interrupted
+            meanwhile()
+            self._progress(running)
+
+        if self.interruption.is_requested:
+            return
+        positions = {Task(job, self._preloads(job)): position for position, job in enumerate(jobs)}
+        results = self._workers.pool(self.python).run(list(positions), self._settings.timeout, self._answer, tick)
+        with suppress(_Interrupted), closing(results):
+            for task, result in results:
+                if result.fault:
+                    self.faults.append(result.fault)
+                elif result.complete and not changed_since(result.reads, self._began):
+                    self._save(task, result)
+                yield positions[task], self._accept(task.job, result)
         self._progress([])
-        return [traces[task] for task in tasks]
 
     def _save(self, task: "Task", result: Result) -> None:
         """Encrypts the trace under the job's arguments and the values of the variables and files that it read."""
