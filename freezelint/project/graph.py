@@ -26,6 +26,7 @@ class Graph:
         self._outlines: dict[str, Outline] = {}
         self._imported: dict[str, set[str]] = {}
         self._closures: dict[str, set[str]] = {}
+        self._libraries: dict[str, list[list[str]]] = {}
 
     def save(self) -> None:
         if self._changed:
@@ -87,20 +88,18 @@ class Graph:
 
     def library_imports(self, script: str) -> list[list[str]]:
         """What a worker can load ahead of the script."""
-        found = {("torch", ""): None}
-        for path in sorted(self.closure(script)):
-            for module, name, place in self.outline(path).imports:
-                root = module.partition(".")[0]
-                if (
-                    place
-                    and root in MODEL_LIBRARIES
-                    and "tensorboard" not in module + name
-                    and not self.resolve(root, script)
-                ):
-                    found[module, name.strip("*")] = None
-                    if root == "transformers" and name.startswith("AutoModel"):
-                        found["transformers.modeling_utils", ""] = None
-        return [list(entry) for entry in found]
+        if script not in self._libraries:
+            installed = {library for library in MODEL_LIBRARIES if not self.resolve(library, script)}
+            found = {("torch", ""): None}
+            for path in sorted(self.closure(script)):
+                for module, name, place in self.outline(path).imports:
+                    root = module.partition(".")[0]
+                    if place and root in installed and "tensorboard" not in module + name:
+                        found[module, name.strip("*")] = None
+                        if root == "transformers" and name.startswith("AutoModel"):
+                            found["transformers.modeling_utils", ""] = None
+            self._libraries[script] = [list(entry) for entry in found]
+        return self._libraries[script]
 
     @cached_property
     def dynamic_scripts(self) -> list[str]:

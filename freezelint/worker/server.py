@@ -11,8 +11,10 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
+from freezelint.files.syntax_tree import collector_paused
 from freezelint.records import codec
 from freezelint.records.job import LOG_FILE, Job, is_full_confinement
+from freezelint.worker import parsed_files
 from freezelint.worker.channel import Channel, send
 from freezelint.worker.preload import mark_modules, modules_since_mark, preload
 from freezelint.worker.sandbox import clients, confine
@@ -38,7 +40,7 @@ def serve(scratch: str, can_fork: bool, use_system: bool) -> None:
     try:
         while True:
             if can_fork and not select.select([requests], [], [], 0.01 if children else None)[0]:
-                _reap(children, replies)
+                _reap(children, replies, scratch)
                 continue
             if not (data := os.read(requests, 1 << 20)):
                 return
@@ -79,7 +81,9 @@ def _prepare_for_job(disk: Disk) -> None:
         importlib.import_module("freezelint.worker.session")
     disk.note_libraries(modules_since_mark())
     mark_modules()
-    gc.freeze()
+    with collector_paused():
+        parsed_files.parse_wanted()
+        gc.freeze()
 
 
 def _fork() -> int:
@@ -108,13 +112,14 @@ def _run(job_file: str, channel: Channel, disk: Disk, layers: list[str], request
         os._exit(70)
 
 
-def _reap(children: dict[int, str], replies: int) -> None:
+def _reap(children: dict[int, str], replies: int, scratch: str) -> None:
     for pid in list(children):
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:
             _kill_group(pid)
             message: dict[str, Any] = {"folder": children.pop(pid), "status": os.waitstatus_to_exitcode(status)}
             send(replies, message)
+            parsed_files.learn_from(scratch, pid)
 
 
 def _kill_group(pid: int) -> None:

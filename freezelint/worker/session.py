@@ -29,7 +29,7 @@ from freezelint.records import codec
 from freezelint.records.certainty import Cause, Doubt
 from freezelint.records.job import MODEL_LIBRARIES, PRELOADED_LIBRARIES, RESULT_FILE, Job, Result
 from freezelint.records.trace import Trace
-from freezelint.worker import entry
+from freezelint.worker import entry, parsed_files
 from freezelint.worker.channel import Channel
 from freezelint.worker.flow.fork import FlowForks
 from freezelint.worker.inputs import note_inputs
@@ -224,6 +224,9 @@ class Session:
             self._write(Result(Trace(), complete=False, fault=traceback.format_exc()))
         with suppress(Exception):
             sys.stderr.flush()
+            parsed_files.tell_worker(
+                self._rehearsal.program.files.values(), os.path.dirname(self._rehearsal.channel.folder)
+            )
         _exit(0)
 
     def _imported(self) -> list[str]:

@@ -56,7 +56,9 @@ def test_an_interrupted_check_reports_what_is_sure_and_keeps_it(project, freezel
         stop_at_first_finding(patch)
         done = freezelint("check", "--output-format", "json")
     assert done.status == 143
-    assert done.err.startswith('so far: train.sh:1:32: error FZ101 freeze pattern "encodr"') and done.err.count("\n") == 1
+    assert (
+        done.err.startswith('so far: train.sh:1:32: error FZ101 freeze pattern "encodr"') and done.err.count("\n") == 1
+    )
     report = json.loads(done.out)
     verdicts = {site["pattern"]: site["verdict"] for site in report["sites"]}
     # The unfinished job has the adapter.
@@ -65,13 +67,13 @@ def test_an_interrupted_check_reports_what_is_sure_and_keeps_it(project, freezel
         (True, None),
         (False, "the check was interrupted"),
     ]
-    assert report["remarks"] == ["the check was interrupted, so this report is incomplete"]
+    assert "the check was interrupted, so this report is incomplete" in report["remarks"]
 
     jobs.unlink()
     rehearsed = set()
     monkeypatch.setattr(
         "freezelint.report.progress.Progress.__call__",
-        lambda self, running: rehearsed.update(tuple(job.arguments) for job in running),
+        lambda self, running: rehearsed.update(tuple(job.arguments) for job in running if not job.variant.changes),
     )
     verdicts = {
         site["pattern"]: site["verdict"]

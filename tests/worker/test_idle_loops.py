@@ -1,5 +1,7 @@
 """A script that would wait for ever, on its server or on a thread that has ended, does not use up the time limit."""
 
+from scripts import FREEZE, MODEL
+
 
 def test_a_loop_that_only_sleeps(project):
     report = project.check_script(
@@ -31,3 +33,18 @@ def test_a_queue_that_its_thread_no_longer_fills(project):
         """
     )
     assert report.verdicts == {"model.body": "matched"} and not report.problems
+
+
+def test_a_recursion_over_the_children_of_an_unknown_model_ends_early(project):
+    walk = """
+    import absent_zoo
+
+    def visit(module, depth):
+        if depth > 10:
+            model.add_module("haed", nn.Linear(2, 2))
+        for child in module.children():
+            visit(child, depth + 1)
+
+    visit(absent_zoo.build(), 0)
+    """
+    assert project.check_script(MODEL, walk, FREEZE).verdicts == {"encoder": "matched", "haed": "unverified"}

@@ -85,7 +85,9 @@ class Rehearser:
 
     def warm_up(self, script: str) -> None:
         """Starts loading the script's libraries while the linter is still busy scanning."""
-        self._workers.pool(self.python).warm_up(self._graph.library_imports(script))
+        pool = self._workers.pool(self.python)
+        pool.warm_up([["torch", ""]])  # Finding the others takes seconds in a large package.
+        pool.warm_up(self._graph.library_imports(script))
 
     def is_confined(self) -> bool:
         if self._confinement is None:

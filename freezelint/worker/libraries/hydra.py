@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -47,6 +48,10 @@ def _patch_variables(module: Any) -> None:
             return str(StandIn(Doubt(f"it depends on the variable {key}"), False))
 
     module.env = env
+    # If OmegaConf was loaded before the rehearsal, it has registered the original.
+    resolvers = getattr(sys.modules["omegaconf"], "OmegaConf", None)
+    if resolvers and resolvers.has_resolver("oc.env"):
+        resolvers.register_new_resolver("oc.env", env, replace=True)
 
 
 def _leaves(table: dict[Any, Any], prefix: str = "", every: bool = False) -> Iterator[tuple[str, Any]]:

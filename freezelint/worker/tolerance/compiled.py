@@ -4,19 +4,20 @@ import functools
 from types import CodeType
 
 from freezelint.probes import facts
-from freezelint.probes.program import File, parse
+from freezelint.probes.program import parse
 from freezelint.probes.taps import insert_taps, plan_taps
 from freezelint.probes.values.plan import plan_value_taps
 from freezelint.records import codec
 from freezelint.records.sites import FileScan
 from freezelint.worker.constants import override_constants
+from freezelint.worker.parsed_files import file_for
 from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.tolerance.rewriting import make_tolerant
 
 
 def compile_file(rehearsal: Rehearsal, path: str) -> CodeType:
     """Raises UnreadableError."""
-    file = File(rehearsal.program.reader.source(path))
+    file = file_for(rehearsal.program.reader.source(path))
     scan: FileScan = rehearsal.channel.ask("scan", path)
     constants = {name: value for name, value in rehearsal.job.variant.constants.items() if name in file.source.text}
     first_number = len(rehearsal.recorder.enrolled) if scan.sites or scan.sources else 0

@@ -3,6 +3,7 @@
 import ast
 import itertools
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
@@ -37,6 +38,7 @@ from freezelint.worker.unknowns.doubts import doubt_model, under_construction
 from freezelint.worker.unknowns.standin import UNKNOWN_KEYWORDS, StandIn, UnknownError, doubt_of, guesses
 
 Place = tuple[int, int]
+_DEEPEST_UNKNOWN = 3
 _LAUNCHER_VARIABLES = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
 
 
@@ -51,6 +53,7 @@ class Interceptor:
         self.import_module, self.import_from = imports.module, imports.name_from
         self.import_used, self.import_lost = imports.names_used, imports.names_lost
         self._loop_runs = itertools.count()
+        self._depths: Counter[tuple[str, Place]] = Counter()
         self._forced = rehearsal.job.variant.forced_branches
         self._held: Any = None
         self._held_doubt: Doubt | None = None
@@ -210,13 +213,18 @@ class Interceptor:
         open_before = len(guesses.open_loops)
         loops, run = self._rehearsal.training.history.loops, next(self._loop_runs)
         loops.append(run)
-        self.entered.setdefault((frame.f_code.co_filename, place), False)
+        statement = frame.f_code.co_filename, place
+        self.entered.setdefault(statement, False)
         items = self._scheduled.items(iterable, frame, place, watch)
+        self._depths[statement] += 1
         try:
             for item in items:
-                self.entered[frame.f_code.co_filename, place] = True
+                self.entered[statement] = True
                 if len(guesses.open_loops) > open_before:
                     self._guess_at_loop(frame, place, guesses.open_loops[-1][1])
+                    # A function that calls itself for each child of an unknown model would never get to a leaf.
+                    if self._depths[statement] > _DEEPEST_UNKNOWN:
+                        break
                 yield item
             if (tracer := self._rehearsal.flow.tracer) and not self.entered[frame.f_code.co_filename, place]:
                 tracer.loop_had_no_turn(self._file(frame), place, frame)
@@ -227,6 +235,7 @@ class Interceptor:
                 raise
             yield from self._failures.skip(error, self._file(frame), self._file(frame).statements[place], frame)
         finally:
+            self._depths[statement] -= 1
             items.close()
             loops.remove(run)
             self._rehearsal.flow.after_loop(run)
