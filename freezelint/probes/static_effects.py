@@ -90,6 +90,7 @@ def _own_modules(model: Any, program: Program) -> Iterator[Any]:
 
 
 @cache
+@cache
 def _functions(file: File, name: str) -> list[ast.AST]:
     """The nodes of those with this name."""
     # Most files that hold the word only call it, and need not be parsed.
@@ -105,7 +106,8 @@ def with_callees(code: str | list[ast.AST], program: Program) -> list[ast.AST]:
     for _ in range(_MOST_CALL_DEPTH):
         names = {name for node in latest if isinstance(node, ast.Call) for name in _callees(node)} - seen
         seen |= names
-        latest = [node for file in program.files.values() for name in names for node in _functions(file, name)]
+        defined = ((file, name) for file in program.files.values() for name in sorted(names & file.defined_functions))
+        latest = [node for file, name in defined for node in _functions(file, name)]
         nodes = nodes + latest
     return nodes
 
