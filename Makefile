@@ -37,7 +37,7 @@ test-pythons: $(READY)
 	FREEZELINT_TEST_OLDEST_PYTHON=$(OLDEST) FREEZELINT_TEST_NEWEST_PYTHON=$(NEWEST) $(BIN)/pytest tests/engine/test_other_pythons.py
 
 benchmarks: $(READY)
-	for name in check_speed watch_speed server_speed scan_speed scaling guard_overhead guard_scaling; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in check_speed jobs_speed watch_speed server_speed scan_speed scaling guard_overhead guard_scaling; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # One pip call, so that torch and torchvision are resolved as a matching pair.
 $(READY): pyproject.toml

@@ -68,14 +68,14 @@ def make_project(folder: Path, sizes: dict[str, int]) -> Path:
     return folder
 
 
-def start(project: Path, arguments: list[str], cache: Path) -> subprocess.Popen[str]:
+def start(project: Path, arguments: list[str], cache: Path, errors: int = subprocess.STDOUT) -> subprocess.Popen[str]:
     variables = {**os.environ, "FREEZELINT_CACHE_DIR": str(cache), "HF_HUB_OFFLINE": "1"}
     return subprocess.Popen(
         [sys.executable, *arguments],
         cwd=project,
         env=variables,
         stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        stderr=errors,
         text=True,
     )
 
