@@ -138,7 +138,7 @@ def attempts_for(planner: Planner, lock: str, script: str, entries: list[Entry],
     for entry in others:
         cwd = os.path.normpath(os.path.join(os.path.dirname(lock), entry.folder))
         job = replace(planner.job(script), arguments=entry.arguments, cwd=cwd)
-        planned = Planned(job, f"the arguments of `{entry.command}`", is_named=is_named)
+        planned = Planned(job, f"the arguments of `{entry.label}`", is_named=is_named)
         bare = replace(entry, models=[], recipe=None)
         attempts.append(Attempt(lock, bare, planned, entry, entry.names_outside_path, is_gone=bool(entry.found_in)))
     return attempts

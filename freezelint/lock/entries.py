@@ -11,6 +11,7 @@ from freezelint.files.source import PYTHON_SUFFIXES, has_suffix
 
 ELSEWHERE = "/.../"
 """Stands for the folders above a path outside the project."""
+_LONGEST_LABEL = 160
 _ABSOLUTE_PATH = re.compile(r"""(?<![^=,\["'])(?:/|[A-Za-z]:[\\/])[^,\]"']+""")
 
 
@@ -66,6 +67,14 @@ class Entry:
         # The arguments of a framework's job are its whole command.
         script = [self.script] if has_suffix(self.script, PYTHON_SUFFIXES) or not self.found_in else []
         return shlex.join([*self.variables, *script, *masked_arguments(self.arguments)] or [self.script])
+
+    @property
+    def label(self) -> str:
+        """For messages. A launch line may have dozens of options, and its file says more than they do."""
+        command = self.command
+        if not self.found_in or len(command) <= _LONGEST_LABEL:
+            return command
+        return f"{command[: _LONGEST_LABEL // 2].rpartition(' ')[0]} ... in {self.found_in}"
 
     @property
     def names_outside_path(self) -> bool:

@@ -37,7 +37,7 @@ def differences(script: str, arguments: list[str], start: Start) -> list[Diagnos
         return [Diagnostic("FZ002", place, message, [advice], severity="note")]
     which = "compared with the entry" if exact else "no entry has these arguments or trains the same; the closest is"
     notes = [
-        f"{which} for `{entry.command}` at {Location.of_line(path, entry.line)}",
+        f"{which} for `{entry.label}` at {Location.of_line(path, entry.line)}",
         "if this is intended, run `freezelint lock` on the script with these arguments, and commit the lock",
     ]
     # Where a lock lists a script's jobs one by one, this may be one that could not be locked.

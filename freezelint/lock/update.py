@@ -111,7 +111,7 @@ class Update:
                     continue
                 if attempt.locked and self._prune and _is_obsolete(attempt):
                     self._dropped[lock].append(attempt.locked)
-                    outcomes.append(Outcome(attempt.locked.command, "dropped", "its script, set or job is gone"))
+                    outcomes.append(Outcome(attempt.locked.label, "dropped", "its script, set or job is gone"))
                 else:
                     attempts.append(attempt)
         for attempt, beginning in zip(attempts, rehearse(self._planner, attempts), strict=True):
@@ -129,7 +129,7 @@ class Update:
         return outcomes
 
     def _take(self, attempt: Attempt, beginning: Beginning) -> Outcome | None:
-        before, command = attempt.locked, attempt.entry.command
+        before, command = attempt.locked, attempt.entry.label
         is_named = attempt.planned.is_asked_for if attempt.entry.found_in else attempt.script in self._planner.named
         is_asked_for = bool(before or attempt.entry.name or is_named)
         if not is_asked_for and not attempt.entry.found_in and not self._trains(attempt.script, beginning):

@@ -86,7 +86,7 @@ def _relock(attempt: Attempt) -> str:
 
 
 def _unverified(lock: str, entry: Entry, reason: str, notes: list[str]) -> Diagnostic:
-    message = f"the lock's entry for `{entry.command}` is unverified: {reason}"
+    message = f"the lock's entry for `{entry.label}` is unverified: {reason}"
     return Diagnostic("FZ002", Location.of_line(lock, entry.line), message, notes, severity="note")
 
 
@@ -106,7 +106,7 @@ def _judge(attempt: Attempt, beginning: Beginning) -> Iterator[Diagnostic]:
     for difference in found:
         place = difference.place or _cause(difference, beginning) or Location.of_line(attempt.script, 1)
         is_plain = place.path == attempt.script and not attempt.entry.arguments and not attempt.entry.variables
-        message = difference.sentence + ("" if is_plain else f" (in `{attempt.entry.command}`)")
+        message = difference.sentence + ("" if is_plain else f" (in `{attempt.entry.label}`)")
         notes = [
             f"compared with the entry at {entry}",
             *filter(None, [difference.upgrades]),

@@ -71,8 +71,11 @@ def pin_used(pins: Pins, hub: Hub, check: Check) -> Iterator[Outcome]:
 
 def _requests(check: Check) -> Iterator[tuple[ConfigRequest, bool]]:
     """Each with whether a job depends on it."""
+    # A script that merges or exports what was trained is rehearsed too, and is no job.
+    no_jobs = {run.script for run in check.evidence.runs if run.trace.files}
+    no_jobs -= {job.script for job in check.evidence.jobs}
     for job, request in check.config_requests:
-        yield request, not job.variant.changes and not job.alone
+        yield request, not job.variant.changes and not job.alone and job.script not in no_jobs
     # A recipe whose model cannot be had gets no rehearsal.
     for run in check.evidence.runs:
         doubts = (each.doubt for each in run.trace.waiting if run.is_requested and not run.trace.files)

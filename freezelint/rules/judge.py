@@ -41,7 +41,8 @@ def judge(
     return Findings(
         sorted((verdict.as_row() for verdict in context.verdicts), key=lambda row: row.location),
         sorted(enabled, key=lambda each: (each.location, each.code)),
-        files=len(context.evidence.targets),
+        # A launch script or config that is checked by itself is no target.
+        files=len(context.evidence.targets or {verdict.as_row().location.path for verdict in context.verdicts}),
         unexcused=len(unexcused),
         jobs=context.evidence.jobs,
     )

@@ -48,7 +48,7 @@ def why_harmless(miss: Match | PathMatch, around: Circumstances) -> str | None:
 
 
 def error_is_handled(miss: Match | PathMatch, around: Circumstances) -> str | None:
-    return "the script handles the error" if miss.is_handled else None
+    return "the script tests for it or handles the error" if miss.is_handled else None
 
 
 def matched_in_another_turn(miss: Match | PathMatch, around: Circumstances) -> str | None:

@@ -131,3 +131,14 @@ def test_a_recipe_with_a_hint(project, freezelint):
 def test_a_config_of_no_job(project, freezelint, command):
     done = freezelint(command, project.write("notes.yaml", "a: 1\n"))
     assert (done.status, "no job was found for notes.yaml" in done.err) == (2, True)
+
+
+def test_a_long_launch_line_is_named_by_its_file(project, freezelint, sweep):
+    launch = "python train.py --config configs/a.yaml --out " + "runs/" * 40
+    project.write("run.sh", launch)
+    label = "train.py --config configs/a.yaml --out ... in run.sh"
+    assert freezelint("lock", "run.sh").out.startswith(f"{label}: locked")
+    project.write("run.sh", f"{launch} --also embed.")
+    ((_, message),) = findings(project, "run.sh")
+    assert message.endswith(f"(in `{label}`)")
+    assert " in 0 files" not in freezelint("check", "run.sh").out

@@ -174,3 +174,18 @@ def test_a_hint_for_a_gated_model_may_have_fewer_layers(project, hub):
         "model.model.model.layers[9]": "unverified",
     }
     assert f"team/tiny in place of {GATED}" in report.only("FZ101")["text"]
+
+
+def test_a_script_that_only_merges_needs_no_pin(project, freezelint, hub):
+    serve(hub, "team/tiny")
+    project.write("train.py", lora("team/tiny"))
+    merge = """
+    import sys
+    from peft import PeftModel
+    from transformers import AutoModelForCausalLM
+    base = AutoModelForCausalLM.from_pretrained("team/tiny")
+    PeftModel.from_pretrained(base, sys.argv[1]).merge_and_unload().save_pretrained("merged")
+    """
+    project.write("merge.py", merge)
+    project.write("merge.sh", "python merge.py /cluster/runs/adapter")
+    assert freezelint("pin") == (0, "team/tiny: pinned: .freezelint-pins/team--tiny.json\n", "")
