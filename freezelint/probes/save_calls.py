@@ -13,7 +13,7 @@ _SAVING_NAMES = ("push_to_hub", "log_model", "ModelCheckpoint", "Checkpoint", "C
 _MAY_SAVE = _SAVING | {"checkpoint", "ckpt", "store", "snapshot", "persist", "write"}
 """For a function of the project's own, whose body settles it."""
 _PIECES = ("ave", "dump", "xport", "erialize", "heckpoint", "push_to_hub", "log_model", "numpy()", "tolist")
-_WEIGHTS = frozenset("model net weight weights adapter lora parameters head projector encoder embeds ema".split())
+_WEIGHTS = frozenset("model net weight weights adapter lora head projector encoder embeds ema checkpoint ckpt".split())
 _NO_WEIGHTS = frozenset(
     """json yaml toml omega csv df plt fig figure plot img image images grid video audio sample samples tokenizer
     processor extractor vocab vocabulary config cfg args opt hparams hyper hyperparameters dataset disk backward
@@ -40,8 +40,12 @@ def _names_a_save(call: ast.Call) -> bool:
     name, receiver = called_name(call), _subject_of(getattr(call.func, "value", None))
     if name not in _SAVING_NAMES and _SAVING.isdisjoint(words_of(name)):
         return False
-    # The Trainer's own state is its log.
-    if is_bookkeeping(name) or is_bookkeeping(receiver) or (name == "save_state" and "trainer" in receiver):
+    if name == "save_state":
+        # The Trainer's own state is its log.
+        return "trainer" not in receiver
+    if not _WEIGHTS.isdisjoint(words_of(name)):
+        return True
+    if is_bookkeeping(name) or is_bookkeeping(receiver):
         return False
     given = _contents_given(call)
     return not given or not all(is_bookkeeping(_subject_of(value)) for value in given) or "_" in name

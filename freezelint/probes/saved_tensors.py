@@ -82,7 +82,9 @@ class TensorIndex:
                 continue
             size = math.prod(value.shape)
             found = self._by_storage.get(_storage_of(value)) or self._sources_of_copy(key, size)
-            if not found and size > 1 and size not in self._sizes and not is_bookkeeping(key):
+            # The state of a random generator is made of integers.
+            may_be_weights = size > 1 and "float" in str(value.dtype) and not is_bookkeeping(key)
+            if not found and may_be_weights and size not in self._sizes:
                 doubt = doubt or "it holds a tensor that may be computed from parameters"
             for known in (*found, *(original for each in found for original in self._originals_of(each))):
                 if known.is_parameter:

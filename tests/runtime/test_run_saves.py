@@ -29,7 +29,8 @@ def test_it_speaks_after_the_first_save_and_lets_the_job_finish(jobs):
         jobs,
         "    if loss < lowest:\n"
         "        lowest, best = loss, model.state_dict()\n"
-        "    save_file({k: v.half() for k, v in model.body.state_dict().items()}, 'body.safetensors')\n"
+        "    torch.save({'cpu': torch.get_rng_state(), 'moments': optimizer.state_dict()}, 'resume.pt'); "
+        "save_file({k: v.half() for k, v in model.body.state_dict().items()}, 'body.safetensors')\n"
         "model.load_state_dict(best)\n",
     )
     assert jobs.problems == [("FZ211", 14), ("FZ211", 15)]

@@ -9,7 +9,7 @@ from freezelint.probes.snapshot import is_model
 from freezelint.probes.static_effects import sets_modes, with_callees
 from freezelint.records.certainty import Doubt
 from freezelint.worker.rehearsal import Rehearsal
-from freezelint.worker.syntax import own_statements
+from freezelint.worker.syntax import has_listed, own_statements
 from freezelint.worker.tolerance.branches import missed_code, waits_for_later_step
 from freezelint.worker.training.stage_code import starts_a_stage
 
@@ -21,15 +21,17 @@ _ORDER = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 class SavingBranches:
     def __init__(self, rehearsal: Rehearsal) -> None:
         self._rehearsal, self._program, self._saves = rehearsal, rehearsal.program, rehearsal.saves
-        self._unsteady: set[_Key] = set()
-        """The branches that a guess decided, or that a later turn of a loop may decide otherwise."""
+        self._guessed: set[_Key] = set()
+        self._in_loops: set[_Key] = set()
         self._weighed: set[tuple[_Key, bool]] = set()
 
     def decide(self, frame: FrameType, place: tuple[int, int], taken: bool, doubt: Doubt | None) -> bool:
         """Whether to take the branch. `if step % 500 == 0: save()` is taken once."""
         key, in_loop = (frame.f_code.co_filename, place), bool(self._rehearsal.training.history.loops)
-        if doubt or in_loop:
-            self._unsteady.add(key)
+        if doubt:
+            self._guessed.add(key)
+        if in_loop:
+            self._in_loops.add(key)
         if not in_loop or not self._saves.probe.has_begun or (key, taken) in self._weighed:
             return taken
         self._weighed.add((key, taken))
@@ -64,10 +66,22 @@ class SavingBranches:
         for (path, place), ways in self._program.decisions.items() if has_saved else ():
             file = self._program.files[path]
             branch = file.branches.get(place)
-            is_settled = isinstance(branch, ast.If) and len(ways) == 1 and (path, place) not in self._unsteady
-            if branch and is_settled and not _may_count(file, branch):
+            if not isinstance(branch, ast.If) or len(ways) > 1 or (path, place) in self._guessed:
+                continue
+            # A later turn of a loop may go the other way.
+            may_change = (path, place) in self._in_loops and not _reads_only_settings(branch.test)
+            if not may_change and not _may_count(file, branch):
                 passed_over.update(missed_code(file, branch, wanted=True not in ways))
         self._saves.conclude(passed_over)
+
+
+def _reads_only_settings(test: ast.expr) -> bool:
+    match test:
+        case ast.UnaryOp(operand=inner) | ast.Compare(left=inner, comparators=[ast.Constant()]):
+            return _reads_only_settings(inner)
+        case ast.BoolOp(values=terms):
+            return all(map(_reads_only_settings, terms))
+    return isinstance(test, ast.Attribute) and has_listed(test.value, "holds_settings")
 
 
 def _may_count(file: File, branch: ast.If | ast.IfExp) -> bool:
