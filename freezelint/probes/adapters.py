@@ -115,6 +115,7 @@ class Adapters:
             use = listed.use(recording, tree, doubt)
             use.met_at, config.uses[listed.argument.name] = recording.program.here(), use
             use.found_call = listed.site if config.is_from_library else None
+            use.is_for_inference = is_real and getattr(value, "inference_mode", False) is True
             views.complete(use, config.adapter, targets.doubt if targets else None)
         if is_real and hasattr(type(value), "peft_type") and "modules_to_save" in config.uses:
             config.uses["modules_to_save"].ties = _ties(value, model)

@@ -130,6 +130,8 @@ class Use(Recorded):
     """For `target_modules`, old names that PEFT points at fused parameters."""
     saved_heads: list[str] = field(default_factory=list)
     """For `modules_to_save`, the names of heads that PEFT adds by itself for the task."""
+    is_for_inference: bool = False
+    """For a field of a PEFT config: its adapters are frozen, and have to be those that were once trained."""
     ties: str = ""
     """For `modules_to_save`, what `ensure_weight_tying` does for a copy: kept; offered, if it is off; or absent.
 

@@ -12,7 +12,7 @@ from freezelint.verdicts.match import Match
 
 @dataclass
 class AdapterConfig:
-    """One config on one model whose names are certain."""
+    """One config for training, on one model whose names are certain."""
 
     run: Run
     tree: Tree
@@ -52,7 +52,7 @@ class AdapterConfig:
 def adapter_configs(matches: list[Match]) -> list[AdapterConfig]:
     groups: dict[tuple[object, ...], list[Match]] = defaultdict(list)
     for match in matches:
-        if match.use.adapter:
+        if match.use.adapter and not match.use.is_for_inference:
             groups[match.run, match.use.tree, match.use.met_at].append(match)
     return [
         AdapterConfig(group[0].run, group[0].pairing.tree, group)

@@ -115,6 +115,7 @@ def test_plain_targets_in_a_tower(project):
         get_peft_model(llava(), LoraConfig(target_modules=ATTENTION, modules_to_save=["vision_tower"]))
         get_peft_model(llava(), LoraConfig(target_modules=r".*language_model.*\.(q|o)_proj"))
         get_peft_model(llava(), LoraConfig(target_modules="all-linear"))
+        get_peft_model(llava(), LoraConfig(target_modules=ATTENTION, inference_mode=True))
         halves = dict(text_config=dict(SIZES, num_hidden_layers=1), vision_config=dict(SIZES, num_hidden_layers=1))
         get_peft_model(t.CLIPModel(t.CLIPConfig(**halves)), LoraConfig(target_modules=["q_proj"]))
         """,
