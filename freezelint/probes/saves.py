@@ -8,7 +8,7 @@ from freezelint.probes.kept_states import keeping_lines
 from freezelint.probes.recording import Recording
 from freezelint.probes.save_calls import SaveCalls
 from freezelint.probes.saved_tensors import TensorIndex
-from freezelint.probes.snapshot import innermost, is_model
+from freezelint.probes.snapshot import innermost, is_model, walk
 from freezelint.records.saves import KeptState, LooseTensor, Save
 
 
@@ -49,6 +49,8 @@ class Saves:
                 self._saving.loose += [loose] * (loose not in self._saving.loose)
         contents = index.contents(saved, recording.certainty.of_value)
         doubt = doubt or contents.doubt
+        if any(map(_is_flattened, self._models())):
+            doubt = doubt or "FSDP gathers what it saves from the shards of all ranks"
         if not stack or not (contents.parameters or doubt):
             return
         save = next((known for known in self._saving.saves if known.stack == stack), None)
@@ -93,3 +95,7 @@ class Saves:
     def live_parameters(self, model: Any, state: Any) -> set[int]:
         """The `id` of each trainable parameter of the model that shares its memory with an entry of its state dict."""
         return TensorIndex([model], ()).sharing(state)
+
+
+def _is_flattened(model: Any) -> bool:
+    return any("_fsdp_wrapped_module" in name for name, _ in walk(model))

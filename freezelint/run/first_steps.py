@@ -160,7 +160,8 @@ class FirstSteps:
         trained_before = {id(slot.tensor()) for slot in self._watch.idle.had_gradient}
         reached = log.reached | self._reached | to_come | trained_before
         # FSDP leaves a rank with empty shards of some parameters, and those get no gradient.
-        unreached = {id(each) for each in held if id(each) not in reached and each.requires_grad and parts_of(each)}
+        reached |= {id(each) for each in held if each.requires_grad and not parts_of(each)}
+        unreached = {id(each) for each in held if each.requires_grad} - reached
         family = self._family()
         records = StepRecords(self._program, self._identities, log, family, [t for t in held if id(t) in reached])
         unheld = [each for each in self._unchanged_outsiders(log, family, held, loose) if id(each) not in allowed]

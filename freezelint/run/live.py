@@ -370,7 +370,10 @@ class LiveJob:
         saves = [save for save in self._session.trace.state.saving.saves if save.tensors or save.doubt]
         places = dict.fromkeys(map(self._session.place_of, (save.place for save in saves if save.stack)))
         saved = {identity for save in saves for identity in save.tensors}
-        return {**self._movement.account(saved), "saves": [{"path": path, "line": line} for path, line in places]}
+        account = self._movement.account(saved)
+        if any(save.doubt for save in saves) and account["unsaved"]["tensors"]:
+            account["unsaved"] = None
+        return {**account, "saves": [{"path": path, "line": line} for path, line in places]}
 
     def _shortfalls(self) -> list[str]:
         """What the guard did not do, though steps ran."""

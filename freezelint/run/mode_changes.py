@@ -66,6 +66,8 @@ class ModeChanges:
         if torch.compiler.is_compiling():
             return train(module, mode)
         outer, was = self._setting, vars(module).get("training")
+        if mode and was and outer:
+            return train(module, mode)
         setting = self._setting = (
             outer if outer and outer.mode is mode else _Setting(self._program, mode, id(vars(module)))
         )

@@ -128,7 +128,7 @@ def _what_was_saved(account: Report) -> str:
     if not account["saves"]:
         return "no save of the weights was seen"
     places = listed([f"{save['path']}:{save['line']}" for save in account["saves"]], 3)
-    if not account["moved"]["tensors"]:
+    if not account["moved"]["tensors"] or account["unsaved"] is None:
         return f"saved at {places}"
     if not account["unsaved"]["tensors"]:
         return f"saved at {places}: all that moved in the models"

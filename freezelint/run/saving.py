@@ -18,6 +18,7 @@ from freezelint.probes.recording import Recording
 from freezelint.probes.saves import Saves
 from freezelint.records.saves import KeptState
 from freezelint.run.foreseen_saves import foreseen_saves
+from freezelint.run.frames import release_copies_of_variables
 from freezelint.runtime.moves import held_by
 
 _UNWATCHED = ("dump", "savez", "savez_compressed", "savetxt", "export", "async_save", "numpy", "tolist")
@@ -85,6 +86,7 @@ class SaveWatch:
             return
         owners = [frame.f_locals.get("self") for frame in frames if frame.f_code.co_name == "save_pretrained"]
         self._probe.note(saved, by_peft=any(hasattr(owner, "peft_config") for owner in owners))
+        release_copies_of_variables()
         if not any(save.place == place and save.tensors for save in self._saving.saves):
             self._idle[place] = self._idle.get(place, 0) + 1
         for frame in frames:

@@ -338,6 +338,7 @@ ON_TWO_RANKS = {
         model.blocks.requires_grad_(False)
         model = FullyShardedDataParallel(model, device_id=torch.device("cpu"), use_orig_params=True)
         train(model, sgd(model), steps=8)
+        torch.save(model.state_dict(), f"{rank}.pt")
     """,
     "a model for each rank": """
         model.blocks.requires_grad_(rank == 1)

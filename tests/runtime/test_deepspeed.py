@@ -136,7 +136,7 @@ def test_the_guard_of_the_library(locked, stage):
 
 
 def test_deepspeeds_own_launcher(locked):
-    locked.write("train.py", START, DIRECT, "print('given', sys.argv[1:])\n")
+    locked.write("train.py", START, DIRECT, "print(f'given {sys.argv[1:]}')\n")
     world = "eyJsb2NhbGhvc3QiOiBbMCwgMV19"  # {"localhost": [0, 1]}, as `deepspeed` hands it to this module.
     launcher = [f"--world_info={world}", "--master_addr=127.0.0.1", f"--master_port={locked.free_port()}", "--module"]
     outcome = locked.python("-m", "deepspeed.launcher.launch", *launcher, "freezelint", *RUN, "--lr", "1")
