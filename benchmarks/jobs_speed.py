@@ -32,8 +32,8 @@ with open(parser.parse_args().config) as file:
 model = AutoModelForCausalLM.from_pretrained(config["model"])
 model = get_peft_model(model, LoraConfig(r=config["rank"], target_modules=config["targets"]))
 for name, parameter in model.named_parameters():
-    if name.endswith(config["unfreeze"]):
-        parameter.requires_grad = True
+    if config["frozen"] in name:
+        parameter.requires_grad = False
 
 arguments = TrainingArguments("out", learning_rate=config["rate"], report_to="none")
 Trainer(model, arguments, train_dataset=load_dataset("json", data_files="train.json")["train"]).train()
@@ -42,7 +42,7 @@ CONFIG = """
 model: llama
 rank: {rank}
 targets: {targets}
-unfreeze: layers.{layer}.input_layernorm.weight
+frozen: layers.{layer}.
 rate: 0.0002
 """
 

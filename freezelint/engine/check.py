@@ -9,6 +9,7 @@ from functools import cache, cached_property, partial
 from freezelint.engine.hints import apply_hints
 from freezelint.engine.interim import Interim
 from freezelint.engine.interruption import Interruption
+from freezelint.engine.owners import runs_for_owners
 from freezelint.engine.plan import Planner
 from freezelint.engine.search import Search
 from freezelint.engine.workers.rehearser import Rehearser
@@ -277,7 +278,12 @@ class Check:
         return planner.first_runs()
 
     def _rehearse(self, planner: Planner) -> None:
+        # One run of the class that a named file's patterns are for gives a first answer, ahead of a toolbox's jobs.
+        owners = runs_for_owners(planner, set()) if self._named and planner.interim else []
+        planner.look_ahead(owners)
         planner.run(self._first_runs(planner))
+        if self.evidence.unfinished is not None:
+            planner.run(owners)
         if self.evidence.unfinished is None:
             if self.locks:
                 self._compare_with_locks(planner)

@@ -263,6 +263,12 @@ class Planner:
         self.evidence.runs += runs
         return runs
 
+    def look_ahead(self, plan: list[Planned]) -> None:
+        """Makes these runs for the interim report, without adding them to the evidence."""
+        for planned, trace in zip(plan, self.traces(plan), strict=True):
+            if trace and self.interim:
+                self.interim.add(partial(_as_run, planned, trace))
+
     def trace(self, planned: Planned) -> Trace | None:
         return self.traces([planned])[0]
 

@@ -1,5 +1,6 @@
 """Notes which line sets each parameter's `requires_grad` and each module's mode."""
 
+import functools
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -57,12 +58,15 @@ class History:
         self.patches.put(flags, "note", self._note)
         self.patches.wrap(nn.Module, "train", self._train)
         self.patches.wrap(nn.Module, "named_parameters", self._named_parameters)
-        self.patches.wrap(nn.Module, "__getattr__", self._get_attribute)
+        self.patches.put(nn.Module, "__getattr__", self._noting_routes(nn.Module.__getattr__))
         if self.watch_iterator:
             self.patches.wrap(nn.Module, "parameters", self._parameters)
 
     def _train(self, train: Any, module: Any, mode: bool = True) -> Any:
-        outer, place = self._setting_mode, self._program.here()
+        outer, caller = self._setting_mode, sys._getframe(2)
+        # torch hands the mode down to thousands of modules, all for one line.
+        is_handed_down = caller.f_globals.get("__name__") == nn.Module.__module__ and caller.f_code.co_name == "train"
+        place = outer.place if outer and is_handed_down else self._program.here()
         if place is None:
             return train(module, mode)
         change = outer
@@ -89,11 +93,17 @@ class History:
             self._routes[id(parameter)] = id(module.get_submodule(name.rpartition(".")[0])) if by_alias else route
             yield name, parameter
 
-    def _get_attribute(self, attribute: Any, module: Any, name: str) -> Any:
-        value = attribute(module, name)
-        if name == "weight":
-            self._routes[id(value)] = id(module)
-        return value
+    def _noting_routes(self, attribute: Any) -> Callable[[Any, str], Any]:
+        """Without the further call of `Patches.wrap`, since nothing is called more often."""
+
+        @functools.wraps(attribute)
+        def get_attribute(module: Any, name: str) -> Any:
+            value = attribute(module, name)
+            if name == "weight":
+                self._routes[id(value)] = id(module)
+            return value
+
+        return get_attribute
 
     def _parameters(self, listed: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
         iterator, caller = listed(*args, **kwargs), sys._getframe(2)

@@ -75,6 +75,11 @@ class File:
     def tries(self) -> list[ast.Try]:
         return [node for node in self.nodes if isinstance(node, ast.Try)] if "except" in self.source.text else []
 
+    @cached_property
+    def suppressions(self) -> list[ast.With]:
+        """The `with` blocks that may suppress an error."""
+        return [node for node in self.nodes if isinstance(node, ast.With)] if "suppress" in self.source.text else []
+
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parent:
             node = self.parent[node]
@@ -130,7 +135,7 @@ class Program:
         """The project's frames, innermost first."""
         frame: FrameType | None = sys._getframe(1)
         while frame is not None:
-            if frame.f_code.co_filename in self.files:
+            if not _is_plumbing(frame) and frame.f_code.co_filename in self.files:
                 yield frame
             frame = frame.f_back
 
@@ -138,8 +143,10 @@ class Program:
         """Those that the project's innermost line has led to, innermost first, without torch's modules and our own."""
         frames = []
         frame: FrameType | None = sys._getframe(1)
-        while frame and frame.f_code.co_filename not in self.files:
-            if not frame.f_globals.get("__name__", "").startswith(("torch.nn.modules.", "freezelint.")):
+        while frame:
+            if not _is_plumbing(frame):
+                if frame.f_code.co_filename in self.files:
+                    break
                 frames.append(frame)
             frame = frame.f_back
         return frames
@@ -178,6 +185,12 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
     if frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(kept) is dict and sys.getrefcount(kept) == 3:
         kept.clear()
     return found
+
+
+def _is_plumbing(frame: FrameType) -> bool:
+    """It is half of any stack, and a look at a frame's code would run the audit hooks."""
+    module = frame.f_globals.get("__name__")
+    return type(module) is str and module.startswith(("torch.nn.modules.", "freezelint."))
 
 
 def peek(node: ast.AST, frame: FrameType) -> Any:
@@ -225,11 +238,7 @@ def _catches(handler: ast.ExceptHandler, error: BaseException, frame: FrameType)
 
 
 def _is_suppressed(file: File, line: int, error: BaseException, frame: FrameType) -> bool:
-    if "suppress" not in file.source.text:
-        return False
-    blocks = [
-        node for node in file.nodes if isinstance(node, ast.With) and node.lineno < line <= (node.end_lineno or 0)
-    ]
+    blocks = [node for node in file.suppressions if node.lineno < line <= (node.end_lineno or 0)]
     calls = [item.context_expr for block in blocks for item in block.items if isinstance(item.context_expr, ast.Call)]
     return any(
         _is_instance(error, peek(kind, frame))

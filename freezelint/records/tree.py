@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple
 
 from freezelint.locations import Location
@@ -51,8 +52,9 @@ class Tree:
     """The module that DDP holds if the job has several processes, when nothing says whether it has."""
 
     def __post_init__(self) -> None:
-        self.modules = [ModuleRow(*row) for row in self.modules]
-        self.tensors = [TensorRow(*row) for row in self.tensors]
+        # JSON gives lists. This is `ModuleRow(*row)`, without a call of Python code for each.
+        self.modules = list(map(tuple.__new__, repeat(ModuleRow), self.modules))
+        self.tensors = list(map(tuple.__new__, repeat(TensorRow), self.tensors))
 
     def under_ddp(self, name: str) -> str:
         """What it is called in a job of several processes."""

@@ -6,7 +6,9 @@ import importlib
 import os
 import re
 import sys
+from collections import Counter
 from contextlib import suppress
+from functools import cache
 from importlib.machinery import PathFinder
 from types import FrameType, SimpleNamespace
 from typing import Any
@@ -20,12 +22,15 @@ from freezelint.worker.rehearsal import Rehearsal
 from freezelint.worker.sandbox.clients import left_out
 from freezelint.worker.unknowns.standin import StandIn
 
+_MOST_SEARCHES = 20
+
 
 class Imports:
     def __init__(self, rehearsal: Rehearsal) -> None:
         self._rehearsal = rehearsal
         self._environment = dict(os.environ)
         self._checked: set[str] = set()
+        self._misses: Counter[tuple[object, ...]] = Counter()
         self._preloaded = {name for name in PRELOADED_LIBRARIES if name in sys.modules}
 
     def module(self, name: str, bind_leaf: bool) -> Any:
@@ -88,9 +93,14 @@ class Imports:
             self._checked.add(root)
             if self._preloading_misleads(root):
                 self._rehearsal.finish(None, needs_fresh_worker=True)
+        search = (root, *map(str, sys.path), *map(id, sys.meta_path))
+        # A helper that imports a missing package may be called once for each parameter.
+        if not level and self._misses[search] > _MOST_SEARCHES and root not in sys.modules:
+            raise ModuleNotFoundError(f"No module named {root!r}", name=root)
         try:
             return builtins.__import__(name, frame.f_globals, None, names, level)
         except ModuleNotFoundError as error:
+            self._misses[search] += not level and error.name == root
             if level or not self._uncover_namesake(error.name or ""):
                 raise
             return builtins.__import__(name, frame.f_globals, None, names, level)
@@ -120,7 +130,7 @@ class Imports:
 
     def _is_left_out(self, name: str) -> bool:
         root = name.partition(".")[0]
-        if not lies_in(name, IMPORTS["left_out"] + NATIVE_CLIENTS):
+        if not _stays_unloaded(name):
             return False
         # Projects have packages of their own called `datasets` and `evaluate`.
         spec = PathFinder.find_spec(root)
@@ -141,6 +151,11 @@ class Imports:
         if doubt not in (failed := self._rehearsal.recorder.recording.trace.failed_imports):
             failed.append(doubt)
         return StandIn(doubt, True, name)
+
+
+@cache
+def _stays_unloaded(name: str) -> bool:
+    return lies_in(name, IMPORTS["left_out"] + NATIVE_CLIENTS)
 
 
 def _holds_code(place: str) -> bool:
