@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 CASES = Path(__file__).parent.parent / "cases"
-TRUTH = {path.parent.name: json.loads(path.read_text()) for path in sorted(CASES.glob("*/truth.json"))}
+TRUTH = {
+    str(path.parent.relative_to(CASES)): json.loads(path.read_text()) for path in sorted(CASES.rglob("truth.json"))
+}
 FOUND = [case for case, truth in TRUTH.items() if truth["mode"] == "check"]
 
 

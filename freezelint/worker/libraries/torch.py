@@ -129,9 +129,8 @@ def _move_new_parameters(rehearsal: Rehearsal) -> None:
     def move(function: Any, *args: Any, **kwargs: Any) -> Any:
         targets = (value for value in (*args, *kwargs.values()) if type(value) in (str, torch.device))
         is_to_gpu = function.__name__ == "cuda" or any(str(target).startswith("cuda") for target in targets)
-        if is_to_gpu and _moves_a_parameter_made_on_the_cpu(rehearsal):
-            return function.__self__.view_as(function.__self__)
-        return function.__self__ if first_doubt((*args, *kwargs.values())) else function(*args, **kwargs)
+        moved = function.__self__ if first_doubt((*args, *kwargs.values())) else function(*args, **kwargs)
+        return moved.view_as(moved) if is_to_gpu and _moves_a_parameter_made_on_the_cpu(rehearsal) else moved
 
     rehearsal.replace_calls("torch.nn.parameter.Parameter.to torch.nn.parameter.Parameter.cuda", move)
 
