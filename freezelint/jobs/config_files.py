@@ -65,6 +65,8 @@ def _fit(reader: Reader, config: str, index: KeyIndex, root: str) -> Fit:
     option = reader.option
     if config in reader.examples:
         return Fit.POSSIBLE if reader.is_hydra else Fit.SURE
+    if os.path.basename(config).startswith("."):
+        return Fit.NONE  # It is for a tool, as `.readthedocs.yaml` is.
     is_beside = any(config.startswith(os.path.dirname(path) + os.sep) for path in reader.examples)
     is_in_config_folder = bool(_CONFIG_FOLDER.search(os.path.relpath(config, root)))
     if not has_suffix(config, tuple(option.suffixes)) or not _can_name(reader, config):

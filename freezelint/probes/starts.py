@@ -103,7 +103,8 @@ class Observer:
         changes = self.history.changes.get(identity, []) if self.history else []
         routes = [self.identities.get(route, -1) for _, route in changes] if is_tied else []
         added_at, added_by = self.added.get(identity, (None, ""))
-        state = Parameter(tensor.requires_grad, [change for change, _ in changes], routes, added_at, added_by)
+        # Code that writes into `_parameters` itself may have left a stand-in there.
+        state = Parameter(bool(tensor.requires_grad), [change for change, _ in changes], routes, added_at, added_by)
         if self.history and identity in self.history.freezing_routes:
             state.frozen_through = self.identities.get(self.history.freezing_routes[identity])
         return state

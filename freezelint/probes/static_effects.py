@@ -106,7 +106,10 @@ def with_callees(code: str | list[ast.AST], program: Program) -> list[ast.AST]:
     for _ in range(_MOST_CALL_DEPTH):
         names = {name for node in latest if isinstance(node, ast.Call) for name in _callees(node)} - seen
         seen |= names
-        defined = ((file, name) for file in program.files.values() for name in sorted(names & file.defined_functions))
+        if not names:
+            break
+        defining = [file for file in program.files.values() if not names.isdisjoint(file.defined_functions)]
+        defined = ((file, name) for file in defining for name in sorted(names & file.defined_functions))
         latest = [node for file, name in defined for node in _functions(file, name)]
         nodes = nodes + latest
     return nodes

@@ -1,4 +1,4 @@
-"""Keeps in the worker the syntax trees that several rehearsals have needed, so that later forks inherit them."""
+"""Keeps in the worker the syntax trees and word lists that several rehearsals have needed, for its later forks."""
 
 import marshal
 import os
@@ -29,7 +29,7 @@ def file_for(source: Source) -> File:
 
 def tell_worker(files: Iterable[File], scratch: str) -> None:
     """In a fork, at its end: which of each file's properties are known."""
-    parsed = {(file.source.path, file.source.text): list(vars(file)) for file in files if "tree" in vars(file)}
+    parsed = {(file.source.path, file.source.text): list(vars(file)) for file in files if len(vars(file)) > 1}
     with suppress(OSError), open(_note_of(scratch, os.getpid()), "wb") as note:
         marshal.dump(parsed, note)
 
@@ -51,14 +51,17 @@ def learn_from(scratch: str, pid: int) -> None:
 
 def parse_wanted() -> None:
     """In the worker, before the next fork."""
-    size = sum(len(text) for _, text in _files)
+    size = sum(len(file.source.text) for file in _files.values() if "tree" in vars(file))
     for key, names in _wanted.items():
-        if key not in _files and size + len(key[1]) <= _MOST_CHARACTERS:
-            _files[key] = File(Source(*key))
+        file = _files.get(key) or File(Source(*key))
+        if "tree" in names and "tree" not in vars(file):
+            if size + len(key[1]) > _MOST_CHARACTERS:
+                continue
             size += len(key[1])
-        for name in names if key in _files else ():
+        _files[key] = file
+        for name in names:
             with suppress(Exception):
-                getattr(_files[key], name)
+                getattr(file, name)
     _wanted.clear()
 
 

@@ -41,6 +41,7 @@ def test_every_config_is_a_job(project, option, path):
     bad = write_configs(project)
     project.write("environment.yml", "name: kit\nchannels: [pytorch]\ndependencies: [python]\n")
     project.write("configs/zero.yaml", "zero_optimization: {stage: 2}\nrate: 0.1\n")
+    project.write(".tool.yaml", "frozen: [docs.]\nrate: 1\n")
     report = project.check()
     assert report.places == [("FZ101", "configs/deep/bad.yaml", *position(bad, "trunk."))]
     assert [job["checked"] for job in report["jobs"]] == [True, True]

@@ -490,3 +490,20 @@ def test_an_attribute_that_an_absent_base_would_set_names_the_package(project):
     """
     (site,) = check(project, trainer)["sites"]
     assert "absent_engine, which is not installed" in site["reason"]
+
+
+def test_an_unknown_value_among_the_parameters_of_a_module(project):
+    report = project.check_script(
+        """
+        import absent_kit, torch
+        from torch import nn
+
+        model = nn.ModuleDict({"body": nn.Linear(2, 2), "head": nn.Linear(2, 2)})
+        model.body.requires_grad_(False)
+        optimizer = torch.optim.SGD(model.head.parameters(), lr=0.1)
+        model.head._parameters["bias"] = absent_kit.shard(2)
+        model.head(torch.ones(2)).sum().backward()
+        optimizer.step()
+        """
+    )
+    assert (list(report.verdicts.values()), report.problems) == (["matched"], [])

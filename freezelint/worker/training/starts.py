@@ -30,6 +30,7 @@ from freezelint.worker.training.skipped_code import SkippedCode
 from freezelint.worker.training.stages import Stages
 from freezelint.worker.unknowns.doubts import Doubts
 from freezelint.worker.unknowns.sizes import GUESSED, REGISTERED, guessed_parameters
+from freezelint.worker.unknowns.standin import first_doubt
 
 _MOST_STARTS = 16
 """Past this many, a start is recorded only if no earlier one had the same tensors, flags and optimizers."""
@@ -234,11 +235,11 @@ class Training:
         return state
 
     def _model(self, model: Any, by_framework: bool) -> Model:
-        self._alive.append(list(model.parameters()))
+        self._alive.append(parameters := list(model.parameters()))
         state = self.observer.model(model)
         core = innermost(model)
         state.tree.built_at, state.tree.built_from = self._doubts.provenance(core)
-        if doubt := self._doubts.of_model(model):
+        if doubt := self._doubts.of_model(model) or first_doubt(parameters):
             state.doubt, state.is_borrowed = doubt.reason, doubt.is_borrowed
             if doubt.is_borrowed and doubt not in self._unknowns:
                 self._unknowns.append(doubt)
