@@ -46,18 +46,21 @@ def owners_of(config: str, readers: list[Reader], index: KeyIndex, root: str) ->
     """The readers that fit it best. Several are a tie."""
     fitting = [(reader, fit) for reader in readers if (fit := _fit(reader, config, index, root))]
 
+    if len(fitting) < 2:
+        return fitting
+
     def rank(reader: Reader, fit: Fit) -> tuple[float, ...]:
         keys = index.keys_of(config)
         known = keys.top & reader.options if reader.option.is_strict else keys.every & reader.words
         own = _words_of_path(reader.script, root)
         shared = own & _words_of_path(config, root)
         likeness = (len(shared) / max(len(own), 1), len(shared))
-        is_example = config in reader.examples or (len(fitting) > 1 and config in reader.documented())
+        is_example = config in reader.examples or config in reader.documented()
         nearness = max(len(os.path.commonpath([config, path])) for path in (reader.script, *reader.examples))
         return is_example, reader.trains, len(known), *likeness, fit, nearness
 
     ranks = {each: rank(*each) for each in fitting}
-    best = max(ranks.values(), default=())
+    best = max(ranks.values())
     return [each for each in fitting if ranks[each] == best]
 
 
@@ -82,8 +85,9 @@ def _fit(reader: Reader, config: str, index: KeyIndex, root: str) -> Fit:
         return Fit.SURE if is_among_configs and is_broken and not reader.is_hydra else Fit.NONE
     if option.is_strict:
         return _fit_of_options(keys, reader.options)
-    shared = max((_share(index.keys_of(path).top, keys.top) for path in reader.examples), default=0)
-    known = _share(keys.top, reader.words.union(*(index.keys_of(path).top for path in reader.examples)))
+    usual = {index.keys_of(path).top for path in reader.examples}
+    shared = max((_share(top, keys.top) for top in usual), default=0)
+    known = len((keys.top & reader.words).union(*(keys.top & top for top in usual))) / len(keys.top)
     if is_beside and shared >= 0.7 and known >= 0.5 and not reader.is_hydra:
         return Fit.SURE
     if reader.examples and not is_beside:

@@ -28,10 +28,13 @@ class KeyIndex:
     def __init__(self, scans: Scans) -> None:
         self._scans = scans
         self._known: dict[tuple[str, str], Any] = {}
+        self._keys: dict[str, Keys] = {}
 
     def keys_of(self, config: str) -> Keys:
         """Empty for a file that is no table of settings, or that is DeepSpeed's or accelerate's."""
-        return Keys(*map(frozenset, self._kept("keys", config, self._read_keys) or ((), ())))
+        if config not in self._keys:
+            self._keys[config] = Keys(*map(frozenset, self._kept("keys", config, self._read_keys) or ((), ())))
+        return self._keys[config]
 
     def is_broken(self, config: str) -> bool:
         return self._kept("keys", config, self._read_keys) == [[], []]
