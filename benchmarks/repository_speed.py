@@ -47,6 +47,7 @@ def main() -> None:
         parser.error(f"no such file or folder: {', '.join(missing)}")
     print(f"{machine()}\n\n| Path | Checked | First check | LoRA script | Result |\n|---|---|---|---|---|")
     ratios: dict[bool, list[float]] = {True: [], False: []}
+    has_stopped = False
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         lora = make_project(folder / "lora", SMALL)
@@ -55,11 +56,14 @@ def main() -> None:
             baseline = seconds(lora, CHECK, folder / f"lora-{number}")
             took, checked = first_check(path.resolve(), folder / f"cache-{number}", options.limit)
             ratios[path.is_dir()].append(took / baseline)
+            has_stopped |= took >= options.limit
             print(f"| {path.name} | {checked} | {took:.1f} s | {baseline:.1f} s | {took / baseline:.1f}x |", flush=True)
     if whole := ratios[True]:
         print(f"\nRepositories: median {statistics.median(whole):.1f}x, worst {max(whole):.1f}x (targets: 3x and 12x)")
     if files := ratios[False]:
         print(f"\nNamed files: worst {max(files):.1f}x (target: 5x)")
+    if has_stopped:
+        print("A check was stopped at the limit, so these figures are lower bounds.")
 
 
 if __name__ == "__main__":
