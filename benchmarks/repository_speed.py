@@ -1,6 +1,6 @@
 """Measures the first check of real repositories, or of single files in them, against that of one LoRA script.
 
-Usage: python benchmarks/repository_speed.py [--limit SECONDS] PATH...
+Usage: python benchmarks/repository_speed.py [--limit SECONDS] [--reports FOLDER] PATH...
 
 It runs the repositories' code, so give it copies. It is offline: hub configs come from the Hugging Face cache.
 """
@@ -19,7 +19,7 @@ from check_speed import CHECK, SMALL, machine, make_project, seconds, start
 OPTIONS = ["--offline", "--python", sys.executable, "--output-format", "json"]
 
 
-def first_check(path: Path, cache: Path, limit: float) -> tuple[float, str]:
+def first_check(path: Path, cache: Path, limit: float, reports: Path | None) -> tuple[float, str]:
     """Its time, and how much it checked."""
     root = path if path.is_dir() else next((above for above in path.parents if (above / ".git").exists()), path.parent)
     began = time.perf_counter()
@@ -34,6 +34,9 @@ def first_check(path: Path, cache: Path, limit: float) -> tuple[float, str]:
         report = json.loads(output)
     except ValueError:
         sys.exit(f"the check of {path} gave no report, and exited with {process.returncode}")
+    if reports:
+        reports.mkdir(parents=True, exist_ok=True)
+        (reports / f"{path.name}.json").write_text(json.dumps(report, indent=1))
     jobs = [job["checked"] for job in report["jobs"]]
     return took, f"{len(report['sites'])} sites, {sum(jobs)} of {len(jobs)} jobs{stopped}"
 
@@ -42,6 +45,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="a repository's folder, or a file in one")
     parser.add_argument("--limit", type=float, default=600, help="seconds for one check (default: 600)")
+    parser.add_argument("--reports", type=Path, metavar="FOLDER", help="keep the JSON report of each check there")
     options = parser.parse_args()
     if missing := [str(path) for path in options.paths if not path.exists()]:
         parser.error(f"no such file or folder: {', '.join(missing)}")
@@ -54,7 +58,7 @@ def main() -> None:
         seconds(lora, CHECK, folder / "warm-up")
         for number, path in enumerate(options.paths):
             baseline = seconds(lora, CHECK, folder / f"lora-{number}")
-            took, checked = first_check(path.resolve(), folder / f"cache-{number}", options.limit)
+            took, checked = first_check(path.resolve(), folder / f"cache-{number}", options.limit, options.reports)
             ratios[path.is_dir()].append(took / baseline)
             has_stopped |= took >= options.limit
             print(f"| {path.name} | {checked} | {took:.1f} s | {baseline:.1f} s | {took / baseline:.1f}x |", flush=True)
