@@ -68,7 +68,8 @@ def test_a_recipe_is_judged_as_its_launch_changes_it(project):
     report = project.check()
     assert report.verdicts == {"q_proj": "matched", "linear_1": "matched", "linear_2": "dead", "v_porj": "dead"}
     assert report.errors == ["FZ101", "FZ101"]
-    assert "LlamaForCausalLM with the command at run.sh:2" in report["diagnostics"][0]["message"]
+    dead = next(found for found in report["diagnostics"] if found["code"] == "FZ101")
+    assert "LlamaForCausalLM with the command at run.sh:2" in dead["message"]
 
 
 def test_what_only_a_run_can_tell_gives_no_error(project):

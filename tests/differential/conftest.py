@@ -62,7 +62,7 @@ def models(really_run, tmp_path_factory):
 def agreed(project, really_run):
     """Writes a job, compares its rehearsal with the real run, and returns what both found."""
 
-    def compare(*parts, processes=1, rehearsed_with=()):
+    def compare(*parts, processes=1, rehearsed_with=(), errors=()):
         project.write("train.py", *parts)
         really_run(project.root, [HERE / "observed.py", "train.py"], processes)
         real = json.loads((project.root / "observed0.json").read_text())
@@ -76,7 +76,7 @@ def agreed(project, really_run):
         assert (start.has_begun, start.doubt, start.optimizer_doubt, start.models[0].doubt) == (True, None, None, None)
         for aspect, rehearsed in _described(start).items():
             assert rehearsed == real[aspect], aspect
-        assert not [each.message for each in findings.diagnostics if each.severity == "error"]
+        assert [each.code for each in findings.diagnostics if each.severity == "error"] == list(errors), findings
         return real
 
     return compare

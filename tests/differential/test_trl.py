@@ -81,7 +81,8 @@ SUBCLASS = """
 
 @pytest.mark.parametrize("preamble", [(), (WITHOUT_TRL,)], ids=["installed", "missing"])
 def test_a_subclass_whether_or_not_the_rehearsal_has_trl(agreed, models, preamble):
-    found = agreed(*job(models, "SFT", "text", "string", SUBCLASS), rehearsed_with=preamble)
+    # The norm trains, and the adapter that the trainer saves does not hold it.
+    found = agreed(*job(models, "SFT", "text", "string", SUBCLASS), rehearsed_with=preamble, errors=["FZ211"])
     assert found["flags"]["base_model.model.model.norm.weight"]
 
 

@@ -65,7 +65,10 @@ def rehearsed_by(project, *paths):
 def test_a_new_script_and_the_variables_of_a_hook_keep_the_trace(project, monkeypatch):
     # Some libraries copy the environment as they load.
     project.write("train.py", "import fsspec\n", MODEL, FREEZE)
-    check_and_cache(project)
+    # The shared worker may have loaded a library that really reads PATH.
+    project.workers = Workers()
+    with closing(project.workers):
+        check_and_cache(project)
     project.write("plot.py", "print(1)\n")
     project.write("figures/loss.py", "print(2)\n")
     monkeypatch.setenv("PATH", f"{project.root}{os.pathsep}{os.environ['PATH']}")

@@ -200,7 +200,9 @@ def test_a_sweep_over_seeds_is_rehearsed_once_for_each_list(project, monkeypatch
         "run.sh", "for p in neck. trunk.; do for s in 1 2 3; do python train.py --seed $s --freeze $p; done; done"
     )
     rehearsed, rehearse = [], Rehearser.rehearse
-    monkeypatch.setattr(Rehearser, "rehearse", lambda self, jobs: rehearsed.extend(jobs) or rehearse(self, jobs))
+    monkeypatch.setattr(
+        Rehearser, "rehearse", lambda self, jobs, *more: rehearsed.extend(jobs) or rehearse(self, jobs, *more)
+    )
     report = project.check("run.sh")
     assert (len(report.jobs), report.verdicts) == (6, {"neck.": "matched", "trunk.": "dead"})
     assert [job.arguments[-1] for job in rehearsed if job.arguments] == ["neck.", "trunk."]

@@ -16,7 +16,7 @@ from typing import Any
 from freezelint.credentials import without_credentials
 from freezelint.engine.workers.janitor import Janitor, kill_group
 from freezelint.engine.workers.process import Message, WorkerProcess, can_fork
-from freezelint.errors import Superseded
+from freezelint.errors import Superseded, UsageError
 from freezelint.files.store import write_atomically
 from freezelint.records import codec
 from freezelint.records.certainty import Cause, Doubt
@@ -99,7 +99,7 @@ class Pool:
     ) -> Generator[tuple[Task, Result], None, None]:
         try:
             yield from self._run(tasks, timeout, answer, tick)
-        except Superseded:
+        except (Superseded, UsageError):
             self._end_running()
             raise
         finally:
