@@ -9,6 +9,7 @@ _INCIDENTAL = re.compile(
     r"(\w+_)?(seed|lr|learning_rate|batch_size|port)|(run|wandb_run|wandb|job)_name|gpu(_ids?)?"
     r"|(output|out|save|log|logging)_(dir|path)"
 )
+_RATE = re.compile(r"0?\.0\d+|[\d.]+[eE]-\d+")
 _ZERO = re.compile(r"0*\.?0*")
 
 
@@ -22,7 +23,9 @@ def without_incidentals(job: Job) -> Job:
         if not sign:
             name, value = previous if previous.startswith("--") and not word.startswith("-") else "", word
         identifier = name.lstrip("-+").rpartition(".")[2].replace("-", "_")
-        is_rate_of_zero = identifier.endswith(("lr", "rate")) and _ZERO.fullmatch(value)
-        is_kept = not _INCIDENTAL.fullmatch(identifier) or is_rate_of_zero or any(each in word for each in job.unknown)
+        is_rate_of_zero = {"lr", "rate"}.intersection(identifier.split("_")) and _ZERO.fullmatch(value)
+        is_rate_of_a_part = identifier.startswith("lr_") and _RATE.fullmatch(value)
+        is_incidental = is_rate_of_a_part or _INCIDENTAL.fullmatch(identifier)
+        is_kept = not is_incidental or is_rate_of_zero or any(each in word for each in job.unknown)
         arguments.append(word if is_kept else word.removesuffix(value))
     return replace(job, arguments=arguments)

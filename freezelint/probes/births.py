@@ -45,6 +45,8 @@ class Births:
         """By storage, which `weight.data` and the entries of a state dict share with their parameter."""
         self._checkpoints: WeakKeyDictionary[Any, tuple[Shapes, str]] = WeakKeyDictionary()
         self._is_paused = False
+        self.fills = 0
+        """Goes up whenever a parameter gets new values."""
         self._for_good = Patches()
         """A job may keep a public function, and pickle refuses one that is no longer found under its name."""
         self.on_new: Callable[[int, Any], None] = lambda identity, tensor: None
@@ -134,6 +136,7 @@ class Births:
 
     def filled(self, tensor: Any, is_random: bool) -> None:
         if (identity := self.owner_of(tensor)) is not None and not self._is_paused:
+            self.fills += 1
             self.note([identity], NEW, is_random=is_random)
             self.on_new(identity, tensor)
 

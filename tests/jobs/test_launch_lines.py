@@ -7,6 +7,8 @@ from hub_models import write_models
 from toy import NET, position
 
 from freezelint.engine.workers.rehearser import Rehearser
+from freezelint.jobs.sweeps import without_incidentals
+from freezelint.records.job import Job
 
 FREEZE = """
     for name, parameter in model.named_parameters():
@@ -232,3 +234,11 @@ def test_a_lora_config_that_a_parser_makes_is_judged(project):
     project.write("train.py", script)
     launch = project.write("run.sh", "python train.py --lora.target_modules '[q_proj, wv]'\n")
     assert project.check().places == [("FZ101", "run.sh", *position(launch, "wv"))]
+
+
+def test_the_rate_of_a_part_is_incidental_unless_it_is_zero():
+    def key(*arguments):
+        return without_incidentals(Job("train.py", ".", ".", arguments=list(arguments), is_launched=True)).arguments
+
+    assert key("--lr_backbone", "1e-4") == key("--lr_backbone", "0.005") != key("--lr_backbone", "0.00")
+    assert key("--lr_scheduler", "cosine") != key("--lr_scheduler", "linear")

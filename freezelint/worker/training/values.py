@@ -28,6 +28,7 @@ class Values:
         self._births, self._observe, self._program = recorder.births, recorder.observe, recorder.recording.program
         self._new_tokens = recorder.new_tokens
         self._identities = recorder.recording.identities
+        self._seen: dict[int, tuple[Any, tuple[int, int, int]]] = {}
         self._may_load = functools.cache(self._loads_in)
 
     def loaded(self, model: Any, **details: Any) -> None:
@@ -90,7 +91,16 @@ class Values:
         )
 
     def _may_have_loaded(self, values: Iterable[Any]) -> None:
-        self._births.may_have_loaded(self._identities_in(values, self._of_model_or_tensor))
+        self._births.may_have_loaded(self._identities_in(filter(self._is_news, values), self._of_model_or_tensor))
+
+    def _is_news(self, value: Any) -> bool:
+        """A loop that loads key by key names the whole state dict in each turn."""
+        if not isinstance(value, dict) and not is_model(value):
+            return True
+        state = self._births.fills, self._identities.count, len(value) if isinstance(value, dict) else 0
+        is_news = id(value) not in self._seen or self._seen[id(value)][1] != state
+        self._seen[id(value)] = value, state
+        return is_news
 
     def _identities_in(self, values: Iterable[Any], of: Callable[[Any], Iterable[int | None]]) -> Iterator[int | None]:
         for value in values:
