@@ -90,7 +90,16 @@ def is_evaluation(file: File, line: int) -> bool:
 def may_be_temporary(program: Program, lines: Lines | None = None) -> bool:
     """Whether these lines, or the running ones, depend on a condition that may go the other way in a later step."""
     lines = lines or _running_lines(program)
-    return any(may_change(test, file, program) for file, line in lines for test in _tests_around(file, line))
+    tests = ((test, file) for file, line in lines for test in _tests_around(file, line))
+    return any(may_change(test, file, program) for test, file in tests if not _asks_for_an_input(test))
+
+
+def _asks_for_an_input(test: ast.expr) -> bool:
+    """A step without it has no use for the part that takes it."""
+    match test:
+        case ast.Compare(left=ast.Name(), ops=[ast.IsNot()], comparators=[ast.Constant(value=None)]):
+            return True
+    return False
 
 
 @cache

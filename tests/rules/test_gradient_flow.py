@@ -369,3 +369,16 @@ def test_weights_of_a_loss_inside_the_model(project):
     loop = loop.replace("*model.bridge", "*model.head.parameters(), *model.bridge")
     report = check(project, "h = self.criterion(self.tower(x))", init="self.criterion = nn.Linear(8, 8)", loop=loop)
     assert "leaves out criterion" in report.only("FZ206")["message"]
+
+
+def test_a_trainer_s_own_loss_and_an_optional_input(project):
+    loop = """
+        from transformers import Trainer, TrainingArguments
+        class Own(Trainer):
+            def compute_loss(self, model, inputs, num_items_in_batch):
+                return model(**inputs)["loss"]
+        Own(model=model, args=TrainingArguments("out"), train_dataset=data).train()
+    """
+    body = "h, images = x, torch.cat(x)\nif images is not None:\n    h = h + self.tower(images).detach()"
+    report = check(project, body, TUNE_TOWER, loop=loop)
+    assert finding(project, report, "FZ403") == ("error", "h = h + self.tower(images).detach()")

@@ -1,6 +1,7 @@
 """`Trainer.train` without data: the optimizer, the callbacks up to the first step, and then any schedule."""
 
 import importlib.util
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
@@ -105,7 +106,7 @@ class Train:
             self._own_step[:1] if self._rehearsal.flow.tracer else filter(self._hooks.takes_part, self._own_step)
         ):
             loops.append(STEP)
-            self._rehearsal.invoke(method, (trainer.model, self._rehearsal.left_out("the dataset")), {})
+            _call_with_batch(self._rehearsal, method, trainer.model, self._rehearsal.left_out("the dataset"))
             loops.pop()
 
     def _end_step(self) -> None:
@@ -135,12 +136,18 @@ class Train:
                 self._rehearsal.invoke(method, (trainer.args, self._state, trainer.control), given)
 
 
+def _call_with_batch(rehearsal: Rehearsal, method: Any, model: Any, inputs: Any) -> Any:
+    """An override that was written for an older transformers does not take the size of the batch."""
+    takes_size = "num_items_in_batch" in inspect.signature(method).parameters
+    return rehearsal.invoke(method, (model, inputs), {"num_items_in_batch": None} if takes_size else {})
+
+
 def training_step(rehearsal: Rehearsal, method: Any, model: Any, inputs: Any, *_: Any, **__: Any) -> Any:
     """In place of the library's own, also for a subclass that calls it."""
     if not rehearsal.flow.tracer:
         return rehearsal.left_out("the forward pass")
     model.train()
-    loss = rehearsal.invoke(method.__self__.compute_loss, (model, inputs), {})
+    loss = _call_with_batch(rehearsal, method.__self__.compute_loss, model, inputs)
     rehearsal.flow.tracer.backward([loss])
     return loss
 
