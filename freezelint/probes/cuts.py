@@ -9,6 +9,7 @@ import torch
 
 from freezelint.files.syntax_tree import name_of
 from freezelint.locations import Location
+from freezelint.names.listed import is_listed
 from freezelint.probes.program import File, Program, called_name
 
 Lines = list[tuple[File, int]]
@@ -37,13 +38,13 @@ def leaves_of(tensor: Any) -> list[Any]:
     return leaves
 
 
-def _running_lines(program: Program) -> Lines:
+def running_lines(program: Program) -> Lines:
     return [(program.files[frame.f_code.co_filename], frame.f_lineno) for frame in program.frames()]
 
 
 def gradients_turned_off_at(program: Program, lines: Lines | None = None) -> tuple[Location, str] | None:
     """The innermost `with torch.no_grad()` or the like around these lines, or the running ones, and its name."""
-    for file, line in lines or _running_lines(program):
+    for file, line in lines or running_lines(program):
         if found := _switch_around(file, line):
             return found
     return None
@@ -89,7 +90,7 @@ def is_evaluation(file: File, line: int) -> bool:
 
 def may_be_temporary(program: Program, lines: Lines | None = None) -> bool:
     """Whether these lines, or the running ones, depend on a condition that may go the other way in a later step."""
-    lines = lines or _running_lines(program)
+    lines = running_lines(program) if lines is None else lines
     tests = ((test, file) for file, line in lines for test in _tests_around(file, line))
     return any(may_change(test, file, program) for test, file in tests if not _asks_for_an_input(test))
 
@@ -106,12 +107,14 @@ def _asks_for_an_input(test: ast.expr) -> bool:
 def may_change(test: ast.expr, file: File, program: Program) -> bool:
     """A count, a draw, an argument or an attribute that something sets again. An option stays as it is."""
     for node in _with_sources(test, file):
-        if _is_about_a_number(node) or _is_given_anew(node, file):
+        if (_is_about_a_number(node) and not _compares_settings(node, program)) or _is_given_anew(node, file):
             return True
         if isinstance(node, ast.Call) and called_name(node) not in _STEADY_CALLS:
             return True
         is_own_attribute = isinstance(node, ast.Attribute) and name_of(node.value) == "self"
-        if is_own_attribute and any(name_of(node) in _set_again(other) for other in program.files_with(name_of(node))):
+        if is_own_attribute and any(
+            name_of(node) in _attributes_set(other)[1] for other in program.files_with(name_of(node))
+        ):
             return True
     return False
 
@@ -121,6 +124,21 @@ def _is_about_a_number(node: ast.AST) -> bool:
         has_number = any(type(getattr(each, "value", None)) in (int, float) for each in (node.left, *node.comparators))
         return has_number or any(isinstance(operator, _ORDERS) for operator in node.ops)
     return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)
+
+
+def _compares_settings(node: ast.AST, program: Program) -> bool:
+    """As `self.config.alpha > 0` does. A trainer keeps counters in attributes too, which no constructor sets."""
+    if not isinstance(node, ast.Compare):
+        return False
+    for operand in (each for each in (node.left, *node.comparators) if not isinstance(each, ast.Constant)):
+        if not isinstance(operand, ast.Attribute):
+            return False
+        files, owner = program.files_with(operand.attr), name_of(operand.value)
+        is_set_once = owner == "self" and any(operand.attr in _attributes_set(file)[0] for file in files)
+        is_setting = is_set_once or is_listed(owner, "holds_settings")
+        if not is_setting or any(operand.attr in _attributes_set(file)[1] for file in files):
+            return False
+    return True
 
 
 def _is_given_anew(node: ast.AST, file: File) -> bool:
@@ -189,12 +207,14 @@ def _function_around(file: File, line: int) -> ast.FunctionDef | None:
 
 
 @cache
-def _set_again(file: File) -> set[str]:
-    """The attributes that are assigned anywhere but in a constructor."""
+def _attributes_set(file: File) -> tuple[set[str], set[str]]:
+    """Those that a constructor assigns, and those that are assigned anywhere else."""
     stores = (node for node in file.nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
-    found = set()
+    at_first, again = set(), set()
     for store in stores:
         function = next((node for node in file.ancestors(store) if isinstance(node, ast.FunctionDef)), None)
-        if getattr(function, "name", "") not in _SETUP_METHODS:
-            found.add(store.attr)
-    return found
+        if getattr(function, "name", "") in _SETUP_METHODS:
+            at_first.add(store.attr)
+        else:
+            again.add(store.attr)
+    return at_first, again

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from freezelint.probes.cuts import gradients_turned_off_at, may_be_temporary
+from freezelint.probes.cuts import gradients_turned_off_at, may_be_temporary, running_lines
 from freezelint.probes.families import Family
 from freezelint.probes.history import History, ModeChange
 from freezelint.probes.modes import LayerUse, Modes
@@ -40,6 +40,8 @@ class StepLog:
         self._uses: list[Use] = []
         self._variables: Variables = {}
         self.backward_passes = 0
+        self.outer_frames = 0
+        """How many of the project's frames lie outside the training loop."""
 
     def use(self, module: Any, parts: Iterable[Any], takes_gradient: bool) -> Use:
         """`parts` are the modules that ran in this call, and have no `Use` of their own."""
@@ -53,7 +55,8 @@ class StepLog:
         place = self._program.here()
         if kind == "no_grad":
             place, written = gradients_turned_off_at(self._program) or (None, "")
-        if place is None or may_be_temporary(self._program):
+        lines = running_lines(self._program)
+        if place is None or may_be_temporary(self._program, lines[: max(0, len(lines) - self.outer_frames)]):
             return None
         return Cut(kind, place, [self._identities.of(tensor) for tensor in tensors], written)
 

@@ -377,8 +377,12 @@ def test_a_trainer_s_own_loss_and_an_optional_input(project):
         class Own(Trainer):
             def compute_loss(self, model, inputs, num_items_in_batch):
                 return model(**inputs)["loss"]
-        Own(model=model, args=TrainingArguments("out"), train_dataset=data).train()
+        def main(train):
+            if train:
+                Own(model=model, args=TrainingArguments("out"), train_dataset=data).train()
+        main(True)
     """
     body = "h, images = x, torch.cat(x)\nif images is not None:\n    h = h + self.tower(images).detach()"
-    report = check(project, body, TUNE_TOWER, loop=loop)
+    body = body.replace("if images", "if self.views > 0:\n  if images")
+    report = check(project, body, TUNE_TOWER, "self.views = 2", loop)
     assert finding(project, report, "FZ403") == ("error", "h = h + self.tower(images).detach()")

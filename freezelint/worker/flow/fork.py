@@ -113,7 +113,7 @@ class FlowForks:
         rehearsal.on_training.clear()
         rehearsal.watchers.clear()
         try:
-            self.tracer = Tracer(rehearsal)
+            self.tracer = Tracer(rehearsal, self._in_trainer)
         except Exception:
             self._send(Followed(Steps(), Reads(), traceback.format_exc()))
 

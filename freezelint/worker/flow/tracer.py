@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from freezelint.probes.cuts import may_change
-from freezelint.probes.program import File, peek
+from freezelint.probes.program import File, Program, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.probes.steps import StepLog
 from freezelint.records.steps import Cut, Steps
@@ -50,10 +50,11 @@ def is_forward_pass(call: Call) -> bool:
 
 
 class Tracer:
-    def __init__(self, rehearsal: Rehearsal) -> None:
+    def __init__(self, rehearsal: Rehearsal, is_in_trainer: bool) -> None:
         self._rehearsal, self._program, self._history = rehearsal, rehearsal.program, rehearsal.training.history
         self._log = _RehearsedSteps(self._program, self._history, rehearsal.recorder.recording.identities)
         self._log.rehearsal = rehearsal
+        self._log.outer_frames = _frames_outside_training(self._program, is_in_trainer)
         self._flows = Flows(self._log, rehearsal.recorder.recording)
         self._forwards = Forwards(rehearsal, self._flows)
         self._missed = MissedCode(self._program, self._flows, rehearsal.training.modules)
@@ -252,6 +253,17 @@ class Tracer:
 
     def loop_begins(self, run: int) -> None:
         self._turns[run] = 0, self._log.backward_passes, len(self._forwards.called)
+
+
+def _frames_outside_training(program: Program, is_in_trainer: bool) -> int:
+    frames = list(program.frames())[::-1]
+    if is_in_trainer:
+        return len(frames)
+    for count, frame in enumerate(frames):
+        around = program.files[frame.f_code.co_filename].statements_around(frame.f_lineno)
+        if any(isinstance(statement, ast.For | ast.While) for statement in around):
+            return count
+    return 0
 
 
 @functools.cache
