@@ -130,7 +130,9 @@ def _compares_settings(node: ast.AST, program: Program) -> bool:
     """As `self.config.alpha > 0` does. A trainer keeps counters in attributes too, which no constructor sets."""
     if not isinstance(node, ast.Compare):
         return False
-    for operand in (each for each in (node.left, *node.comparators) if not isinstance(each, ast.Constant)):
+    for operand in (node.left, *node.comparators):
+        if isinstance(operand, ast.Constant) and operand.value in (0, 1):
+            continue
         if not isinstance(operand, ast.Attribute):
             return False
         files, owner = program.files_with(operand.attr), name_of(operand.value)
