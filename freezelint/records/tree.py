@@ -1,7 +1,7 @@
 """A model reduced to its names."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import repeat
 from typing import NamedTuple
 
@@ -127,13 +127,14 @@ def leaf_of(name: str) -> str:
     return name.rpartition(".")[2]
 
 
-def lineage(name: str) -> list[str]:
-    """The name, its ancestors and the root."""
+@lru_cache(maxsize=2**14)
+def lineage(name: str) -> tuple[str, ...]:
+    """The name, its ancestors and the root. The jobs of one project mostly share their names."""
     names = [name]
     while name:
         name = parent_of(name)
         names.append(name)
-    return names
+    return tuple(names)
 
 
 def suffixes_of(name: str) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 from freezelint.files.source import Source
 from freezelint.locations import Location
 from freezelint.records.findings import Diagnostic
-from freezelint.verdicts.evidence import Evidence
+from freezelint.verdicts.evidence import Evidence, Run
 from freezelint.verdicts.match import Match, PathMatch
 from freezelint.verdicts.moments import Moment
 from freezelint.verdicts.observe import Verdict, Verdicts
@@ -42,6 +42,13 @@ class Context:
     def paths(self) -> list[PathMatch]:
         return [match for match in self.all_verdicts.matches() if isinstance(match, PathMatch)]
 
+    @cached_property
+    def moments(self) -> list[tuple[Run, Moment]]:
+        runs = (run for run in self.evidence.runs if not run.is_improvised)
+        return [
+            (run, Moment(run.trace.state, start, run.condition)) for run in runs for start in run.trace.state.starts
+        ]
+
     def text(self, location: Location) -> str:
         return self.source(location.path).segment(location.span)
 
@@ -66,10 +73,9 @@ def at_each_start(check: Callable[[Moment], Iterable[Diagnostic]]) -> Check:
     """For a rule about the state in which training begins. Only a job that was asked for can fail it."""
 
     def on_runs(context: Context) -> Iterator[Diagnostic]:
-        for run in context.evidence.runs:
-            for start in [] if run.is_improvised else run.trace.state.starts:
-                for found in check(Moment(run.trace.state, start, run.condition)):
-                    is_unasked = found.severity == "error" and not run.is_requested
-                    yield replace(found, severity="warning") if is_unasked else found
+        for run, moment in context.moments:
+            for found in check(moment):
+                is_unasked = found.severity == "error" and not run.is_requested
+                yield replace(found, severity="warning") if is_unasked else found
 
     return on_runs

@@ -48,7 +48,10 @@ class Lives:
         self._moment, self._state = moment, moment.state
 
     def of(self, model: Model) -> list[Life]:
-        return [self._life(model, row) for row in model.rows]
+        known = self._moment.lives
+        if id(model) not in known:
+            known[id(model)] = [self._life(model, row) for row in model.rows]
+        return list(known[id(model)])
 
     def birth_of(self, identity: int) -> Birth:
         """For any parameter, also one that is in none of the models."""

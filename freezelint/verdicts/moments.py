@@ -5,12 +5,16 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from freezelint.locations import Location
 from freezelint.names.folding import amount, fold
 from freezelint.records.findings import Diagnostic, counted, listed
 from freezelint.records.state import STEP, Change, Model, Start, State
 from freezelint.records.tree import TensorRow, lineage
+
+if TYPE_CHECKING:
+    from freezelint.verdicts.lives import Life
 
 _KEPT_ASIDE = re.compile(
     r"(^|[._])(teacher|ema|momentum|target|ref|reference|shadow|lpips|perceptual|metrics?|fid|encoder_k)($|[._])",
@@ -24,6 +28,8 @@ class Moment:
     start: Start
     condition: str = ""
     """The options under which it came about, as a message names them."""
+    lives: dict[int, list["Life"]] = field(default_factory=dict, init=False)
+    """By the `id` of each model, once a rule has asked for them."""
     _toggling: dict[int, bool] = field(default_factory=dict)
 
     def history(self, model: Model, row: TensorRow) -> list[Change]:
