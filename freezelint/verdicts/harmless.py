@@ -33,6 +33,8 @@ class Circumstances:
     """In another run, or another turn of this one."""
     place_has_matched: bool
     """What is written there has matched, though perhaps with another value filled in."""
+    matches_with_a_dot: bool = False
+    """Another test in the same file matched the same text as a suffix, after a dot."""
 
 
 def why_harmless(miss: Match | PathMatch, around: Circumstances) -> str | None:
@@ -77,6 +79,8 @@ def sibling_has_other_case(miss: Match, around: Circumstances) -> str | None:
 
 def sibling_selects_same_part(miss: Match, around: Circumstances) -> str | None:
     """`name == "neck" or name.startswith("neck.")` takes the part and what is under it, and needs only one."""
+    if around.matches_with_a_dot and isinstance(miss.pairing.site, NameTest) and miss.use.dialect == "equals":
+        return "another test takes it as the end of a longer name"
     for sibling in miss.live_siblings if isinstance(miss.pairing.site, NameTest) else []:
         is_pair = {miss.pairing.use.dialect, sibling.pairing.use.dialect} == {"equals", "prefix"}
         if is_pair and miss.text != sibling.text and miss.text.rstrip(".") == sibling.text.rstrip("."):

@@ -82,7 +82,12 @@ class Verdicts:
         for match in self.matches(with_unreached):
             groups[match.location, match.text].append(match)
         live_places = {place for (place, _), same in groups.items() if any(match.count for match in same)}
-        verdicts = (self._verdict(same, same[0].location in live_places) for same in groups.values())
+        live = (match for same in groups.values() for match in same if match.count)
+        dotted = {(m.run, m.used_at.path, m.text[1:]) for m in live if m.text.startswith(".") and _is_suffix(m)}
+        verdicts = (
+            self._verdict(same, place in live_places, any((m.run, m.used_at.path, text) in dotted for m in same))
+            for (place, text), same in groups.items()
+        )
         return [verdict for verdict in verdicts if _deserves_a_row(verdict)]
 
     def of_everything(self) -> list[Verdict]:
@@ -107,8 +112,9 @@ class Verdicts:
         unsettled = {match.site for each in unverified for match in each.matches if match.is_written}
         return self._evidence.answered() - unsettled
 
-    def _verdict(self, same: list[AnyMatch], place_has_matched: bool) -> Verdict:
-        around = Circumstances(self._evidence.parts, any(match.count for match in same), place_has_matched)
+    def _verdict(self, same: list[AnyMatch], place_has_matched: bool, matches_with_a_dot: bool) -> Verdict:
+        has_matched = any(match.count for match in same)
+        around = Circumstances(self._evidence.parts, has_matched, place_has_matched, matches_with_a_dot)
         observations = _of_own_job(self._observations(same, around))
         decision = decide(observations)
         if decision.verdict == "dead" and not self._stays_dead(same, decision):
@@ -148,6 +154,10 @@ class Verdicts:
         if (match, around) not in self._misses:
             self._misses[match, around] = _observe_miss(match, around)
         return self._misses[match, around]
+
+
+def _is_suffix(match: AnyMatch) -> bool:
+    return isinstance(match, Match) and match.use.dialect == "suffix"
 
 
 def _observe_miss(miss: AnyMatch, around: Circumstances) -> Observation:

@@ -488,3 +488,28 @@ def test_a_real_run_stops_for_a_predicate_and_a_failed_chain(project):
     assert '"connector" matches nothing' in done.stderr
     assert '"vision_model" matches nothing' in done.stderr
     assert '"layers" matches nothing' not in done.stderr
+
+
+def test_a_helper_that_tries_each_entry_whole_and_then_as_a_suffix(project):
+    project.write(
+        "matching.py",
+        """
+        def matches(name, targets):
+            if name in targets:
+                return True
+            return any(name.endswith(f".{target}") for target in targets)
+        """,
+    )
+    report = project.check_script(
+        """
+        from torch import nn
+        from matching import matches
+        TARGETS = ["mixer", "absent"]
+        model = nn.ModuleList(nn.ModuleDict({"mixer": nn.Linear(2, 2), "out": nn.Linear(2, 2)}) for _ in range(2))
+        model.requires_grad_(False)
+        for name, module in model.named_modules():
+            if matches(name, TARGETS):
+                module.requires_grad_(True)
+        """
+    )
+    assert report.verdicts == {".mixer": "matched", "mixer": "spare", ".absent": "dead", "absent": "dead"}
