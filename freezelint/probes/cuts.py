@@ -53,14 +53,15 @@ def gradients_turned_off_at(program: Program, lines: Lines | None = None) -> tup
 @cache
 def _switch_around(file: File, line: int) -> tuple[Location, str] | None:
     for statement in reversed(file.statements_around(line)):
-        if switch := next(_switches_of(statement), None):
+        if switch := next(switches_of(statement), None):
             return Location.of_line(file.source.path, switch.lineno), name_of(switch)
         if isinstance(statement, ast.FunctionDef):
             break
     return None
 
 
-def _switches_of(statement: ast.AST) -> Iterator[ast.expr]:
+def switches_of(statement: ast.AST) -> Iterator[ast.expr]:
+    """Each `no_grad` or the like in the items of a `with`, or among the decorators of a function."""
     for mark in getattr(statement, "items", getattr(statement, "decorator_list", ())):
         yield from (
             node for node in ast.walk(mark) if isinstance(node, ast.expr) and name_of(node) in _WITHOUT_GRADIENTS
@@ -69,13 +70,12 @@ def _switches_of(statement: ast.AST) -> Iterator[ast.expr]:
 
 def is_in_function_without_gradients(program: Program) -> bool:
     """Whether a function on the stack is decorated with `no_grad`, and so never has them."""
-    lines = ((program.files[frame.f_code.co_filename], frame.f_lineno) for frame in program.frames())
-    return any(stops_gradients(function) for line in lines if (function := _function_around(*line)))
+    return any(stops_gradients(function) for line in running_lines(program) if (function := _function_around(*line)))
 
 
 def stops_gradients(node: ast.AST) -> bool:
     """A block or a function that always runs without gradients."""
-    return any(name_of(switch) != "set_grad_enabled" for switch in _switches_of(node))
+    return any(name_of(switch) != "set_grad_enabled" for switch in switches_of(node))
 
 
 def is_evaluation(file: File, line: int) -> bool:
@@ -85,7 +85,7 @@ def is_evaluation(file: File, line: int) -> bool:
         return False
     nodes = list(ast.walk(function))
     calls = {called_name(node) for node in nodes if isinstance(node, ast.Call)}
-    return "backward" not in calls and any(next(_switches_of(node), None) for node in nodes)
+    return "backward" not in calls and any(next(switches_of(node), None) for node in nodes)
 
 
 def may_be_temporary(program: Program, lines: Lines | None = None) -> bool:

@@ -11,11 +11,11 @@ from typing import Any
 from torch import nn
 
 from freezelint.files.syntax_tree import name_of
+from freezelint.probes.cuts import switches_of
 from freezelint.probes.program import File, Program, called_name
 from freezelint.probes.snapshot import unwrapped, walk
 
 _STEP_HOOKS = ("compute_loss", "training_step", "on_train_batch_start")
-_WITHOUT_GRADIENTS = ("no_grad", "inference_mode", "set_grad_enabled")
 _STEPS = re.compile(r"step$|step_|optim|zero_grad")
 _MOST_CALL_DEPTH = 3
 
@@ -187,9 +187,7 @@ def _only_without_gradients(nodes: list[ast.AST]) -> set[str]:
 
 
 def _stops_gradients(node: ast.AST) -> bool:
-    marks = [part for mark in getattr(node, "items", getattr(node, "decorator_list", ())) for part in ast.walk(mark)]
-    is_marked = any(name_of(part) in _WITHOUT_GRADIENTS for part in marks)
-    return is_marked or getattr(node, "attr", "") == "detach"
+    return any(switches_of(node)) or getattr(node, "attr", "") == "detach"
 
 
 def leads_to_a_step(program: Program) -> bool:

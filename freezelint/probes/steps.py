@@ -52,10 +52,9 @@ class StepLog:
 
     def cut(self, kind: str, tensors: Iterable[Any], written: str = "") -> Cut | None:
         """At the running line. None if a later step may do otherwise, or no line of the project is to blame."""
-        place = self._program.here()
+        place, lines = self._program.here(), running_lines(self._program)
         if kind == "no_grad":
-            place, written = gradients_turned_off_at(self._program) or (None, "")
-        lines = running_lines(self._program)
+            place, written = gradients_turned_off_at(self._program, lines) or (None, "")
         if place is None or may_be_temporary(self._program, lines[: max(0, len(lines) - self.outer_frames)]):
             return None
         return Cut(kind, place, [self._identities.of(tensor) for tensor in tensors], written)
@@ -82,7 +81,8 @@ class StepLog:
         """`modules` are all those of the job, and `optimized` the tensors in its optimizers."""
         family, reached = Family(modules), list(self._reached.values())
         identities = [self._identities.of(tensor) for tensor in (self._reached | self._possible).values()]
-        cuts = [cut for cut in self._cuts if not set(identities).issuperset(cut.tensors)]
+        with_gradient = set(identities)
+        cuts = [cut for cut in self._cuts if not with_gradient.issuperset(cut.tensors)]
         serving = {id(use.module) for use in self._uses if use.takes_gradient or use.feeds_trained}
         outsiders = Outsiders(self._program, self._identities, family, self._variables)
         layers = (

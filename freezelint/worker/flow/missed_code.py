@@ -41,9 +41,11 @@ class MissedCode:
             value = peek(node, frame)
             if not is_model(value):
                 flow |= self._flows.of(value)
-            elif isinstance(value, nn.Module):
-                for part in _parts_used(value, around, names, file):
-                    flow |= Flow(self._flows.trainable(part) & ~self._never_with_gradients(value))
+            elif isinstance(value, nn.Module) and (parts := _parts_used(value, around, names, file)):
+                used = self._flows.tensors.bits(
+                    each for part in parts for each in part.parameters() if each.requires_grad
+                )
+                flow |= Flow(used & ~self._never_with_gradients(value))
         self._flows.escape(flow)
         return flow.in_doubt
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from freezelint.probes.cuts import may_change
+from freezelint.probes.cuts import may_change, running_lines
 from freezelint.probes.program import File, Program, peek
 from freezelint.probes.snapshot import is_model
 from freezelint.probes.steps import StepLog
@@ -256,12 +256,11 @@ class Tracer:
 
 
 def _frames_outside_training(program: Program, is_in_trainer: bool) -> int:
-    frames = list(program.frames())[::-1]
+    lines = running_lines(program)
     if is_in_trainer:
-        return len(frames)
-    for count, frame in enumerate(frames):
-        around = program.files[frame.f_code.co_filename].statements_around(frame.f_lineno)
-        if any(isinstance(statement, ast.For | ast.While) for statement in around):
+        return len(lines)
+    for count, (file, line) in enumerate(reversed(lines)):
+        if any(isinstance(statement, ast.For | ast.While) for statement in file.statements_around(line)):
             return count
     return 0
 
